@@ -1,0 +1,88 @@
+"""Elementary functions on float32 vectors or scalars, to within a few units in the last place.
+
+NaN and infinity come out as they do in PyTorch. Denormal results are zero, as everywhere inside a kernel.
+"""
+
+import math
+from collections.abc import Sequence
+
+from rnnkit.kernels.values import Value
+
+# Minimax fits of the relative error, lowest power first.
+_EXP = (1.0, 0.9999997071778886, 0.49999149508944013, 0.16667636218423704, 0.04189793211096703, 0.008290314297286987)
+_TANH_ABOVE = (1.0, 0.133839803754655, 0.003498996201848816, 2.0661264683001154e-05, 1.3419824950302824e-08)
+_TANH_BELOW = (1.0, 0.46717301857412336, 0.025890206847343777, 0.0003291038579922754, 7.804730595129724e-07)
+
+# ln 2 in two parts, the first so short that multiplying it by an exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+# Adding this to a small float rounds it to an integer, which then stands in the low bits.
+ROUNDER = 1.5 * 2**23
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    result = x * coefficients[-1] + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        result = result * x + coefficient
+    return result
+
+
+def _split_exp(x: Value, halved: bool = False) -> tuple[Value, Value]:
+    """exp(x) as a factor near 1 and a power of two, or half that power. It is 0 for an exponent of -127."""
+    bias = ROUNDER + 127 - halved
+    shifted = x * math.log2(math.e) + bias
+    exponent = shifted - bias
+    factor = _polynomial(x - exponent * _LN2_HIGH - exponent * _LN2_LOW, _EXP)
+    return factor, (shifted.view("i32") << 23).view("float")
+
+
+def exp(x: Value) -> Value:
+    b = x.builder
+    factor, half_power = _split_exp(b.min(b.max(x, -87.5), 89.0), halved=True)
+    return (factor + factor) * half_power
+
+
+def sigmoid(x: Value) -> Value:
+    b = x.builder
+    factor, power = _split_exp(b.min(b.max(-x, -87.0), 88.0))
+    return 1.0 / (factor * power + 1.0)
+
+
+def tanh(x: Value) -> Value:
+    b = x.builder
+    x = b.min(b.max(x, -10.0), 10.0)  # the ratio has passed 1 by here
+    square = x * x
+    ratio = x * _polynomial(square, _TANH_ABOVE) / _polynomial(square, _TANH_BELOW)
+    return b.min(b.max(ratio, -1.0), 1.0)
+
+
+def log(x: Value) -> Value:
+    """x = m 2^e with m in [sqrt(1/2), sqrt(2)), and log m = 2 artanh((m - 1) / (m + 1))."""
+    b = x.builder
+    bits = x.view("i32")
+    exponent = (bits - 0x3F3504F3).signed_shift(23)
+    mantissa = (bits - (exponent << 23)).view("float")
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    result = ratio * _polynomial(ratio * ratio, [2 / odd for odd in (1, 3, 5, 7, 9)])
+    result = result + exponent.to("float") * math.log(2)
+    result = b.select(x > 0.0, result, b.select(x.equals(0.0), -math.inf, math.nan))
+    return b.select(x.equals(math.inf), x, result)
+
+
+def log1p(x: Value) -> Value:
+    """log(1 + x), corrected for the rounding of the sum."""
+    b = x.builder
+    total = x + 1.0
+    kept = total - 1.0
+    return b.select(kept.equals(0.0) | x.equals(math.inf), x, log(total) * (x / kept))
+
+
+def erf(x: Value) -> Value:
+    """The Taylor series near zero, and elsewhere formula 7.1.26 of Abramowitz and Stegun."""
+    b = x.builder
+    square = x * x
+    terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(7)]
+    t = 1.0 / (b.apply("fabs", x) * 0.3275911 + 1.0)
+    tail = t * _polynomial(t, (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)) * exp(-square)
+    return b.select(square < 0.5, x * _polynomial(square, terms), b.apply("copysign", 1.0 - tail, x))

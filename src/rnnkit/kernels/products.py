@@ -1,0 +1,192 @@
+"""Matrix products: rows times a weight matrix, and the gradient of that matrix.
+
+`multiply` and `multiply_unpacked` take the same arguments, so a kernel can be handed either:
+
+    part, parts          this call computes one of `parts` shares of the columns
+    inputs, stride, index, rows, depth
+                         the left factor; its rows are picked by `index` unless that is null
+    weights, weight_stride, columns
+                         the right factor; the stride matters only if it is not packed
+    results, result_stride, result_index, accumulate
+                         where the product is written, or added
+    backwards            visit the weights from the end. Alternating this keeps part of a large matrix in cache
+    room                 `parts` times `room_to_multiply` floats
+"""
+
+from collections.abc import Callable
+
+from rnnkit.kernels.builder import Builder
+from rnnkit.kernels.kernel import kernel
+from rnnkit.kernels.packing import count_panels, pack, packed_size, row_at
+from rnnkit.kernels.precision import (
+    VALUES_IN_WORD,
+    Precision,
+    count_words,
+    dot,
+    int8_scale,
+    load_words,
+    weight_offset,
+    words_for,
+)
+from rnnkit.kernels.target import host
+from rnnkit.kernels.tiles import block
+from rnnkit.kernels.values import Floats, Int, Ints, Value
+
+# Sizes of the blocks that stay in the second-level cache while a product works on them.
+_ROWS = 96
+_DEPTH = 512
+_GRADIENT_WORDS = 128
+_GRADIENT_COLUMNS = 512
+
+_ROW_MARGIN = 32  # words after a converted row: the rest of its last vector, and an int8 row's scale and sum
+
+
+def room_to_multiply(depth: int, precision: Precision) -> int:
+    return 0 if precision == "float32" else _ROWS * ((words_for(depth, precision) | 15) + 1 + _ROW_MARGIN)
+
+
+def _convert_row(destination: Value, source: Value, depth: Value, precision: Precision) -> None:
+    b, in_word = source.builder, VALUES_IN_WORD[precision]
+    scale = int8_scale(source, depth) if precision == "int8" else None
+    offset = b.variable(b.splat(0))
+    for at, count in b.vectors(depth, b.lanes * in_word):
+        words = load_words(source + at, count, precision, scale)
+        b.store(destination + (at >> in_word // 2), words)
+        if precision == "int8" and weight_offset(b):
+            offset.set(dot(offset.get(), b.splat(0x80808080), words, precision))
+    if scale is not None:
+        destination[count_words(depth, precision)] = scale
+        destination[count_words(depth, precision) + 1] = b.reduce(offset.get()).view("float")
+
+
+def _rows_from(first: Value, matrix: Value, stride: Value, index: Value) -> tuple[Value, Value]:
+    """A matrix and its index without their first rows."""
+    b = first.builder
+    return b.select(index.given, matrix, matrix + first * stride), b.select(index.given, index + first, index)
+
+
+@kernel
+def multiply(
+    b: Builder, part: Int, parts: Int, inputs: Floats, stride: Int, index: Ints, rows: Int, depth: Int,
+    weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, result_index: Ints,
+    accumulate: Int, backwards: Int, room: Floats, *, precision: Precision,
+) -> None:  # fmt: skip
+    """Rows times a packed matrix."""
+    panel = b.target.panel
+    words = count_words(depth, precision)
+    panel_size = (words + 1) * panel
+    most_words = words if precision == "int8" else b.value(_DEPTH)  # integer sums are scaled once, when whole
+    first, stop = b.share(count_panels(columns), part, parts)
+    onward = b.select(backwards.differs(0), -1, 1)
+    for row in b.range(0, rows, _ROWS):
+        height = b.min(rows - row, _ROWS)
+        left, left_index = _rows_from(row, inputs, stride, index)
+        left_stride = stride
+        if precision != "float32":
+            left_stride = (words | 15) + (1 + _ROW_MARGIN)
+            converted = room + part * _ROWS * left_stride
+            for each in b.range(height):
+                _convert_row(converted + each * left_stride, row_at(left, stride, left_index, each), depth, precision)
+            left, left_index = converted, b.value(0)
+        result, picked = _rows_from(row, results, result_stride, result_index)
+        for visited in b.range(stop - first):
+            current = b.select(onward > 0, first + visited, stop - 1 - visited)
+            source = weights + current * panel_size
+            next_panel = b.select(visited + 1 < stop - first, (source + onward * panel_size).to("i64"), 0)
+            for word in b.range(0, words, most_words):
+                following = b.select(
+                    word + most_words < words, (source + (word + most_words) * panel).to("i64"), next_panel
+                )
+                block(b.target, precision=precision).invoke(
+                    b, left + word, left_stride, 1, left_index, height, b.min(words - word, most_words),
+                    source + word * panel, b.min(columns - current * panel, panel),
+                    result + current * panel, result_stride, picked, accumulate | word, following,
+                )  # fmt: skip
+
+
+def _in_fours(b: Builder, first: Value, stop: Value, body: Callable[[list[Value]], None]) -> None:
+    whole = stop - (stop - first) % 4
+    for at in b.range(first, whole, 4):
+        body([at + each for each in range(4)])
+    for at in b.range(whole, stop):
+        body([at])
+
+
+@kernel
+def multiply_unpacked(
+    b: Builder, part: Int, parts: Int, inputs: Floats, stride: Int, index: Ints, rows: Int, depth: Int,
+    weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, result_index: Ints,
+    accumulate: Int, backwards: Int, room: Floats, *, transposed: bool,
+) -> None:  # fmt: skip
+    """Rows times a float32 matrix as it lies, (columns, depth) if `transposed`: for too few rows to repay packing."""
+    first, stop = b.share((columns + 15) >> 4, part, parts)
+    first, stop = b.min(first << 4, columns), b.min(stop << 4, columns)
+
+    def dot_products(some: list[Value]) -> None:
+        for row in b.range(rows):
+            source, result = row_at(inputs, stride, index, row), row_at(results, result_stride, result_index, row)
+            totals = [b.variable(b.splat(0.0)) for _ in some]
+            for at, count in b.vectors(depth):
+                values = b.load(source + at, count)
+                for total, column in zip(totals, some, strict=True):
+                    total.add(values * b.load(weights + column * weight_stride + at, count))
+            for total, column in zip(totals, some, strict=True):
+                result[column] = result[column] + b.reduce(total.get())
+
+    def add_scaled_rows(some: list[Value]) -> None:
+        for row in b.range(rows):
+            source, result = row_at(inputs, stride, index, row), row_at(results, result_stride, result_index, row)
+            factors = [b.splat(source[word]) for word in some]
+            for at, count in b.vectors(stop - first):
+                total = b.load(result + first + at, count)
+                for factor, word in zip(factors, some, strict=True):
+                    total = total + factor * b.load(weights + word * weight_stride + first + at, count)
+                b.store(result + first + at, total, count)
+
+    with b.when(accumulate.equals(0)):
+        for row in b.range(rows):
+            b.copy(row_at(results, result_stride, result_index, row) + first, None, stop - first)
+    if transposed:
+        _in_fours(b, first, stop, dot_products)
+    else:
+        _in_fours(b, b.value(0), depth, add_scaled_rows)
+
+
+def room_for_gradient(depth: int, precision: Precision) -> int:
+    rows = _GRADIENT_WORDS * VALUES_IN_WORD[precision]
+    return packed_size(rows, min(depth, _GRADIENT_COLUMNS), precision) + packed_size(rows, host().panel, precision)
+
+
+@kernel
+def weight_gradient(
+    b: Builder, part: Int, parts: Int, gradients: Floats, gradient_stride: Int, columns: Int,
+    inputs: Floats, stride: Int, index: Ints, rows: Int, depth: Int, results: Floats, result_stride: Int,
+    accumulate: Int, room: Floats, *, precision: Precision,
+) -> None:  # fmt: skip
+    """results (columns, depth) = gradients (rows, columns) transposed, times inputs (rows, depth), for rows > 0.
+
+    A part is a share of the result's rows. `room` is this call's own `room_for_gradient` floats.
+    """
+    panel, most_rows = b.target.panel, _GRADIENT_WORDS * VALUES_IN_WORD[precision]
+    packer = pack(b.target, precision=precision)
+    packed_gradients, packed_inputs = room, room + (_GRADIENT_WORDS + 1) * panel
+    first, stop = b.share((columns + 15) >> 4, part, parts)
+    first, stop = first << 4, b.min(stop << 4, columns)
+    for start in b.range(0, depth, _GRADIENT_COLUMNS):
+        width = b.min(depth - start, _GRADIENT_COLUMNS)
+        for row in b.range(0, rows, most_rows):
+            height = b.min(rows - row, most_rows)
+            words = count_words(height, precision)
+            source, picked = _rows_from(row, inputs, stride, index)
+            packer.invoke(b, 0, 1, packed_inputs, source + start, stride, picked, height, width)
+            for column in b.range(first, stop, panel):
+                some = b.min(stop - column, panel)
+                packer.invoke(
+                    b, 0, 1, packed_gradients, gradients + row * gradient_stride + column, gradient_stride, 0, height, some
+                )  # fmt: skip
+                for at in b.range(0, width, panel):
+                    block(b.target, precision=precision).invoke(
+                        b, packed_gradients, 1, panel, 0, some, words,
+                        packed_inputs + at * (words + 1), b.min(width - at, panel),
+                        results + column * result_stride + start + at, result_stride, 0, accumulate | row, 0,
+                    )  # fmt: skip

@@ -1,0 +1,51 @@
+"""Dropout masks from a counter-based generator, so that a mask does not depend on the number of threads."""
+
+import torch
+from torch import Tensor
+
+from rnnkit.kernels.builder import Builder
+from rnnkit.kernels.kernel import kernel
+from rnnkit.kernels.launch import parts_for, run
+from rnnkit.kernels.values import Float, Floats, Int, Value
+
+
+def _mix(bits: Value) -> Value:
+    """The finaliser of MurmurHash3: each input bit flips about half of the output bits."""
+    bits = (bits ^ bits >> 16) * 0x85EBCA6B
+    bits = (bits ^ bits >> 13) * 0xC2B2AE35
+    return bits ^ bits >> 16
+
+
+def random_bits(seed: Value, at: Value) -> Value:
+    """24 random bits in each lane of an i32 vector, for the elements from `at` on of the stream that `seed` names."""
+    key = (seed >> 32) + (at >> 32)
+    return _mix(_mix((at.builder.iota() + at.to("i32")) ^ seed.to("i32")) + key.to("i32")) >> 8
+
+
+@kernel
+def _drop(
+    b: Builder, part: Int, parts: Int, result: Floats, source: Floats, size: Int, seed: Int, threshold: Int, kept: Float
+) -> None:
+    first, stop = b.share(size, part, parts)
+    for offset, count in b.vectors(stop - first):
+        at = first + offset
+        values = b.variable(b.select(random_bits(seed, at) < threshold.to("i32"), 0.0, kept))
+        with b.when(source.given):
+            values.set(values.get() * b.load(source + at, count))
+        b.store(result + at, values.get(), count)
+
+
+def new_seed() -> int:
+    """A seed from PyTorch's generator, small enough to be a kernel's argument."""
+    return int(torch.randint(2**49, (), device="cpu"))
+
+
+def drop(result: Tensor, source: Tensor | None, probability: float, kept: float, seed: int) -> Tensor:
+    """Fill `result` with 0 at the given probability and `kept` elsewhere, times `source` if there is one.
+
+    Both tensors are contiguous float32 on the CPU, and of one shape.
+    """
+    size, threshold = result.numel(), round(probability * 2**24)
+    parts = parts_for(size, 20_000)
+    run(*(_drop().call(part, parts, result, source, size, seed, threshold, kept) for part in range(parts)))
+    return result

@@ -1,0 +1,92 @@
+"""Lets idle threads help one loop with its products, when there are too few rows to give each thread its own.
+
+The leader posts each part of a call on a board, does its own, then takes back any part that no helper has claimed.
+So it never waits for a thread that has not started. The leader's task must come before its helpers' in a phase.
+"""
+
+from collections.abc import Sequence
+
+from rnnkit.kernels.builder import Builder
+from rnnkit.kernels.kernel import invoke_at, kernel, write_arguments
+from rnnkit.kernels.values import Int, Ints, Operand, Type, Value
+
+_IDLE, _POSTED, _CLAIMED, _DISMISSED = range(4)
+_ENTRY = 32  # words for a member: its status, a kernel's address, and that kernel's arguments
+
+
+def board_size(members: int) -> int:
+    """In float32 values."""
+    return 2 * _ENTRY * members
+
+
+def _status(entry: Value) -> Value:
+    return entry.builder.emit(Type("i64"), f"load atomic i64, {entry} acquire, align 8")
+
+
+def _set_status(entry: Value, status: int) -> None:
+    entry.builder.write(f"store atomic i64 {status}, {entry} release, align 8")
+
+
+def _do_if_posted(entry: Value) -> None:
+    b = entry.builder
+    exchange = b.emit(Type("{ i64, i1 }"), f"cmpxchg {entry}, i64 {_POSTED}, i64 {_CLAIMED} acquire monotonic")
+    with b.when(b.emit(Type("i1"), f"extractvalue {exchange}, 1")):
+        invoke_at(entry[1], entry + 2)
+        _set_status(entry, _IDLE)
+
+
+def _pause(b: Builder) -> None:
+    if b.target.arm:
+        b.intrinsic("llvm.aarch64.hint", Type("void"), b.value(1, Type("i32")))
+    else:
+        b.intrinsic("llvm.x86.sse2.pause", Type("void"))
+
+
+def _share(b: Builder, board: Value, members: Value, address: Value, words: Value, size: Value) -> None:
+    for member in b.range(1, members):
+        entry = board + member * _ENTRY
+        entry[1], entry[2] = address, member
+        for word in b.range(1, size):
+            entry[word + 2] = words[word]
+        _set_status(entry, _POSTED)
+    invoke_at(address, words)
+    for member in b.range(1, members):
+        entry = board + member * _ENTRY
+        with b.when(_status(entry).equals(_POSTED)):
+            _do_if_posted(entry)
+        with b.repeat(lambda entry=entry: _status(entry).differs(_IDLE)):  # type: ignore[misc]
+            _pause(b)
+
+
+def share(board: Value, members: Value, address: Value, arguments: Sequence[Operand]) -> None:
+    """Have the team run the kernel at `address`, whose first two parameters are `part` and `parts`."""
+    b, size = board.builder, len(arguments) + 2
+    assert size <= _ENTRY - 2
+    words = b.array("i64", size)
+    write_arguments(words, [0, members, *arguments])
+    b.subroutine("share", _share, board, members, address, words, b.value(size))
+
+
+@kernel
+def prepare(b: Builder, board: Ints, members: Int) -> None:
+    """Runs in a phase before the team's."""
+    for member in b.range(members):
+        board[member * _ENTRY] = _IDLE
+
+
+@kernel
+def assist(b: Builder, board: Ints, member: Int) -> None:
+    """A helper's task."""
+    entry = board + member * _ENTRY
+    status = b.variable(_IDLE)
+    with b.repeat(lambda: status.get().differs(_DISMISSED)):
+        status.set(_status(entry))
+        for posted in b.either(status.get().equals(_POSTED)):
+            _do_if_posted(entry) if posted else _pause(b)
+
+
+@kernel
+def dismiss(b: Builder, board: Ints, members: Int) -> None:
+    """The leader's last call."""
+    for member in b.range(1, members):
+        _set_status(board + member * _ENTRY, _DISMISSED)
