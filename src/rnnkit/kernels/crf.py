@@ -1,0 +1,305 @@
+"""The loops of a linear-chain CRF: forward and backward sums, and Viterbi.
+
+The states are the tags and then a boundary, so that a sequence of n tokens is a path of n + 1 steps from the boundary
+back to it. Rows over the states are padded to `width`, with -inf for scores and 0 for probabilities.
+
+Forward scores stay logarithms, but a step sums probabilities: one product of a vector with exp(transitions). A sum
+so small that terms may have underflowed is done again with logarithms, so the result holds for any scores.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rnnkit.kernels import maths, products
+from rnnkit.kernels.builder import Builder
+from rnnkit.kernels.kernel import kernel
+from rnnkit.kernels.softmax import exponentiate, largest
+from rnnkit.kernels.target import host
+from rnnkit.kernels.values import Floats, Int, Ints, Value
+
+_TINY = 1e-25  # a sum above this has lost nothing that matters to terms below 1e-38
+_MOST_VECTORS = 8  # of a row that are summed in registers
+
+
+def layout(tags: int) -> tuple[int, int]:
+    """The `width` of a row, and the `vectors` in each of its equal blocks."""
+    lanes = host().lanes
+    blocks = math.ceil((tags + 1) / (lanes * _MOST_VECTORS))
+    vectors = math.ceil((tags + 1) / (lanes * blocks))
+    return blocks * vectors * lanes, vectors
+
+
+def tables_size(width: int) -> int:
+    return 4 * width * width + 16
+
+
+def room_size(width: int, longest: int) -> int:
+    """The working memory of one part."""
+    return (3 * (longest + 2) + 3) * width
+
+
+@dataclass
+class _Tables:
+    """The transitions in the forms that the loops read. Each table has a row for each state."""
+
+    tags: Value
+    width: Value
+    start: Value
+
+    def __post_init__(self) -> None:
+        tables = [self.start + index * self.width * self.width for index in range(5)]
+        self.scores_from, self.scores_to, self.weights_from, self.weights_to, self.shift = tables
+
+
+@kernel
+def prepare(
+    b: Builder, part: Int, parts: Int, start: Floats, tags: Int, width: Int, transitions: Floats, allowed: Floats
+) -> None:
+    """`transitions` and the bytes of `allowed` are (tags + 1, tags + 1). Weights are exp(scores - shift)."""
+    tables, states = _Tables(tags, width, start), tags + 1
+    for at in b.range(0, states * width, b.lanes):
+        b.store(tables.scores_from + at, b.splat(-math.inf))
+        b.store(tables.scores_to + at, b.splat(-math.inf))
+    for source in b.range(states):
+        for target in b.range(states):
+            legal = allowed.pointing_to("i8")[source * states + target].differs(0)
+            score = b.select(legal, transitions[source * states + target], -math.inf)
+            tables.scores_from[source * width + target] = tables.scores_to[target * width + source] = score
+    tables.scores_from[tags * width + tags] = tables.scores_to[tags * width + tags] = 0.0  # the empty sequence
+    shift = tables.shift[0] = largest(tables.scores_from, states * width)
+    exponentiate(tables.weights_from, tables.scores_from, states * width, shift)
+    exponentiate(tables.weights_to, tables.scores_to, states * width, shift)
+
+
+def _sequences(lengths: Value, batch: Value, tokens: Value, part: Value, parts: Value) -> Iterator[tuple[Value, ...]]:
+    """The number, first token and length of each sequence that begins in this part's share of the tokens."""
+    b = lengths.builder
+    first, stop = b.share(tokens + 1, part, parts)
+    start = b.variable(0)
+    for sequence in b.range(batch):
+        with b.when((start.get() >= first) & (start.get() < stop)):
+            yield sequence, start.get(), lengths[sequence]
+        start.add(lengths[sequence])
+
+
+class _Chain:
+    """Writes the loops over one sequence. Step 0 is the boundary, and so is step `length + 1`."""
+
+    def __init__(self, tables: _Tables, vectors: int, emissions: Value, length: Value, room: Value) -> None:
+        self.b, self.tables, self.vectors, self.emissions, self.length = (
+            room.builder,
+            tables,
+            vectors,
+            emissions,
+            length,
+        )
+        self.tags, self.width = tables.tags, tables.width
+        self.emitted, self.spare, self.marginals = (room + index * self.width for index in range(3))
+        self._steps = room + 3 * self.width
+
+    def scores(self, step: Value) -> Value:
+        """The forward scores of a step, up to a constant."""
+        return self._steps + 3 * step * self.width
+
+    def probabilities(self, step: Value) -> Value:
+        """exp(scores - their maximum)."""
+        return self.scores(step) + self.width
+
+    def sums(self, step: Value) -> Value:
+        """The last step's probabilities times the weights; after `backward`, the marginals over that."""
+        return self.scores(step) + 2 * self.width
+
+    def _row(self) -> Iterator[Value]:
+        return self.b.range(0, self.width, self.b.lanes)
+
+    def _only_boundary(self, row: Value, there: float, elsewhere: float) -> None:
+        b = self.b
+        for at in self._row():
+            b.store(row + at, b.select(b.iota().equals((self.tags - at).to("i32")), there, elsewhere))
+
+    def _emit(self, step: Value) -> None:
+        b = self.b
+        for inside in b.either(step <= self.length):
+            if inside:
+                for at in self._row():
+                    source = self.emissions + (step - 1) * self.tags + at
+                    b.store(self.emitted + at, b.load(source, self.tags - at, fill=-math.inf))
+            else:
+                self._only_boundary(self.emitted, 0.0, -math.inf)
+
+    def _product(self, result: Value, row: Value, table: Value, best: bool = False) -> None:
+        """A row times a table; if `best`, with max for the sum and + for the product."""
+        b = self.b
+        for block in b.range(0, self.width, self.vectors * b.lanes):
+            totals = [b.variable(b.splat(-math.inf if best else 0.0)) for _ in range(self.vectors)]
+            for state in b.range(self.tags + 1):
+                factor, source = b.splat(row[state]), table + (state * self.width + block)
+                for index, total in enumerate(totals):
+                    entry = b.load(source + index * b.lanes)
+                    total.set(b.max(total.get(), factor + entry) if best else total.get() + factor * entry)
+            for index, total in enumerate(totals):
+                b.store(result + block + index * b.lanes, total.get())
+
+    def _arrivals(self, step: Value, state: Value) -> Value:
+        """Put the score of reaching `state` from each state of the step before in `spare`, and give the largest."""
+        b, transitions = self.b, self.tables.scores_to + state * self.width
+        for at in self._row():
+            b.store(self.spare + at, b.load(self.scores(step - 1) + at) + b.load(transitions + at))
+        return largest(self.spare, self.width)
+
+    def _unsafe_states(self, sums: Value, relevant: Value, floor: float) -> Iterator[Value]:
+        """The states whose sums may have underflowed, among those whose `relevant` value is above `floor`."""
+        b = self.b
+        for at in self._row():
+            unsafe = (b.load(sums + at) < _TINY) & (b.load(relevant + at) > floor)
+            with b.when(unsafe.view(f"i{b.lanes}", 1).differs(0)):
+                for state in b.range(at, at + b.lanes):
+                    with b.when((sums[state] < _TINY) & (relevant[state] > floor)):
+                        yield state
+
+    def _normalise(self, scores: Value) -> Value:
+        b, shift = self.b, largest(scores, self.width)
+        for at in self._row():
+            b.store(scores + at, b.load(scores + at) - shift)
+        return shift
+
+    def forward(self) -> Value:
+        """The logarithm of the sum over all paths, in float64."""
+        b, shift = self.b, self.tables.shift[0]
+        total = b.variable(b.value(0.0).to("double"))
+        self._only_boundary(self.scores(b.value(0)), 0.0, -math.inf)
+        for step in b.range(1, self.length + 2):
+            scores, sums = self.scores(step), self.sums(step)
+            exponentiate(self.probabilities(step - 1), self.scores(step - 1), self.width, b.value(0.0))
+            self._product(sums, self.probabilities(step - 1), self.tables.weights_from)
+            self._emit(step)
+            for at in self._row():
+                b.store(scores + at, maths.log(b.load(sums + at)) + shift + b.load(self.emitted + at))
+            for state in self._unsafe_states(sums, self.emitted, -math.inf):
+                highest = self._arrivals(step, state)
+                arriving = maths.log(exponentiate(None, self.spare, self.width, highest)) + highest
+                scores[state] = arriving + self.emitted[state]
+            total.add(self._normalise(scores).to("double"))
+        return total.get() + self.scores(self.length + 1)[self.tags].to("double")
+
+    def backward(self, counts: Value | None = None) -> Iterator[Value]:
+        """After `forward`: each token's position, last first, while `marginals` holds the probabilities of its tags.
+
+        A transition's expected count is its weight times the sum over steps of `probabilities(step - 1)[source]`
+        times `sums(step)[target]`, plus what is added here to `counts[target, source]` for the unsafe sums.
+        """
+        b, marginals, earlier = self.b, self.marginals, self.emitted
+        self._only_boundary(marginals, 1.0, 0.0)
+        for done in b.range(self.length + 1):
+            step = self.length + 1 - done
+            sums = self.sums(step)
+            b.copy(earlier, None, self.width)
+            for state in self._unsafe_states(sums, marginals, 0.0):
+                share = marginals[state] / exponentiate(self.spare, self.spare, self.width, self._arrivals(step, state))
+                for at in self._row():
+                    arrived = b.load(self.spare + at) * share
+                    for row in [earlier] if counts is None else [earlier, counts + state * self.width]:
+                        b.store(row + at, b.load(row + at) + arrived)
+            for at in self._row():
+                total = b.load(sums + at)
+                b.store(sums + at, b.select(total < _TINY, 0.0, b.load(marginals + at) / total))
+            with b.when(step > 1):
+                self._product(marginals, sums, self.tables.weights_to)
+                mass = b.variable(b.splat(0.0))
+                for at in self._row():
+                    values = b.load(marginals + at) * b.load(self.probabilities(step - 1) + at) + b.load(earlier + at)
+                    b.store(marginals + at, values)
+                    mass.add(values)
+                whole = b.reduce(mass.get())  # 1 but for rounding, which would build up along a long sequence
+                for at in self._row():
+                    b.store(marginals + at, b.load(marginals + at) / whole)
+                yield step - 2
+
+    def viterbi(self, path: Value) -> None:
+        """Only the best scores are kept going forward; the choices are made again along the one path that is needed."""
+        b = self.b
+        self._only_boundary(self.scores(b.value(0)), 0.0, -math.inf)
+        for step in b.range(1, self.length + 1):
+            scores = self.scores(step)
+            self._product(scores, self.scores(step - 1), self.tables.scores_from, best=True)
+            self._emit(step)
+            for at in self._row():
+                b.store(scores + at, b.load(scores + at) + b.load(self.emitted + at))
+            self._normalise(scores)
+        state = b.variable(self.tags)
+        for done in b.range(self.length):
+            step = self.length - done
+            highest = self._arrivals(step + 1, state.get())
+            first = b.variable(b.splat((self.tags - 1).to("i32")))  # a tag, even if every score is NaN
+            for at in self._row():
+                reached = b.load(self.spare + at) >= highest
+                first.set(b.select(reached, b.min(first.get(), b.iota() + at.to("i32")), first.get()))
+            state.set(b.reduce(first.get(), b.min).to("i64"))
+            path[step - 1] = state.get()
+
+
+@kernel
+def infer(
+    b: Builder, part: Int, parts: Int, start: Floats, tags: Int, width: Int, emissions: Floats, lengths: Ints,
+    batch: Int, tokens: Int, room: Floats, size: Int, totals: Ints, results: Floats, paths: Ints, *, vectors: int,
+) -> None:  # fmt: skip
+    """With `paths`, the best tags and each one's marginal; without, all the marginals (tokens, tags).
+
+    `totals` receives each sequence's log-sum over paths, in float64.
+    """
+    tables = _Tables(tags, width, start)
+    for sequence, first, length in _sequences(lengths, batch, tokens, part, parts):
+        chain = _Chain(tables, vectors, emissions + first * tags, length, room + part * size)
+        with b.when(paths.given):
+            chain.viterbi(paths + first)
+        totals.pointing_to("double")[sequence] = chain.forward()
+        for position in chain.backward():
+            token = first + position
+            for chosen in b.either(paths.given):
+                if chosen:
+                    results[token] = chain.marginals[paths[token]]
+                else:
+                    b.copy(results + token * tags, chain.marginals, tags)
+
+
+@kernel
+def likelihood(
+    b: Builder, part: Int, parts: Int, start: Floats, tags: Int, width: Int, emissions: Floats, lengths: Ints,
+    batch: Int, tokens: Int, room: Floats, size: Int, losses: Ints, paths: Ints,
+    gradients: Floats, counts: Floats, product_room: Floats, product_size: Int, *, vectors: int,
+) -> None:  # fmt: skip
+    """Each sequence's negative log-likelihood in float64 and, unless `gradients` is null, the gradients of their sum.
+
+    `gradients` is for the emissions. `counts` is zeros, (parts, 2, width, width): the sum over parts of its first
+    matrices, transposed, is the gradient of the transitions, and the second ones are working memory.
+    """
+    tables, square = _Tables(tags, width, start), width * width
+    counts = counts + 2 * part * square
+    for sequence, first, length in _sequences(lengths, batch, tokens, part, parts):
+        chain = _Chain(tables, vectors, emissions + first * tags, length, room + part * size)
+        loss, source = b.variable(chain.forward()), b.variable(tags)
+        for position in b.range(length + 1):
+            target = b.variable(tags)
+            with b.when(position < length):
+                target.set(paths[first + position])
+                loss.add(-chain.emissions[position * tags + target.get()].to("double"))
+            transition = target.get() * width + source.get()
+            loss.add(-tables.scores_to[transition].to("double"))
+            with b.when(gradients.given):
+                counts[transition] = counts[transition] - 1.0
+            source.set(target.get())
+        losses.pointing_to("double")[sequence] = loss.get()
+        with b.when(gradients.given):
+            for position in chain.backward(counts):
+                row, tag = gradients + (first + position) * tags, paths[first + position]
+                b.copy(row, chain.marginals, tags)
+                row[tag] = chain.marginals[tag] - 1.0
+            products.weight_gradient(b.target, precision="float32").invoke(
+                b, 0, 1, chain.sums(b.value(1)), 3 * width, tags + 1, chain.probabilities(b.value(0)), 3 * width, 0,
+                length + 1, width, counts + square, width, 1, product_room + part * product_size,
+            )  # fmt: skip
+    with b.when(gradients.given):
+        for at in b.range(0, (tags + 1) * width, b.lanes):
+            b.store(counts + at, b.load(counts + at) + b.load(counts + square + at) * b.load(tables.weights_to + at))
+        counts[tags * width + tags] = 0.0

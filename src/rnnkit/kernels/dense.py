@@ -1,0 +1,69 @@
+"""A linear layer's three products, each shared among threads. Every matrix is contiguous."""
+
+from rnnkit.kernels import products
+from rnnkit.kernels.builder import Builder
+from rnnkit.kernels.kernel import kernel
+from rnnkit.kernels.precision import Precision
+from rnnkit.kernels.values import Floats, Int
+
+_BLOCK = 96  # rows that are given their bias just before they are multiplied, while they stay in cache
+
+
+@kernel
+def affine(
+    b: Builder, part: Int, parts: Int, results: Floats, inputs: Floats, rows: Int, depth: Int,
+    packed: Floats, columns: Int, bias: Floats, room: Floats, room_size: Int, *, precision: Precision,
+) -> None:  # fmt: skip
+    """results = inputs times a packed matrix, plus `bias` unless that is null. A part is a share of the rows."""
+    first, stop = b.share(rows, part, parts)
+    for start in b.range(first, stop, _BLOCK):
+        height = b.min(stop - start, _BLOCK)
+        with b.when(bias.given):
+            for row in b.range(start, start + height):
+                b.copy(results + row * columns, bias, columns)
+        products.multiply(b.target, precision=precision).invoke(
+            b, 0, 1, inputs + start * depth, depth, 0, height, depth, packed, 0, columns,
+            results + start * columns, columns, 0, bias.given, 0, room + part * room_size,
+        )  # fmt: skip
+
+
+@kernel
+def affine_unpacked(
+    b: Builder, part: Int, parts: Int, results: Floats, inputs: Floats, rows: Int, depth: Int,
+    weights: Floats, columns: Int, bias: Floats, *, transposed: bool,
+) -> None:  # fmt: skip
+    """As `affine`, for a few rows and a matrix as it lies. A part is a share of the columns."""
+    first, stop = _columns(b, columns, part, parts)
+    with b.when(bias.given):
+        for row in b.range(rows):
+            b.copy(results + row * columns + first, bias + first, stop - first)
+    products.multiply_unpacked(b.target, transposed=transposed).invoke(
+        b, part, parts, inputs, depth, 0, rows, depth, weights, depth if transposed else columns, columns,
+        results, columns, 0, bias.given, 0, 0,
+    )  # fmt: skip
+
+
+@kernel
+def parameter_gradients(
+    b: Builder, part: Int, parts: Int, weights: Floats, bias: Floats, gradients: Floats, columns: Int,
+    inputs: Floats, rows: Int, depth: Int, room: Floats, room_size: Int, *, precision: Precision,
+) -> None:  # fmt: skip
+    """The gradients of the (columns, depth) weights and of the bias, for rows > 0. Either may be null."""
+    with b.when(weights.given):
+        products.weight_gradient(b.target, precision=precision).invoke(
+            b, part, parts, gradients, columns, columns, inputs, depth, 0, rows, depth, weights, depth, 0,
+            room + part * room_size,
+        )  # fmt: skip
+    with b.when(bias.given):
+        first, stop = _columns(b, columns, part, parts)
+        b.copy(bias + first, None, stop - first)
+        for row in b.range(rows):
+            for at, count in b.vectors(stop - first):
+                total = bias + first + at
+                b.store(total, b.load(total, count) + b.load(gradients + row * columns + first + at, count), count)
+
+
+def _columns(b: Builder, columns: Int, part: Int, parts: Int) -> tuple[Int, Int]:
+    """The share that the products give a part: whole cache lines."""
+    first, stop = b.share((columns + 15) >> 4, part, parts)
+    return b.min(first << 4, columns), b.min(stop << 4, columns)

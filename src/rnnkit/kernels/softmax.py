@@ -1,0 +1,63 @@
+"""Softmax cross-entropy over the rows of a contiguous matrix."""
+
+import math
+
+from rnnkit.kernels import maths
+from rnnkit.kernels.bags import outside
+from rnnkit.kernels.builder import Builder
+from rnnkit.kernels.kernel import kernel
+from rnnkit.kernels.values import Floats, Int, Ints, Value
+
+LOWEST = -3.4e38  # stands for the maximum of scores that are all -inf, so that subtracting it gives no NaN
+
+
+def largest(values: Value, size: Value) -> Value:
+    """The maximum of the values that are not NaN, and at least `LOWEST`."""
+    b = values.builder
+    highest = b.variable(b.splat(LOWEST))
+    for at, count in b.vectors(size):
+        highest.set(b.max(highest.get(), b.load(values + at, count, fill=-math.inf)))
+    return b.reduce(highest.get(), b.max)
+
+
+def exponentiate(results: Value | None, values: Value, size: Value, shift: Value) -> Value:
+    """The sum of exp(values - shift). The terms are stored if there is a place for them."""
+    b = values.builder
+    total = b.variable(b.splat(0.0))
+    for at, count in b.vectors(size):
+        terms = maths.exp(b.load(values + at, count, fill=-math.inf) - shift)
+        total.add(terms)
+        if results is not None:
+            b.store(results + at, terms, count)
+    return b.reduce(total.get())
+
+
+@kernel
+def losses(
+    b: Builder, part: Int, parts: Int, results: Floats, normalisers: Floats,
+    logits: Floats, rows: Int, classes: Int, targets: Ints, failed: Ints,
+) -> None:  # fmt: skip
+    """`normalisers` receives each row's maximum and its sum of exp(logit - maximum). A stray target sets `failed`."""
+    for row in b.range(*b.share(rows, part, parts)):
+        scores, target = logits + row * classes, targets[row]
+        shift = normalisers[2 * row] = largest(scores, classes)
+        total = normalisers[2 * row + 1] = exponentiate(None, scores, classes, shift)
+        for stray in b.either(outside(target, classes)):
+            if stray:
+                failed[0] = 1
+            else:
+                results[row] = maths.log(total) + (shift - scores[target])
+
+
+@kernel
+def gradients(
+    b: Builder, part: Int, parts: Int, results: Floats, normalisers: Floats,
+    logits: Floats, rows: Int, classes: Int, targets: Ints, factors: Floats,
+) -> None:  # fmt: skip
+    """results = (softmax(logits) - one_hot(targets)), each row times its factor."""
+    for row in b.range(*b.share(rows, part, parts)):
+        scores, result, factor = logits + row * classes, results + row * classes, factors[row]
+        shift, scale, target = normalisers[2 * row], factor / normalisers[2 * row + 1], targets[row]
+        for at, count in b.vectors(classes):
+            chosen = b.select(b.iota().equals((target - at).to("i32")), factor, 0.0)
+            b.store(result + at, maths.exp(b.load(scores + at, count) - shift) * scale - chosen, count)

@@ -1,0 +1,93 @@
+"""Look-ups in an embedding table, with a sparse gradient."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from rnnkit.errors import OptionError
+from rnnkit.kernels import bags
+from rnnkit.kernels.calls import matrix, readable, spread
+from rnnkit.kernels.launch import parts_for, run
+from rnnkit.kernels.memory import scratch
+
+
+def embedding_bag(table: Tensor, rows: Tensor, lengths: Tensor | None = None, weights: Tensor | None = None) -> Tensor:
+    """The sum of each bag of rows of `table` (height, width), as (bags, width). The table's gradient is sparse.
+
+    `rows` holds the bags end to end and `lengths` their sizes; without `lengths`, each row is a bag.
+    `weights` has a factor for each of `rows`.
+    """
+    if table.ndim != 2:
+        raise OptionError(f"expected a table of shape (height, width), got {tuple(table.shape)}")
+    for name, tensor in ("rows", rows), ("lengths", lengths):
+        if tensor is not None and (tensor.ndim != 1 or tensor.dtype is not torch.int64):
+            raise OptionError(f"expected {name} as an int64 vector, got {tensor.dtype} of shape {tuple(tensor.shape)}")
+    if weights is not None and weights.shape != rows.shape:
+        raise OptionError(f"expected a weight for each of {rows.numel()} rows, got shape {tuple(weights.shape)}")
+    constant_weights = weights is None or not weights.requires_grad
+    if not (readable(table, weights) and readable(rows, lengths, dtype=torch.int64) and constant_weights):
+        return _plain(table, rows, lengths, weights)
+    bag = [each if each is None else each.contiguous() for each in (lengths, weights)]
+    if table.requires_grad and torch.is_grad_enabled():
+        return _Bags.apply(table, rows.contiguous(), *bag)
+    return _sums(table, rows.contiguous(), *bag)
+
+
+def merged(
+    height: int, gradients: Tensor, rows: Tensor, lengths: Tensor | None = None, weights: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The distinct rows of checked, contiguous bags, and for each the sum of its bags' `gradients` (bags, width)."""
+    size, (count, width) = rows.shape[0], gradients.shape
+    distinct, sums, found = torch.empty_like(rows), matrix(size, width), np.zeros(1, np.int64)
+    entries = bags.room_to_merge(size)
+    room, gradients = scratch(entries), gradients.contiguous()
+    bag = rows, lengths, count, weights
+    run(bags.merge_rows().call(distinct, sums, found, height, width, gradients, *bag, room, entries))
+    if found[0] < 0:
+        raise _bad_bags(height, rows, None)
+    return distinct.resize_(found[0]), sums.resize_(found[0], width)
+
+
+def _bad_bags(height: int, rows: Tensor, lengths: Tensor | None) -> OptionError:
+    strays = rows[(rows < 0) | (rows >= height)]
+    if len(strays) or lengths is None:
+        return OptionError(f"expected rows from 0 to {height - 1}, got {strays[:5].tolist()}")
+    return OptionError(f"expected lengths of 0 or more that add up to the {len(rows)} rows")
+
+
+def _sums(table: Tensor, rows: Tensor, lengths: Tensor | None, weights: Tensor | None) -> Tensor:
+    (height, width), size = table.shape, rows.shape[0]
+    count = size if lengths is None else lengths.shape[0]
+    sums, failed = matrix(count, width), np.zeros(1, np.int64)
+    parts = parts_for(size * (width + 32), 40_000)
+    spread(bags.sum_bags(), parts, sums, table.contiguous(), height, width, rows, size, lengths, count, weights, failed)
+    if failed[0]:
+        raise _bad_bags(height, rows, lengths)
+    return sums
+
+
+def _plain(table: Tensor, rows: Tensor, lengths: Tensor | None, weights: Tensor | None) -> Tensor:
+    if lengths is None:
+        lengths = torch.ones_like(rows)
+    if ((rows < 0) | (rows >= len(table))).any() or (lengths < 0).any() or lengths.sum() != len(rows):
+        raise _bad_bags(len(table), rows, lengths)
+    factors = None if weights is None else weights.to(table.dtype)
+    starts = lengths.cumsum(0) - lengths
+    return torch.nn.functional.embedding_bag(rows, table, starts, mode="sum", sparse=True, per_sample_weights=factors)
+
+
+class _Bags(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor, lengths: Tensor | None, weights: Tensor | None) -> Tensor:
+        ctx.shape = table.shape
+        ctx.save_for_backward(rows, lengths, weights)
+        return _sums(table, rows, lengths, weights)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
+        rows, sums = merged(ctx.shape[0], gradients, *ctx.saved_tensors)
+        return torch.sparse_coo_tensor(rows[None], sums, ctx.shape, check_invariants=False), None, None, None

@@ -1,0 +1,170 @@
+"""A linear-chain conditional random field over ragged batches."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from rnnkit.errors import DataError, OptionError
+from rnnkit.kernels import crf, products
+from rnnkit.kernels.calls import matrix, readable, spread
+from rnnkit.kernels.kernel import Argument
+from rnnkit.kernels.launch import parts_for
+from rnnkit.kernels.memory import scratch
+from rnnkit.nn.crf_reference import Lattice
+from rnnkit.nn.ragged import Ragged
+
+
+class Decoded(NamedTuple):
+    """For each token, its tag on the best path and the probability of that tag over all paths."""
+
+    tags: Tensor
+    confidences: Tensor
+
+
+class CRF(torch.nn.Module):
+    """The model of Lafferty, McCallum and Pereira (2001), on scores from a network as in Huang, Xu and Yu (2015).
+
+        score(y) = sum of emissions[t, y_t] + sum of transitions[y_(t-1), y_t];  p(y) = exp(score(y)) / Z
+
+    Every path leaves from and returns to a boundary, whose scores are the last row and column of the parameter
+    `transitions` (tags + 1, tags + 1). It starts at zero. The masks `start` (tags,), `transitions` (from, to) and
+    `end` (tags,) are True for what is legal; an illegal path has no probability. Emissions are (tokens, tags).
+    """
+
+    allowed: Tensor
+
+    def __init__(
+        self,
+        num_tags: int,
+        *,
+        start: ArrayLike | None = None,
+        transitions: ArrayLike | None = None,
+        end: ArrayLike | None = None,
+    ) -> None:
+        super().__init__()
+        if num_tags < 1:
+            raise OptionError(f"expected at least one tag, got {num_tags}")
+        self.num_tags = num_tags
+        self.transitions = torch.nn.Parameter(torch.zeros(num_tags + 1, num_tags + 1))
+        allowed = torch.ones_like(self.transitions, dtype=torch.bool)
+        for mask, place in (start, allowed[-1, :-1]), (transitions, allowed[:-1, :-1]), (end, allowed[:-1, -1]):
+            if mask is not None:
+                legal = torch.as_tensor(mask)
+                if legal.shape != place.shape or legal.dtype is not torch.bool:
+                    got = f"{legal.dtype} of shape {tuple(legal.shape)}"
+                    raise OptionError(f"expected a boolean mask of shape {tuple(place.shape)}, got {got}")
+                place.copy_(legal)
+        self.register_buffer("allowed", allowed, persistent=False)
+
+    def extra_repr(self) -> str:
+        return f"num_tags={self.num_tags}"
+
+    def loss(self, emissions: Ragged, tags: Tensor) -> Tensor:
+        """-log p(tags), summed over the sequences. `tags` is int64 (tokens,), and must be legal."""
+        batch = _Batch(self, emissions)
+        if tags.shape != batch.data.shape[:1] or tags.dtype is not torch.int64:
+            got = f"{tags.dtype} of shape {tuple(tags.shape)}"
+            raise OptionError(f"expected an int64 tag for each of {len(batch.data)} tokens, got {got}")
+        if len(tags) and not (int(tags.min()) >= 0 and int(tags.max()) < self.num_tags):
+            raise OptionError(f"expected tags from 0 to {self.num_tags - 1}, got {tags.min()} to {tags.max()}")
+        if batch.compiled and readable(tags, dtype=torch.int64):
+            differentiated = torch.is_grad_enabled() and (batch.data.requires_grad or batch.transitions.requires_grad)
+            loss = _Likelihood.apply(batch.data, batch.transitions, batch, tags.contiguous(), differentiated)
+        else:
+            loss = batch.lattice().loss(tags)
+        if not loss.item() < Lattice.IMPOSSIBLE:
+            sources, targets = batch.lattice().moves(tags)
+            illegal = (~self.allowed[sources, targets]).nonzero()
+            if len(illegal):
+                names = [*(f"tag {tag}" for tag in range(self.num_tags)), "the boundary"]
+                source, target = names[sources[illegal[0]]], names[targets[illegal[0]]]
+                raise DataError(f"the tags to learn go from {source} to {target}, which the CRF's masks forbid")
+        return loss
+
+    def decode(self, emissions: Ragged) -> Decoded:
+        """The most probable legal tags, by Viterbi's algorithm, and their marginals. Not differentiable."""
+        batch = _Batch(self, emissions)
+        if not batch.compiled:
+            tags = batch.lattice().viterbi()
+            return Decoded(tags, batch.marginals().gather(1, tags[:, None])[:, 0])
+        tokens = batch.data.shape[0]
+        decoded = Decoded(torch.empty(tokens, dtype=torch.int64, device="cpu"), scratch(tokens))
+        batch.infer(decoded.confidences, decoded.tags)
+        return decoded
+
+    def marginals(self, emissions: Ragged) -> Ragged:
+        """The probability of each tag at each token, over all legal paths. Not differentiable."""
+        return emissions._replace(data=_Batch(self, emissions).marginals())
+
+
+class _Batch:
+    """Checked emissions, with what the kernels need to work on them."""
+
+    def __init__(self, layer: CRF, emissions: Ragged) -> None:
+        data, lengths = emissions
+        self.tags, self.transitions, self.allowed = layer.num_tags, layer.transitions, layer.allowed
+        if not self.transitions.shape == self.allowed.shape == (self.tags + 1, self.tags + 1):
+            raise OptionError(f"the transitions and masks of this CRF are not those of its {self.tags} tags")
+        if data.ndim != 2 or data.shape[1] != self.tags:
+            raise OptionError(f"expected emissions of shape (tokens, {self.tags}), got {tuple(data.shape)}")
+        self.sizes: list[int] = lengths.tolist()
+        vector = lengths.ndim == 1 and lengths.dtype is torch.int64
+        if not vector or min(self.sizes, default=0) < 0 or sum(self.sizes) != data.shape[0]:
+            raise OptionError(f"expected int64 lengths of 0 or more that add up to the {data.shape[0]} tokens")
+        self.data, self.lengths = data.contiguous(), lengths.cpu().contiguous()
+        self.compiled = readable(data, self.transitions) and readable(self.allowed, dtype=torch.bool)
+        self.width, self.vectors = crf.layout(self.tags)
+        self.parts = parts_for(data.shape[0] * self.width * (self.tags + 32), 300_000)
+
+    def lattice(self) -> Lattice:
+        return Lattice(self.data, self.lengths.to(self.data.device), self.transitions, self.allowed)
+
+    def arguments(self) -> tuple[Argument, ...]:
+        """What both kernels begin with."""
+        size = crf.room_size(self.width, max(self.sizes, default=0))
+        tables = scratch(crf.tables_size(self.width)), self.tags, self.width
+        spread(crf.prepare(), 1, *tables, self.transitions.contiguous(), self.allowed.contiguous())
+        return *tables, self.data, self.lengths, len(self.sizes), self.data.shape[0], scratch(self.parts * size), size
+
+    def infer(self, results: Tensor, paths: Tensor | None) -> None:
+        totals = np.empty(len(self.sizes))
+        spread(crf.infer(vectors=self.vectors), self.parts, *self.arguments(), totals, results, paths)
+        self._require_paths(totals.tolist())
+
+    def marginals(self) -> Tensor:
+        if self.compiled:
+            marginals = matrix(*self.data.shape)
+            self.infer(marginals, None)
+            return marginals
+        with torch.no_grad():
+            totals, marginals = self.lattice().marginals()
+        self._require_paths(totals.where(~(totals < -Lattice.IMPOSSIBLE), -math.inf).tolist())
+        return marginals
+
+    def _require_paths(self, totals: list[float]) -> None:
+        if -math.inf in totals:
+            raise DataError(f"no sequence of {self.sizes[totals.index(-math.inf)]} tags is legal under the CRF's masks")
+
+
+class _Likelihood(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, data: Tensor, transitions: Tensor, batch: _Batch, tags: Tensor, wanted: bool) -> Tensor:
+        losses, width, parts = np.empty(len(batch.sizes)), batch.width, batch.parts
+        gradients = matrix(*data.shape) if wanted else None
+        counts = scratch(parts * 2 * width * width).zero_()
+        size = products.room_for_gradient(width, "float32")
+        kernel = crf.likelihood(vectors=batch.vectors)
+        spread(kernel, parts, *batch.arguments(), losses, tags, gradients, counts, scratch(parts * size), size)
+        ctx.save_for_backward(gradients, counts.view(parts, 2, width, width)[:, 0, : batch.tags + 1, : batch.tags + 1])
+        return data.new_tensor(sum(losses.tolist()))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, factor: Tensor) -> tuple[Tensor | None, ...]:
+        gradients, counts = ctx.saved_tensors
+        return gradients * factor, counts.sum(0).T * factor, None, None, None

@@ -1,0 +1,57 @@
+"""Softmax cross-entropy in two passes over the logits, one for the loss and one for its gradient."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from rnnkit.errors import OptionError
+from rnnkit.kernels import softmax
+from rnnkit.kernels.calls import matrix, readable, spread
+from rnnkit.kernels.launch import parts_for
+from rnnkit.kernels.memory import scratch
+
+_GRAIN = 20_000  # logits that repay a thread
+
+
+def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """-log softmax(logits)[target] for each row of `logits` (rows, classes), given int64 `targets` (rows,)."""
+    if logits.ndim != 2 or targets.shape != logits.shape[:1] or targets.dtype is not torch.int64:
+        raise OptionError(
+            "expected logits of shape (rows, classes) and an int64 target for each row, "
+            f"got {tuple(logits.shape)} and {targets.dtype} of shape {tuple(targets.shape)}"
+        )
+    if readable(logits) and readable(targets, dtype=torch.int64):
+        return _CrossEntropy.apply(logits.contiguous(), targets.contiguous())
+    _check_targets(targets, logits.shape[1])
+    return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+
+
+def _check_targets(targets: Tensor, classes: int) -> None:
+    strays = targets[(targets < 0) | (targets >= classes)]
+    if len(strays):
+        raise OptionError(f"expected targets from 0 to {classes - 1}, got {strays[:5].tolist()}")
+
+
+class _CrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> Tensor:
+        rows, classes = logits.shape
+        losses, normalisers, failed = scratch(rows), scratch(2 * rows), np.zeros(1, np.int64)
+        parts = parts_for(rows * classes, _GRAIN)
+        spread(softmax.losses(), parts, losses, normalisers, logits, rows, classes, targets, failed)
+        if failed[0]:
+            _check_targets(targets, classes)
+        ctx.save_for_backward(logits, targets, normalisers)
+        return losses
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, factors: Tensor) -> tuple[Tensor, None]:
+        logits, targets, normalisers = ctx.saved_tensors
+        rows, classes = logits.shape
+        gradients, parts = matrix(rows, classes), parts_for(rows * classes, _GRAIN)
+        spread(softmax.gradients(), parts, gradients, normalisers, logits, rows, classes, targets, factors.contiguous())
+        return gradients, None
