@@ -10,7 +10,6 @@ from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.values import Floats, Int, Ints, Value
 
 _AHEAD = 8  # rows between asking for one and using it
-_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
 
 def prefetch_row(row: Value, width: Value) -> None:
@@ -20,6 +19,14 @@ def prefetch_row(row: Value, width: Value) -> None:
 
 def outside(value: Value, limit: Value) -> Value:
     return (value < 0) | (value >= limit)
+
+
+def _count_strays(rows: Value, size: Value, height: Value) -> Value:
+    b = rows.builder
+    strays = b.variable(b.splat(b.value(0)))
+    for at, count in b.vectors(size):
+        strays.add((outside(b.load(rows + at, count), height) & b.mask(b.lanes if count is None else count)).to("i64"))
+    return b.reduce(strays.get())
 
 
 def _entry(values: Value, index: Value, absent: float) -> Value:
@@ -64,9 +71,7 @@ def sum_bags(
         wrong.add(outside(length, size + 1).to("i64"))
         start.add(b.select(bag < first, length, 0))
         total.add(length)
-    for position in b.range(size):
-        wrong.add(outside(rows[position], height).to("i64"))
-    for fails in b.either((wrong.get() > 0) | total.get().differs(size)):
+    for fails in b.either((wrong.get() + _count_strays(rows, size, height) > 0) | total.get().differs(size)):
         if fails:
             failed[0] = 1
             continue
@@ -76,36 +81,44 @@ def sum_bags(
             _add_row(sums + bag * width, table + rows[position] * width, _entry(weights, position, 1.0), width)
 
 
-def room_to_merge(size: int) -> int:
-    """The entries, of 32 bits each, in a hash table for `size` rows: a power of two, and at most a quarter full."""
-    return 4 << size.bit_length()
+def room_to_merge(height: int) -> int:
+    """In float32 values. For every 64 rows of the table: a bit for each, and the number of bits set before these."""
+    return 4 * (height // 64 + 1)
 
 
 @kernel
 def merge_rows(
-    b: Builder, distinct: Ints, sums: Floats, found: Ints, height: Int, width: Int, gradients: Floats,
-    rows: Ints, lengths: Ints, bags: Int, weights: Floats, room: Floats, entries: Int,
+    b: Builder, part: Int, parts: Int, distinct: Ints, sums: Floats, found: Ints, height: Int, width: Int,
+    gradients: Floats, rows: Ints, size: Int, lengths: Ints, bags: Int, weights: Floats, room: Ints,
 ) -> None:  # fmt: skip
-    """Add each bag's gradient to each of its rows. The rows are listed once each, in order of appearance.
+    """Add each bag's gradient to each of its rows, which are listed once each in ascending order. It has one part.
 
-    `found` receives their number, or -1 if one is outside the table.
+    `found` receives their number, or is left alone if one is outside the table.
     """
-    places = room.pointing_to("i32")  # one more than a row's place in `distinct`; 0 in a free entry
-    b.copy(places, None, entries)
-    used, wrong = b.variable(0), b.variable(0)
-    for bag, position in _members(lengths, b.value(0), bags, b.value(0)):
-        row = rows[position]
-        entry, place = b.variable(row * _GOLDEN >> 32), b.variable(-1)
-        with b.repeat(lambda place=place: place.get() < 0):  # type: ignore[misc]
-            held = places + (entry.get() & entries - 1)
-            with b.when(held[0].equals(0)):
-                distinct[used.get()] = row
-                b.copy(sums + used.get() * width, None, width)
-                used.add(1)
-                held[0] = used.get().to("i32")
-            candidate = held[0].to("i64") - 1
-            place.set(b.select(distinct[candidate].equals(row), candidate, -1))
-            entry.add(1)
-        wrong.add(outside(row, height).to("i64"))
-        _add_row(sums + place.get() * width, gradients + bag * width, _entry(weights, position, 1.0), width)
-    found[0] = b.select(wrong.get() > 0, -1, used.get())
+    with b.when(_count_strays(rows, size, height).equals(0)):
+        words, used = height // 64 + 1, b.variable(0)
+        present, before = room, room + words
+        b.copy(present, None, words)
+        for position in b.range(size):
+            row = rows[position]
+            present[row >> 6] = present[row >> 6] | b.value(1) << (row & 63)
+        for word in b.range(words):
+            before[word] = used.get()
+            used.add(b.apply("ctpop", present[word]))
+        found[0] = used.get()
+        b.copy(sums, None, used.get() * width)
+        for bag, position in _members(lengths, b.value(0), bags, b.value(0)):
+            row = rows[position]
+            place = before[row >> 6] + b.apply("ctpop", present[row >> 6] & (b.value(1) << (row & 63)) - 1)
+            distinct[place] = row
+            _add_row(sums + place * width, gradients + bag * width, _entry(weights, position, 1.0), width)
+
+
+@kernel
+def check_merged(b: Builder, part: Int, parts: Int, failed: Ints, rows: Ints, size: Int, height: Int) -> None:
+    """Sets `failed` unless the rows ascend and lie in the table. It has one part."""
+    wrong, last = b.variable(0), b.variable(-1)
+    for position in b.range(size):
+        wrong.add((rows[position] <= last.get()).to("i64"))
+        last.set(rows[position])
+    failed[0] = wrong.get() + (last.get() >= height).to("i64")

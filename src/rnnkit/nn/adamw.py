@@ -13,7 +13,7 @@ from rnnkit.errors import OptionError
 from rnnkit.kernels import adamw
 from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.launch import parts_for
-from rnnkit.nn.bags import merged
+from rnnkit.nn.bags import is_merged, merged
 
 
 @dataclass(slots=True)
@@ -140,7 +140,8 @@ def _take_gradient(state: _State, gradient: Tensor) -> _Update:
 
 def _distinct_rows(gradient: Tensor) -> tuple[Tensor, Tensor]:
     if readable(values := gradient._values()):
-        return merged(gradient.shape[0], values, gradient._indices()[0].contiguous())
+        height, rows = gradient.shape[0], gradient._indices()[0].contiguous()
+        return (rows, values) if is_merged(height, rows) else merged(height, values, rows)
     gradient = gradient.coalesce()
     return gradient.indices()[0], gradient.values()
 

@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from rnnkit.errors import OptionError
 from rnnkit.kernels import bags
 from rnnkit.kernels.calls import matrix, readable, spread
-from rnnkit.kernels.launch import parts_for, run
+from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import scratch
 
 
@@ -41,14 +41,19 @@ def merged(
 ) -> tuple[Tensor, Tensor]:
     """The distinct rows of checked, contiguous bags, and for each the sum of its bags' `gradients` (bags, width)."""
     size, (count, width) = rows.shape[0], gradients.shape
-    distinct, sums, found = torch.empty_like(rows), matrix(size, width), np.zeros(1, np.int64)
-    entries = bags.room_to_merge(size)
-    room, gradients = scratch(entries), gradients.contiguous()
-    bag = rows, lengths, count, weights
-    run(bags.merge_rows().call(distinct, sums, found, height, width, gradients, *bag, room, entries))
+    distinct, sums, found = torch.empty_like(rows), matrix(min(size, height), width), np.full(1, -1, np.int64)
+    bag, room = (rows, size, lengths, count, weights), scratch(bags.room_to_merge(height))
+    spread(bags.merge_rows(), 1, distinct, sums, found, height, width, gradients.contiguous(), *bag, room)
     if found[0] < 0:
         raise _bad_bags(height, rows, None)
     return distinct.resize_(found[0]), sums.resize_(found[0], width)
+
+
+def is_merged(height: int, rows: Tensor) -> bool:
+    """Whether contiguous `rows` are already as `merged` gives them: ascending, and inside the table."""
+    failed = np.zeros(1, np.int64)
+    spread(bags.check_merged(), 1, failed, rows, rows.shape[0], height)
+    return not failed[0]
 
 
 def _bad_bags(height: int, rows: Tensor, lengths: Tensor | None) -> OptionError:
