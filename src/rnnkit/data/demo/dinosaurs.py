@@ -1,0 +1,8 @@
+"""Names of dinosaur genera, in `dinosaurs.txt`. The list is for play: it is neither complete nor a taxonomy."""
+
+from importlib import resources
+
+
+def dinosaur_names() -> list[str]:
+    """The names, capitalised and in alphabetical order."""
+    return resources.files(__package__).joinpath("dinosaurs.txt").read_text(encoding="utf-8").split()

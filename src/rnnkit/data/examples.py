@@ -1,0 +1,102 @@
+"""What the readers take and return."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+Text: TypeAlias = str | list[str]
+"""Raw text, or ready tokens."""
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+Source: TypeAlias = FilePath | Iterable[Any]
+"""A file or folder, or examples in memory."""
+
+E = TypeVar("E")
+
+
+class Tagged(NamedTuple):
+    """A sentence with a tag for each token, and perhaps a label for the whole."""
+
+    tokens: list[str]
+    tags: list[str]
+    label: str | None = None
+
+
+class Labelled(NamedTuple):
+    """A text with its classes: exactly one, unless the set has several labels an item."""
+
+    text: Text
+    labels: tuple[str, ...]
+
+
+class Scored(NamedTuple):
+    """A text with a finite number."""
+
+    text: Text
+    value: float
+
+
+class Keyworded(NamedTuple):
+    """A document with its keyphrases."""
+
+    text: str
+    keywords: list[str]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a file cannot say about itself. A column is picked by its name or by its number, from 1."""
+
+    encoding: str = "utf-8"
+    text_column: str | None = None
+    label_column: str | None = None
+    label_separator: str | None = None
+
+
+DEFAULT_OPTIONS = ReadOptions()
+
+
+@dataclass
+class Dataset(Generic[E]):
+    """Examples, with an account of how they were read."""
+
+    examples: list[E]
+    name: str
+    format: str
+    notes: list[str] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    def summary(self) -> list[str]:
+        """Lines that tell the user what was understood."""
+        kept = len(self.examples)
+        counts = f"read {kept + self.skipped.total():,}, kept {kept:,}"
+        counts += "".join(f", skipped {count:,} ({reason})" for reason, count in self.skipped.items())
+        return [f"{self.name}: {self.format}; {counts}", *self.notes, f"first example: {_describe(self.examples[0])}"]
+
+
+def show(value: object, width: int = 60) -> str:
+    """Quote a user's value for a message: short, on one line, and with control characters escaped."""
+    text = repr(value[:width] if isinstance(value, str | list) else value)
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def show_all(values: Iterable[object], limit: int = 12) -> str:
+    """Quote the first few of a user's values."""
+    listed = list(values)
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(show(value, 40) for value in listed[:limit]) + rest
+
+
+def _describe(example: object) -> str:
+    match example:
+        case Tagged(tokens, tags, label):
+            pairs = " ".join(f"{token}/{tag}" for token, tag in zip(tokens, tags, strict=True))
+            return show(pairs, 120) + ("" if label is None else f" -> {show(label)}")
+        case Labelled(text, targets) | Keyworded(text, targets):
+            return f"{show(text, 80)} -> {show_all(targets, 4) or 'nothing'}"
+        case Scored(text, value):
+            return f"{show(text, 80)} -> {value:g}"
+    return show(example, 80)

@@ -1,0 +1,106 @@
+"""From a path or a pipe to lines of text. Every reader goes through here.
+
+Only LF, CRLF and CR end a line. The encoding is the one given: it is never guessed.
+"""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from rnnkit.errors import DataError, OptionError
+
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_BLOCK_BYTES = 1 << 20
+_NOT_TEXT = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "a workbook; save the sheet as CSV (UTF-8)"),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "an archive; unpack it first"),
+    **dict.fromkeys((".parquet", ".arrow", ".pkl"), "a binary table; save it as CSV or JSONL"),
+    **dict.fromkeys((".pdf", ".doc", ".docx", ".rtf"), "a formatted document; save it as plain text"),
+}
+
+
+def extension(path: Path) -> str:
+    """The suffix that tells the format, in lower case: `.csv` for `Reviews.CSV.gz`."""
+    compressed = path.suffix.lower() in _OPENERS
+    return (Path(path.stem) if compressed else path).suffix.lower()
+
+
+def read_lines(path: Path, encoding: str) -> list[str]:
+    """Every line of a file, without line ends."""
+    return list(chain.from_iterable(file_lines(path, encoding)))
+
+
+def file_lines(path: Path, encoding: str) -> Iterator[list[str]]:
+    """The lines of a plain or compressed file, a block at a time."""
+    if kind := _NOT_TEXT.get(extension(path)):
+        raise DataError(f"{path}: expected a text file, found {kind}")
+    try:
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+            yield from stream_lines(stream, str(path), encoding)
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise DataError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
+
+
+def stream_lines(stream: io.BufferedIOBase, name: str, encoding: str) -> Iterator[list[str]]:
+    """The lines of a stream in blocks: as many as have arrived, so that a pipe is answered at once."""
+    decoder = io.IncrementalNewlineDecoder(_decoder(encoding), translate=True)
+    lines_read = 0
+    unfinished: list[str] = []  # the pieces of a line whose end has not arrived
+    more = True
+    while more:
+        block = stream.read1(_BLOCK_BYTES)
+        more = bool(block)
+        try:
+            text = decoder.decode(block, final=not more)
+        except UnicodeError as error:
+            valid = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            raise _not_text(name, lines_read, valid.decode(encoding, "ignore"), encoding) from error
+        if "\0" in text:  # UTF-16 with no byte-order mark can pass for UTF-8
+            raise _not_text(name, lines_read, text.partition("\0")[0], encoding)
+        unfinished.append(text)
+        if more and "\n" not in text:
+            continue
+        *lines, rest = "".join(unfinished).split("\n")
+        unfinished = [rest]
+        if not more and rest.lstrip("\ufeff"):
+            lines.append(rest)
+        if lines:
+            lines_read += len(lines)
+            yield [line.lstrip("\ufeff") for line in lines]  # files joined by `cat` have a mark at each join
+
+
+def visible_entries(folder: Path, pattern: str = "*") -> list[Path]:
+    """What a folder holds, in order, less hidden files and what file managers leave behind."""
+
+    def hidden(name: str) -> bool:
+        return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
+
+    return sorted(path for path in folder.glob(pattern) if not any(map(hidden, path.relative_to(folder).parts)))
+
+
+def files_under(path: Path) -> list[Path]:
+    """The file itself, or the files at any depth of a folder."""
+    return [entry for entry in visible_entries(path, "**/*") if entry.is_file()] if path.is_dir() else [path]
+
+
+def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+    try:
+        "".encode(encoding)  # also refuses codecs that are not text encodings
+    except LookupError as error:
+        raise OptionError(f"unknown encoding {encoding!r}; common ones are utf-8, utf-16, cp1252 and gbk") from error
+    return codecs.getincrementaldecoder(encoding)()
+
+
+def _not_text(name: str, lines_read: int, before: str, encoding: str) -> DataError:
+    line = lines_read + io.StringIO(before, newline=None).read().count("\n") + 1
+    return DataError(
+        f"{name}, line {line}: expected {encoding} text. Save the file as UTF-8, "
+        "or give its encoding with --encoding (such as cp1252, gbk or utf-16)"
+    )

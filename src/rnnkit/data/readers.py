@@ -1,0 +1,169 @@
+"""A reader for each kind of example. Each takes a path or examples in memory, and never returns an empty set."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+from rnnkit.data import formats
+from rnnkit.data.examples import (
+    DEFAULT_OPTIONS,
+    Dataset,
+    E,
+    Keyworded,
+    Labelled,
+    ReadOptions,
+    Scored,
+    Source,
+    Tagged,
+    Text,
+    show,
+    show_all,
+)
+from rnnkit.data.files import files_under, read_lines
+from rnnkit.data.labels import label_notes
+from rnnkit.data.records import Layout, Record, is_list
+from rnnkit.data.schemes import Scheme, stray_tags
+from rnnkit.data.values import as_label, as_labels, as_number, as_text, as_tokens, has_decimal_commas, is_missing
+from rnnkit.errors import DataError
+
+
+class _SkipError(Exception):
+    """An example that teaches nothing, and why. It is counted, not fatal."""
+
+
+def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Tagged]:
+    """Sentences with a tag for each token."""
+    known = cache(lambda tag: as_label(tag, ""))
+
+    def convert(record: Record) -> Tagged:
+        tokens = as_tokens(record.input, record.place)
+        if not is_list(record.target):
+            raise DataError(f"{record.place}: expected a list of tags, found {show(record.target)}")
+        if len(tokens) != len(record.target):
+            counts = f"{len(tokens)} token(s), found {len(record.target)}"
+            raise DataError(f"{record.place}: expected a tag for each of {counts}")
+        if not tokens:
+            raise _SkipError("no tokens")
+        try:
+            tags = list(map(known, record.target))
+        except (DataError, TypeError):
+            tags = [as_label(tag, record.place) for tag in record.target]  # raises, with the place
+        return Tagged(tokens, tags, None if is_missing(record.label) else as_label(record.label, record.place))
+
+    records = formats.read_records(source, formats.TAGGED, options)
+    dataset = _convert(records, convert, formats.TAGGED)
+    _check_tags(dataset, [record for record in records.examples if len(record.input)])
+    return dataset
+
+
+def read_labelled(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Labelled]:
+    """Texts with a class, or with any number of them."""
+
+    def convert(record: Record) -> Labelled:
+        text = _text(record)
+        labels = as_labels(record.target, record.place, options.label_separator)
+        if labels is None and is_missing(record.target):
+            raise _SkipError("no label")
+        return Labelled(text, (as_label(record.target, record.place),) if labels is None else tuple(labels))
+
+    dataset = _convert(formats.read_records(source, formats.LABELLED, options), convert, formats.LABELLED)
+    dataset.notes += label_notes(label for example in dataset.examples for label in example.labels)
+    return dataset
+
+
+def read_scored(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Scored]:
+    """Texts with a number."""
+    records = formats.read_records(source, formats.SCORED, options)
+    decimal_comma = has_decimal_commas(records.examples)
+    if decimal_comma:
+        records.notes.append("numbers have decimal commas")
+
+    def convert(record: Record) -> Scored:
+        text = _text(record)
+        value = as_number(record.target, record.place, decimal_comma)
+        if value is None:
+            raise _SkipError("no number")
+        return Scored(text, value)
+
+    return _convert(records, convert, formats.SCORED)
+
+
+def read_keyworded(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Keyworded]:
+    """Documents with their keyphrases."""
+
+    def convert(record: Record) -> Keyworded:
+        text = _text(record)
+        keywords = as_labels(record.target, record.place, options.label_separator)
+        if keywords is None and is_missing(record.target):
+            raise _SkipError("no keywords")
+        if keywords is None:
+            raise DataError(
+                f"{record.place}: expected a list of keywords, found {show(record.target)}; "
+                "if one string holds them all, say what separates them with --label-separator"
+            )
+        return Keyworded(text if isinstance(text, str) else " ".join(text), keywords)
+
+    return _convert(formats.read_records(source, formats.KEYWORDED, options), convert, formats.KEYWORDED)
+
+
+def read_items(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Text]:
+    """Texts with no target, such as the lines of a file."""
+    return _convert(formats.read_records(source, formats.UNLABELLED, options), _text, formats.UNLABELLED)
+
+
+def read_stream(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[str]:
+    """Running texts, one for each file or each string in memory. Every line of a file ends with a line feed."""
+    if isinstance(source, str | os.PathLike):
+        path = formats.existing_path(source)
+        texts = {file: "\n".join([*read_lines(file, options.encoding), ""]) for file in files_under(path)}
+        records = Dataset([Record(str(file), text) for file, text in texts.items()], str(path), "running text")
+    else:
+        records = formats.read_records(source, formats.UNLABELLED, options)
+
+    def convert(record: Record) -> str:
+        if not isinstance(_text(record), str):
+            raise DataError(f"{record.place}: expected running text as a string, found {show(record.input)}")
+        return str(record.input)
+
+    return _convert(records, convert, replace(formats.UNLABELLED, expected="Expected plain text."))
+
+
+def _text(record: Record) -> Text:
+    if is_missing(record.input):
+        raise _SkipError("no text")
+    text = as_text(record.input, record.place)
+    if not text:
+        raise _SkipError("no text")
+    return text.strip(" \t") if isinstance(text, str) else text
+
+
+def _convert(records: Dataset[Record], convert: Callable[[Record], E], layout: Layout) -> Dataset[E]:
+    dataset: Dataset[E] = Dataset([], records.name, records.format, records.notes, records.skipped)
+    for record in records.examples:
+        try:
+            dataset.examples.append(convert(record))
+        except _SkipError as reason:
+            dataset.skipped[str(reason)] += 1
+    if not dataset.examples:
+        reasons = "".join(f"; skipped {count:,} ({reason})" for reason, count in dataset.skipped.items())
+        raise DataError(f"{dataset.name}: no examples{reasons}\n{layout.expected}")
+    return dataset
+
+
+def _check_tags(dataset: Dataset[Tagged], records: list[Record]) -> None:
+    """Say which scheme the tags follow, and refuse the rare mistyped tag that would change it."""
+    counts = Counter(tag for example in dataset.examples for tag in example.tags)
+    strays = stray_tags(counts)
+    if strays and sum(counts[tag] for tag in strays) < 0.01 * counts.total():
+        pairs = zip(records, dataset.examples, strict=True)
+        record, example = next(pair for pair in pairs if strays[0] in pair[1].tags)
+        raise DataError(
+            f"{record.place}: expected a tag with a prefix, like the others, on token "
+            f"{example.tags.index(strays[0]) + 1} of this sentence; found {show(strays[0])}"
+        )
+    scheme = Scheme.detect(example.tags for example in dataset.examples)
+    reason = f", as {show_all(strays)} lack(s) a prefix" if strays else ""
+    dataset.notes.append(f"{len(counts):,} tags; scheme: {scheme.name}{reason}")
+    dataset.notes += label_notes(counts)
