@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from rnnkit.compiler import engine
 from rnnkit.kernels import target as targets
 
 
@@ -14,3 +15,21 @@ def target(request):
     """Runs a test once for each instruction set that this processor can execute."""
     with targets.use(request.param):
         yield targets.host()
+
+
+@pytest.fixture
+def compiled_runs(monkeypatch):
+    """Lists "forward" and "backward" as compiled passes run."""
+    runs = []
+    for name in ("forward", "backward"):
+        real = getattr(engine, f"_{name}")
+        monkeypatch.setattr(engine, f"_{name}", lambda *args, name=name, real=real: (runs.append(name), real(*args))[1])
+    return runs
+
+
+@pytest.fixture
+def threads():
+    """`threads(n)` sets PyTorch's thread count for one test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

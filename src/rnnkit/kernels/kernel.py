@@ -110,3 +110,9 @@ def write_arguments(words: Value, arguments: Sequence[Operand]) -> None:
 def invoke_at(address: Value, words: Value) -> None:
     """Call the kernel at an address that is known only when the code runs."""
     address.builder.write(f"call void {address.pointing_to('i8').name}({words})")
+
+
+def invoke_with(address: Value, arguments: Sequence[Operand]) -> None:
+    words = address.builder.array("i64", len(arguments))
+    write_arguments(words, arguments)
+    invoke_at(address, words)

@@ -4,7 +4,29 @@ from rnnkit.nn.adamw import AdamW
 from rnnkit.nn.bags import embedding_bag
 from rnnkit.nn.crf import CRF, Decoded
 from rnnkit.nn.dense import Linear, linear
+from rnnkit.nn.dropins import GRU, LSTM, RNN, accelerate
+from rnnkit.nn.frozen import Frozen
 from rnnkit.nn.losses import cross_entropy
+from rnnkit.nn.noise import dropout
 from rnnkit.nn.ragged import Ragged
+from rnnkit.nn.recurrent import NotCompiledWarning, Recording, Recurrent
 
-__all__ = ["CRF", "AdamW", "Decoded", "Linear", "Ragged", "cross_entropy", "embedding_bag", "linear"]
+__all__ = [
+    "CRF",
+    "GRU",
+    "LSTM",
+    "RNN",
+    "AdamW",
+    "Decoded",
+    "Frozen",
+    "Linear",
+    "NotCompiledWarning",
+    "Ragged",
+    "Recording",
+    "Recurrent",
+    "accelerate",
+    "cross_entropy",
+    "dropout",
+    "embedding_bag",
+    "linear",
+]

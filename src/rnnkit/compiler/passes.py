@@ -1,0 +1,191 @@
+"""The programs of a layer's forward and backward passes, for weights that may have changed since the last call.
+
+A program depends on the graph and on how the work is split, but not on the batch, so it is built once. Each function
+lists, in order, the addresses that its program is run with after the four of `assemble`.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from rnnkit.compiler import schedule as schedules
+from rnnkit.compiler.assemble import TOTAL, Arrays, Assembly, Split, Weights
+from rnnkit.compiler.graph import Graph, Node, is_layer_input
+from rnnkit.kernels import packing, products
+from rnnkit.kernels.builder import Builder
+from rnnkit.kernels.kernel import Call, invoke_with, kernel
+from rnnkit.kernels.launch import Program
+from rnnkit.kernels.precision import Precision
+from rnnkit.kernels.target import Target
+from rnnkit.kernels.values import Floats, Int, Ints
+
+
+class Setting(NamedTuple):
+    graph: Graph
+    reverse: tuple[bool, ...]  # for each direction
+    weights: Weights
+    split: Split
+    target: Target
+
+
+def bind_inputs(graph: Graph, addresses: list[int]) -> Arrays:
+    return {
+        ("mask" if number in graph.per_sequence else "input", number): (address, width)
+        for number, (address, width) in enumerate(zip(addresses, graph.inputs, strict=True))
+    }
+
+
+def bind_outputs(graph: Graph, area: str, addresses: list[int], direction: int, directions: int) -> Arrays:
+    """The directions' outputs lie side by side in one array."""
+    return {
+        (area, number): (address + 4 * direction * output.width, directions * output.width)
+        for number, (address, output) in enumerate(zip(addresses, graph.outputs, strict=True))
+    }
+
+
+def bind_states(graph: Graph, area: str, addresses: list[int]) -> Arrays:
+    return {(area, number): (addresses[number], state.width) for number, state in enumerate(graph.states)}
+
+
+def _bind(assembly: Assembly, setting: Setting, area: str) -> tuple[list[Arrays], list[list[int]]]:
+    """What both passes take: the input and the outputs; then for each direction its masks and operands; then for each
+    direction its tape and its initial and final states."""
+    graph, directions = setting.graph, len(setting.reverse)
+    x, outputs = assembly.slots(1), assembly.slots(len(graph.outputs))
+    bound, operands = [], []
+    for direction in range(directions):
+        arrays = bind_inputs(graph, x + assembly.slots(len(graph.inputs) - 1))
+        bound.append(arrays | bind_outputs(graph, area, outputs, direction, directions))
+        operands.append(assembly.slots(len(graph.operands)))
+    for arrays in bound:
+        arrays["tape", 0] = assembly.slots(1)[0], schedules.training(graph).tape_stride
+        for end in ("initial", "final"):
+            arrays |= bind_states(graph, end, assembly.slots(len(graph.states)))
+    return bound, operands
+
+
+@lru_cache(maxsize=512)
+def forward(setting: Setting, taped: bool) -> tuple[Program, int]:
+    """Takes what `_bind` lists."""
+    graph, reverse, weights, split, _ = setting
+    schedule = schedules.training(graph).forward if taped else schedules.inference(graph)
+    assembly = Assembly()
+    bound, operands = _bind(assembly, setting, "output")
+    for arrays, more in zip(bound, assembly.with_operands(graph, schedule, operands, weights, split), strict=True):
+        arrays |= more
+    assembly.scan(schedule, bound, reverse, weights, split)
+    return assembly.finish()
+
+
+@kernel
+def _add_rows(b: Builder, result: Floats, rows: Floats, stride: Int, count: Int, width: Int) -> None:
+    """The sum of `count` rows, which is zero if there are none."""
+    for at, lanes in b.vectors(width):
+        total = b.variable(b.splat(0.0))
+        for row in b.range(count):
+            total.add(b.load(rows + row * stride + at, lanes))
+        b.store(result + at, total.get(), lanes)
+
+
+@kernel
+def _multiply_share(
+    b: Builder, part: Int, parts: Int, multiply: Int, deltas: Floats, stride: Int, rows: Int, depth: Int,
+    weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, visited: Ints,
+    accumulate: Int, room: Floats,
+) -> None:  # fmt: skip
+    """A share of the tape's rows times a matrix, written to the caller's rows."""
+    first, stop = b.share(rows, part, parts)
+    left = deltas + first * stride, stride, 0, stop - first, depth
+    result = results, result_stride, visited + first, accumulate
+    invoke_with(multiply, [0, 1, *left, weights, weight_stride, columns, *result, 0, room])
+
+
+class _Backward:
+    """After the time loop, each gradient of a weight or of the input is one product over all positions."""
+
+    def __init__(self, setting: Setting, wanted: tuple[bool, ...]) -> None:
+        self.graph, reverse, self.weights, self.split, _ = setting
+        self.precision: Precision = "float32" if self.weights == "unpacked" else self.weights
+        self.training = training = schedules.training(self.graph)
+        self.assembly = assembly = Assembly()
+        bound, operands = _bind(assembly, setting, "gradient")
+        self.visited, self.input_gradient = assembly.slots(2)
+        self.tasks: list[list[Call]] = [[] for _ in range(self.split.threads * len(reverse))]
+        self.packers: list[list[Call]] = [[] for _ in self.tasks]
+        self.input_written = False
+
+        sums_size = training.sums_stride * self.split.groups
+        clearing = []
+        for direction, arrays in enumerate(bound):
+            arrays["deltas", 0] = assembly.slots(1)[0], training.deltas_stride
+            arrays["sums", 0] = assembly.room(sums_size), training.sums_stride
+            clearing.append(_add_rows().call(arrays["sums", 0][0], 0, 0, 0, sums_size))
+            results = assembly.slots(len(self.graph.operands))
+            mine = wanted[1 + direction * len(results) :]
+            self._operand_gradients(direction, arrays, {n: each for n, each in enumerate(results) if mine[n]})
+            if wanted[0]:
+                self._input_gradient(arrays, operands[direction])
+
+        assembly.phase([clearing], parallel=False)
+        packed = assembly.with_operands(self.graph, training.backward, operands, self.weights, self.split, self.packers)
+        bound = [arrays | more for arrays, more in zip(bound, packed, strict=True)]
+        assembly.scan(training.backward, bound, [not each for each in reverse], self.weights, self.split, self.visited)
+        assembly.phase(self.tasks, self.split.parallel)
+
+    def _deltas(self, arrays: Arrays, product: Node) -> tuple[int, int]:
+        address, stride = arrays["deltas", 0]
+        return address + 4 * self.training.deltas[self.training.gradients.products[product]].offset, stride
+
+    def _operand_gradients(self, direction: int, arrays: Arrays, results: dict[int, int]) -> None:
+        training, parts = self.training, self.split.threads
+        tasks = self.tasks[direction * parts :][:parts]
+        for number, gradient in training.gradients.parameters.items():
+            if number in results:
+                sums, stride = arrays["sums", 0]
+                rows = sums + 4 * training.sums[gradient].offset, stride, self.split.groups
+                tasks[0].append(_add_rows().call(results[number], *rows, gradient.width))
+        chosen = [product for product in training.gradients.products if product.attr.operand in results]
+        room = products.room_for_gradient(max((each.args[0].width for each in chosen), default=0), self.precision)
+        rooms = [self.assembly.room(room) for _ in tasks]
+        for product in chosen:
+            factor, (operand, start, _) = product.args[0], product.attr
+            if is_layer_input(factor):
+                inputs = arrays["input", 0][0] + 4 * factor.start, self.graph.inputs[0], self.visited
+            else:
+                inputs = arrays["tape", 0][0] + 4 * training.tape[factor].offset, training.tape_stride, 0
+            result = results[operand] + 4 * start, self.graph.operands[operand][1], operand not in training.tiled
+            for part, task in enumerate(tasks):
+                left = *self._deltas(arrays, product), product.width
+                call = products.weight_gradient(precision=self.precision).call
+                task.append(call(part, parts, *left, *inputs, TOTAL, factor.width, *result, rooms[part]))
+
+    def _input_gradient(self, arrays: Arrays, operands: list[int]) -> None:
+        parts = len(self.tasks)
+        for product in self.training.input_products:
+            factor, (operand, start, _) = product.args[0], product.attr
+            depth, columns = product.width, factor.width
+            right = operands[operand] + 4 * start, self.graph.operands[operand][1]
+            if self.weights != "unpacked":
+                packed = self.assembly.room(packing.packed_size(depth, columns, self.weights))
+                for part, task in enumerate(self.packers):
+                    task.append(
+                        packing.pack(precision=self.weights).call(part, parts, packed, *right, None, depth, columns)
+                    )
+                right = packed, 0
+            multiply, room = self.assembly.multiplier(self.weights, depth, backward=True)
+            result = self.input_gradient + 4 * factor.start, self.graph.inputs[0], self.visited
+            accumulate = self.input_written or not self.training.input_covered
+            for part, task in enumerate(self.tasks):
+                left = *self._deltas(arrays, product), TOTAL, depth
+                arguments = *left, *right, columns, *result, accumulate, self.assembly.room(room)
+                task.append(_multiply_share().call(part, parts, multiply, *arguments))
+            self.input_written = True
+
+
+@lru_cache(maxsize=512)
+def backward(setting: Setting, wanted: tuple[bool, ...]) -> tuple[Program, int]:
+    """`wanted` is for the input, then each direction's operands.
+
+    Takes what `_bind` lists, with gradients for outputs and states; room for an int64 for each position; the input's
+    gradient; then for each direction its deltas and its operands' gradients.
+    """
+    return _Backward(setting, wanted).assembly.finish()

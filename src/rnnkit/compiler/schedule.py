@@ -1,0 +1,268 @@
+"""Orders a step into products and fused elementwise loops, and gives every value that must wait a place."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from rnnkit.compiler.differentiate import differentiate
+from rnnkit.compiler.graph import Graph, Node, Weight, is_layer_input, node, segments, walk
+from rnnkit.kernels.memory import Arena
+
+# An array that a kernel is given: an area and a number within it, or "weight" and a Weight.
+Array = tuple[str, int | Weight]
+
+
+class Place(NamedTuple):
+    """Where in a row a value lies. The areas, by what they have a row for:
+
+    a position of the caller's batch    input, output, gradient
+    a sequence of the caller's batch    mask
+    a position, in the order of work    tape (saved for the backward pass), deltas (gradients of products)
+    a position of the chunk in hand     hoisted
+    a sequence in hand                  state, next (the new states), work
+    nothing: there is one row           parameter, sums (a task's share of the parameters' gradients)
+    """
+
+    area: str
+    number: int = 0
+    offset: int = 0
+
+    def shifted(self, by: int) -> "Place":
+        return self._replace(offset=self.offset + by)
+
+
+OWN_AREAS = ("hoisted", "state", "next", "work")
+
+
+class Product(NamedTuple):
+    node: Node
+    source: Place
+    result: Place
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The depth that is summed over, and the columns of the result."""
+        return self.node.args[0].width, self.node.width
+
+
+@dataclass
+class Loop:
+    """One pass along the rows. A `sum` node is summed along the row; a value bound for `sums` is added there."""
+
+    width: int
+    writes: list[tuple[Node, Place]] = field(default_factory=list)
+    reads: dict[Node, Place] = field(default_factory=dict)
+
+
+def computed(value: Node) -> Node:
+    """What a loop computes in each lane in order to write `value`."""
+    return value.args[0] if value.op == "sum" else value
+
+
+@dataclass(eq=False)
+class Schedule:
+    hoisted: list[Product]  # they need only the input, so each is done for many steps at once
+    stages: list[Product | Loop]
+    states: list[tuple[int, int]]  # the offset and width of each
+    strides: dict[str, int]  # of the kernel's own areas
+
+    @cached_property
+    def products(self) -> list[Product]:
+        return self.hoisted + [stage for stage in self.stages if isinstance(stage, Product)]
+
+    @cached_property
+    def weights(self) -> dict[Array, tuple[Weight, int, int]]:
+        """The distinct right-hand factors, with their depth and columns."""
+        return {weight_array(each): (each.node.attr, *each.shape) for each in self.products}
+
+    @cached_property
+    def arrays(self) -> list[Array]:
+        """What the kernel must be given, in order."""
+        places = [place for each in self.products for place in (each.source, each.result)]
+        for loop in (stage for stage in self.stages if isinstance(stage, Loop)):
+            places += [*loop.reads.values(), *(place for _, place in loop.writes)]
+        given: list[Array] = [(place.area, place.number) for place in places if place.area not in OWN_AREAS]
+        ends: list[Array] = [(end, number) for end in ("initial", "final") for number in range(len(self.states))]
+        return list(dict.fromkeys([*given, *ends, *self.weights]))
+
+    @cached_property
+    def size(self) -> int:
+        """Multiply-adds at each position."""
+        return sum(each.shape[0] * each.shape[1] for each in self.products)
+
+    @cached_property
+    def recurrent_size(self) -> int:
+        """The number of weights that every step reads."""
+        return self.size - sum(each.shape[0] * each.shape[1] for each in self.hoisted)
+
+
+def weight_array(product: Product) -> Array:
+    return f"weight {product.shape}", product.node.attr
+
+
+def _find(places: dict[Node, Place], value: Node) -> Place | None:
+    if value not in places and value.base in places:
+        return places[value.base].shifted(value.start)
+    return places.get(value)
+
+
+class _Scheduler:
+    def __init__(self, given: dict[Node, Place], writes: Iterable[tuple[Node, Place]]) -> None:
+        self.given = given
+        self.writes = list(writes)
+        self.arenas = {"hoisted": Arena(), "work": Arena()}
+        self.levels: dict[Node, int] = {}  # how many products or sums must be finished before a value is known
+        self.products: list[Product] = []
+        self.places = dict(given)  # of the values that no loop computes in its lanes
+        for each in walk([value for value, _ in self.writes], lambda value: bool(_find(given, value))):
+            self._visit(each)
+
+    def _take(self, value: Node, area: str = "work") -> Place:
+        return Place(area, 0, self.arenas[area].take(value.width))
+
+    def _home(self, value: Node) -> Place:
+        """Somewhere that a value is written whole and can be read back."""
+        for written, place in self.writes:
+            if written is value and place.area != "sums":
+                return place
+        self.writes.append((value, self._take(value)))
+        return self.writes[-1][1]
+
+    def _visit(self, value: Node) -> None:
+        if _find(self.given, value):
+            self.levels[value] = 0
+            return
+        self.levels[value] = max((self.levels[arg] for arg in value.args), default=0)
+        if value.op == "product" and is_layer_input(value.args[0]):
+            self.places[value] = self._take(value, "hoisted")
+        elif value.op in ("product", "sum"):
+            self.levels[value] += 1
+            self.places[value] = self._home(value)
+        if value.op == "product":
+            source = _find(self.places, value.args[0]) or self._home(value.args[0])
+            self.products.append(Product(value, source, self.places[value]))
+
+    def _loops(self) -> dict[tuple[int, int], Loop]:
+        """By level and width."""
+        loops: dict[tuple[int, int], Loop] = {}
+        copies = []
+        needed = {product.source for product in self.products}
+        for whole, start in self.writes:
+            for at, value in segments(whole):
+                place = start.shifted(at)
+                if self.places.get(value) == place:
+                    if value.op == "sum":
+                        key = self.levels[value] - 1, computed(value).width
+                        loops.setdefault(key, Loop(key[1])).writes.append((value, place))
+                elif _find(self.places, value) and start not in needed:
+                    copies.append((value, place))
+                else:
+                    key = self.levels.get(value, 0), value.width
+                    loops.setdefault(key, Loop(key[1])).writes.append((_copy(value), place))
+        for value, place in copies:  # nothing waits for these, so they join a loop that is there anyway
+            level = max([self.levels.get(value, 0), *(level for level, width in loops if width == value.width)])
+            loops.setdefault((level, value.width), Loop(value.width)).writes.append((_copy(value), place))
+        return dict(sorted(loops.items()))
+
+    def stages(self) -> list[Product | Loop]:
+        by_level: defaultdict[int, list[Product | Loop]] = defaultdict(list)
+        first_in: dict[Node, Loop] = {}
+        for (level, _), loop in self._loops().items():
+            roots = [computed(value) for value, _ in loop.writes]
+            for value in walk(roots, lambda value: value in first_in or bool(_find(self.places, value))):
+                if place := _find(self.places, value):
+                    loop.reads[value] = place
+                elif value in first_in:  # an earlier loop had it, and now keeps it for this one
+                    loop.reads[value] = self._kept(value, first_in[value])
+            for value in walk(roots, loop.reads.__contains__):
+                if value.width > 1 and value.op != "broadcast" and value not in loop.reads:
+                    first_in[value] = loop
+            by_level[level].append(loop)
+        for product in self.products:
+            if product.result.area != "hoisted":
+                by_level[self.levels[product.node] - 1].append(product)
+        return [stage for level in sorted(by_level) for stage in by_level[level]]
+
+    def _kept(self, value: Node, loop: Loop) -> Place:
+        for written, place in loop.writes:
+            if written is value and place.area != "sums":
+                return place
+        loop.writes.append((value, self._take(value)))
+        return loop.writes[-1][1]
+
+
+def _copy(value: Node) -> Node:
+    """A sum that is only copied must not be taken for one that is to be computed."""
+    return node("broadcast", (value,), 1) if value.op == "sum" else value
+
+
+def _schedule(
+    graph: Graph, kind: str, states: tuple[Node, ...], given: dict[Node, Place], writes: list[tuple[Node, Place]]
+) -> Schedule:
+    """`kind` names the nodes that hold the old values of `states`."""
+    arena = Arena()
+    spans = [(arena.take(new.width), new.width) for new in states]
+    for number, width in enumerate(graph.inputs):
+        given[node("input", (), width, number)] = Place("mask" if number in graph.per_sequence else "input", number)
+    for number, shape in enumerate(graph.operands):
+        given[node("parameter", (), shape[0], number)] = Place("parameter", number)
+    for number, (offset, width) in enumerate(spans):
+        given[node(kind, (), width, number)] = Place("state", 0, offset)
+    new_states = [(new, Place("next", 0, offset)) for new, (offset, _) in zip(states, spans, strict=True)]
+    scheduler = _Scheduler(given, new_states + writes)
+    stages = scheduler.stages()
+    strides = {area: each.stride() for area, each in (scheduler.arenas | {"state": arena, "next": arena}).items()}
+    return Schedule([each for each in scheduler.products if each.result.area == "hoisted"], stages, spans, strides)
+
+
+def _outputs(graph: Graph) -> list[tuple[Node, Place]]:
+    return [(output, Place("output", number)) for number, output in enumerate(graph.outputs)]
+
+
+@cache
+def inference(graph: Graph) -> Schedule:
+    return _schedule(graph, "state", graph.states, {}, _outputs(graph))
+
+
+class Training:
+    """The forward and backward schedules of a graph, and what passes between them and on to the gradients."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.gradients = gradients = differentiate(graph)
+        direct = [gradients.input] if gradients.input else []
+        self.tape, self.tape_stride = _laid_out("tape", gradients.saved)
+        self.deltas, self.deltas_stride = _laid_out("deltas", [*gradients.products.values(), *direct])
+        self.sums, self.sums_stride = _laid_out("sums", gradients.parameters.values())
+        self.forward = _schedule(graph, "state", graph.states, {}, [*self.tape.items(), *_outputs(graph)])
+
+        given = {piece: place.shifted(at) for whole, place in self.tape.items() for at, piece in segments(whole)}
+        for number, output in enumerate(graph.outputs):
+            given[node("gradient", (), output.width, number)] = Place("gradient", number)
+        self.backward = _schedule(graph, "carry", gradients.states, given, [*self.deltas.items(), *self.sums.items()])
+
+        self.input_products = [product for product in gradients.products if is_layer_input(product.args[0])]
+        # Whether the first of them writes all of the input's gradient, which otherwise starts at zero.
+        self.input_covered = any(each.args[0].width == graph.inputs[0] for each in self.input_products[:1])
+        spans = defaultdict(list)
+        for product in gradients.products:
+            spans[product.attr.operand].append((product.attr.start, product.attr.start + product.args[0].width))
+        # The operands that get a gradient, and those of them of which each number is written exactly once.
+        self.reached = {*spans, *gradients.parameters}
+        self.tiled = {*gradients.parameters, *(n for n in spans if _tile(spans[n], graph.operands[n][1]))}
+
+
+def _tile(spans: list[tuple[int, int]], width: int) -> bool:
+    starts, stops = zip(*sorted(spans), strict=True)
+    return (*starts, width) == (0, *stops)
+
+
+def _laid_out(area: str, values: Iterable[Node]) -> tuple[dict[Node, Place], int]:
+    arena = Arena()
+    places = {value: Place(area, 0, arena.take(value.width)) for value in dict.fromkeys(values)}
+    return places, arena.stride()
+
+
+training = cache(Training)

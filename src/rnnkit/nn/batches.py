@@ -1,0 +1,99 @@
+"""The forms that a batch of sequences may take. All that a kernel will rely on is checked here."""
+
+from collections.abc import Sequence
+from typing import TypeVar, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from rnnkit.compiler import layout as layouts
+from rnnkit.compiler.layout import Integers, Layout
+from rnnkit.errors import OptionError
+from rnnkit.nn.ragged import Ragged
+
+Batch = TypeVar("Batch", Tensor, PackedSequence, Ragged)
+Lengths = Tensor | Sequence[int] | np.ndarray
+
+
+def _integers(values: Lengths, name: str) -> Integers:
+    # Under torch.func a tensor has no memory for NumPy to share, but still gives a list.
+    array = np.asarray(values.tolist() if isinstance(values, Tensor) else values)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise OptionError(
+            f"{name} must be one whole number for each sequence, not {array.dtype} of shape {array.shape}"
+        )
+    return array.astype(np.int64, copy=False)
+
+
+def _check_range(lengths: Integers, most: int) -> None:
+    if lengths.size and not 0 <= lengths.min() <= lengths.max() <= most:
+        raise OptionError(f"lengths must lie between 0 and {most}, but run from {lengths.min()} to {lengths.max()}")
+
+
+def _packed(x: PackedSequence) -> Layout:
+    sizes = _integers(x.batch_sizes, "batch_sizes")
+    order = None if x.sorted_indices is None else _integers(x.sorted_indices, "sorted_indices")
+    falling = sizes.size and sizes[-1] > 0 and sizes[0] <= len(x.data) and (sizes[1:] <= sizes[:-1]).all()
+    if not falling or sizes.sum() != len(x.data):
+        raise OptionError("the PackedSequence's batch_sizes do not describe its data")
+    if order is not None and not np.array_equal(np.sort(order), np.arange(sizes[0])):
+        raise OptionError("the PackedSequence's sorted_indices are not an order of its sequences")
+    return layouts.packed(sizes, order)
+
+
+def _ragged(x: Ragged) -> Layout:
+    lengths = _integers(x.lengths, "lengths")
+    _check_range(lengths, len(x.data))
+    if lengths.sum() != len(x.data):
+        raise OptionError(f"the lengths add up to {lengths.sum()}, but the data has {len(x.data)} rows")
+    return layouts.end_to_end(lengths)
+
+
+def read_batch(x: Batch, lengths: Lengths | None, batch_first: bool, features: int) -> tuple[Tensor, Layout]:
+    """The tensor that holds a batch, and where its sequences lie in it."""
+    if isinstance(x, PackedSequence | Ragged):
+        if lengths is not None:
+            raise OptionError(f"a {type(x).__name__} has its own lengths; lengths= is for padded input")
+        if x.data.dim() != 2 or x.data.shape[1] != features:
+            raise OptionError(f"expected data of shape (positions, {features}), not {tuple(x.data.shape)}")
+        return x.data, _packed(x) if isinstance(x, PackedSequence) else _ragged(x)
+    if not isinstance(x, Tensor) or x.dim() != 3 or x.shape[2] != features:
+        axes = "batch, time" if batch_first else "time, batch"
+        found = tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__
+        raise OptionError(f"expected a tensor of shape ({axes}, {features}), not {found}")
+    steps, batch = x.shape[batch_first], x.shape[not batch_first]
+    if lengths is None:
+        return x, layouts.rectangular(steps, batch, batch_first)
+    lengths = _integers(lengths, "lengths")
+    if len(lengths) != batch:
+        raise OptionError(f"there are {len(lengths)} lengths for a batch of {batch}")
+    _check_range(lengths, steps)
+    return x, layouts.padded(steps, lengths, batch_first)
+
+
+def like(x: Batch, data: Tensor) -> Batch:
+    """New data for the same sequences, in the form of `x`."""
+    return cast(Batch, x._replace(data=data) if isinstance(x, PackedSequence | Ragged) else data)
+
+
+def reset_masks(reset: Tensor | PackedSequence | Ragged, x: Tensor, layout: Layout, directions: int) -> list[Tensor]:
+    """For each direction, a column that is 1 where the state is cleared before the step.
+
+    A reset marks the start of an episode, so going backwards it takes effect one position earlier.
+    """
+    marks = torch.as_tensor(reset.data if isinstance(reset, PackedSequence | Ragged) else reset, device=x.device)
+    if marks.shape != x.shape[:-1]:
+        raise OptionError(f"expected reset of shape {tuple(x.shape[:-1])}, not {tuple(marks.shape)}")
+    masks = [(marks != 0).to(x.dtype).flatten()]
+    if directions == 2:
+        here, following = (torch.tensor(rows, device=x.device) for rows in layout.neighbours())
+        masks.append(torch.zeros_like(masks[0]).index_copy(0, here, masks[0][following]))
+    return [mask.view(*x.shape[:-1], 1).contiguous() for mask in masks]
+
+
+def as_float32(x: Tensor) -> Tensor:
+    """Under autocast an earlier layer may hand over lower precision; states stay float32."""
+    lowered = x.dtype in (torch.bfloat16, torch.float16) and x.is_cpu and torch.is_autocast_enabled("cpu")
+    return x.float() if lowered else x

@@ -1,0 +1,222 @@
+"""torch.nn's RNN, GRU and LSTM on the compiled engine.
+
+Whatever the kernels do not cover, wrong arguments included, is handed to the class in torch.nn, so those cases behave
+and fail exactly as they do there.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils import parametrize
+from torch.nn.utils.rnn import PackedSequence
+
+from rnnkit import cells
+from rnnkit.compiler import engine
+from rnnkit.compiler.functions import UnsupportedError
+from rnnkit.compiler.graph import Graph
+from rnnkit.compiler.layout import Layout
+from rnnkit.compiler.snapshot import Layer
+from rnnkit.compiler.trace import trace
+from rnnkit.errors import OptionError
+from rnnkit.kernels.calls import readable
+from rnnkit.kernels.precision import Precision
+from rnnkit.nn.batches import Lengths, as_float32, like, read_batch
+from rnnkit.nn.frozen import Frozen, FrozenDropIn
+from rnnkit.nn.ragged import Ragged
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+_EQUATIONS: dict[str, Any] = {"LSTM": cells.LSTM, "GRU": cells.GRU, "RNN_TANH": cells.Elman, "RNN_RELU": cells.Elman}
+
+# For a mode, input size, state sizes and weights' shapes: the graph, and which weight each of its operands is.
+_graphs: dict[tuple[Any, ...], tuple[Graph, list[int]] | None] = {}
+
+
+def _trace(mode: str, input_size: int, sizes: tuple[int, ...], weights: list[Tensor]) -> tuple[Graph, list[int]] | None:
+    """Trace a built-in cell's equations with torch.nn's weights in place of its own."""
+    weights = [each.detach() for each in weights]
+    biases = [each for each in weights if each.dim() == 1] or [None, None]
+    maps = SimpleNamespace(
+        input=partial(functional.linear, weight=weights[0], bias=biases[0]),
+        recurrent=partial(functional.linear, weight=weights[1], bias=biases[1]),
+        projection=partial(functional.linear, weight=weights[-1]) if len(weights) % 2 else None,
+        activation=torch.relu if mode == "RNN_RELU" else torch.tanh,
+    )
+
+    def step(x: Any, _: object, states: Any) -> Any:
+        new = _EQUATIONS[mode].forward(maps, x, *states)
+        return new if mode == "LSTM" else (new,)
+
+    try:
+        traced = trace(step, [input_size], sizes)
+    except UnsupportedError:  # somebody has put in weights of the wrong shape
+        return None
+    return traced.graph, [list(map(id, weights)).index(id(operand)) for operand in traced.operands]
+
+
+class _DropIn(torch.nn.RNNBase):
+    def forward(self, input: Any, hx: Any = None, lengths: Lengths | None = None) -> tuple[Any, Any]:
+        """As in torch.nn. `input` may also be Ragged, or padded with `lengths` given.
+
+        The output is then zero past each length, and a row of length 0 keeps its initial state.
+        """
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self._run)(input, hx, lengths)
+        return self._run(input, hx, lengths)
+
+    def freeze(self, precision: Precision = "float32") -> Frozen:
+        """A snapshot for inference, called like this layer. Later changes to the weights do not reach it."""
+        return FrozenDropIn(self, precision)
+
+    def __prepare_scriptable__(self) -> torch.nn.Module:
+        """TorchScript gets the class in torch.nn, with the same parameters."""
+        twin = object.__new__(self._original)
+        vars(twin).update(vars(self))
+        return twin
+
+    @property
+    def _original(self) -> Any:
+        return next(kind for kind in _REPLACEMENTS if isinstance(self, kind))
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.bidirectional else 1
+
+    @property
+    def state_sizes(self) -> tuple[int, ...]:
+        return (self.proj_size or self.hidden_size, self.hidden_size) if self.mode == "LSTM" else (self.hidden_size,)
+
+    def _snapshot_layers(self, reset: bool = False) -> list[Layer] | None:
+        self._update_flat_weights()
+        weights: Any = self._flat_weights
+        if not readable(*weights):
+            return None
+        directions, sizes, width, layers = self.directions, self.state_sizes, self.input_size, []
+        each = len(weights) // (self.num_layers * directions)
+        for first in range(0, len(weights), each * directions):
+            both = [weights[start : start + each] for start in range(first, first + each * directions, each)]
+            shapes = [[weight.shape for weight in own] for own in both]
+            key = self.mode, width, sizes, *shapes[0]
+            if key not in _graphs:
+                _graphs[key] = _trace(self.mode, width, sizes, both[0])
+            if not (traced := _graphs[key]) or shapes[0] != shapes[-1]:
+                return None
+            layers.append(Layer(traced[0], [[own[at] for at in traced[1]] for own in both]))
+            width = directions * sizes[0]
+        return layers
+
+    def _states(self, hx: Any, batch: int) -> list[Tensor] | None:
+        """The initial states as a list, which is empty for zeros, or None if `hx` is not valid."""
+        if hx is None:
+            return []
+        states = hx if self.mode == "LSTM" else [hx]
+        expected = [(self.num_layers * self.directions, batch, size) for size in self.state_sizes]
+        if isinstance(states, tuple | list) and [getattr(each, "shape", None) for each in states] == expected:
+            return list(map(as_float32, states))
+        return None
+
+    def _run(self, input: Any, hx: Any, lengths: Lengths | None) -> tuple[Any, Any]:
+        if (
+            isinstance(input, Tensor)
+            and input.dim() == 2
+            and (result := self._unbatched(self._run, input, hx, lengths))
+        ):
+            return result
+        ragged = lengths is not None or isinstance(input, Ragged)
+        if not ragged and not (isinstance(input, Tensor | PackedSequence) and _may_compile(input)):
+            return self._original.forward(self, input, hx)
+        try:
+            x, layout = read_batch(input, lengths, bool(self.batch_first), self.input_size)
+        except OptionError:
+            if ragged:
+                raise
+            return self._original.forward(self, input, hx)
+        x, states, layers = as_float32(x), self._states(hx, layout.batch), self._snapshot_layers()
+        if not layout.total or states is None or layers is None or not readable(x, *states):
+            return self._packed(input, x, hx, layout) if ragged else self._original.forward(self, input, hx)
+
+        finals, directions, precision = [], self.directions, engine.autocast_precision()
+        for depth, (graph, operands) in enumerate(layers):
+            if depth:
+                x = functional.dropout(x, self.dropout, self.training)
+            initial = (
+                states if len(layers) == 1 else [each.narrow(0, depth * directions, directions) for each in states]
+            )
+            own = [each for direction in operands for each in direction]
+            (x,), final = engine.run(graph, directions, x, own, initial, layout, precision)
+            finals.append(final)
+        final = finals[0] if len(layers) == 1 else [torch.cat(each) for each in zip(*finals, strict=True)]
+        return like(input, x), tuple(final) if self.mode == "LSTM" else final[0]
+
+    def _unbatched(self, run: Any, input: Tensor, hx: Any, lengths: Lengths | None) -> tuple[Any, Any] | None:
+        batched = _each_state(hx, lambda state: state.unsqueeze(1) if getattr(state, "ndim", 0) == 2 else None)
+        if (hx is not None and not self._states(batched, 1)) or not len(input) or input.shape[1] != self.input_size:
+            return None
+        axis = 0 if self.batch_first else 1
+        output, final = run(input.unsqueeze(axis), batched, lengths)
+        return output.squeeze(axis), _each_state(final, lambda state: state.squeeze(1))
+
+    def _packed(self, input: Any, x: Tensor, hx: Any, layout: Layout) -> tuple[Any, Any]:
+        """Sequences of different lengths through torch.nn, which takes them packed and refuses empty ones."""
+        count, steps = self.num_layers * self.directions, layout.steps()
+        if hx is None:
+            zeros = tuple(x.new_zeros(count, layout.batch, size) for size in self.state_sizes)
+            hx = zeros if self.mode == "LSTM" else zeros[0]
+        elif self._states(hx, layout.batch) is None:
+            raise OptionError(f"expected initial states of {count} x {layout.batch} x {self.state_sizes}")
+        output = x.new_zeros(x.shape[:-1].numel(), self.directions * self.state_sizes[0])
+        if steps:
+            rows = torch.tensor(np.concatenate(steps), device=x.device)
+            active = torch.tensor(layout.order[: len(steps[0])], device=x.device)
+            packed = PackedSequence(x.flatten(0, -2)[rows], torch.tensor([len(each) for each in steps], device="cpu"))
+            result, final = self._original.forward(self, packed, _each_state(hx, lambda state: state[:, active]))
+            output = output.index_copy(0, rows, result.data.to(output.dtype))
+            hx = _each_state(hx, lambda old, new: old.index_copy(1, active, new.to(old.dtype)), final)
+        return like(input, output.view(*x.shape[:-1], output.shape[1])), hx
+
+
+def _may_compile(input: Tensor | PackedSequence) -> bool:
+    return readable(as_float32(input if isinstance(input, Tensor) else input.data))
+
+
+def _each_state(hx: Any, function: Any, *others: Any) -> Any:
+    """Apply a function to a state, or to each of an LSTM's two."""
+    if isinstance(hx, tuple | list):
+        return tuple(map(function, hx, *others))
+    return hx if hx is None else function(hx, *others)
+
+
+class RNN(_DropIn, torch.nn.RNN):  # type: ignore[misc]
+    """`torch.nn.RNN`, compiled."""
+
+
+class GRU(_DropIn, torch.nn.GRU):  # type: ignore[misc]
+    """`torch.nn.GRU`, compiled."""
+
+
+class LSTM(_DropIn, torch.nn.LSTM):  # type: ignore[misc]
+    """`torch.nn.LSTM`, compiled."""
+
+
+_REPLACEMENTS: dict[type, type] = {torch.nn.RNN: RNN, torch.nn.GRU: GRU, torch.nn.LSTM: LSTM}
+
+
+def accelerate(model: Model) -> Model:
+    """Turn each torch.nn RNN, GRU and LSTM in a model into rnnkit's, in place, and return the model.
+
+    Parameters and hooks stay the same objects, so an optimizer keeps working. Other people's subclasses are left alone.
+    """
+    for module in model.modules():
+        kind = parametrize.type_before_parametrizations(module)
+        if kind is type(module):
+            module.__class__ = _REPLACEMENTS.get(kind, kind)
+        elif kind in _REPLACEMENTS:  # a parametrized module has a class of its own, made for it alone
+            type(module).__bases__ = (_REPLACEMENTS[kind],)
+    return model

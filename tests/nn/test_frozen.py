@@ -1,0 +1,61 @@
+import copy
+import pickle
+
+import pytest
+import torch
+from oracles import assert_agree
+
+from rnnkit.cells import CELLS
+from rnnkit.nn import GRU, LSTM, Recurrent
+
+TOLERANCES = {"float32": 1e-5, "bfloat16": 2e-2, "int8": 5e-2}
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_each_cell_in_each_precision(cell):
+    layer, x = Recurrent(cell, 21, 35), torch.randn(8, 5, 21)
+    errors = []
+    for precision, tolerance in TOLERANCES.items():
+        result = layer.freeze(precision)(x, lengths=[8, 3, 0, 1, 8])
+        assert_agree(result, expected := layer(x, lengths=[8, 3, 0, 1, 8]), tolerance)
+        errors.append((result[0] - expected[0]).abs().max())
+    assert errors[0] < errors[1] / 10
+    assert errors[0] < errors[2] / 10
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_each_target_in_each_precision(target, precision, threads):
+    threads(2)
+    layer, x = LSTM(21, 330), torch.randn(5, 2, 21)
+    assert_agree(layer.freeze(precision)(x), layer(x), TOLERANCES[precision])
+
+
+def test_a_snapshot_does_not_follow_the_layer():
+    layer, x = GRU(3, 5, num_layers=2, dropout=0.5), torch.randn(4, 2, 3)
+    frozen = layer.freeze()
+    before = layer.eval()(x)
+    for parameter in layer.parameters():
+        parameter.data.zero_()
+    for each in (frozen.train(), copy.deepcopy(frozen), pickle.loads(pickle.dumps(frozen))):
+        assert_agree(each(x), before)
+    assert not frozen(x.requires_grad_())[0].requires_grad
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 3), (1, 3)])
+def test_a_step_at_a_time_leaves_earlier_results_alone(shape):
+    layer, xs = LSTM(3, 5, num_layers=2), torch.randn(200, *shape)
+    frozen, state, results = layer.freeze(), None, []
+    for x in xs:
+        output, state = frozen(x, state)
+        results.append((output, state))
+    assert_agree((torch.cat([output for output, _ in results]), state), layer(xs.flatten(0, 1)))
+    assert_agree(results[0], layer(xs[0]))
+
+
+def test_wrong_arguments_fail_as_in_the_layer():
+    frozen, x = LSTM(3, 5).freeze(), torch.randn(1, 2, 3)
+    h, c = frozen(x)[1]
+    with pytest.raises(RuntimeError, match="Expected hidden"):
+        frozen(x, (h, c[:, :1]))
+    with pytest.raises(ValueError, match="dtype"):
+        frozen(x.double())
