@@ -1,6 +1,6 @@
 import pytest
 
-from rnnkit.kernels import adamw, bags, crf, dense, jit, softmax
+from rnnkit.kernels import adamw, bags, crf, dense, jit, sampling, softmax
 from rnnkit.kernels.target import TARGETS
 
 KERNELS = {
@@ -14,6 +14,7 @@ KERNELS = {
     "affine": (dense.affine, {"precision": "float32"}),
     "affine_unpacked": (dense.affine_unpacked, {"transposed": True}),
     "parameter_gradients": (dense.parameter_gradients, {"precision": "float32"}),
+    "generate": (sampling.generate, {}),
     "losses": (softmax.losses, {}),
     "gradients": (softmax.gradients, {}),
 }

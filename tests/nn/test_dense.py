@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-from rnnkit.kernels.target import host
 from rnnkit.nn import Linear, linear
 
 SHAPES = [((1,), 1, 1), ((), 19, 130), ((4,), 130, 19), ((5, 3), 64, 65), ((301,), 19, 600), ((0,), 3, 2)]
@@ -32,7 +31,7 @@ def test_autocast_lowers_the_products_but_not_the_result():
     with torch.autocast("cpu", torch.bfloat16):
         lowered = outputs_and_gradients(linear, x, list(layer.parameters()), gradients)
     torch.testing.assert_close(lowered, exact, rtol=0.02, atol=0.1)
-    assert torch.equal(lowered[0], exact[0]) != host().bfloat16
+    assert not torch.equal(lowered[0], exact[0])
 
 
 def test_what_else_users_do_with_a_linear_layer():

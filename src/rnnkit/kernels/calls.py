@@ -4,6 +4,7 @@ from functools import cache
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from rnnkit.kernels.kernel import Argument, Kernel
 from rnnkit.kernels.launch import Program, slot
@@ -11,16 +12,21 @@ from rnnkit.kernels.memory import scratch
 
 
 def readable(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> bool:
-    """Whether these are ordinary tensors in main memory, and nothing is tracing or transforming them."""
-    for tensor in tensors:
-        if tensor is not None and not (
-            type(tensor) in (Tensor, torch.nn.Parameter)
-            and tensor.dtype is dtype
-            and tensor.is_cpu
-            and tensor.layout is torch.strided
-        ):
-            return False
-    return not (torch._C._are_functorch_transforms_active() or torch.compiler.is_compiling() or torch._C._is_tracing())
+    """Whether these are real, dense tensors on the CPU, and nothing is watching the operations done on them."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    ):
+        return False
+    for each in tensors:
+        if each is not None:
+            ordinary = type(each) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(each)
+            if not (ordinary and each.dtype is dtype and each.is_cpu and not each.is_nested):
+                return False
+    return True
 
 
 def matrix(rows: int, columns: int) -> Tensor:

@@ -119,10 +119,15 @@ class Program:
             self._words.extend([2 + len(phase) + len(calls), len(phase), *starts, *calls])
             self._phases += 1
         self._address = self._words.buffer_info()[0]
-        self._run = _entry(host())
+        self._target = host()
+        self._run = _entry(self._target)
 
     def __call__(self, *slots: int) -> None:
         self._run(struct.pack(f"{len(slots) + 3}q", _Threads.parallel_for, self._phases, self._address, *slots))
+
+    def call(self, *slots: int) -> Call:
+        """The same run as a call that a kernel can make. The caller keeps this program alive."""
+        return dispatch(self._target).call(_Threads.parallel_for, self._phases, self._address, further=slots)
 
 
 def run(*calls: Call) -> None:

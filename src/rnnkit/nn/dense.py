@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rnnkit.compiler.engine import autocast_precision
 from rnnkit.kernels import dense, packing, products
 from rnnkit.kernels.calls import matrix, readable, spread
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import scratch
 from rnnkit.kernels.precision import Precision
-from rnnkit.kernels.target import host
 
 _FEW_ROWS = 4  # up to here, packing the weights costs more than it saves
 _GRAIN = 1_000_000  # multiplications that repay a thread
@@ -18,14 +18,11 @@ _GRAIN = 1_000_000  # multiplications that repay a thread
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`. Under bfloat16 autocast the products use bfloat16, but the result stays float32."""
-    fits = weight.ndim == 2 and x.ndim > 0 and x.shape[-1] == weight.shape[1]
-    fits = fits and (bias is None or bias.shape == weight.shape[:1])
-    if not (fits and x.numel() and weight.numel() and readable(x, weight, bias)):
+    if not (readable(x, weight, bias) and _fit(x, weight, bias)):
         return torch.nn.functional.linear(x, weight, bias)  # which also reports shapes that do not fit
     if x.ndim != 2:
         return linear(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], -1)
-    lowered = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") is torch.bfloat16
-    precision: Precision = "bfloat16" if lowered and host().bfloat16 else "float32"
+    precision = autocast_precision()
     if torch.is_grad_enabled():
         return _Linear.apply(x, weight, bias, precision)
     return _product(x, weight, bias, precision, transposed=True)
@@ -36,6 +33,12 @@ class Linear(torch.nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
+
+
+def _fit(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    if weight.ndim != 2 or x.ndim == 0 or not x.numel() or not weight.numel():
+        return False
+    return x.shape[-1] == weight.shape[1] and (bias is None or bias.shape == weight.shape[:1])
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None, precision: Precision, *, transposed: bool) -> Tensor:

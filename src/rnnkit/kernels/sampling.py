@@ -1,0 +1,95 @@
+"""The loop that draws sequences from a network, a token at a time."""
+
+import math
+from collections.abc import Callable
+
+from rnnkit.kernels.builder import Builder
+from rnnkit.kernels.kernel import invoke_at, kernel
+from rnnkit.kernels.softmax import exponentiate, largest
+from rnnkit.kernels.values import Float, Floats, Int, Ints, Value
+
+_ONE = 0x3F800000  # the bits of 1.0
+
+
+def _sum_from(weights: Value, size: Value, floor: Value, term: Callable[[Value], Value | float]) -> Value:
+    """The sum of `term` over the weights that are at least `floor`, which is positive."""
+    b = weights.builder
+    total = b.variable(b.splat(0.0))
+    for at, count in b.vectors(size):
+        values = b.load(weights + at, count)
+        total.add(b.select(values >= floor, term(values), 0.0))
+    return b.reduce(total.get())
+
+
+def _highest_floor(b: Builder, lowest: Value, enough: Callable[[Value], Value]) -> Value:
+    """The highest floor from `lowest` to 1 that keeps `enough`. Positive floats are ordered as their bits are."""
+    low, high = b.variable(lowest.view("i32")), b.variable(b.value(_ONE + 1).to("i32"))
+    with b.repeat(lambda: high.get() - low.get() > 1):
+        middle = low.get() + (high.get() - low.get() >> 1)
+        holds = enough(middle.view("float"))
+        low.set(b.select(holds, middle, low.get()))
+        high.set(b.select(holds, high.get(), middle))
+    return low.get().view("float")
+
+
+def _draw(weights: Value, size: Value, top_k: Value, top_p: Value, uniform: Value) -> Value:
+    """A token, in proportion to weights whose largest is 1. A floor on the weights does the work of sorting them."""
+    b = weights.builder
+
+    def mass(floor: Value) -> Value:
+        return _sum_from(weights, size, floor, lambda values: values)
+
+    floor = b.variable(1e-30)
+    with b.when(top_k < size):
+        wanted = top_k.to("float")
+        floor.set(_highest_floor(b, floor.get(), lambda at: _sum_from(weights, size, at, lambda _: 1.0) >= wanted))
+    with b.when(top_p < 1.0):
+        needed = mass(floor.get()) * top_p
+        floor.set(_highest_floor(b, floor.get(), lambda at: mass(at) >= needed))
+
+    left, token, chosen = b.variable(mass(floor.get()) * uniform), b.variable(0), b.variable(0)
+    with b.repeat(lambda: (token.get() < size) & (left.get() >= 0.0)):
+        weight = weights[token.get()]
+        kept = weight >= floor.get()
+        chosen.set(b.select(kept, token.get(), chosen.get()))
+        left.add(b.select(kept, -weight, 0.0))
+        token.add(1)
+    return chosen.get()
+
+
+@kernel
+def generate(
+    b: Builder, part: Int, parts: Int, calls: Ints, table: Floats, width: Int, inputs: Floats, logits: Floats,
+    classes: Int, weights: Floats, tokens: Ints, uniforms: Floats, rows: Int, steps: Int,
+    coldness: Float, top_k: Int, top_p: Float, barred: Int, end: Int,
+) -> None:  # fmt: skip
+    """Draw the `tokens` (steps + 1, rows) that are -1, after the first row, until every sequence has drawn `end`.
+
+    A step copies each token's row of `table` to `inputs`, runs `calls`, which are ended by a zero and leave `logits`
+    (rows, classes), and draws with one of `uniforms` (steps, rows). Logits are multiplied by `coldness`. The token
+    `barred` is never drawn. `barred` and `end` may be -1. `end` and the tokens after it are left as -1.
+    `weights` is room for a row of logits. It has one part: the calls may use threads themselves.
+    """
+    step, going = b.variable(0), b.variable(1)
+    with b.repeat(lambda: (step.get() < steps) & (going.get() > 0)):
+        last, drawn = tokens + step.get() * rows, tokens + (step.get() + 1) * rows
+        for row in b.range(rows):
+            b.copy(inputs + row * width, table + b.max(last[row], 0) * width, width)
+        call = b.variable(calls)
+        with b.repeat(lambda: call.get()[0].differs(0)):
+            invoke_at(call.get()[0], call.get() + 2)
+            call.add(call.get()[1] + 2)
+        going.set(0)
+        for row in b.range(rows):
+            with b.when((last[row] >= 0) & (drawn[row] < 0)):
+                b.copy(weights, logits + row * classes, classes)
+                with b.when(barred >= 0):
+                    weights[barred] = -math.inf
+                highest = largest(weights, classes)
+                for at, count in b.vectors(classes):
+                    b.store(weights + at, (b.load(weights + at, count) - highest) * coldness, count)
+                exponentiate(weights, weights, classes, b.value(0.0))
+                token = _draw(weights, classes, top_k, top_p, uniforms[step.get() * rows + row])
+                drawn[row] = b.select(token.equals(end), -1, token)
+            going.add((drawn[row] >= 0).to("i64"))
+        step.add(1)

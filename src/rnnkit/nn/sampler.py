@@ -1,0 +1,96 @@
+"""Draws sequences of tokens from recurrent layers, with the whole loop in machine code."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rnnkit.errors import OptionError
+from rnnkit.kernels import sampling
+from rnnkit.kernels.calls import matrix, spread
+from rnnkit.nn.frozen import FrozenRecurrent
+
+_ROWS = 64  # sequences that are drawn together
+_STEPS = 1024  # between returns to Python, where an interrupt is noticed
+
+
+class Choice(NamedTuple):
+    """How a token is chosen from its logits. Tokens that tie at the edge of `top_k` or `top_p` are all kept."""
+
+    temperature: float = 1.0  # divides the logits; 0 takes the most probable token
+    top_k: int | None = None  # keep only so many of the most probable tokens
+    top_p: float = 1.0  # of those, keep the fewest whose probability adds up to this (Holtzman et al. 2020)
+    barred: int | None = None  # a token that is never drawn
+    end: int | None = None  # a token that ends its sequence, and is left out of it
+
+
+class Sampler:
+    """A token's row of `table` passes through each of the frozen `layers`; the last one's output is the logits."""
+
+    def __init__(self, table: Tensor, layers: Sequence[FrozenRecurrent]) -> None:
+        self._table, self._layers = table.detach().to("cpu", torch.float32, copy=True).contiguous(), layers
+        given, taken = [layer.output_size for layer in layers], [layer.input_size for layer in layers]
+        if not layers or self._table.shape != (given[-1], taken[0]) or given[:-1] != taken[1:]:
+            raise OptionError(f"layers from {taken} to {given} features do not fit a table of {tuple(table.shape)}")
+
+    def __call__(
+        self, count: int, prefix: Sequence[int], length: int, choice: Choice, random: np.random.Generator
+    ) -> list[list[int]]:
+        """`count` continuations of `prefix`, which has at least one token, by up to `length` tokens each."""
+        named = [*prefix, *(token for token in (choice.barred, choice.end) if token is not None)]
+        if not prefix or not all(0 <= token < len(self._table) for token in named):
+            raise OptionError(f"expected a prefix of at least one token, and tokens from 0 to {len(self._table) - 1}")
+        sizes = [min(_ROWS, count - first) for first in range(0, count, _ROWS)]
+        return [row for rows in sizes for row in self._draw(rows, prefix, length, choice, random)]
+
+    def _draw(
+        self, rows: int, prefix: Sequence[int], length: int, choice: Choice, random: np.random.Generator
+    ) -> list[list[int]]:
+        (classes, width), steps = self._table.shape, _Steps(self._layers, rows)
+        buffers = steps.calls, self._table, width, steps.values[0], steps.values[-1], classes, matrix(1, classes)
+        top_k = min(choice.top_k or classes, classes)
+        barred, end = (-1 if token is None else token for token in (choice.barred, choice.end))
+        rule = 1 / max(choice.temperature, 1e-30), top_k, choice.top_p, barred, end
+
+        total, last = len(prefix) - 1 + length, np.full(rows, prefix[0])
+        drawn = [np.empty((0, rows), np.int64)]
+        for first in range(0, total, steps.at_once):
+            size = min(steps.at_once, total - first)
+            tokens = np.full((size + 1, rows), -1, np.int64)
+            forced = prefix[first + 1 : first + 1 + size]
+            tokens[0], tokens[1 : 1 + len(forced)] = last, np.reshape(forced, (-1, 1))
+            steps.run_if_not_compiled(self._table, last)
+            uniforms = random.random((size, rows), np.float32)
+            spread(sampling.generate(), 1, *buffers, tokens, uniforms, rows, size, *rule)
+            drawn.append(tokens[1:])
+            if (last := tokens[-1]).max() < 0:
+                break
+        return [row[row >= 0].tolist() for row in np.concatenate(drawn)[len(prefix) - 1 :].T]
+
+
+class _Steps:
+    """One step of all the layers, from `values[0]` to `values[-1]`: as `calls` for the kernel, or else in PyTorch."""
+
+    def __init__(self, layers: Sequence[FrozenRecurrent], rows: int) -> None:
+        self._layers = layers
+        self._states: list[Any] = [None] * len(layers)
+        self.values = [matrix(rows, layers[0].input_size)]
+        self._steps = []
+        for layer in layers:
+            if step := layer.stepper(self.values[-1]):
+                self._steps.append(step)
+            self.values.append(step.output if step else matrix(rows, layer.output_size))
+        self._compiled = len(self._steps) == len(layers)
+        self.at_once = _STEPS if self._compiled else 1
+        self.calls = np.array([*chain.from_iterable(step.call for step in self._steps if self._compiled), 0], np.int64)
+
+    def run_if_not_compiled(self, table: Tensor, tokens: np.ndarray) -> None:
+        if not self._compiled:
+            x = table[torch.from_numpy(tokens)]
+            for index, layer in enumerate(self._layers):
+                x, self._states[index] = layer(x.unsqueeze(int(layer.batch_first)), self._states[index])
+                x = x.squeeze(int(layer.batch_first))
+            self.values[-1].copy_(x)
