@@ -81,9 +81,8 @@ def find_columns(rows: list[Row], name: str, layout: Layout, options: ReadOption
     titles = named if named is not None else _count_titles(rows)
     first, rest = rows[titles], rows[titles + 1 :]
     sample = rest[:: len(rest) // _SAMPLE_ROWS + 1]  # from the whole file, which may be sorted
-    has_names = named is not None or any(
-        is_name(cell, layout, options) and all(row.cell(index) != cell.strip() for row in rest)
-        for index, cell in enumerate(first.cells)
+    has_names = named is not None or (
+        any(is_name(cell, layout, options) for cell in first.cells) and not _recurs(first, rest)
     )
     width = first.width if has_names else Counter(row.width for row in [first, *sample]).most_common(1)[0][0]
     if width < 2 and layout.target is not Target.NONE:
@@ -123,6 +122,12 @@ def _named_header(rows: list[Row], layout: Layout, options: ReadOptions) -> int 
         if len({_key(cell) for cell in row.cells if is_name(cell, layout, options)}) > 1:
             return index
     return None
+
+
+def _recurs(first: Row, rest: list[Row]) -> bool:
+    """Whether a cell of the first row is also a value of its column, as a header's would not be."""
+    cells = [(index, cell.strip()) for index, cell in enumerate(first.cells) if cell.strip()]
+    return any(row.cell(index) == cell and row.cells != first.cells for index, cell in cells for row in rest)
 
 
 def _count_titles(rows: list[Row]) -> int:

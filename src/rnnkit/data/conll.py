@@ -38,7 +38,7 @@ def conll_records(lines: list[str], name: str, suffix: str, layout: Layout, opti
             raise DataError(f"{records[0].place}: expected a token and a tag, found one column\n{layout.expected}")
         if all(value == "_" for record in records for value in record.target):
             raise DataError(f"{name}: column {tag + 1} holds no tags, only '_'; pick another with --label-column")
-        if 2 * sum(" " in value for value in records[0].input) > len(records[0].input) > 1 == len(records):
+        if 2 * sum(value.count(" ") > 1 for value in records[0].input) > len(records[0].input) > 1 == len(records):
             raise DataError(f"{records[0].place}: expected a token a line, found whole texts\n{layout.expected}")
     return Dataset(records, name, f"{format_name} (tokens in column {token + 1}, tags in column {tag + 1})")
 
