@@ -1,0 +1,1 @@
+"""The speed, memory and accuracy of the layers beside torch.nn, JAX and ONNX Runtime."""
