@@ -1,0 +1,42 @@
+"""Train and run recurrent networks fast on a CPU. PyTorch is imported only once a name needs it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rnnkit.errors import DataError, Error, ModelFileError, OptionError
+
+if TYPE_CHECKING:
+    from rnnkit import cells, nn
+    from rnnkit.cells import Cell
+    from rnnkit.model import Model, load, train
+    from rnnkit.nn import accelerate
+
+__all__ = [
+    "Cell",
+    "DataError",
+    "Error",
+    "Model",
+    "ModelFileError",
+    "OptionError",
+    "accelerate",
+    "cells",
+    "load",
+    "nn",
+    "train",
+]
+
+_HOMES = {"Cell": "cells", "accelerate": "nn", "Model": "model", "load": "model", "train": "model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"rnnkit.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"rnnkit.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("rnnkit")
+    raise AttributeError(f"module 'rnnkit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,54 @@
+"""The command line: parse, call the Python interface, print. PyTorch is imported only by a command that runs."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from rnnkit.cli import commands
+from rnnkit.cli.demo import demo
+from rnnkit.errors import Error
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo,
+    "train": commands.train,
+    "test": commands.evaluate,
+    "predict": commands.predict,
+    "sample": commands.sample,
+    "info": commands.info,
+}
+
+
+def _app() -> App:
+    app = App(
+        name="rnnkit",
+        help="Train and run recurrent networks fast on a CPU.",
+        help_format="plaintext",
+        exit_on_error=False,
+        print_error=False,
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+        default_parameter=Parameter(negative_iterable=(), show_default=False),
+    )
+    for order, (name, function) in enumerate(_COMMANDS.items()):
+        app.command(function, name=name, sort_key=order)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A user's mistake exits with 2 and a message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        _app()(arguments)
+        sys.stdout.flush()
+    except (Error, CycloptsError) as error:
+        print(f"rnnkit: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+        sys.exit(141)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,37 @@
+"""The flags of the commands, derived from the options."""
+
+from dataclasses import field, make_dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Group, Parameter
+
+from rnnkit.options import FIELDS
+
+_GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", "Reading")}
+
+
+def _flags(*groups: str) -> Any:
+    """A dataclass of the options in these groups, each None unless its flag is given."""
+    columns = []
+    for name, option in FIELDS.items():
+        if (group := option.metadata["group"]) in groups:
+            kind: Any = option.type
+            parameter = Parameter(help=option.metadata["help"], group=_GROUPS[group])
+            columns.append((name, Annotated[kind | None, parameter], field(default=None)))
+    flags = make_dataclass("Flags", columns, kw_only=True)
+    flags.__module__ = __name__  # cyclopts does not look inside a class that seems to be the standard library's
+    return Annotated[flags | None, Parameter(name="*")]
+
+
+if TYPE_CHECKING:
+    TrainingFlags = Any
+    ReadingFlags = Any
+else:
+    TrainingFlags = _flags(*_GROUPS)
+    ReadingFlags = _flags("Reading")
+
+Switch = Annotated[bool, Parameter(negative=())]
+
+
+def given(flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in vars(flags).items() if value is not None} if flags else {}

@@ -1,0 +1,119 @@
+"""Results, scores and models as lines of text. Control characters in users' text never reach the terminal."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.cells import cell_len
+
+from rnnkit.options import flag
+from rnnkit.tasks.base import Scores
+from rnnkit.tasks.classify import Classification
+from rnnkit.tasks.keywords import Keyphrases
+from rnnkit.tasks.lm import Likelihood
+from rnnkit.tasks.regress import Regression
+from rnnkit.tasks.tag import Tagging
+from rnnkit.training.saved import Saved
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_WIDEST_CONFUSION = 12
+_ENCODER = json.JSONEncoder(
+    ensure_ascii=False, default=lambda item: {key: getattr(item, key) for key in item.__slots__}
+)
+
+
+def write(lines: Iterable[str]) -> None:
+    sys.stdout.write("".join(f"{line}\n" for line in lines))
+    sys.stdout.flush()
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def as_json(value: Any) -> str:
+    return printable(_ENCODER.encode(value))
+
+
+def result_line(result: Any) -> str:
+    """A result on one line, its fields separated by tabs."""
+    match result:
+        case Tagging(tokens, tags, _, label):
+            fields = [" ".join(map("/".join, zip(tokens, tags, strict=True))), *([] if label is None else [label])]
+        case Classification(_, labels):
+            fields = labels
+        case Regression(value):
+            fields = [f"{value:.7g}"]
+        case Keyphrases(keywords):
+            fields = keywords
+        case Likelihood(log_prob):
+            fields = [f"{log_prob:.4f}"]
+        case _:
+            raise TypeError(f"no line is defined for a {type(result).__name__}")
+    return "\t".join(map(printable, fields))
+
+
+def top_line(result: Classification) -> str:
+    return "\t".join(f"{printable(label)}\t{probability:.4f}" for label, probability in result.probabilities.items())
+
+
+def score_lines(scores: Scores) -> Iterator[str]:
+    interval = scores.get("interval") or {}
+    rows = []
+    for name, value in scores.items():
+        if isinstance(value, int | float):
+            span = ""
+            if name == interval.get("metric"):
+                span = f"{interval['level']:.0%} interval {_cell(interval['low'])} to {_cell(interval['high'])}"
+            rows.append([name, value, span])
+    yield from _table(rows)
+    if per_label := scores.get("per_label"):
+        columns = list(next(iter(per_label.values())))
+        yield ""
+        yield from _table([["", *columns], *([label, *row.values()] for label, row in per_label.items())])
+    if confusion := scores.get("confusion"):
+        yield ""
+        yield from _confusion_lines(confusion["labels"], confusion["counts"])
+    if unseen := scores.get("unseen_labels"):
+        yield ""
+        yield printable(f"labels that training lacked, counted as errors: {', '.join(unseen)}")
+
+
+def _confusion_lines(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> Iterator[str]:
+    """The whole matrix while it fits a terminal, else its largest errors."""
+    rows = list(zip(labels, counts, strict=True))
+    if len(labels) <= _WIDEST_CONFUSION:
+        return _table([["true \\ predicted", *labels], *([label, *row] for label, row in rows)])
+    cells = ([true, guess, count] for true, row in rows for guess, count in zip(labels, row, strict=True) if count)
+    errors: list[list[Any]] = [cell for cell in cells if cell[0] != cell[1]]
+    return _table([["true", "predicted", "count"], *sorted(errors, key=lambda cell: -cell[2])[:_WIDEST_CONFUSION]])
+
+
+def info_lines(saved: Saved) -> Iterator[str]:
+    task, options, history, weights = saved
+    facts = {"task": task.name, "network": options.design(), "weights": sum(array.size for array in weights.values())}
+    yield from (printable(f"{name}: {_cell(value)}") for name, value in (facts | task.describe()).items())
+    yield ""
+    yield from (printable(f"{flag(name)} {value}") for name, value in asdict(options).items() if value is not None)
+    yield ""
+    header = ["epoch", "steps", "seconds", "train loss", "valid loss", history.metric]
+    yield from _table([header, *(list(asdict(epoch).values()) for epoch in history.epochs)])
+    yield printable(f"kept epoch {history.best_epoch}; {history.stopped}")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}" if value == 0 or abs(value) >= 0.01 else f"{value:.3g}"
+    return f"{value:,}" if isinstance(value, int) else printable(str(value))
+
+
+def _table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
+    """Aligned columns: the first to the left, the others to the right."""
+    cells = [list(map(_cell, row)) for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        first, *others = ((text, " " * (width - cell_len(text))) for text, width in zip(row, widths, strict=True))
+        yield "  ".join(["".join(first), *(padding + text for text, padding in others)]).rstrip()

@@ -1,0 +1,1 @@
+"""From a user's inputs to ragged batches of arrays. NumPy only."""

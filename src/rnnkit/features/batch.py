@@ -1,0 +1,92 @@
+"""Ragged arrays, and the batch that features and tasks hand to a network."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+State = dict[str, Any]
+"""What a model file keeps of an object: JSON values and arrays, in nested dicts."""
+
+T = TypeVar("T")
+
+
+def starts_of(lengths: Array) -> Array:
+    """Where each row starts when rows of these lengths are laid end to end."""
+    return lengths.cumsum() - lengths
+
+
+def lengths_of(rows: Sequence[Sequence[object]]) -> Array:
+    return np.fromiter(map(len, rows), np.int64, len(rows))
+
+
+def cut(values: list[T], lengths: Array) -> list[list[T]]:
+    """Values laid end to end, back as one list a row."""
+    return [values[start:end] for start, end in pairwise([0, *lengths.cumsum().tolist()])]
+
+
+class Rows:
+    """Rows of unequal length, laid end to end along the first axis of `values`."""
+
+    def __init__(self, values: Array, lengths: Array) -> None:
+        self.values = values
+        self.lengths = lengths
+        self.starts = starts_of(lengths)
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[float]], dtype: DTypeLike = np.int64) -> Self:
+        return cls(np.fromiter(chain.from_iterable(rows), dtype), lengths_of(rows))
+
+    def positions(self, rows: Array) -> Array:
+        """The positions in `values` of the values of the chosen rows."""
+        lengths = self.lengths[rows]
+        return (self.starts[rows] - starts_of(lengths)).repeat(lengths) + np.arange(lengths.sum())
+
+    def take(self, rows: Array) -> "Rows":
+        return Rows(self.values[self.positions(rows)], self.lengths[rows])
+
+    def sums(self) -> Array:
+        """The sum of each row; 0 for an empty one."""
+        return np.add.reduceat(np.append(self.values, self.values.dtype.type(0)), self.starts) * (self.lengths > 0)
+
+    def owners(self) -> Array:
+        """The row of each value."""
+        return np.arange(len(self.lengths)).repeat(self.lengths)
+
+
+class Inputs(Protocol):
+    """The features of some items, as their encoder reads them."""
+
+    @property
+    def lengths(self) -> Array:
+        """The number of steps of each item."""
+
+    def take(self, items: Array) -> Self: ...
+
+
+class Batch(NamedTuple):
+    """Any number of items, from one to a whole data set. Each target has a row an item."""
+
+    inputs: Inputs
+    targets: dict[str, Rows]
+
+    def take(self, items: Array) -> "Batch":
+        return Batch(self.inputs.take(items), {name: rows.take(items) for name, rows in self.targets.items()})
+
+    def groups(self, tokens: int, random: np.random.Generator | None = None) -> list[Array]:
+        """The items in groups of about `tokens` steps, shuffled if `random` is given. No item is cut."""
+        lengths = self.inputs.lengths
+        order = np.arange(len(lengths)) if random is None else random.permutation(len(lengths))
+        sizes = np.maximum(lengths[order], 1)
+        count = max(round(sizes.sum() / tokens), 1)
+        group = starts_of(sizes) * count // max(sizes.sum(), 1)
+        return np.split(order, np.flatnonzero(np.diff(group)) + 1)
+
+    def parts(self, tokens: int) -> Iterable["Batch"]:
+        """The items in order, in batches of about `tokens` steps."""
+        if len(self.inputs.lengths) == 1 or self.inputs.lengths.sum() <= tokens:
+            return [self]
+        return map(self.take, self.groups(tokens))

@@ -1,0 +1,150 @@
+"""Text as hashed features, computed once for each distinct word."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, count
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rnnkit.data.vectors import Vectors
+from rnnkit.features.batch import Array, Rows, State, lengths_of
+from rnnkit.features.hashing import WordKeys, hash_phrases, hash_words
+from rnnkit.features.index import FeatureIndex
+from rnnkit.features.tokens import Tokenizer, compose
+
+
+class Lookups(NamedTuple):
+    """The rows of one table that make up each token: those of its word, and those of the phrases round it."""
+
+    words: Rows
+    """A row of table rows for each distinct word."""
+    weights: Array
+    """A weight for each of `words.values`."""
+    phrases: Array
+    """Table rows, (tokens, windows)."""
+
+    def take(self, words: Array, tokens: Array) -> "Lookups":
+        places = self.words.positions(words)
+        rows = Rows(self.words.values[places], self.words.lengths[words])
+        return Lookups(rows, self.weights[places], self.phrases[tokens])
+
+
+class TextInputs(NamedTuple):
+    tokens: Rows
+    """For each item, its tokens as numbers of distinct words."""
+    embedded: Lookups
+    direct: Lookups | None
+    vectors: Array | None
+    """The pretrained vector of each distinct word."""
+
+    @property
+    def lengths(self) -> Array:
+        return self.tokens.lengths
+
+    def take(self, items: Array) -> "TextInputs":
+        places = self.tokens.positions(items)
+        words, tokens = np.unique(self.tokens.values[places], return_inverse=True)
+        return TextInputs(
+            Rows(tokens, self.lengths[items]),
+            self.embedded.take(words, places),
+            None if self.direct is None else self.direct.take(words, places),
+            None if self.vectors is None else self.vectors[words],
+        )
+
+
+@dataclass(frozen=True)
+class Table:
+    """The features that one table of weights has rows for. `windows` are as in `hash_phrases`."""
+
+    index: FeatureIndex
+    windows: Sequence[Sequence[int]]
+
+    def extended(self, tokens: Rows, words: WordKeys, limit: int) -> Self:
+        """With rows for up to `limit` more features of this text. What occurs once gets one only if it is a word."""
+        occurrences = np.bincount(tokens.values, minlength=len(words.forms))
+        index = self.index.extended(words.forms, occurrences, limit // 2)
+        others = np.delete(np.arange(len(words.weights)), words.keys.starts)
+        phrases = self._phrase_keys(tokens, words).ravel()
+        keys = np.concatenate([words.keys.values[others], phrases])
+        counts = np.concatenate([occurrences.repeat(words.keys.lengths)[others], np.ones(len(phrases))])
+        return replace(self, index=index.extended(keys, counts, limit - (len(index) - len(self.index)), least=2))
+
+    def look_up(self, tokens: Rows, words: WordKeys) -> Lookups:
+        rows = self.index.find(words.keys.values)
+        known = rows > 0
+        lengths = np.add.reduceat(known, words.keys.starts, dtype=np.int64)
+        phrases = self._phrase_keys(tokens, words)
+        return Lookups(
+            Rows(rows[known], lengths), words.weights[known], self.index.find(phrases.ravel()).reshape(phrases.shape)
+        )
+
+    def _phrase_keys(self, tokens: Rows, words: WordKeys) -> Array:
+        if not self.windows:
+            return np.empty((len(tokens.values), 0), np.uint64)
+        return hash_phrases(Rows(words.forms[tokens.values], tokens.lengths), self.windows)
+
+    def state(self) -> State:
+        return {"index": self.index.state(), "windows": self.windows}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(FeatureIndex.from_state(state["index"]), state["windows"])
+
+
+@dataclass(frozen=True)
+class TextFeatures:
+    """`embedded` features make each token's vector; `direct` ones are a linear model beside the network."""
+
+    tokenizer: Tokenizer
+    embedded: Table
+    direct: Table | None = None
+    vectors: Vectors | None = None
+
+    def extended(self, texts: Sequence[list[str]], embedded_limit: int, direct_limit: int = 0) -> Self:
+        """With rows for the features of these tokens too, up to so many more in each table."""
+        tokens, words = _distinct(texts)
+        keys = hash_words(words)
+        return replace(
+            self,
+            embedded=self.embedded.extended(tokens, keys, embedded_limit),
+            direct=self.direct and self.direct.extended(tokens, keys, direct_limit),
+        )
+
+    def encode(self, texts: Sequence[list[str]]) -> TextInputs:
+        tokens, words = _distinct(texts)
+        keys = hash_words(words)
+        return TextInputs(
+            tokens,
+            self.embedded.look_up(tokens, keys),
+            None if self.direct is None else self.direct.look_up(tokens, keys),
+            None if self.vectors is None else self.vectors.embed(self._spellings(words)),
+        )
+
+    def _spellings(self, words: list[str]) -> list[str]:
+        return [self.tokenizer.join([compose(word)]) for word in words]
+
+    def state(self) -> State:
+        return {
+            "tokenizer": self.tokenizer.state(),
+            "embedded": self.embedded.state(),
+            "direct": None if self.direct is None else self.direct.state(),
+            "vectors": None if self.vectors is None else self.vectors.pack(),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(
+            Tokenizer.from_state(state["tokenizer"]),
+            Table.from_state(state["embedded"]),
+            None if state["direct"] is None else Table.from_state(state["direct"]),
+            None if state["vectors"] is None else Vectors.unpack(state["vectors"]),
+        )
+
+
+def _distinct(texts: Sequence[list[str]]) -> tuple[Rows, list[str]]:
+    """The tokens as numbers, and the words that the numbers stand for."""
+    numbers: defaultdict[str, int] = defaultdict(count().__next__)
+    tokens = np.fromiter(map(numbers.__getitem__, chain.from_iterable(texts)), np.int64)
+    return Rows(tokens, lengths_of(texts)), list(numbers)

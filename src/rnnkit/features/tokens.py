@@ -1,0 +1,175 @@
+"""Text to tokens: words, characters or learned subwords."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, Self
+from unicodedata import normalize
+
+import numpy as np
+import regex
+
+from rnnkit.data.examples import Text
+from rnnkit.errors import DataError
+from rnnkit.features.batch import Array, State, lengths_of, starts_of
+from rnnkit.options import Unit
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
+_LETTER = rf"[\w--{_UNSPACED}]"
+# A word may hold apostrophes and hyphens, and a number its separators. Anything else is a token a character.
+_WORD = regex.compile(rf"{_LETTER}+(?:(?:['’-]|(?<=\d)[.,:/](?=\d)){_LETTER}+)*|\X", regex.V1)
+_CHARACTER = regex.compile(r"\X")
+_HAS_UNSPACED = regex.compile(_UNSPACED)
+_GAP_IN_UNSPACED = regex.compile(rf"(?<={_UNSPACED}|[，。、：；！？]) | (?={_UNSPACED}|[，。、：；！？])")
+_MOST_PIECES = 12
+_SAMPLE = 2000
+
+compose = partial(normalize, "NFC")
+
+
+def choose_unit(texts: Sequence[Text]) -> Unit:
+    """Characters where spaces do not mark words (Chinese, DNA, a name a line), else words."""
+    sample = texts[:: len(texts) // _SAMPLE + 1]
+    words = [word for text in sample for word in (text.split() if isinstance(text, str) else text)]
+    if all(not isinstance(text, str) for text in sample):
+        return "char" if all(len(compose(word)) == 1 for word in words) else "word"
+    letters = "".join(words)
+    unspaced = len(_HAS_UNSPACED.findall(letters)) > 0.3 * len(letters)
+    return "char" if unspaced or len(words) < 1.5 * len(sample) else "word"
+
+
+def locate(texts: Sequence[Text], tokens: Sequence[list[str]]) -> tuple[Array, Array]:
+    """Where each token of an aligned tokenizer starts and ends in its text, for all texts end to end.
+
+    Ready tokens count as joined by single spaces.
+    """
+    sizes = np.fromiter(map(len, chain.from_iterable(tokens)), np.int64)
+    counts = lengths_of(tokens)
+    # Were every gap one space, as it mostly is, the offsets would follow from the sizes.
+    offsets = np.concatenate([[0], (sizes + 1).cumsum()])
+    firsts = starts_of(counts)
+    starts = offsets[:-1] - offsets[firsts].repeat(counts)
+    for text, words, first in zip(texts, tokens, firsts.tolist(), strict=True):
+        if isinstance(text, str) and text != " ".join(words):
+            starts[first : first + len(words)] = list(_search(text, words))
+    return starts, starts + sizes
+
+
+def _search(text: str, tokens: list[str]) -> Iterator[int]:
+    position = 0
+    for token in tokens:
+        position = text.find(token, position)
+        yield position
+        position += len(token)
+
+
+class Tokenizer:
+    """Splits text into tokens of one unit.
+
+    An `aligned` tokenizer is for tasks that point into the text: its tokens are pieces of the text as written,
+    and never spaces. `whole` lists tokens of the training data that the rules alone would split ("U.S.", "北京").
+    """
+
+    def __init__(
+        self, unit: Unit, aligned: bool = False, whole: Iterable[str] = (), subwords: bytes | None = None
+    ) -> None:
+        self.unit = unit
+        self.aligned = aligned
+        self.whole = frozenset(whole)
+        self.subwords = subwords
+
+    def extended(self, texts: Sequence[Text]) -> Self:
+        """A tokenizer that also keeps whole the ready tokens in `texts`."""
+        if self.unit != "word":
+            return self
+        ready = set(map(compose, {token for text in texts if not isinstance(text, str) for token in text}))
+        return type(self)(self.unit, self.aligned, self.whole | {word for word in ready if not _WORD.fullmatch(word)})
+
+    @classmethod
+    def fit(cls, texts: Sequence[Text], unit: Unit, *, aligned: bool = False, size: int = 4000) -> Self:
+        """A tokenizer for text like `texts`. `size` is the most subwords to learn."""
+        if unit == "subword":
+            return cls(unit, subwords=_learn_subwords(texts, size))
+        return cls(unit, aligned).extended(texts)
+
+    def split(self, text: Text) -> list[str]:
+        if not isinstance(text, str):
+            if self.aligned or self.unit == "word" or (self.unit == "char" and all(len(token) == 1 for token in text)):
+                return list(text)
+            text = " ".join(text)
+        if self.unit == "word":
+            return self._words(text)
+        if self.aligned:
+            return [character for chunk in text.split() for character in _CHARACTER.findall(chunk)]
+        if self.unit == "char":
+            return list(compose(text))
+        return self._subword_model.encode(compose(text), out_type=str)
+
+    def _words(self, text: str) -> list[str]:
+        words = []
+        for chunk in text.split():
+            if chunk.isascii() and (chunk.isalnum() or len(chunk) == 1):
+                words.append(chunk)
+            else:
+                words += self._pieces(chunk)
+        return words
+
+    def _pieces(self, chunk: str) -> list[str]:
+        """The words in text without spaces: the rules' pieces, joined again into the longest known tokens."""
+        pieces: list[str] = _WORD.findall(chunk)
+        if not self.whole or len(pieces) == 1:
+            return pieces
+        words, start = [], 0
+        while start < len(pieces):
+            end = min(start + _MOST_PIECES, len(pieces))
+            while end > start + 1 and compose("".join(pieces[start:end])) not in self.whole:
+                end -= 1
+            words.append("".join(pieces[start:end]))
+            start = end
+        return words
+
+    def join(self, tokens: Sequence[str]) -> str:
+        """Tokens back as text. Unspaced scripts gain no spaces."""
+        if self.unit == "char":
+            return "".join(tokens)
+        if self.unit == "subword":
+            return "".join(tokens).replace("▁", " ").removeprefix(" ")
+        return _GAP_IN_UNSPACED.sub("", " ".join(tokens))
+
+    @cached_property
+    def _subword_model(self) -> Any:
+        import sentencepiece
+
+        return sentencepiece.SentencePieceProcessor(model_proto=self.subwords)
+
+    def state(self) -> State:
+        subwords = None if self.subwords is None else np.frombuffer(self.subwords, np.uint8)
+        return {"unit": self.unit, "aligned": self.aligned, "whole": sorted(self.whole), "subwords": subwords}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        subwords = None if state["subwords"] is None else state["subwords"].tobytes()
+        return cls(state["unit"], state["aligned"], state["whole"], subwords)
+
+
+def _learn_subwords(texts: Sequence[Text], size: int) -> bytes:
+    import sentencepiece
+
+    lines = (line for text in texts for line in compose(text if isinstance(text, str) else " ".join(text)).split("\n"))
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=lines,
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=0.999,
+            normalization_rule_name="identity",
+            max_sentence_length=1 << 24,
+            minloglevel=2,
+        )
+    except RuntimeError as error:
+        raise DataError(f"subwords cannot be learned from this text; use --unit char or word ({error})") from error
+    return model.getvalue()

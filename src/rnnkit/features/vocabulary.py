@@ -1,0 +1,61 @@
+"""A closed list of tokens, for models that must also produce them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Self
+
+import numpy as np
+
+from rnnkit.features.batch import Rows, State, lengths_of
+from rnnkit.features.tokens import Tokenizer, compose
+
+END = 0
+UNKNOWN = 1
+RESERVED = ("\n", "<unk>")
+"""How the end and unknown symbols are written. Text that already marks rare words as <unk> means the same."""
+
+
+class Vocabulary:
+    """Numbers for the end symbol, the unknown symbol and the most frequent tokens, in that order."""
+
+    def __init__(self, tokens: Sequence[str] = RESERVED) -> None:
+        self.tokens = list(tokens)
+        self._numbers = {token: number for number, token in enumerate(self.tokens)}
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def extended(self, texts: Iterable[Iterable[str]], size: int) -> Self:
+        """With up to `size` more tokens: the most frequent new ones. Known tokens keep their numbers."""
+        counts = Counter(map(compose, chain.from_iterable(texts)))
+        new = [token for token, _ in counts.most_common() if token not in self._numbers]
+        return type(self)([*self.tokens, *new[:size]])
+
+    def encode(self, texts: Sequence[Sequence[str]]) -> Rows:
+        """The numbers of each text's tokens, followed by the end symbol."""
+        numbers = map(self._numbers.get, map(compose, chain.from_iterable(texts)), repeat(UNKNOWN))
+        lengths = lengths_of(texts)
+        return Rows(np.insert(np.fromiter(numbers, np.int64), lengths.cumsum(), END), lengths + 1)
+
+    def decode(self, numbers: Iterable[int]) -> list[str]:
+        return [self.tokens[number] for number in numbers]
+
+
+@dataclass(frozen=True)
+class SymbolFeatures:
+    """Text as the numbers of its tokens."""
+
+    tokenizer: Tokenizer
+    vocabulary: Vocabulary
+
+    def encode(self, texts: Sequence[list[str]]) -> Rows:
+        return self.vocabulary.encode(texts)
+
+    def state(self) -> State:
+        return {"tokenizer": self.tokenizer.state(), "vocabulary": self.vocabulary.tokens}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return cls(Tokenizer.from_state(state["tokenizer"]), Vocabulary(state["vocabulary"]))

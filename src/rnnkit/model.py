@@ -1,0 +1,160 @@
+"""train, load and Model: the tasks from Python."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, overload
+
+import torch
+
+from rnnkit.cells import CELLS
+from rnnkit.data.examples import FilePath, ReadOptions, Source, Text
+from rnnkit.data.inputs import check_inputs
+from rnnkit.errors import OptionError
+from rnnkit.networks.build import CellFactory, build
+from rnnkit.networks.network import Predictor
+from rnnkit.networks.sampling import sample
+from rnnkit.options import FIELDS, checked
+from rnnkit.tasks.base import Scores
+from rnnkit.tasks.classify import Classify
+from rnnkit.tasks.lm import LanguageModel
+from rnnkit.tasks.registry import task_named
+from rnnkit.training.progress import Progress
+from rnnkit.training.run import Trained, run
+from rnnkit.training.saved import Saved, understood
+
+_CHUNK_CHARACTERS = 1 << 20
+
+
+class Model:
+    """A trained network with its task, its options and the history of its training.
+
+    `network` is a PyTorch module with `encoder`, `stack`, `deep` and `head`. Prediction uses a snapshot of the
+    stack, taken at the first call.
+    """
+
+    def __init__(self, trained: Trained) -> None:
+        self.task, self.network, self.options, self.history, self._cell = trained
+        self.network.eval()
+
+    def __repr__(self) -> str:
+        return f"<rnnkit.Model: {self.task.name}, {self.options.design()}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.network)
+
+    @overload
+    def predict(self, inputs: str, *, top: int | None = None) -> Any: ...
+
+    @overload
+    def predict(self, inputs: Iterable[Text], *, top: int | None = None) -> list[Any]: ...
+
+    def predict(self, inputs: str | Iterable[Text], *, top: int | None = None) -> Any:
+        """A result for each input, in order. An input is text or a list of tokens; a lone string gets one result.
+
+        `top` keeps only so many of a classifier's probabilities.
+        """
+        if isinstance(inputs, str):
+            return self.predict([inputs], top=top)[0]
+        if top is None:
+            return self._results(check_inputs(inputs))
+        if not isinstance(self.task, Classify):
+            raise OptionError(f"--top is for classify, not for {self.task.name}")
+        if not isinstance(top, int) or top < 1:
+            raise OptionError(f"--top must be a whole number, at least 1, not {top!r}")
+        return [result.top(top) for result in self._results(check_inputs(inputs))]
+
+    def _results(self, texts: Sequence[Text]) -> list[Any]:
+        if len(texts) > 1 and sum(map(len, texts)) > _CHUNK_CHARACTERS:  # the features of all need not fit in memory
+            middle = len(texts) // 2
+            return self._results(texts[:middle]) + self._results(texts[middle:])
+        if not texts:
+            return []
+        split = self.task.split(texts)
+        return self.task.results(split, self._predictor(self.task.batch(split)))
+
+    def examples(self, data: Source, **reading: Any) -> list[Any]:
+        """The examples in labelled data. `reading` takes `encoding` and the other reading options of `train`."""
+        if other := [name for name in reading if name in FIELDS and FIELDS[name].metadata["group"] != "Reading"]:
+            raise OptionError(f"{other[0]!r} is an option of training, not of reading")
+        options = checked({"label_separator": self.options.label_separator} | reading, self.task.name)
+        return self.task.read(data, ReadOptions(**options)).examples
+
+    def evaluate(self, data: Source, **reading: Any) -> Scores:
+        """The task's metrics on labelled data, with a confidence interval for the first."""
+        examples = self.examples(data, **reading)
+        scores = self.task.scores(examples, self._results(list(map(self.task.input_of, examples))))
+        if unseen := self.task.unseen(examples):
+            scores["unseen_labels"] = unseen
+        return scores
+
+    def sample(
+        self, n: int = 10, *, prefix: str = "", length: int = 200, temperature: float = 1.0, seed: int | None = None
+    ) -> list[str]:
+        """`n` new items from a language model, each `prefix` and up to `length` more tokens."""
+        if not isinstance(self.task, LanguageModel):
+            raise OptionError(f"only a language model can sample, and this model is for {self.task.name}")
+        if n < 1 or length < 0 or not temperature >= 0:
+            raise OptionError("-n must be at least 1, and --length and --temperature at least 0")
+        features = self.task.features
+        opening = features.tokenizer.split(prefix)
+        numbers = features.encode([opening]).values[:-1].tolist()
+        seed = torch.Generator().seed() if seed is None else seed
+        rows = sample(self.network, n, numbers, length, temperature, seed)
+        return [features.tokenizer.join(opening + features.vocabulary.decode(row)) for row in rows]
+
+    def save(self, path: FilePath) -> None:
+        """Write the model as one file. A file already there stays whole if this fails."""
+        weights = {name: value.numpy() for name, value in self.network.state_dict().items()}
+        Saved(self.task, self.options, self.history, weights).write(path)
+
+
+def train(
+    task: str,
+    data: Source,
+    *,
+    valid: Source | None = None,
+    cell: str | CellFactory | None = None,
+    start_from: FilePath | Model | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Model:
+    """Train a model for `task` on a file, a folder or examples in memory.
+
+    Args:
+        valid: Validation data; by default a seeded slice of `data`.
+        cell: The name of a built-in cell, or a `Cell` class.
+        start_from: A model to continue from, which is left unchanged. New words and labels are added.
+        quiet: Print no progress on standard error.
+        options: The fields of `rnnkit.options.Options`, which are the flags of `rnnkit train`.
+    """
+    kind = task_named(task)
+    factory = cell if callable(cell) else None
+    given = checked(options | {"cell": _name_of(cell) if callable(cell) else cell}, task)
+    earlier = None
+    if start_from is not None:
+        model = start_from if isinstance(start_from, Model) else load(start_from, cell=factory)
+        earlier = Trained(model.task, model.network, model.options, model.history, model._cell)
+    return Model(run(kind, data, valid, given, factory, earlier, Progress(quiet)))
+
+
+def load(path: FilePath, *, cell: CellFactory | None = None) -> Model:
+    """Open a saved model. One that was trained with your own cell needs its class as `cell`."""
+    task, options, history, weights = Saved.read(path)
+    if cell is None and options.cell not in CELLS:
+        raise OptionError(f"{path} uses its author's own {options.cell}: open it with rnnkit.load(path, cell=TheClass)")
+    if cell is not None and _name_of(cell) != options.cell:
+        raise OptionError(f"{path} was trained with {options.cell}, not with {_name_of(cell)}")
+    cell = cell or CELLS[options.cell]
+    with understood(path), torch.random.fork_rng(devices=[]):
+        network = build(task, options, cell)
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+    return Model(Trained(task, network, options, history, cell))
+
+
+def _name_of(cell: CellFactory) -> str:
+    built_in = (name for name, factory in CELLS.items() if factory is cell)
+    return next(built_in, f"cell {getattr(cell, '__name__', type(cell).__name__)}")

@@ -1,0 +1,1 @@
+"""Encoder, recurrent stack and head, put together for a task."""

@@ -1,0 +1,83 @@
+"""Hashed text: a token's vector is the weighted sum of its features' vectors."""
+
+import numpy as np
+import torch
+from torch import Tensor, from_numpy, nn
+
+from rnnkit.features.batch import Array, Rows
+from rnnkit.features.index import FeatureIndex
+from rnnkit.features.text import Lookups, TextFeatures, TextInputs
+from rnnkit.networks.parts import Encoded, Encoder
+from rnnkit.nn import Linear, Ragged, dropout, embedding_bag
+
+_RARITY = 1.0
+_INIT = 0.1
+_VECTOR_DROPOUT = 0.2
+
+
+class TextEncoder(Encoder):
+    def __init__(self, features: TextFeatures, size: int, direct_width: int) -> None:
+        super().__init__()
+        self.output_size = size
+        self.embedding = HashedEmbedding(features.embedded.index, size)
+        self.linear = None if features.direct is None else LinearModel(features.direct.index, direct_width)
+        self.projection = None if features.vectors is None else Linear(features.vectors.size, size, bias=False)
+
+    def forward(self, inputs: TextInputs) -> Encoded:
+        words = self.embedding.words(inputs.embedded)
+        if self.projection is not None and inputs.vectors is not None:
+            words = words + self.projection(dropout(from_numpy(inputs.vectors), _VECTOR_DROPOUT, self.training))
+        steps = words.index_select(0, from_numpy(inputs.tokens.values))
+        if inputs.embedded.phrases.shape[1]:
+            steps = steps + self.embedding.phrases(inputs.embedded)
+        direct = None if self.linear is None else self.linear(inputs.tokens, inputs.direct)
+        return Encoded(Ragged(steps, from_numpy(inputs.lengths)), direct)
+
+
+class HashedEmbedding(nn.Module):
+    """In training, a feature seen n times is left out with probability 1 / (1 + n), so that the network meets
+    unknown words about as often as it will in use (the word dropout of Kiperwasser and Goldberg 2016, section 6).
+    """
+
+    def __init__(self, index: FeatureIndex, size: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(len(index), size) * _INIT)
+        self._kept = index.counts / (index.counts + _RARITY)
+
+    def words(self, lookups: Lookups) -> Tensor:
+        """A vector for each distinct word."""
+        return self._sums(lookups.words.values, lookups.words.lengths, lookups.weights)
+
+    def phrases(self, lookups: Lookups) -> Tensor:
+        """A vector for each token."""
+        tokens, windows = lookups.phrases.shape
+        rows = lookups.phrases.ravel()
+        return self._sums(rows, np.full(tokens, windows), (rows > 0).astype(np.float32))
+
+    def _sums(self, rows: Array, lengths: Array, weights: Array) -> Tensor:
+        if self.training:
+            weights = weights * (torch.rand(len(rows)).numpy() < self._kept[rows])
+        return embedding_bag(self.table, from_numpy(rows), from_numpy(lengths), from_numpy(weights))
+
+
+class LinearModel(nn.Module):
+    """Scores of whole items from their TF-IDF weighted features, scaled to about unit length."""
+
+    def __init__(self, index: FeatureIndex, width: int) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(torch.zeros(len(index), width))
+        self._rarity = np.log1p(index.counts.max() / np.maximum(index.counts, 1))
+        self._rarity[0] = 0
+
+    def forward(self, tokens: Rows, lookups: Lookups) -> Tensor:
+        words, phrases = lookups.words, lookups.phrases
+        word_weights = lookups.weights * self._rarity[words.values]
+        phrase_weights = self._rarity[phrases.ravel()]
+        per_word = embedding_bag(self.weights, *map(from_numpy, (words.values, words.lengths, word_weights)))
+        scores = nn.functional.embedding_bag(from_numpy(tokens.values), per_word, from_numpy(tokens.starts), mode="sum")
+        counts = tokens.lengths * phrases.shape[1]
+        scores = scores + embedding_bag(self.weights, *map(from_numpy, (phrases.ravel(), counts, phrase_weights)))
+
+        word_squares = Rows(word_weights**2, words.lengths).sums()
+        squares = Rows(word_squares[tokens.values], tokens.lengths).sums() + Rows(phrase_weights**2, counts).sums()
+        return scores * from_numpy((squares + 1) ** -0.5)[:, None]

@@ -1,0 +1,121 @@
+"""The options of training, declared once. The command line's flags and help derive from this class."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any, Literal, get_args, get_origin
+
+from rnnkit.errors import OptionError
+
+Unit = Literal["word", "char", "subword"]
+
+_HASHED = ("tag", "classify", "regress", "keywords")
+
+
+def _option(default: Any, group: str, help: str, **rules: Any) -> Any:
+    """Rules: `least`, `above` and `below` bound a number; `tasks` limits the option to some tasks."""
+    return field(default=default, metadata={"group": group, "help": help, **rules})
+
+
+@dataclass(frozen=True)
+class Options:
+    """Every setting of a run. A task replaces the defaults below by its own, which follow the size of the data."""
+
+    unit: Literal["word", "char", "subword"] = _option(
+        "word", "Network", "What a token is. Default: chosen from the data."
+    )
+    cell: str = _option("lstm", "Network", "The recurrent cell, such as lstm, gru or rnn.")
+    hidden: int = _option(128, "Network", "Units in each layer and direction.", least=1)
+    layers: int = _option(1, "Network", "Recurrent layers; 0 shows what the features do alone.", least=0)
+    bidirectional: bool = _option(True, "Network", "Also read from the end to the start.")
+    embedding: int = _option(64, "Network", "Size of a token's vector.", least=1)
+    deep_output: int = _option(0, "Network", "Feed-forward layers between the stack and the output.", least=0)
+    direct: bool = _option(True, "Network", "Let the input features also reach the output directly.", tasks=_HASHED)
+    vocabulary: int = _option(30_000, "Network", "The most tokens or hashed features to learn a vector for.", least=2)
+    vectors: str | None = _option(
+        None,
+        "Network",
+        "Word vectors: a GloVe, word2vec or fastText text file, or a Hugging Face model.",
+        tasks=_HASHED,
+    )
+
+    epochs: int = _option(10, "Training", "Passes over the data. Default: set by its size.", least=1)
+    minutes: float | None = _option(None, "Training", "A wall-time budget that the schedule fits itself to.", above=0)
+    batch_tokens: int = _option(512, "Training", "Tokens in a batch.", least=1)
+    learning_rate: float = _option(0.004, "Training", "The peak learning rate.", above=0)
+    weight_decay: float = _option(0.01, "Training", "AdamW's weight decay.", least=0)
+    dropout: float = _option(0.3, "Training", "Dropout before, between and after the layers.", least=0, below=1)
+    recurrent_dropout: float = _option(0.0, "Training", "Dropout of the state, one mask a sequence.", least=0, below=1)
+    zoneout: float = _option(0.0, "Training", "The chance that a unit keeps its previous state.", least=0, below=1)
+    clip: float = _option(5.0, "Training", "The gradient clipping threshold; 0 turns clipping off.", least=0)
+    clip_by: Literal["norm", "value"] = _option("norm", "Training", "Clip the whole gradient's norm, or each value.")
+    patience: int = _option(5, "Training", "Epochs without improvement before training winds down.", least=1)
+    balance: bool = _option(False, "Training", "Give every class the same total weight.", tasks=("classify",))
+    seed: int = _option(0, "Training", "Seeds the weights, the batches and the validation slice.", least=0, below=2**63)
+    threads: int | None = _option(None, "Training", "CPU threads. Default: PyTorch's.", least=1, below=4097)
+
+    encoding: str = _option("utf-8", "Reading", "The encoding of the text files.")
+    text_column: str | None = _option(None, "Reading", "The column that holds the text, by name or number.")
+    label_column: str | None = _option(None, "Reading", "The column that holds the target, by name or number.")
+    label_separator: str | None = _option(None, "Reading", "What separates several labels in one cell.")
+
+    def design(self) -> str:
+        """The recurrent stack in a few words."""
+        if not self.layers:
+            return "no recurrent layers"
+        return f"{self.layers} x {self.hidden} {'bidirectional ' if self.bidirectional else ''}{self.cell}"
+
+    def group(self, name: str) -> dict[str, Any]:
+        return {option.name: getattr(self, option.name) for option in fields(self) if option.metadata["group"] == name}
+
+
+FIELDS = {option.name: option for option in fields(Options)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def checked(given: Mapping[str, Any], task: str) -> dict[str, Any]:
+    """The options that the user set (None leaves one unset), as plain values, or an error that names the bad one."""
+    for name in given:
+        if name not in FIELDS:
+            close = get_close_matches(name, FIELDS, n=1)
+            raise OptionError(f"there is no option {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+    return {name: _checked(name, value, task) for name, value in given.items() if value is not None}
+
+
+def _checked(name: str, value: Any, task: str) -> Any:
+    rules, kind = FIELDS[name].metadata, FIELDS[name].type
+    if task not in rules.get("tasks", [task]):
+        raise OptionError(f"{flag(name)} is for {', '.join(rules['tasks'])}, not for {task}")
+    kinds = get_args(kind) or (kind,)
+    if get_origin(kind) is Literal:
+        valid, expected = value in kinds, "one of " + ", ".join(kinds)
+    elif bool in kinds:
+        valid, expected = isinstance(value, bool), "True or False"
+    elif str in kinds:
+        value = str(value) if name.endswith("column") or hasattr(value, "__fspath__") else value
+        valid, expected = isinstance(value, str), "text"
+    else:
+        return _checked_number(name, value, whole=int in kinds)
+    if not valid:
+        raise OptionError(f"{flag(name)} must be {expected}, not {value!r}")
+    return value
+
+
+def _checked_number(name: str, value: Any, whole: bool) -> float:
+    rules = FIELDS[name].metadata
+    numeric = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not numeric or not abs(value) < math.inf:
+        raise OptionError(f"{flag(name)} must be a {'whole ' if whole else ''}number, not {value!r}")
+    number = int(value) if whole else float(value)
+    if number < rules.get("least", -math.inf):
+        raise OptionError(f"{flag(name)} must be at least {rules['least']}, not {value}")
+    if number <= rules.get("above", -math.inf):
+        raise OptionError(f"{flag(name)} must be above {rules['above']}, not {value}")
+    if number >= rules.get("below", math.inf):
+        raise OptionError(f"{flag(name)} must be below {rules['below']}, not {value}")
+    return number

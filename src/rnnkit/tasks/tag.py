@@ -1,0 +1,217 @@
+"""tag: a tag for each token, the spans that the tags mark, and optionally a label for the whole item."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from rnnkit.data.examples import Dataset, Tagged, Text
+from rnnkit.data.labels import require_classes, unseen_labels
+from rnnkit.data.readers import read_tagged
+from rnnkit.data.schemes import Scheme
+from rnnkit.errors import OptionError
+from rnnkit.features.batch import Array, Rows, cut, lengths_of, starts_of
+from rnnkit.features.tokens import Tokenizer, choose_unit, locate
+from rnnkit.options import Options, Unit
+from rnnkit.tasks.base import Outputs, Scores, Split, Task, listed, numbering, schedule, with_new
+from rnnkit.tasks.hashed import fit_features
+from rnnkit.tasks.items import ranked, softmax
+from rnnkit.tasks.metrics import tag_scores
+
+_FEW_LABELS = 10
+
+
+@dataclass(slots=True)
+class Span:
+    label: str
+    text: str
+    start: int
+    """Character offsets into the input, the end excluded. Ready tokens count as joined by single spaces."""
+    end: int
+    confidence: float
+    """The lowest probability, given the whole item, of any of the span's tags."""
+
+
+@dataclass(slots=True)
+class Tagging:
+    tokens: list[str]
+    tags: list[str]
+    spans: list[Span]
+    label: str | None = None
+    """The label of the whole item (its intent), if the model learned one."""
+    probabilities: dict[str, float] | None = None
+
+
+class _TagTable(NamedTuple):
+    """What each of the network's tags means."""
+
+    names: Array
+    labels: Array
+    """The label of the span that the tag is part of, or None."""
+    inside: Array
+    joins: Array
+    """(from, to): whether the two tags, one after the other, are in the same span."""
+
+
+@dataclass
+class Tag(Task[Tagged, Tagging]):
+    """The network learns `tags`, in the `inner` scheme; users give and get tags in their own `scheme`."""
+
+    scheme: str
+    inner: str
+    tags: list[str]
+    labels: list[str]
+    """The labels of whole items; empty if the data has none."""
+
+    name = "tag"
+    headline = "f1"
+    read = staticmethod(read_tagged)
+
+    @staticmethod
+    def input_of(example: Tagged) -> Text:
+        return example.tokens
+
+    @staticmethod
+    def stratum(example: Tagged) -> Hashable:
+        return example.label
+
+    @classmethod
+    def tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
+        found = choose_unit(texts)
+        if unit == "subword" or (unit == "char" and found != "char"):
+            raise OptionError(f"--unit {unit} does not fit this data: its tags belong to tokens that are {found}s")
+        return Tokenizer.fit(texts, unit or found, aligned=True)
+
+    @staticmethod
+    def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
+        return {
+            **schedule(split, batch_tokens=384, steps=5000, epochs=(3, 40), batch_items=4),
+            "hidden": 128,
+            "embedding": 96,
+            "dropout": 0.4,
+            "vocabulary": 28_000,
+        }
+
+    @classmethod
+    def fit(cls, data: Dataset[Tagged], split: Split, options: Options, earlier: Self | None) -> Self:
+        sequences = [example.tags for example in data.examples]
+        scheme = Scheme.detect(sequences)
+        require_classes(chain(*sequences, earlier.tags if earlier else []), data.name)
+        span_labels = {chunk.label for tags in sequences for chunk in scheme.spans(tags)}
+        if earlier is None:
+            inner = _inner_scheme(scheme, len(span_labels))
+        elif scheme.has_spans == Scheme(earlier.inner).has_spans:
+            inner = Scheme(earlier.inner)
+        else:
+            raise OptionError(f"the model to start from has {earlier.scheme} tags, but {data.name} has {scheme.name}")
+        tags = {tag for sequence in sequences for tag in _convert(sequence, scheme, inner)}
+        if inner.has_spans and "O" not in tags:  # every length needs a legal sequence, which O otherwise provides
+            tags |= set(inner.tagset(sorted(span_labels))) - {"O"}
+        labels = {example.label for example in data.examples if example.label is not None}
+        return cls(
+            fit_features(split, options, earlier),
+            scheme.name,
+            inner.name,
+            with_new(earlier.tags if earlier else [], tags),
+            with_new(earlier.labels if earlier else [], labels),
+        )
+
+    def allowed(self) -> tuple[Array, Array, Array]:
+        """Which tags may start an item, follow one another (from, to) and end it."""
+        return Scheme(self.inner).allowed(self.tags)
+
+    def targets(self, examples: Sequence[Tagged], split: Split) -> dict[str, Rows]:
+        scheme, inner = Scheme(self.scheme), Scheme(self.inner)
+        tags, labels = numbering(self.tags), numbering(self.labels)
+        start, _, end = self.allowed()
+        filler = tags.get("O", int(np.argmax(start & end)))
+        rows = []
+        for example in examples:
+            sequence = _convert(example.tags, scheme, inner)
+            row = [tags.get(tag, -1) for tag in sequence]
+            if -1 in row:  # a validation span that training lacks: left out of the loss, though not of the scores
+                for first, after, _label in inner.spans(sequence):
+                    if -1 in row[first:after]:
+                        row[first:after] = [filler] * (after - first)
+            rows.append([filler if tag < 0 else tag for tag in row])
+        return {
+            "tags": Rows.of(rows),
+            "labels": Rows.of([[labels[example.label]] if example.label in labels else [] for example in examples]),
+        }
+
+    @cached_property
+    def _table(self) -> _TagTable:
+        inner = Scheme(self.inner)
+        labels = [next((chunk.label for chunk in inner.spans([tag])), None) for tag in self.tags]
+        joins = np.zeros((len(labels), len(labels)), bool)
+        for first, label in enumerate(labels):
+            for second in (number for number, other in enumerate(labels) if other == label and label is not None):
+                joins[first, second] = len(inner.spans([self.tags[first], self.tags[second]])) == 1
+        inside = np.array([label is not None for label in labels])
+        return _TagTable(np.array(self.tags, object), np.array(labels, object), inside, joins)
+
+    def results(self, split: Split, outputs: Outputs) -> list[Tagging]:
+        lengths = lengths_of(split.tokens)
+        tags = cut(self._table.names[outputs["tags"]].tolist(), lengths)
+        if self.inner != self.scheme:
+            inner, scheme = Scheme(self.inner), Scheme(self.scheme)
+            tags = [_convert(sequence, inner, scheme) for sequence in tags]
+        results = list(map(Tagging, split.tokens, tags, self._spans(split, lengths, outputs)))
+        if self.labels:
+            for result, probabilities in zip(results, ranked(self.labels, softmax(outputs["scores"])), strict=True):
+                result.label, result.probabilities = next(iter(probabilities)), probabilities
+        return results
+
+    def _spans(self, split: Split, lengths: Array, outputs: Outputs) -> list[list[Span]]:
+        """The spans of each item, found for all items at once."""
+        tags, table = outputs["tags"], self._table
+        opens = np.ones(len(tags) + 1, bool)
+        opens[1:-1] = ~table.joins[tags[:-1], tags[1:]]
+        opens[starts_of(lengths)] = True
+        edges = np.flatnonzero(opens)
+        confidences = np.minimum.reduceat(outputs["confidence"], edges[:-1])
+        inside = table.inside[tags[edges[:-1]]]
+        firsts, lasts = edges[:-1][inside], edges[1:][inside] - 1
+        items = lengths.cumsum().searchsorted(firsts, side="right")
+        starts, ends = locate(split.texts, split.tokens)
+        texts = [text if isinstance(text, str) else " ".join(text) for text in split.texts]
+        spans: list[list[Span]] = [[] for _ in texts]
+        columns = items, table.labels[tags[firsts]], starts[firsts], ends[lasts], confidences[inside]
+        for item, label, start, end, confidence in zip(*(column.tolist() for column in columns), strict=True):
+            spans[item].append(Span(label, texts[item][start:end], start, end, confidence))
+        return spans
+
+    def scores(self, examples: Sequence[Tagged], results: Sequence[Tagging], interval: bool = True) -> Scores:
+        gold, predicted = [example.tags for example in examples], [result.tags for result in results]
+        scores = tag_scores(gold, predicted, Scheme(self.scheme), interval=interval)
+        pairs = [(example.label, result.label) for example, result in zip(examples, results, strict=True)]
+        if hits := [label == guess for label, guess in pairs if label is not None and guess is not None]:
+            scores["label_accuracy"] = sum(hits) / len(hits)
+        return scores
+
+    def unseen(self, examples: Sequence[Tagged]) -> list[str]:
+        scheme = Scheme(self.scheme)
+        types = (chunk.label for example in examples for chunk in scheme.spans(example.tags))
+        labels = (example.label for example in examples if self.labels and example.label is not None)
+        return unseen_labels(self._table.labels, types) + unseen_labels(self.labels, labels)
+
+    def describe(self) -> dict[str, Any]:
+        types = sorted({label for label in self._table.labels if label is not None})
+        return {"scheme": self.scheme, "types": listed(types)} | (
+            {"labels": listed(self.labels)} if self.labels else {}
+        )
+
+
+def _inner_scheme(scheme: Scheme, labels: int) -> Scheme:
+    """Marking where spans end helps, but doubles the tags, which pays only while they are few."""
+    if not scheme.has_prefixes or scheme.name.split()[0] == "IO":
+        return scheme
+    return Scheme("BIOES" if labels <= _FEW_LABELS else "BIO")
+
+
+def _convert(tags: list[str], source: Scheme, target: Scheme) -> list[str]:
+    """The same spans in another scheme, as a legal sequence even if `tags` is not."""
+    return target.tags(source.spans(tags), len(tags)) if source.has_spans else tags

@@ -1,0 +1,62 @@
+"""What a run tells the user, on standard error: a bar with the time left on a terminal, plain lines elsewhere."""
+
+import sys
+from time import monotonic
+from typing import TYPE_CHECKING, Self
+
+from rnnkit.training.history import Epoch
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_PLAIN_SECONDS = 30
+
+
+class Progress:
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._bar: rich.progress.Progress | None = None
+        self._started = self._last_line = monotonic()
+        self._fraction = 0.0
+
+    def __enter__(self) -> Self:
+        """Show the bar."""
+        self._started = monotonic()
+        if not self._quiet and sys.stderr.isatty():
+            from rich import console, progress
+
+            columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TextColumn("{task.description}")
+            terminal = console.Console(stderr=True)
+            self._bar = progress.Progress(*columns, console=terminal, transient=True, refresh_per_second=4)
+            self._task = self._bar.add_task("", total=1)
+            self._bar.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def say(self, line: str) -> None:
+        self._last_line = monotonic()
+        if self._bar is not None:
+            self._bar.console.out(line, highlight=False)
+        elif not self._quiet:
+            print(line, file=sys.stderr, flush=True)
+
+    def step(self, fraction: float) -> None:
+        self._fraction = fraction
+        if self._bar is not None:
+            self._bar.update(self._task, completed=fraction, description=self._time_left())
+        elif monotonic() - self._last_line > _PLAIN_SECONDS:
+            self.say(f"{fraction:.0%} done, {self._time_left()}")
+
+    def epoch(self, epoch: Epoch, metric: str, best: bool) -> None:
+        losses = f"train loss {epoch.train_loss:.4f}  valid loss {epoch.valid_loss:.4f}"
+        mark = "*" if best else " "
+        self.say(f"epoch {epoch.number:>3}  {losses}  {metric} {epoch.score:.4f}{mark}  {self._time_left()}")
+
+    def _time_left(self) -> str:
+        seconds = (monotonic() - self._started) * (1 - self._fraction) / max(self._fraction, 1e-9)
+        minutes, seconds = divmod(round(seconds), 60)
+        return f"{minutes}:{seconds:02} left"

@@ -1,0 +1,157 @@
+"""A whole run: read the data, settle the options, fit the task, build the network and train it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from time import monotonic
+from typing import Any, NamedTuple
+
+import torch
+
+from rnnkit.data.examples import Dataset, ReadOptions, Source, show_all
+from rnnkit.data.split import split as slice_off
+from rnnkit.errors import DataError, OptionError
+from rnnkit.networks.build import CellFactory, build, cell_named
+from rnnkit.networks.network import Network, Predictor
+from rnnkit.networks.parts import Loss
+from rnnkit.options import Options, flag
+from rnnkit.tasks.base import Split, Task
+from rnnkit.training.history import History
+from rnnkit.training.loop import Trainer, Validation
+from rnnkit.training.progress import Progress
+
+_VALID_SHARE = 0.1
+_MOST_VALID = 2000
+_FEWEST_TO_SLICE = 50
+_EPOCHS_WITH_TIME = 3
+
+
+class Trained(NamedTuple):
+    task: Task[Any, Any]
+    network: Network
+    options: Options
+    history: History
+    cell: CellFactory
+
+
+def run(
+    kind: type[Task[Any, Any]],
+    data: Source,
+    valid: Source | None,
+    given: dict[str, Any],
+    cell: CellFactory | None,
+    earlier: Trained | None,
+    progress: Progress,
+) -> Trained:
+    """`given` are the user's checked options, and `cell` the user's own cell class, if any."""
+    started = monotonic()
+    if earlier is not None:
+        given = _inherited(kind, given, earlier)
+        cell = earlier.cell
+    if cell is None and "cell" in given:
+        cell = cell_named(given["cell"])
+    training, validation = _read(kind, data, valid, Options(**given), progress)
+
+    texts = list(map(kind.input_of, training.examples))
+    tokenizer = earlier.task.features.tokenizer.extended(texts) if earlier else kind.tokenizer(texts, given.get("unit"))
+    split = Split.of(texts, tokenizer)
+    if not split.size:
+        raise DataError(f"{training.name}: every text is empty")
+    options = _settled(kind, split, given)
+    task = kind.fit(training, split, options, earlier.task if earlier else None)
+
+    cell = cell or cell_named(options.cell)
+    with _seeded(options):
+        network = build(task, options, cell)
+        if earlier is not None:
+            network.inherit(earlier.network)
+        weights = sum(parameter.numel() for parameter in network.parameters())
+        progress.say(f"unit: {options.unit}; {split.size:,} tokens; {options.design()}; {weights:,} weights")
+        for name, value in task.describe().items():
+            progress.say(f"{name}: {value}")
+        if unseen := task.unseen(validation):
+            progress.say(f"validation labels that training lacks, counted as errors: {show_all(unseen)}")
+        validate = _Validator(task, network, validation)
+        history = Trainer(network, task, task.batch(split, training.examples), options, progress, started).run(validate)
+        validate()  # tunes the task for the weights that were kept
+    best = history.best
+    progress.say(f"kept epoch {best.number}, with {history.metric} {best.score:.4f}; {history.stopped}")
+    return Trained(task, network, options, history, cell)
+
+
+def _read(
+    kind: type[Task[Any, Any]], data: Source, valid: Source | None, options: Options, progress: Progress
+) -> tuple[Dataset[Any], Sequence[Any]]:
+    """The training set and the validation examples."""
+    reading = ReadOptions(**options.group("Reading"))
+    training = kind.read(data, reading)
+    for line in training.summary():
+        progress.say(line)
+    count = len(training.examples)
+    if valid is not None:
+        validation = kind.read(valid, reading)
+        for line in validation.summary():
+            progress.say(line)
+        return training, validation.examples
+    if count >= _FEWEST_TO_SLICE:
+        share = min(_VALID_SHARE, _MOST_VALID / count)
+        kept, held_out = slice_off(training.examples, share, options.seed, kind.stratum)
+        if held_out:
+            progress.say(f"validating on {len(held_out):,} of these, held out from training")
+            return replace(training, examples=kept), held_out
+    progress.say("too few examples to hold any out: the scores below are on the training data")
+    return training, training.examples
+
+
+def _settled(kind: type[Task[Any, Any]], split: Split, given: dict[str, Any]) -> Options:
+    """The user's options over the task's defaults. A time budget allows more epochs than usual."""
+    chosen: dict[str, Any] = kind.defaults(split, given) | {"unit": split.tokenizer.unit}
+    if "minutes" in given:
+        chosen["epochs"] *= _EPOCHS_WITH_TIME
+    chosen["patience"] = max(given.get("epochs", chosen["epochs"]) // 2, 3)
+    return Options(**chosen | given)
+
+
+def _inherited(kind: type[Task[Any, Any]], given: dict[str, Any], earlier: Trained) -> dict[str, Any]:
+    """The given options, with the design of the model to start from."""
+    if not isinstance(earlier.task, kind):
+        raise OptionError(f"the model to start from is for {earlier.task.name}, not for {kind.name}")
+    design = earlier.options.group("Network")
+    del design["vocabulary"]
+    for name, value in design.items():
+        if given.get(name, value) != value:
+            raise OptionError(f"{flag(name)} is {given[name]}, but the model to start from has {value}")
+    return given | design
+
+
+@contextmanager
+def _seeded(options: Options) -> Iterator[None]:
+    """Use the run's seed and threads, and give the caller's back afterwards."""
+    threads = torch.get_num_threads()
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(options.seed)
+        torch.set_num_threads(options.threads or threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)
+
+
+class _Validator:
+    def __init__(self, task: Task[Any, Any], network: Network, examples: Sequence[Any]) -> None:
+        self._task = task
+        self._network = network
+        self._examples = examples
+        self._split = task.split(list(map(task.input_of, examples)))
+        self._batch = task.batch(self._split, examples)
+
+    def __call__(self) -> Validation:
+        losses: list[Loss] = []
+        outputs = Predictor(self._network)(self._batch, losses)
+        loss = sum(part.total.item() for part in losses) / max(sum(part.terms for part in losses), 1)
+        if not math.isfinite(loss):
+            return Validation(loss, math.nan)
+        self._task.tune(self._examples, self._split, outputs)
+        scores = self._task.scores(self._examples, self._task.results(self._split, outputs), interval=False)
+        return Validation(loss, scores[self._task.headline])

@@ -1,0 +1,53 @@
+"""How far a run has come, and the learning rate that goes with it."""
+
+from time import monotonic
+
+_WARM_UP_STEPS = 20
+
+
+class Schedule:
+    """The rate rises over the first steps, then falls linearly to 0 at the end.
+
+    The end is the last step or the deadline, whichever comes first, so that a run cut short by the clock still
+    finishes on small steps.
+    """
+
+    def __init__(self, steps: int, deadline: float | None) -> None:
+        self._steps = steps
+        self._start = monotonic()
+        self._deadline = deadline
+        self._reserved = 0.0
+        self._step = 0
+        self._winding_down: tuple[int, int, float] | None = None
+        self.progress = 0.0
+        """From 0 to 1."""
+
+    @property
+    def out_of_time(self) -> bool:
+        return self._by_clock() >= 1
+
+    @property
+    def rate(self) -> float:
+        """The share of the peak learning rate for the next step."""
+        return min((self._step + 1) / _WARM_UP_STEPS, 1) * (1 - self.progress)
+
+    def advance(self) -> None:
+        self._step += 1
+        by_steps = self._step / self._steps
+        if self._winding_down is not None:
+            first, steps, progress = self._winding_down
+            by_steps = 1 - (1 - progress) * (1 - (self._step - first) / steps)
+        self.progress = min(max(self.progress, by_steps, self._by_clock()), 1)
+
+    def reserve(self, seconds: float) -> None:
+        """Leave this long before the deadline, for the last validation."""
+        self._reserved = seconds
+
+    def wind_down(self, steps: int) -> None:
+        """End after so many more steps, over which the rate falls from where it is to 0."""
+        self._winding_down = self._step, steps, self.progress
+
+    def _by_clock(self) -> float:
+        if self._deadline is None:
+            return 0.0
+        return (monotonic() - self._start) / max(self._deadline - self._reserved - self._start, 1e-9)

@@ -1,0 +1,104 @@
+import copy
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import rnnkit
+from rnnkit.cells import CELLS
+from rnnkit.data.demo import travel_sentences
+from rnnkit.data.modelfile import read_model, write_model
+
+SENTENCES = travel_sentences(60)
+TEXTS = [" ".join(example.tokens) for example in SENTENCES]
+DATA = {
+    "tag": SENTENCES,
+    "classify": [(text, str("leave" in text)) for text in TEXTS],
+    "regress": [(text, len(text)) for text in TEXTS],
+    "keywords": [(text, text.split()[1:2]) for text in TEXTS],
+    "lm": TEXTS,
+}
+SMALL = {"hidden": 9, "embedding": 7, "epochs": 3, "quiet": True, "threads": 1}
+
+
+class Leaky(rnnkit.Cell):
+    def __init__(self, input_size, hidden_size):
+        super().__init__(state_sizes=(hidden_size,))
+        self.input = torch.nn.Linear(input_size, hidden_size)
+        self.hidden = torch.nn.Linear(hidden_size, hidden_size, bias=False)
+
+    def forward(self, x, h):
+        return 0.5 * h + 0.5 * torch.tanh(self.input(x) + self.hidden(h))
+
+
+@pytest.mark.parametrize("task", DATA)
+def test_a_saved_model_is_the_same_model(task, tmp_path):
+    model = rnnkit.train(task, DATA[task], layers=2, deep_output=1, **SMALL)
+    model.save(tmp_path / "model.rnn")
+    loaded = rnnkit.load(tmp_path / "model.rnn")
+    inputs = [*TEXTS[:5], "", "unheard-of wörds"]
+    expected = model.predict(inputs)
+    for twin in loaded, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert twin.predict(inputs) == expected
+    assert loaded.evaluate(DATA[task]) == model.evaluate(DATA[task])
+    assert (loaded.options, loaded.history.epochs) == (model.options, model.history.epochs)
+    assert loaded.history.gradient_norms == pytest.approx(model.history.gradient_norms)
+    assert loaded.predict([]) == []
+    assert len(loaded.network.deep) == 1
+
+
+@pytest.mark.parametrize(("cell", "task"), list(zip(CELLS, [*DATA] * 3, strict=False)))
+def test_every_cell_trains(cell, task):
+    epochs = rnnkit.train(task, DATA[task], cell=cell, **SMALL).history.epochs
+    assert epochs[-1].train_loss < epochs[0].train_loss
+
+
+def test_a_users_cell(tmp_path, compiled_runs):
+    model = rnnkit.train("tag", SENTENCES, cell=Leaky, **SMALL)
+    assert "backward" in compiled_runs
+    model.save(tmp_path / "model.rnn")
+    assert rnnkit.load(tmp_path / "model.rnn", cell=Leaky).predict(TEXTS) == model.predict(TEXTS)
+    with pytest.raises(rnnkit.Error, match=r"own cell Leaky.*cell=TheClass"):
+        rnnkit.load(tmp_path / "model.rnn")
+    with pytest.raises(rnnkit.Error, match="trained with cell Leaky, not with gru"):
+        rnnkit.load(tmp_path / "model.rnn", cell=CELLS["gru"])
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "message"),
+    [
+        ("tagg", {}, "no task 'tagg'"),
+        ("tag", {"hiden": 3}, "did you mean 'hidden'"),
+        ("tag", {"hidden": 0}, "--hidden must be at least 1"),
+        ("tag", {"hidden": 2.5}, "--hidden must be a whole number"),
+        ("tag", {"minutes": float("nan")}, "--minutes must be a number"),
+        ("tag", {"dropout": 1}, "--dropout must be below 1"),
+        ("tag", {"unit": "byte"}, "one of word, char, subword"),
+        ("tag", {"cell": "ltsm"}, "no cell 'ltsm'"),
+        ("tag", {"balance": True}, "--balance is for classify"),
+        ("lm", {"bidirectional": True}, "cannot be --bidirectional"),
+    ],
+)
+def test_bad_options_are_named(task, options, message):
+    with pytest.raises(rnnkit.OptionError, match=message):
+        rnnkit.train(task, DATA.get(task, []), quiet=True, **options)
+
+
+def test_weights_that_do_not_fit_are_a_model_file_error(tmp_path):
+    rnnkit.train("tag", SENTENCES, **SMALL).save(tmp_path / "model.rnn")
+    arrays, metadata = read_model(tmp_path / "model.rnn")
+    write_model(tmp_path / "model.rnn", arrays | {"weights/head.crf.transitions": np.zeros(1, np.float32)}, metadata)
+    with pytest.raises(rnnkit.ModelFileError, match="not a model that this version"):
+        rnnkit.load(tmp_path / "model.rnn")
+
+
+def test_help_and_the_lower_layers_do_not_import_torch():
+    code = (
+        "import sys, rnnkit.cli, rnnkit.cli.output; rnnkit.cli.main(['train', '--help']); print('torch' in sys.modules)"
+    )
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "--minutes" in output
+    assert output.endswith("False\n")
