@@ -29,7 +29,7 @@ def multiply(kernel, inputs, weights, stride, columns, precision="float32", pack
     results[:, :columns] = 1
     room = torch.empty(3 * products.room_to_multiply(depth, precision))
     arguments = shuffled, depth, index, rows, depth, weights, stride, columns, results, columns + 3, result_index
-    Program(packers, [[kernel.call(part, 3, *arguments, 1, part % 2, room)] for part in range(3)])()
+    Program(packers, [[kernel.call(part, 3, *arguments, 1, part % 2, room, None)] for part in range(3)])()
     assert (results[:, columns:] == CANARY).all()
     return results[result_index, :columns] - 1
 

@@ -35,10 +35,9 @@ def outcome(function):
         return type(error), str(error)
 
 
-def built_and_run(kind, case):
+def built(kind, case):
     torch.manual_seed(0)
-    layer = kind(*case.constructor_input.args, **case.constructor_input.kwargs)
-    return layer(*case.forward_input.args, **case.forward_input.kwargs), layer
+    return kind(*case.constructor_input.args, **case.constructor_input.kwargs)
 
 
 def torchs_cases(name):
@@ -53,7 +52,7 @@ def test_torchs_own_cases(name, dtype, compiled_runs):
     for case in cases:
         results = []
         for module in (rnnkit.nn, torch.nn):
-            _, layer = built_and_run(getattr(module, name), case)
+            layer = built(getattr(module, name), case)
             results.append(
                 results_and_gradients(layer.to(dtype), *case.forward_input.args, **case.forward_input.kwargs)
             )
@@ -67,8 +66,9 @@ def test_torchs_own_error_cases(name):
     for case in info.module_error_inputs_func(
         info, device="cpu", dtype=torch.float32, requires_grad=False, training=True
     ):
+        given = case.module_error_input
         with pytest.raises(case.error_type, match=case.error_regex):
-            built_and_run(getattr(rnnkit.nn, name), case.module_error_input)
+            built(getattr(rnnkit.nn, name), given)(*given.forward_input.args, **given.forward_input.kwargs)
 
 
 @pytest.mark.parametrize(
@@ -138,9 +138,18 @@ def test_torch_compile(layers):
         assert_agree(torch.compile(layers[0].freeze(), backend="eager")(x), layers[1](x))
 
 
+class Holder(torch.nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        return self.layer(x)[0]
+
+
 def test_torchscript_and_export(layers):
     with warnings.catch_warnings(action="ignore"):
-        agree(layers, lambda layer, x: torch.jit.script(layer)(x))
+        agree(layers, lambda layer, x: torch.jit.script(Holder(layer))(x))
         agree(layers, lambda layer, x: torch.jit.trace(layer, torch.zeros_like(x))(x))
         agree(layers, lambda layer, x: torch.export.export(layer, (torch.zeros_like(x),)).module()(x))
 

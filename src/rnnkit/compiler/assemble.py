@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 from rnnkit.compiler.emit import room_to_scan, scan
 from rnnkit.compiler.graph import Graph
-from rnnkit.compiler.layout import Layout
+from rnnkit.compiler.layout import Size
 from rnnkit.compiler.schedule import Array, Schedule
 from rnnkit.kernels import packing, products, team
 from rnnkit.kernels.kernel import Call
-from rnnkit.kernels.launch import Program, parts_for, slot
+from rnnkit.kernels.launch import Program, slot
 from rnnkit.kernels.memory import Arena
 from rnnkit.kernels.precision import VALUES_IN_WORD, Precision
 
@@ -39,13 +39,14 @@ class Split(NamedTuple):
         return self.groups * self.members
 
 
-def choose_split(schedule: Schedule, layout: Layout, directions: int, precision: Precision) -> Split:
+def choose_split(schedule: Schedule, size: Size, directions: int, precision: Precision, threads: int) -> Split:
+    batch, total, longest = size
     in_word = VALUES_IN_WORD[precision]
     cost = schedule.size / in_word + 64 * sum(width for _, width in schedule.states)
-    available = parts_for(directions * cost * max(layout.total, _READ_COST * layout.longest), _THREAD_WORK)
+    available = min(threads, int(directions * cost * max(total, _READ_COST * longest) / _THREAD_WORK))
     each = max(1, available // directions)
     streaming = schedule.recurrent_size > _CACHED_WORDS * in_word
-    groups = max(1, min(each, layout.batch // _STREAMING_ROWS if streaming else layout.batch))
+    groups = max(1, min(each, batch // _STREAMING_ROWS if streaming else batch))
     return Split(groups, each // groups, available > 1)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from rnnkit.compiler.graph import Node, walk
 from rnnkit.compiler.primitives import PRIMITIVES
 from rnnkit.compiler.schedule import OWN_AREAS, Loop, Place, Product, Schedule, computed, weight_array
-from rnnkit.kernels import team
+from rnnkit.kernels import team, tiles
 from rnnkit.kernels.builder import Builder, Count, Variable
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.values import Floats, Int, Ints, Value
@@ -54,6 +54,15 @@ class _Step:
         if place.area in ("parameter", "sums"):
             return first + place.offset, self.b.value(0), None
         return first + place.offset, stride, self.sequences if place.area == "mask" else self.positions
+
+    def wishes(self, rows: Value, reverse: Value) -> Value | int:
+        """The rows of the tape that come next: the forward pass writes them after its products, and the backward pass
+        works on them before those of its following step."""
+        areas = [area for area in ("tape", "deltas") if (area, 0) in self.arrays]
+        ahead = self.b.select(reverse, -rows, rows) if "deltas" in areas else 0
+        runs = [self.rows(Place(area))[:2] for area in areas]
+        lines = [(first + ahead * stride, tiles.LINE, rows * stride // tiles.LINE) for first, stride in runs]
+        return tiles.wish_for(self.b, lines) if lines else 0
 
     def _row(self, place: Place, row: Value) -> Value:
         first, stride, index = self.rows(place)
@@ -152,13 +161,13 @@ def scan(
     order, lengths, starts, times = (layout + batch * table for table in range(4))
     reverse = descending.differs(0)
 
-    def product(each: Product, rows: Value, backwards: Value | int) -> None:
+    def product(each: Product, rows: Value, backwards: Value | int, wishes: Value | int) -> None:
         depth, columns = each.shape
         (source, stride, index), (result, result_stride, picked) = step.rows(each.source), step.rows(each.result)
         left = source, stride, 0 if index is None else index, rows, depth
         results = result, result_stride, 0 if picked is None else picked, 0
         helpers = b.select(rows * (depth * columns) >= worth_sharing, members, 1)
-        arguments = *left, *step.arrays[weight_array(each)], columns, *results, backwards, multiply_room
+        arguments = *left, *step.arrays[weight_array(each)], columns, *results, backwards, multiply_room, wishes
         team.share(board, helpers, multiply, arguments)
 
     def state_rows(end: str, block: Value, size: Value) -> Iterator[tuple[Value, Value, Value, Value, int]]:
@@ -187,7 +196,7 @@ def scan(
         for done, steps, counts, filled, positions in _chunks(b, lengths + block, starts + block, times, size, reverse):
             step.own["hoisted"], step.positions = hoisted, positions
             for each in schedule.hoisted:
-                product(each, filled, 0)
+                product(each, filled, 0, 0)
             chunk_row = b.variable(0)
             for index in b.range(steps):
                 rows, odd = counts[index], (done + index) & 1
@@ -196,8 +205,9 @@ def scan(
                 step.own["hoisted"] = hoisted + chunk_row.get() * schedule.strides["hoisted"]
                 step.positions = positions + chunk_row.get()
                 step.taped = tape_row.get() - b.select(reverse, rows, 0)
+                wishes = step.wishes(rows, reverse)
                 for stage in schedule.stages:
-                    product(stage, rows, odd) if isinstance(stage, Product) else step.loop(stage, rows)
+                    product(stage, rows, odd, wishes) if isinstance(stage, Product) else step.loop(stage, rows)
                 with b.when(visited.given):
                     for row in b.range(rows):
                         visited[step.taped + row] = step.positions[row]

@@ -197,6 +197,7 @@ FUNCTIONS: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
     "silu": lambda input: input * apply("sigmoid", input),
     "gelu": _gelu,
     "softplus": _softplus,
+    "softsign": lambda input: input / (apply("abs", input) + 1),
     "mish": lambda input: input * apply("tanh", _softplus(input)),
     "log_sigmoid": lambda input: -_softplus(-input),
     "sum": _sum,

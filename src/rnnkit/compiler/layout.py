@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
+Size = tuple[int, int, int]  # sequences, positions, and the steps of the longest
 
 
 class Layout:
@@ -20,6 +21,7 @@ class Layout:
         self.batch = len(order)
         self.total = int(lengths.sum())
         self.longest = int(lengths[0]) if self.batch else 0
+        self.size: Size = self.batch, self.total, self.longest
         self.padded = self.total < rows
         self.table = np.concatenate([order, lengths, starts, times], dtype=np.int64)
         self.address: int = self.table.__array_interface__["data"][0]

@@ -15,7 +15,7 @@ from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import Call, invoke_with, kernel
 from rnnkit.kernels.launch import Program
 from rnnkit.kernels.precision import Precision
-from rnnkit.kernels.target import Target
+from rnnkit.kernels.target import Target, use
 from rnnkit.kernels.values import Floats, Int, Ints
 
 
@@ -47,10 +47,10 @@ def bind_states(graph: Graph, area: str, addresses: list[int]) -> Arrays:
 
 
 def _bind(assembly: Assembly, setting: Setting, area: str) -> tuple[list[Arrays], list[list[int]]]:
-    """What both passes take: the input and the outputs; then for each direction its masks and operands; then for each
+    """What both passes take: the outputs and the input; then for each direction its masks and operands; then for each
     direction its tape and its initial and final states."""
     graph, directions = setting.graph, len(setting.reverse)
-    x, outputs = assembly.slots(1), assembly.slots(len(graph.outputs))
+    outputs, x = assembly.slots(len(graph.outputs)), assembly.slots(1)
     bound, operands = [], []
     for direction in range(directions):
         arrays = bind_inputs(graph, x + assembly.slots(len(graph.inputs) - 1))
@@ -96,7 +96,7 @@ def _multiply_share(
     first, stop = b.share(rows, part, parts)
     left = deltas + first * stride, stride, 0, stop - first, depth
     result = results, result_stride, visited + first, accumulate
-    invoke_with(multiply, [0, 1, *left, weights, weight_stride, columns, *result, 0, room])
+    invoke_with(multiply, [0, 1, *left, weights, weight_stride, columns, *result, 0, room, 0])
 
 
 class _Backward:
@@ -146,17 +146,20 @@ class _Backward:
         chosen = [product for product in training.gradients.products if product.attr.operand in results]
         room = products.room_for_gradient(max((each.args[0].width for each in chosen), default=0), self.precision)
         rooms = [self.assembly.room(room) for _ in tasks]
-        for product in chosen:
+        # Products of one size are dealt out whole where that is even, since each thread packs the inputs for itself.
+        apart = len({(each.width, each.args[0].width) for each in chosen}) == 1 and parts % len(chosen) == 0
+        for number, product in enumerate(chosen):
+            workers = range(number, parts, len(chosen)) if apart else range(parts)
             factor, (operand, start, _) = product.args[0], product.attr
             if is_layer_input(factor):
                 inputs = arrays["input", 0][0] + 4 * factor.start, self.graph.inputs[0], self.visited
             else:
                 inputs = arrays["tape", 0][0] + 4 * training.tape[factor].offset, training.tape_stride, 0
             result = results[operand] + 4 * start, self.graph.operands[operand][1], operand not in training.tiled
-            for part, task in enumerate(tasks):
-                left = *self._deltas(arrays, product), product.width
-                call = products.weight_gradient(precision=self.precision).call
-                task.append(call(part, parts, *left, *inputs, TOTAL, factor.width, *result, rooms[part]))
+            arguments = *self._deltas(arrays, product), product.width, *inputs, TOTAL, factor.width, *result
+            call = products.weight_gradient(precision=self.precision).call
+            for part, worker in enumerate(workers):
+                tasks[worker].append(call(part, len(workers), *arguments, rooms[worker]))
 
     def _input_gradient(self, arrays: Arrays, operands: list[int]) -> None:
         parts = len(self.tasks)
@@ -188,4 +191,5 @@ def backward(setting: Setting, wanted: tuple[bool, ...]) -> tuple[Program, int]:
     Takes what `_bind` lists, with gradients for outputs and states; room for an int64 for each position; the input's
     gradient; then for each direction its deltas and its operands' gradients.
     """
-    return _Backward(setting, wanted).assembly.finish()
+    with use(setting.target):  # autograd may be on another thread
+        return _Backward(setting, wanted).assembly.finish()

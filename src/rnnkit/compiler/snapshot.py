@@ -11,7 +11,7 @@ from rnnkit.compiler.assemble import Arrays, Assembly, Split, bind_operands, cho
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.layout import Layout
 from rnnkit.kernels.kernel import Call
-from rnnkit.kernels.launch import Program
+from rnnkit.kernels.launch import Program, threads
 from rnnkit.kernels.memory import scratch
 from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.target import host, use
@@ -70,7 +70,7 @@ class Snapshot:
         states, which may be null, by layer, direction and state; and the final states likewise.
         """
         splits = tuple(
-            choose_split(schedule.inference(graph), layout, self.directions, self._precision) for graph in self.graphs
+            choose_split(schedule.inference(graph), layout.size, self.directions, self._precision, threads()) for graph in self.graphs
         )
         if splits not in self._runners:
             with use(self._target):

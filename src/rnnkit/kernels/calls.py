@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 from rnnkit.kernels.kernel import Argument, Kernel
 from rnnkit.kernels.launch import Program, slot
-from rnnkit.kernels.memory import scratch
+from rnnkit.kernels.memory import empty
 
 
 def readable(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> bool:
@@ -31,7 +31,7 @@ def readable(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> boo
 
 def matrix(rows: int, columns: int) -> Tensor:
     """An uninitialised float32 matrix."""
-    return scratch(rows * columns).resize_(rows, columns)
+    return empty(rows, columns)
 
 
 @cache

@@ -23,7 +23,7 @@ def affine(
                 b.copy(results + row * columns, bias, columns)
         products.multiply(b.target, precision=precision).invoke(
             b, 0, 1, inputs + start * depth, depth, 0, height, depth, packed, 0, columns,
-            results + start * columns, columns, 0, bias.given, 0, room + part * room_size,
+            results + start * columns, columns, 0, bias.given, 0, room + part * room_size, 0,
         )  # fmt: skip
 
 
@@ -39,7 +39,7 @@ def affine_unpacked(
             b.copy(results + row * columns + first, bias + first, stop - first)
     products.multiply_unpacked(b.target, transposed=transposed).invoke(
         b, part, parts, inputs, depth, 0, rows, depth, weights, depth if transposed else columns, columns,
-        results, columns, 0, bias.given, 0, 0,
+        results, columns, 0, bias.given, 0, 0, 0,
     )  # fmt: skip
 
 

@@ -4,18 +4,23 @@ The C allocator hands large blocks back to the system at once, so that each trai
 of its buffers again, at about the cost of the arithmetic. Large blocks are kept here instead, up to a limit.
 """
 
+import math
 import mmap
+import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_SMALL = 64 * 1024  # bytes: the allocator reuses blocks below this size itself
+_SMALL = 128 * 1024  # bytes: the allocator reuses blocks below this size itself
 _HUGE_PAGE = 2 * 1024**2
 _KEPT = 256 * 1024**2
+_KEPT_ROOM = 4 * 1024**2  # for each thread
 
 _free: deque[mmap.mmap] = deque()  # its append and remove are atomic, so threads and finalisers need no lock
 
@@ -30,7 +35,7 @@ def _release(block: mmap.mmap) -> None:
 
 def _acquire(size: int) -> mmap.mmap:
     for block in sorted(_free.copy(), key=len):
-        if size <= len(block) <= 3 * size:
+        if size <= len(block) <= 2 * size:
             with suppress(ValueError, IndexError):  # another thread took it
                 _free.remove(block)
                 return block
@@ -43,14 +48,46 @@ def _acquire(size: int) -> mmap.mmap:
     return block
 
 
+@lru_cache(maxsize=1024)
+def allocator(shape: tuple[int, ...]) -> Callable[[], Tensor]:
+    """Makes uninitialised float32 tensors of one shape, aligned to a cache line. Large ones are reused once freed."""
+    size = math.prod(shape)
+    if 4 * size < _SMALL:  # what PyTorch's own generated code calls: a third of the time of torch.empty
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, torch.float32)
+
+    def leased() -> Tensor:
+        block = _acquire(4 * size)
+        lease = np.ndarray(shape, np.float32, block)
+        weakref.finalize(lease, _release, block).atexit = False
+        return torch.from_numpy(lease)
+
+    return leased
+
+
+def empty(*shape: int) -> Tensor:
+    return allocator(shape)()
+
+
 def scratch(size: int) -> Tensor:
-    """`size` uninitialised float32 values, aligned to a cache line. They are reused once the tensor is freed."""
-    if 4 * size < _SMALL:
-        return torch.empty(size, dtype=torch.float32, device="cpu")
-    block = _acquire(4 * size)
-    lease = np.frombuffer(block, np.float32, size)
-    weakref.finalize(lease, _release, block).atexit = False
-    return torch.from_numpy(lease)
+    return allocator((size,))()
+
+
+class _Room(threading.local):
+    size, address = -1, 0
+
+
+_room = _Room()
+
+
+def room(size: int) -> tuple[int, object]:
+    """The address of `size` floats for the length of one call from this thread, and what must be held meanwhile."""
+    if size > _room.size:
+        memory = scratch(size)
+        if 4 * size > _KEPT_ROOM:
+            return memory.data_ptr(), memory
+        vars(_room).update(size=size, address=memory.data_ptr(), memory=memory)
+    return _room.address, None
 
 
 class Arena:

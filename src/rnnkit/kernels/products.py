@@ -11,9 +11,11 @@
                          where the product is written, or added
     backwards            visit the weights from the end. Alternating this keeps part of a large matrix in cache
     room                 `parts` times `room_to_multiply` floats
+    wishes               null, or from `tiles.wish_for`
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
@@ -29,7 +31,7 @@ from rnnkit.kernels.precision import (
     words_for,
 )
 from rnnkit.kernels.target import host
-from rnnkit.kernels.tiles import block
+from rnnkit.kernels.tiles import LINE, block, wish_for
 from rnnkit.kernels.values import Floats, Int, Ints, Value
 
 # Sizes of the blocks that stay in the second-level cache while a product works on them.
@@ -69,7 +71,7 @@ def _rows_from(first: Value, matrix: Value, stride: Value, index: Value) -> tupl
 def multiply(
     b: Builder, part: Int, parts: Int, inputs: Floats, stride: Int, index: Ints, rows: Int, depth: Int,
     weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, result_index: Ints,
-    accumulate: Int, backwards: Int, room: Floats, *, precision: Precision,
+    accumulate: Int, backwards: Int, room: Floats, wishes: Ints, *, precision: Precision,
 ) -> None:  # fmt: skip
     """Rows times a packed matrix."""
     panel = b.target.panel
@@ -78,6 +80,7 @@ def multiply(
     most_words = words if precision == "int8" else b.value(_DEPTH)  # integer sums are scaled once, when whole
     first, stop = b.share(count_panels(columns), part, parts)
     onward = b.select(backwards.differs(0), -1, 1)
+    own_wishes = b.select(part.equals(0), wishes.to("i64"), 0)
     for row in b.range(0, rows, _ROWS):
         height = b.min(rows - row, _ROWS)
         left, left_index = _rows_from(row, inputs, stride, index)
@@ -100,38 +103,53 @@ def multiply(
                 block(b.target, precision=precision).invoke(
                     b, left + word, left_stride, 1, left_index, height, b.min(words - word, most_words),
                     source + word * panel, b.min(columns - current * panel, panel),
-                    result + current * panel, result_stride, picked, accumulate | word, following,
+                    result + current * panel, result_stride, picked, accumulate | word, following, own_wishes,
                 )  # fmt: skip
 
 
-def _in_fours(b: Builder, first: Value, stop: Value, body: Callable[[list[Value]], None]) -> None:
-    whole = stop - (stop - first) % 4
-    for at in b.range(first, whole, 4):
-        body([at + each for each in range(4)])
-    for at in b.range(whole, stop):
+def _in_groups(b: Builder, count: Value, size: int, body: Callable[[list[Value]], None]) -> None:
+    whole = count - count % size
+    for at in b.range(0, whole, size):
+        body([at + each for each in range(size)])
+    for at in b.range(whole, count):
         body([at])
+
+
+def _sum_each(vectors: list[Value]) -> Value:
+    """The sum of each vector, as the lanes of one."""
+    b, count = vectors[0].builder, len(vectors)
+    while len(vectors) > 1 or vectors[0].type.lanes > count:
+        pairs = list(zip(vectors[::2], vectors[1::2] or vectors, strict=True))
+        lanes = vectors[0].type.lanes * min(2, len(vectors))
+        vectors = [b.shuffle(*pair, range(0, lanes, 2)) + b.shuffle(*pair, range(1, lanes, 2)) for pair in pairs]
+    return vectors[0]
 
 
 @kernel
 def multiply_unpacked(
     b: Builder, part: Int, parts: Int, inputs: Floats, stride: Int, index: Ints, rows: Int, depth: Int,
     weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, result_index: Ints,
-    accumulate: Int, backwards: Int, room: Floats, *, transposed: bool,
+    accumulate: Int, backwards: Int, room: Floats, wishes: Ints, *, transposed: bool,
 ) -> None:  # fmt: skip
     """Rows times a float32 matrix as it lies, (columns, depth) if `transposed`: for too few rows to repay packing."""
     first, stop = b.share((columns + 15) >> 4, part, parts)
     first, stop = b.min(first << 4, columns), b.min(stop << 4, columns)
 
-    def dot_products(some: list[Value]) -> None:
-        for row in b.range(rows):
-            source, result = row_at(inputs, stride, index, row), row_at(results, result_stride, result_index, row)
-            totals = [b.variable(b.splat(0.0)) for _ in some]
-            for at, count in b.vectors(depth):
+    def dot_products(column: Value, some: list[Value]) -> None:
+        """Four columns; past the last, it is read again and not written."""
+        sources = [row_at(inputs, stride, index, row) for row in some]
+        factors = [weights + b.min(column + each, stop - 1) * weight_stride for each in range(4)]
+        totals = [[b.variable(b.splat(0.0)) for _ in factors] for _ in some]
+        for at, count in b.vectors(depth):
+            loaded = [b.load(factor + at, count) for factor in factors]
+            for source, row_totals in zip(sources, totals, strict=True):
                 values = b.load(source + at, count)
-                for total, column in zip(totals, some, strict=True):
-                    total.add(values * b.load(weights + column * weight_stride + at, count))
-            for total, column in zip(totals, some, strict=True):
-                result[column] = result[column] + b.reduce(total.get())
+                for total, weight in zip(row_totals, loaded, strict=True):
+                    total.add(values * weight)
+        for row, row_totals in zip(some, totals, strict=True):
+            result = row_at(results, result_stride, result_index, row) + column
+            sums = _sum_each([total.get() for total in row_totals])
+            b.store(result, sums + b.load(result, stop - column, lanes=4), stop - column)
 
     def add_scaled_rows(some: list[Value]) -> None:
         for row in b.range(rows):
@@ -147,9 +165,10 @@ def multiply_unpacked(
         for row in b.range(rows):
             b.copy(row_at(results, result_stride, result_index, row) + first, None, stop - first)
     if transposed:
-        _in_fours(b, first, stop, dot_products)
+        for column in b.range(first, stop, 4):
+            _in_groups(b, rows, b.target.tile_vectors, partial(dot_products, column))
     else:
-        _in_fours(b, b.value(0), depth, add_scaled_rows)
+        _in_groups(b, depth, 4, add_scaled_rows)
 
 
 def room_for_gradient(depth: int, precision: Precision) -> int:
@@ -181,12 +200,14 @@ def weight_gradient(
             packer.invoke(b, 0, 1, packed_inputs, source + start, stride, picked, height, width)
             for column in b.range(first, stop, panel):
                 some = b.min(stop - column, panel)
-                packer.invoke(
-                    b, 0, 1, packed_gradients, gradients + row * gradient_stride + column, gradient_stride, 0, height, some
-                )  # fmt: skip
+                left, step = gradients + row * gradient_stride + column, gradient_stride
+                following = b.select(column + panel < stop, left + panel, left + (height * step + first - column))
+                wishes = wish_for(b, [(following + line, step, height) for line in range(0, panel, LINE)])
+                if precision != "float32":
+                    packer.invoke(b, 0, 1, packed_gradients, left, step, 0, height, some)
+                    left, step = packed_gradients, b.value(panel)
                 for at in b.range(0, width, panel):
                     block(b.target, precision=precision).invoke(
-                        b, packed_gradients, 1, panel, 0, some, words,
-                        packed_inputs + at * (words + 1), b.min(width - at, panel),
-                        results + column * result_stride + start + at, result_stride, 0, accumulate | row, 0,
+                        b, left, 1, step, 0, some, words, packed_inputs + at * (words + 1), b.min(width - at, panel),
+                        results + column * result_stride + start + at, result_stride, 0, accumulate | row, 0, wishes,
                     )  # fmt: skip

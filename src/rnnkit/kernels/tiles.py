@@ -1,19 +1,45 @@
 """The innermost loops of every matrix product: a tile of the result is summed in registers."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from rnnkit.kernels.builder import Builder, Count
-from rnnkit.kernels.kernel import kernel
+from rnnkit.kernels.kernel import kernel, write_arguments
 from rnnkit.kernels.packing import row_at
 from rnnkit.kernels.precision import Precision, dot
-from rnnkit.kernels.values import Floats, Int, Ints, Value
+from rnnkit.kernels.values import Floats, Int, Ints, Operand, Value
 
-_LINE = 16  # words in a cache line
+LINE = 16  # words in a cache line
+_WISHES = 4
+
+
+def wish_for(b: Builder, runs: Sequence[tuple[Value, Operand, Value]]) -> Value:
+    """Up to four runs of cache lines that will be needed soon, each a start, a stride and a count.
+
+    Products leave the memory system idle, so one that is given the list fetches what it can and strikes that off.
+    """
+    wishes = b.array("i64", 3 * _WISHES)
+    write_arguments(wishes, [word for run in runs for word in run] + [0] * 3 * (_WISHES - len(runs)))
+    return wishes
+
+
+def _next_wish(wishes: Value, lines: Value, otherwise: Value) -> tuple[Value, Value]:
+    b = wishes.builder
+    start, stride, at = b.variable(otherwise), b.variable(0), b.variable(b.select(wishes.given, 0, _WISHES))
+    with b.repeat(lambda: at.get() < _WISHES):
+        wish = wishes + 3 * at.get()
+        at.add(1)
+        with b.when(wish[2] > 0):
+            start.set(wish[0].pointing_to("float"))
+            stride.set(wish[1])
+            write_arguments(wish, [start.get() + lines * stride.get(), stride.get(), wish[2] - lines])
+            at.set(_WISHES)
+    return start.get(), stride.get()
 
 
 def _tile(
     b: Builder, places: Value, step: Value, depth: Value, panel: Value, columns: Value, accumulate: Value, ahead: Value,
-    *, rows: int, vectors: int, precision: Precision,
+    wished: Value, wished_stride: Value, *, rows: int, vectors: int, precision: Precision,
 ) -> None:  # fmt: skip
     """`places` holds the address of each input row, then from `tile_rows` on, of each result row."""
     inputs = [places[row].pointing_to("float") for row in range(rows)]
@@ -21,9 +47,10 @@ def _tile(
     totals = [[b.variable(zero) for _ in range(vectors)] for _ in range(rows)]
     for word in b.range(depth):
         weights = [b.load(panel + word * b.target.panel + vector * b.lanes) for vector in range(vectors)]
-        if rows > 2:
+        if rows > 2:  # with fewer, the loads leave no time to spare
+            b.prefetch(wished + word * wished_stride, level=2)
             for line in range(_lines_ahead(b)):
-                b.prefetch(ahead + (word * _lines_ahead(b) + line) * _LINE, level=2)
+                b.prefetch(ahead + (word * _lines_ahead(b) + line) * LINE, level=2)
         for source, row_totals in zip(inputs, totals, strict=True):
             value = b.splat(source[word * step])
             for weight, total in zip(weights, row_totals, strict=True):
@@ -56,16 +83,16 @@ def _tile(
 
 def _lines_ahead(b: Builder) -> int:
     """Lines prefetched in a step: enough that two tiles fetch the whole of the next panel."""
-    return max(1, b.target.panel // _LINE // 2)
+    return max(1, b.target.panel // LINE // 2)
 
 
 @kernel
 def block(
     b: Builder, inputs: Floats, stride: Int, step: Int, index: Ints, rows: Int, depth: Int, panel: Floats, columns: Int,
     results: Floats, result_stride: Int, result_index: Ints, accumulate: Int, following: Floats,
-    *, precision: Precision,
+    wishes: Ints, *, precision: Precision,
 ) -> None:  # fmt: skip
-    """Multiply `rows` rows of `depth` words by one packed panel, fetching the `following` panel meanwhile.
+    """Multiply `rows` rows of `depth` words by one packed panel, fetching the `following` panel and `wishes` meanwhile.
 
     A row's words lie `step` apart. Rows lie `stride` apart, and are picked by `index` if it is given.
     """
@@ -81,12 +108,13 @@ def block(
             result = row_at(results, result_stride, result_index, first.get() + row)
             places[row] = row_at(inputs, stride, index, first.get() + row).to("i64")
             places[row + most_rows] = result.to("i64")
-            for line in range(0, b.target.panel, _LINE):
+            for line in range(0, b.target.panel, LINE):
                 b.prefetch(result + line)
         wanted = (ahead.get().to("i64") < (following + depth * b.target.panel).to("i64")) & following.given
-        arguments = places, step, depth, panel, columns, accumulate, b.select(wanted, ahead.get(), panel)
+        arguments: tuple[Value, ...] = places, step, depth, panel, columns, accumulate, b.select(wanted, ahead.get(), panel)
+        arguments += _next_wish(wishes, depth, panel)
         for shape in b.switch((height - 1) * most_vectors + vectors - 1, range(most_rows * most_vectors)):
             body = partial(_tile, rows=shape // most_vectors + 1, vectors=shape % most_vectors + 1, precision=precision)
             b.subroutine(f"tile{shape}", body, *arguments)
         first.add(height)
-        ahead.add(depth * (_lines_ahead(b) * _LINE))
+        ahead.add(depth * (_lines_ahead(b) * LINE))
