@@ -10,7 +10,6 @@ from rnnkit.compiler import passes, schedule
 from rnnkit.compiler.assemble import Arrays, Assembly, Split, bind_operands, choose_split, weight_words
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.layout import Layout
-from rnnkit.kernels.kernel import Call
 from rnnkit.kernels.launch import Program, threads
 from rnnkit.kernels.memory import scratch
 from rnnkit.kernels.precision import Precision
@@ -22,36 +21,16 @@ class Layer(NamedTuple):
     operands: Sequence[Sequence[Tensor]]  # for each direction; nobody may change them afterwards
 
 
-class Runner:
-    """Runs a stack's program, with working memory of its own for each thread that is in here at once."""
-
-    def __init__(self, program: Program, size: int) -> None:
-        self._program, self._size = program, size
-        self._rooms: list[tuple[int, Tensor]] = []
-
-    def __call__(self, layout: Layout, *addresses: int) -> None:
-        try:
-            room = self._rooms.pop()
-        except IndexError:
-            memory = torch.empty(self._size, dtype=torch.float32, device="cpu")
-            room = memory.data_ptr(), memory
-        self._program(layout.address, layout.batch, layout.total, room[0], *addresses)
-        self._rooms.append(room)
-
-    def call(self, layout: Layout, *addresses: int) -> tuple[Call, Tensor]:
-        """The same run as a call that a kernel can make, and the working memory that must outlive it."""
-        room = scratch(self._size)
-        return self._program.call(layout.address, layout.batch, layout.total, room.data_ptr(), *addresses), room
-
-
 class Snapshot:
-    def __init__(self, layers: Sequence[Layer], precision: Precision) -> None:
+    def __init__(self, layers: Sequence[Layer], precision: Precision, stacked: bool) -> None:
+        """If `stacked`, one tensor holds a state for all layers and directions, as in torch.nn."""
+        self._stacked = stacked
         self.graphs = [layer.graph for layer in layers]
         self.directions = len(layers[0].operands)
         self._precision, self._target = precision, host()
         self._held: list[Tensor] = []
         self._arrays = [[self._pack(graph, operands) for operands in both] for graph, both in layers]
-        self._runners: dict[tuple[Split, ...], Runner] = {}
+        self._programs: dict[tuple[tuple[Split, ...], int], tuple[Program, int]] = {}
 
     def _pack(self, graph: Graph, operands: Sequence[Tensor]) -> Arrays:
         plan = schedule.inference(graph)
@@ -63,38 +42,49 @@ class Snapshot:
         self._held += [packed, *operands]
         return arrays
 
-    def runner(self, layout: Layout) -> Runner:
-        """A function that runs the stack on a layout of this size, from any thread.
+    def output_shapes(self, positions: Sequence[int]) -> list[tuple[int, ...]]:
+        return [(*positions, self.directions * graph.states[0].width) for graph in self.graphs]
 
-        It takes the layout and then addresses: the input; each direction's masks; each layer's output; the initial
-        states, which may be null, by layer, direction and state; and the final states likewise.
+    def state_shapes(self, batch: int) -> list[tuple[int, ...]]:
+        if self._stacked:
+            return [(len(self.graphs) * self.directions, batch, state.width) for state in self.graphs[0].states]
+        return [(batch, state.width) for graph in self.graphs for state in graph.states * self.directions]
+
+    def program(self, layout: Layout) -> tuple[Program, int]:
+        """The program for a layout of this size, and the room that it needs.
+
+        It takes the input, the initial states, each layer's output, the final states, and each direction's masks.
         """
-        splits = tuple(
-            choose_split(schedule.inference(graph), layout.size, self.directions, self._precision, threads()) for graph in self.graphs
-        )
-        if splits not in self._runners:
+        sizes = layout.size, self.directions, self._precision, threads()
+        splits = tuple(choose_split(schedule.inference(graph), *sizes) for graph in self.graphs)
+        key = splits, layout.batch if self._stacked else 0
+        if key not in self._programs:
             with use(self._target):
-                self._runners[splits] = self._assemble(splits)
-        return self._runners[splits]
+                self._programs[key] = self._assemble(*key)
+        return self._programs[key]
 
-    def _assemble(self, splits: Sequence[Split]) -> Runner:
+    def _state_slots(self, assembly: Assembly, batch: int) -> list[list[int]]:
+        """For each layer and direction."""
+        graphs = [graph for graph in self.graphs for _ in range(self.directions)]
+        if not self._stacked:
+            return [assembly.slots(len(graph.states)) for graph in graphs]
+        states = list(zip(assembly.slots(len(graphs[0].states)), graphs[0].states, strict=True))
+        return [[first + 4 * at * batch * state.width for first, state in states] for at in range(len(graphs))]
+
+    def _assemble(self, splits: Sequence[Split], batch: int) -> tuple[Program, int]:
         assembly, directions = Assembly(), range(self.directions)
-        x = assembly.slots(1)
+        x, initial = assembly.slots(1), iter(self._state_slots(assembly, batch))
+        outputs, final = assembly.slots(len(self.graphs)), iter(self._state_slots(assembly, batch))
         masks = [assembly.slots(len(self.graphs[0].inputs) - 1) for _ in directions]
-        outputs = assembly.slots(len(self.graphs))
-        states = {
-            end: [[assembly.slots(len(graph.states)) for _ in directions] for graph in self.graphs]
-            for end in ("initial", "final")
-        }
         for depth, (graph, split) in enumerate(zip(self.graphs, splits, strict=True)):
             source, output = outputs[depth - 1 : depth] or x, outputs[depth : depth + 1]
             bound = [
                 self._arrays[depth][direction]
                 | passes.bind_inputs(graph, source + masks[direction])
                 | passes.bind_outputs(graph, "output", output, direction, self.directions)
-                | passes.bind_states(graph, "initial", states["initial"][depth][direction])
-                | passes.bind_states(graph, "final", states["final"][depth][direction])
+                | passes.bind_states(graph, "initial", next(initial))
+                | passes.bind_states(graph, "final", next(final))
                 for direction in directions
             ]
             assembly.scan(schedule.inference(graph), bound, (False, True)[: self.directions], self._precision, split)
-        return Runner(*assembly.finish())
+        return assembly.finish()

@@ -4,26 +4,28 @@ from functools import cache
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
 from rnnkit.kernels.kernel import Argument, Kernel
 from rnnkit.kernels.launch import Program, slot
 from rnnkit.kernels.memory import empty
 
+_ORDINARY = Tensor, torch.nn.Parameter
+
+
+def watched() -> bool:
+    """Whether something is tracing or transforming PyTorch's operations, and would miss a kernel's work."""
+    return bool(_is_tracing() or _len_torch_dispatch_stack() or _are_functorch_transforms_active())
+
 
 def readable(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> bool:
     """Whether these are real, dense tensors on the CPU, and nothing is watching the operations done on them."""
-    if (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-    ):
+    if torch.compiler.is_compiling() or forward_ad._current_level >= 0 or watched():
         return False
     for each in tensors:
         if each is not None:
-            ordinary = type(each) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(each)
+            ordinary = type(each) in _ORDINARY and _has_storage(each)
             if not (ordinary and each.dtype is dtype and each.is_cpu and not each.is_nested):
                 return False
     return True

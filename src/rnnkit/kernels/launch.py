@@ -87,6 +87,11 @@ def _entry(target: Target) -> Callable[[bytes], None]:
     return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(dispatch(target).address)
 
 
+@cache
+def _packer(slots: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{slots + 3}q").pack
+
+
 class _Threads:
     """The address of `torch_parallel_for`. A forked child has none of its parent's threads, and runs serially."""
 
@@ -123,7 +128,7 @@ class Program:
         self._run = _entry(self._target)
 
     def __call__(self, *slots: int) -> None:
-        self._run(struct.pack(f"{len(slots) + 3}q", _Threads.parallel_for, self._phases, self._address, *slots))
+        self._run(_packer(len(slots))(_Threads.parallel_for, self._phases, self._address, *slots))
 
     def call(self, *slots: int) -> Call:
         """The same run as a call that a kernel can make. The caller keeps this program alive."""

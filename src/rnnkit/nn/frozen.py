@@ -1,24 +1,28 @@
 """Snapshots of layers for inference. A call of one step is a few microseconds, so `forward` avoids all it can."""
 
 import copy
-from collections.abc import Sequence
-from itertools import chain, islice
+from collections.abc import Callable, Sequence
+from itertools import accumulate, chain, pairwise
+from operator import call
 from typing import Any, NamedTuple, get_args
 
 import torch
-from torch import Tensor
+from torch import Tensor, float32, get_num_threads
+from torch.compiler import is_dynamo_compiling
 
 from rnnkit.compiler import layout as layouts
 from rnnkit.compiler.engine import without_autocast
 from rnnkit.compiler.layout import Layout
 from rnnkit.compiler.snapshot import Snapshot
 from rnnkit.errors import OptionError
-from rnnkit.kernels.calls import readable
+from rnnkit.kernels.calls import readable, watched
 from rnnkit.kernels.kernel import Call
+from rnnkit.kernels.memory import allocator, empty, room
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn.batches import Lengths, as_float32, like, read_batch, reset_masks
 
-_MOST_PLANS = 256
+_MOST_SHAPES = 256
+_SEQUENCES = tuple, list
 
 
 def _private_copy(layer: Any) -> Any:
@@ -32,13 +36,37 @@ def _private_copy(layer: Any) -> Any:
     return layer
 
 
-class _Plan:
-    """All that can be worked out from the shape of a call."""
+_Run = Callable[[Tensor, Sequence[Any]], list[Tensor] | None]
 
-    def __init__(self, snapshot: Snapshot, layout: Layout, x: Tensor, states: Sequence[tuple[int, ...]]) -> None:
-        self.layout, self.run, self.states = layout, snapshot.runner(layout), states
-        self.outputs = [(*x.shape[:-1], snapshot.directions * graph.states[0].width) for graph in snapshot.graphs]
-        self.threads = torch.get_num_threads()
+
+def _runner(snapshot: Snapshot, layout: Layout, shape: Sequence[int], masks: Sequence[Tensor] = ()) -> _Run:
+    """Works out all that follows from the shape of a call, and gives a function for the rest.
+
+    That takes the input and the states' tensors, or none for zeros, and gives the output and the final states. It gives
+    None if the arguments are not just what the kernels take.
+    """
+    (program, size), states, for_threads = snapshot.program(layout), snapshot.state_shapes(layout.batch), get_num_threads()
+    shapes, last = [shape, *states], len(snapshot.graphs) - 1
+    allocators = list(map(allocator, [*snapshot.output_shapes(shape[:-1]), *states]))
+    header, padded = (layout.address, layout.batch, layout.total), layout.padded
+    launch, address = program.__call__, Tensor.data_ptr
+
+    def run(x: Tensor, given: Sequence[Any], _held: object = layout) -> list[Tensor] | None:
+        tensors = x, *(given or [allocator(each)().zero_() for each in states])
+        if watched() or get_num_threads() != for_threads or len(tensors) != len(shapes):
+            return None
+        for tensor, expected in zip(tensors, shapes):  # noqa: B905
+            ordinary = type(tensor) is Tensor and tensor.dtype is float32 and tensor.is_cpu
+            if not (ordinary and tensor.shape == expected and tensor.is_contiguous()):
+                return None
+        results = [*map(call, allocators)]
+        if padded:
+            results[last].zero_()
+        memory, _kept = room(size)
+        launch(*header, memory, *map(address, (*tensors, *results, *masks)))
+        return results[last:]
+
+    return run
 
 
 class Stepper(NamedTuple):
@@ -54,17 +82,17 @@ class Frozen(torch.nn.Module):
 
     _layer: Any
 
-    def __init__(self, layer: Any, precision: Precision) -> None:
+    def __init__(self, layer: Any, precision: Precision, stacked: bool) -> None:
         super().__init__()
         if precision not in get_args(Precision):
             raise OptionError(f"precision must be one of {', '.join(get_args(Precision))}, not {precision!r}")
-        self.precision = precision
+        self.precision, self._stacked = precision, stacked
         self.input_size: int = layer.input_size
         self.batch_first = bool(layer.batch_first)
         # The copy is kept out of the module tree, so that `train` and `to` leave it alone.
         vars(self)["_layer"] = _private_copy(layer)
         self._snapshots: dict[bool, Snapshot | None] = {}
-        self._plans: dict[tuple[int, ...], _Plan] = {}
+        self._runs: dict[tuple[int, ...], _Run] = {}
         self._snapshot(reset=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -77,36 +105,8 @@ class Frozen(torch.nn.Module):
         if reset not in self._snapshots:
             with torch.no_grad(), without_autocast():
                 layers = self._layer._snapshot_layers(reset)
-            self._snapshots[reset] = layers and Snapshot(layers, self.precision)
+            self._snapshots[reset] = layers and Snapshot(layers, self.precision, self._stacked)
         return self._snapshots[reset]
-
-    def _state_shapes(self, batch: int) -> list[tuple[int, ...]]:
-        raise NotImplementedError
-
-    def _flatten(self, state: Any) -> Sequence[Any]:
-        """The tensors of a state as the layer takes it, or nothing if it has not the right form."""
-        raise NotImplementedError
-
-    def _nest(self, tensors: list[Tensor]) -> Any:
-        raise NotImplementedError
-
-    def _addresses(self, tensors: Sequence[Tensor]) -> list[int]:
-        """Of each layer's, direction's and state's (batch, size) matrix."""
-        raise NotImplementedError
-
-    def _launch(self, plan: _Plan, x: Tensor, masks: Sequence[int], state: Any) -> tuple[Tensor, Any] | None:
-        """None if the arguments are not just what the kernels take."""
-        given = () if state is None else self._flatten(state)
-        if not readable(x, *given) or (state is not None and [each.shape for each in given] != plan.states):
-            return None
-        x, given = x.contiguous(), [each.contiguous() for each in given]
-        allocate = x.new_zeros if plan.layout.padded else x.new_empty
-        outputs = list(map(allocate, plan.outputs))
-        final = list(map(x.new_empty, plan.states))
-        ends = self._addresses(final)
-        starts = self._addresses(given) if given else [0] * len(ends)
-        plan.run(plan.layout, x.data_ptr(), *masks, *map(Tensor.data_ptr, outputs), *starts, *ends)
-        return outputs[-1], self._nest(final)
 
     def stepper(self, x: Tensor) -> Stepper | None:
         """For a kernel that loops over this layer: a step on whatever the matrix `x` then holds, from a zero state.
@@ -117,87 +117,74 @@ class Frozen(torch.nn.Module):
             raise OptionError(f"expected a contiguous float32 matrix of {self.input_size} columns")
         if (snapshot := self._snapshot(reset=False)) is None:
             return None
-        plan = _Plan(snapshot, layouts.rectangular(1, len(x), False), x, self._state_shapes(len(x)))
-        outputs, states = list(map(x.new_empty, plan.outputs)), list(map(x.new_zeros, plan.states))
-        addresses = x.data_ptr(), *map(Tensor.data_ptr, outputs), *self._addresses(states) * 2
-        call, room = plan.run.call(plan.layout, *addresses)
-        return Stepper(call, outputs[-1], (self, plan, x, outputs, states, room))
+        layout = layouts.rectangular(1, len(x), False)
+        program, size = snapshot.program(layout)
+        outputs = [empty(*shape) for shape in snapshot.output_shapes([len(x)])]
+        states = [empty(*shape).zero_() for shape in snapshot.state_shapes(len(x))]
+        tensors = empty(size), x, *states, *outputs, *states
+        call = program.call(layout.address, layout.batch, layout.total, *map(Tensor.data_ptr, tensors))
+        return Stepper(call, outputs[-1], (self, layout, tensors))
 
-    def _call(self, input: Any, state: Any, lengths: Lengths | None, reset: Any) -> tuple[Any, Any]:
-        if torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self._call)(input, state, lengths, reset)
-        rectangular = type(input) is Tensor and lengths is None and reset is None
-        plan = self._plans.get(input.shape) if rectangular else None
-        if plan and plan.threads == torch.get_num_threads() and (result := self._launch(plan, input, (), state)):
-            return result
-
+    def _general(self, input: Any, given: Sequence[Any], lengths: Lengths | None, reset: Any) -> list[Any] | None:
+        """The output and the final states' tensors, or None if the layer itself must cope or say what is wrong."""
         x, layout = read_batch(input, lengths, self.batch_first, self.input_size)
-        x, snapshot = as_float32(x), self._snapshot(reset is not None)
-        if snapshot and layout.total:
-            plan = _Plan(snapshot, layout, x, self._state_shapes(layout.batch))
-            if rectangular:
-                if len(self._plans) >= _MOST_PLANS:
-                    self._plans.clear()
-                self._plans[x.shape] = plan
-            masks = [] if reset is None else reset_masks(reset, x, layout, snapshot.directions)
-            if result := self._launch(plan, x, [mask.data_ptr() for mask in masks], state):
-                return like(input, result[0]), result[1]
-        with torch.no_grad():  # the layer either copes or says what is wrong
-            return self._layer(input, state, lengths, *([] if reset is None else [reset]))
+        snapshot = self._snapshot(reset is not None)
+        tensors = [as_float32(each) for each in (x, *given) if isinstance(each, Tensor)]
+        if not (snapshot and layout.total and len(tensors) > len(given) and readable(*tensors)):
+            return None
+        masks = [] if reset is None else reset_masks(reset, tensors[0], layout, snapshot.directions)
+        run = _runner(snapshot, layout, x.shape, masks)
+        if x is input and lengths is None and reset is None:
+            if len(self._runs) >= _MOST_SHAPES:
+                self._runs.clear()
+            self._runs[x.shape] = run
+        x, *given = (each.contiguous() if type(each) is Tensor else each.data.contiguous() for each in tensors)
+        results = run(x, given)
+        return results and [like(input, results[0]), *results[1:]]
 
 
 class FrozenRecurrent(Frozen):
     def __init__(self, layer: Any, precision: Precision) -> None:
-        super().__init__(layer, precision)
+        super().__init__(layer, precision, stacked=False)
         self.output_size: int = layer.output_size
-        self._sizes = [size for cell in layer.cells for size in cell.state_sizes]
         self._counts = [len(cell.state_sizes) for cell in layer.cells]
+        self._entries = [slice(*span) for span in pairwise(accumulate(self._counts, initial=1))]
 
     def forward(self, x: Any, state: Any = None, lengths: Lengths | None = None, reset: Any = None) -> tuple[Any, Any]:
-        return self._call(x, state, lengths, reset)
-
-    __call__ = forward
-
-    def _state_shapes(self, batch: int) -> list[tuple[int, ...]]:
-        return [(batch, size) for size in self._sizes]
-
-    def _flatten(self, state: Any) -> Sequence[Any]:
+        if is_dynamo_compiling():
+            return torch.compiler.disable(self.forward)(x, state, lengths, reset)
         try:
-            return list(chain(*state)) if list(map(len, state)) == self._counts else ()
+            given = () if state is None else [*chain(*state)] if [*map(len, state)] == self._counts else [None]
         except TypeError:
-            return ()
+            given = [None]
+        run = type(x) is Tensor and lengths is None and reset is None and self._runs.get(x.shape)
+        if results := (run and run(x, given)) or self._general(x, given, lengths, reset):
+            return results[0], [*map(tuple, map(results.__getitem__, self._entries))]
+        with torch.no_grad():
+            return self._layer(x, state, lengths, reset)
 
-    def _nest(self, tensors: list[Tensor]) -> Any:
-        remaining = iter(tensors)
-        return [tuple(islice(remaining, count)) for count in self._counts]
-
-    def _addresses(self, tensors: Sequence[Tensor]) -> list[int]:
-        return list(map(Tensor.data_ptr, tensors))
+    __call__ = forward  # without Module's hooks, which cost a fifth of a step
 
 
 class FrozenDropIn(Frozen):
     def __init__(self, layer: Any, precision: Precision) -> None:
-        super().__init__(layer, precision)
-        self._sizes, self._count = layer.state_sizes, layer.num_layers * layer.directions
-        self._paired = len(self._sizes) == 2
+        super().__init__(layer, precision, stacked=True)
 
     def forward(self, input: Any, hx: Any = None, lengths: Lengths | None = None) -> tuple[Any, Any]:
-        if type(input) is Tensor and input.dim() == 2 and (result := self._layer._unbatched(self, input, hx, lengths)):
-            return result
-        return self._call(input, hx, lengths, None)
+        if is_dynamo_compiling():
+            return torch.compiler.disable(self.forward)(input, hx, lengths)
+        paired = isinstance(hx, _SEQUENCES) and len(hx) == 2
+        given = hx if paired else () if hx is None else (hx,)
+        run = type(input) is Tensor and lengths is None and self._runs.get(input.shape)
+        if not (results := run and run(input, given)):
+            if isinstance(input, Tensor) and (input.dim() != 3 or input.shape[2] != self.input_size):
+                if input.dim() == 2 and (result := self._layer._unbatched(self, input, hx, lengths)):
+                    return result
+            else:
+                results = self._general(input, given, lengths, None)
+        if results:
+            return results[0], results[1] if len(results) == 2 else (results[1], results[2])
+        with torch.no_grad():
+            return self._layer(input, hx, lengths)
 
     __call__ = forward
-
-    def _state_shapes(self, batch: int) -> list[tuple[int, ...]]:
-        return [(self._count, batch, size) for size in self._sizes]
-
-    def _flatten(self, state: Any) -> Sequence[Any]:
-        return (state if isinstance(state, tuple | list) else ()) if self._paired else (state,)
-
-    def _nest(self, tensors: list[Tensor]) -> Any:
-        return tuple(tensors) if self._paired else tensors[0]
-
-    def _addresses(self, tensors: Sequence[Tensor]) -> list[int]:
-        if self._count == 1:
-            return list(map(Tensor.data_ptr, tensors))
-        return [each.data_ptr() + at * each.nbytes // self._count for at in range(self._count) for each in tensors]
