@@ -22,7 +22,7 @@ LAYOUT, BATCH, TOTAL, ROOM = map(slot, range(4))
 
 _THREAD_WORK = 400_000  # multiply-adds that repay waking a thread
 _READ_COST = 4  # a weight that is read for few rows costs as much as this many multiply-adds
-_SHARED_PRODUCT = 100_000  # multiply-adds in one product that repay handing part of it to a helper
+_MEMBER_WORK = 16_000  # multiply-adds in one product that repay handing them to another member of a team
 _CACHED_WORDS = 150_000  # weights that a core can be expected to keep in its own cache
 _STREAMING_ROWS = 12  # rows that keep a core busy while larger weights stream past it
 
@@ -130,7 +130,7 @@ class Assembly:
         depth = max((depth for _, depth, _ in schedule.weights.values()), default=0)
         backward = any(weight.backward for weight, _, _ in schedule.weights.values())
         multiply, multiply_room = self.multiplier(weights, depth, backward)
-        worth_sharing = _SHARED_PRODUCT * (1 if weights == "unpacked" else VALUES_IN_WORD[weights])
+        member_work = _MEMBER_WORK * (1 if weights == "unpacked" else VALUES_IN_WORD[weights])
         preparations: list[Call] = []
         tasks: list[list[Call]] = []
         for number, (arrays, down) in enumerate(zip(directions, descending, strict=True)):
@@ -142,7 +142,7 @@ class Assembly:
                 board = self.room(team.board_size(split.members))
                 call = scan(schedule=schedule).call(
                     group, split.groups, LAYOUT, BATCH, TOTAL, down, self.room(room_to_scan(schedule)),
-                    multiply, self.room(multiply_room * split.members), board, split.members, worth_sharing,
+                    multiply, self.room(multiply_room * split.members), board, split.members, member_work,
                     0 if number else visited, further=further,
                 )  # fmt: skip
                 tasks.append([call])

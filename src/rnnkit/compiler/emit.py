@@ -148,13 +148,14 @@ def _chunks(
 @kernel
 def scan(
     b: Builder, part: Int, parts: Int, layout: Ints, batch: Int, total: Int, descending: Int, room: Floats,
-    multiply: Int, multiply_room: Floats, board: Ints, members: Int, worth_sharing: Int, visited: Ints,
+    multiply: Int, multiply_room: Floats, board: Ints, members: Int, member_work: Int, visited: Ints,
     *, schedule: Schedule,
 ) -> None:  # fmt: skip
     """The further arguments are the address and stride of each of `schedule.arrays`; "initial" ones may be null.
 
-    `layout` is a `Layout.table`. `multiply` is the address of a product kernel, which the team shares from
-    `worth_sharing` multiply-adds up. `visited`, unless null, receives the caller's row for each row of the tape.
+    `layout` is a `Layout.table`. `multiply` is the address of a product kernel, in which one member of the team
+    joins for each `member_work` multiply-adds.
+    `visited`, unless null, receives the caller's row for each row of the tape.
     """
     step = _Step(b, schedule, room)
     buffers, hoisted = (step.own["state"], step.own["next"]), step.own["hoisted"]
@@ -166,7 +167,7 @@ def scan(
         (source, stride, index), (result, result_stride, picked) = step.rows(each.source), step.rows(each.result)
         left = source, stride, 0 if index is None else index, rows, depth
         results = result, result_stride, 0 if picked is None else picked, 0
-        helpers = b.select(rows * (depth * columns) >= worth_sharing, members, 1)
+        helpers = b.max(b.min(rows * (depth * columns) // member_work, members), 1)
         arguments = *left, *step.arrays[weight_array(each)], columns, *results, backwards, multiply_room, wishes
         team.share(board, helpers, multiply, arguments)
 

@@ -53,7 +53,8 @@ class Snapshot:
     def program(self, layout: Layout) -> tuple[Program, int]:
         """The program for a layout of this size, and the room that it needs.
 
-        It takes the input, the initial states, each layer's output, the final states, and each direction's masks.
+        It takes the input, the initial states, the output, the final states, the outputs of the layers before the
+        last, and each direction's masks.
         """
         sizes = layout.size, self.directions, self._precision, threads()
         splits = tuple(choose_split(schedule.inference(graph), *sizes) for graph in self.graphs)
@@ -74,7 +75,8 @@ class Snapshot:
     def _assemble(self, splits: Sequence[Split], batch: int) -> tuple[Program, int]:
         assembly, directions = Assembly(), range(self.directions)
         x, initial = assembly.slots(1), iter(self._state_slots(assembly, batch))
-        outputs, final = assembly.slots(len(self.graphs)), iter(self._state_slots(assembly, batch))
+        last, final = assembly.slots(1), iter(self._state_slots(assembly, batch))
+        outputs = assembly.slots(len(self.graphs) - 1) + last
         masks = [assembly.slots(len(self.graphs[0].inputs) - 1) for _ in directions]
         for depth, (graph, split) in enumerate(zip(self.graphs, splits, strict=True)):
             source, output = outputs[depth - 1 : depth] or x, outputs[depth : depth + 1]

@@ -10,7 +10,7 @@ import struct
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
 import torch
 
@@ -129,6 +129,10 @@ class Program:
 
     def __call__(self, *slots: int) -> None:
         self._run(_packer(len(slots))(_Threads.parallel_for, self._phases, self._address, *slots))
+
+    def split(self, *slots: int, more: int) -> tuple[Callable[[bytes], None], Callable[..., bytes]]:
+        """Gives `run` and `pack`: while this program lives, `run(pack(*rest))` is a quicker `self(*slots, *rest)`."""
+        return self._run, partial(_packer(len(slots) + more), _Threads.parallel_for, self._phases, self._address, *slots)
 
     def call(self, *slots: int) -> Call:
         """The same run as a call that a kernel can make. The caller keeps this program alive."""

@@ -1,0 +1,76 @@
+"""Writes the Python function that calls a snapshot on one shape of input.
+
+A step at batch 1 takes the kernels about three microseconds, and loops over its few tensors would take as long again.
+So, as `dataclasses` does for `__init__`, the function is written out straight for the number of tensors it has.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rnnkit.compiler.layout import Layout
+from rnnkit.compiler.snapshot import Snapshot
+from rnnkit.kernels.calls import watched
+from rnnkit.kernels.launch import threads
+from rnnkit.kernels.memory import allocator, room
+
+# (input, state or None) -> (output, state), or None if the arguments are not just what the kernels take
+Caller = Callable[[Any, Any], tuple[Tensor, Any] | None]
+
+_SOURCE = """
+def call(x, state):
+    if state is None:
+        {old_states}, = [allocator(shape)().zero_() for shape in state_shapes]
+    else:
+        try:
+            {old_nested} = state
+        except (TypeError, ValueError):
+            return None
+    if watched() or threads() != planned_threads or not ({checks}):
+        return None
+    {allocations}
+    memory = room(room_size)
+    run(pack(memory[0], {addresses}))
+    return y, {new_nested}
+"""
+_CHECK = "type({0}) is Tensor and {0}.dtype is float32 and {0}.is_cpu and {0}.shape == {0}_shape and {0}.is_contiguous()"
+
+
+def _names(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}{number}" for number in range(count)]
+
+
+@cache
+def _code(nesting: str, inner_layers: int, masks: int) -> CodeType:
+    old, new = (_names(prefix, nesting.count("{}")) for prefix in ("old", "new"))
+    results = ["y", *new, *_names("inner", inner_layers)]
+    source = _SOURCE.format(
+        old_states=", ".join(old),
+        old_nested=nesting.format(*old),
+        new_nested=nesting.format(*new),
+        checks=" and ".join(map(_CHECK.format, ["x", *old])),
+        allocations="; ".join(f"{name} = make_{name}()" for name in results),
+        addresses=", ".join(f"{name}.data_ptr()" for name in ["x", *old, *results, *_names("mask", masks)]),
+    )
+    return compile(source, "<rnnkit caller>", "exec")
+
+
+def caller(snapshot: Snapshot, layout: Layout, shape: Sequence[int], nesting: str, masks: Sequence[Tensor]) -> Caller:
+    """`nesting` spells how a state holds its tensors, such as "({}, {})"."""
+    (program, room_size), states = snapshot.program(layout), snapshot.state_shapes(layout.batch)
+    *inner, output = map(allocator, snapshot.output_shapes(shape[:-1]))
+    run, pack = program.split(layout.address, layout.batch, layout.total, more=3 + 2 * len(states) + len(inner) + len(masks))
+    scope: dict[str, Any] = {each.__name__: each for each in (Tensor, allocator, room, threads, watched)}
+    scope |= {"float32": torch.float32, "run": run, "pack": pack, "room_size": room_size, "held": (program, layout)}
+    scope |= {"planned_threads": threads(), "state_shapes": states, "x_shape": shape}
+    scope["make_y"] = (lambda: output().zero_()) if layout.padded else output
+    for number, each in enumerate(states):
+        scope |= {f"old{number}_shape": each, f"make_new{number}": allocator(each)}
+    scope.update(zip(_names("make_inner", len(inner)), inner, strict=True))
+    scope.update(zip(_names("mask", len(masks)), masks, strict=True))
+    exec(_code(nesting, len(inner), len(masks)), scope)
+    return scope.pop("call")
