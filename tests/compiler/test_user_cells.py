@@ -69,7 +69,7 @@ COMPILED = {
     "slices": lambda c, a, b: torch.cat([a[:, 5:], b[..., :4], b.narrow(1, -1, 1)], 1) * a[:, 2:3].sigmoid(),
     "reductions": lambda c, a, b: a - a.mean(-1, keepdim=True) + (a * b).sum(dim=1, keepdim=True).tanh(),
     "layer norm": lambda c, a, b: F.layer_norm(a, (SIZE,), c.unit) + F.layer_norm(torch.cat([a, b], 1), [2 * SIZE])[:, 3:22],
-    "filled": lambda c, a, b: torch.ones_like(a) - b + torch.zeros(a.size(0), SIZE) + a.new_ones(a.shape) * a.shape[-1] / 40,
+    "filled": lambda c, a, b: torch.ones_like(a) - b + torch.zeros((a.size(0), SIZE)) + a.new_ones(a.shape) * a.shape[-1] / 40,
     "detach": lambda c, a, b: a + (a.sign() - a).detach() + b.data,
     "in place": in_place,
     "ignores its inputs": lambda c, a, b: torch.zeros_like(a) + c.unit,

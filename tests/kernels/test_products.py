@@ -4,7 +4,7 @@ import torch
 from rnnkit.kernels import packing, products
 from rnnkit.kernels.launch import Program
 
-SHAPES = [(1, 1, 1), (2, 19, 5), (7, 64, 130), (16, 130, 64), (200, 1100, 83), (301, 33, 600)]
+SHAPES = [(1, 1, 1), (1, 37, 21), (2, 19, 5), (7, 64, 130), (16, 130, 64), (200, 1100, 83), (301, 33, 600)]
 CANARY = 12345.0
 
 

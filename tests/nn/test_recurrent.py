@@ -209,3 +209,21 @@ def test_explain_prints_each_stage():
     assert layer.explain("schedule").count("each step: product") == 4
     assert "define external void @entry" in layer.explain("llvm")
     assert "entry:" in layer.explain("assembly")
+
+
+def test_a_built_in_cell_follows_every_change():
+    layer, x = Recurrent("rnn", 3, 5, zoneout=0.5).eval(), torch.randn(4, 2, 3)
+    cell, settings = layer.cells[0], {"slope": 1.0}
+    changes = [
+        lambda: setattr(layer, "zoneout", 0.1),
+        lambda: setattr(cell.input, "weight", torch.nn.Parameter(torch.randn(5, 3))),
+        lambda: setattr(cell.input, "bias", None),
+        lambda: setattr(cell, "recurrent", torch.nn.Linear(5, 5)),
+        lambda: setattr(cell, "activation", torch.sigmoid),
+        lambda: setattr(cell, "activation", lambda value: value.tanh() * settings["slope"]),
+        lambda: settings.update(slope=0.5),
+    ]
+    for change in changes:
+        layer(x)
+        change()
+        assert_matches_plain_loop(layer, x)

@@ -59,9 +59,6 @@ class _BatchSize(_Traced):
             raise UnsupportedError("a test of the batch size")
         return True
 
-    def __index__(self) -> int:  # PyTorch takes only what has this method as a size
-        raise UnsupportedError("the batch size as a number")
-
     __hash__ = None  # type: ignore[assignment]
 
 

@@ -191,6 +191,16 @@ def weight_gradient(
     packed_gradients, packed_inputs = room, room + (_GRADIENT_WORDS + 1) * panel
     first, stop = b.share((columns + 15) >> 4, part, parts)
     first, stop = first << 4, b.min(stop << 4, columns)
+    if precision == "float32":  # one row is all writing, which tiles only slow down
+        with b.when(rows.equals(1)):
+            source = row_at(inputs, stride, index, 0)
+            for column in b.range(first, stop):
+                result, factor = results + column * result_stride, b.splat(gradients[column])
+                for adding in b.either(accumulate.differs(0)):
+                    for at, count in b.vectors(depth):
+                        term = b.load(source + at, count) * factor
+                        b.store(result + at, term + b.load(result + at, count) if adding else term, count)
+        depth = b.select(rows.equals(1), 0, depth)
     for start in b.range(0, depth, _GRADIENT_COLUMNS):
         width = b.min(depth - start, _GRADIENT_COLUMNS)
         for row in b.range(0, rows, most_rows):

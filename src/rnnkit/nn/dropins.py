@@ -94,8 +94,8 @@ class _DropIn(torch.nn.RNNBase):
         return (self.proj_size or self.hidden_size, self.hidden_size) if self.mode == "LSTM" else (self.hidden_size,)
 
     def _snapshot_layers(self, reset: bool = False) -> list[Layer] | None:
-        self._update_flat_weights()
-        weights: Any = self._flat_weights
+        held = self._parameters  # a weight that is computed, as by weight_norm, is an attribute instead
+        weights: Any = [held[name] if name in held else getattr(self, name) for name in self._flat_weights_names]
         if not readable(*weights):
             return None
         directions, sizes, width, layers = self.directions, self.state_sizes, self.input_size, []
@@ -130,16 +130,18 @@ class _DropIn(torch.nn.RNNBase):
         ):
             return result
         ragged = lengths is not None or isinstance(input, Ragged)
-        if not ragged and not (isinstance(input, Tensor | PackedSequence) and _may_compile(input)):
+        data = input.data if isinstance(input, PackedSequence | Ragged) else input
+        compiled = isinstance(data, Tensor) and readable(data := as_float32(data))
+        if not (compiled or ragged):
             return self._original.forward(self, input, hx)
         try:
-            x, layout = read_batch(input, lengths, bool(self.batch_first), self.input_size)
+            _, layout = read_batch(input, lengths, bool(self.batch_first), self.input_size)
         except OptionError:
             if ragged:
                 raise
             return self._original.forward(self, input, hx)
-        x, states, layers = as_float32(x), self._states(hx, layout.batch), self._snapshot_layers()
-        if not layout.total or states is None or layers is None or not readable(x, *states):
+        x, states, layers = data, self._states(hx, layout.batch), compiled and self._snapshot_layers()
+        if not layout.total or states is None or not layers or (states and not readable(*states)):
             return self._packed(input, x, hx, layout) if ragged else self._original.forward(self, input, hx)
 
         finals, directions, precision = [], self.directions, engine.autocast_precision()
@@ -180,10 +182,6 @@ class _DropIn(torch.nn.RNNBase):
             output = output.index_copy(0, rows, result.data.to(output.dtype))
             hx = _each_state(hx, lambda old, new: old.index_copy(1, active, new.to(old.dtype)), final)
         return like(input, output.view(*x.shape[:-1], output.shape[1])), hx
-
-
-def _may_compile(input: Tensor | PackedSequence) -> bool:
-    return readable(as_float32(input if isinstance(input, Tensor) else input.data))
 
 
 def _each_state(hx: Any, function: Any, *others: Any) -> Any:

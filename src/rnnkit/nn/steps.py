@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from rnnkit.cells import Cell
+from rnnkit.cells import CELLS, Cell
 from rnnkit.compiler import plain
 from rnnkit.compiler.functions import UnsupportedError
 from rnnkit.compiler.graph import Graph
@@ -115,6 +116,21 @@ class Step:
         modules = list(self.cell.modules())
         if any(map(_hooked, modules)) or any(getattr(torch.nn.modules.module, f"_global{kind}") for kind in _HOOKS):
             raise UnsupportedError("a hook")
+        if not _SEALED.issuperset(map(type, modules)):
+            return self._trace(modules, with_gates)
+        # These read nothing but their own attributes and parameters, so a trace holds until one is replaced.
+        parameters = [each for module in modules for each in module._parameters.values() if each is not None]
+        read = [*parameters, *modules[1:], *(value for module in modules for value in vars(module).values())]
+        settings = self.input_size, self.reset, self.dropout, self.zoneout, self.training, with_gates
+        key = settings, list(map(id, read)), [each.shape for each in parameters]
+        if (last := _last_traces.get(self.cell)) and last[0] == key:
+            return last[1]
+        traced = self._trace(modules, with_gates)
+        if all(each in _ACTIVATIONS for each in read if callable(each) and not isinstance(each, torch.nn.Module)):
+            _last_traces[self.cell] = key, traced, read  # holding what was read keeps the ids its own
+        return traced
+
+    def _trace(self, modules: list[torch.nn.Module], with_gates: bool) -> Trace:
         sizes = self.cell.state_sizes
         inputs = (self.input_size, *[1] * self.reset, *sizes[:1] * self._dropping, *sizes * self._zoning)
         code = getattr(self.cell.forward, "__code__", None) if with_gates else None
@@ -134,6 +150,9 @@ class Step:
 
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_SEALED = frozenset({*CELLS.values(), torch.nn.Linear, torch.nn.LayerNorm})
+_ACTIVATIONS = torch.tanh, torch.relu, torch.sigmoid
+_last_traces: WeakKeyDictionary[Cell, tuple[object, Trace, object]] = WeakKeyDictionary()
 _confirmed: set[tuple[type, Graph]] = set()
 
 
