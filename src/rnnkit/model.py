@@ -12,8 +12,8 @@ from rnnkit.data.inputs import check_inputs
 from rnnkit.errors import OptionError
 from rnnkit.networks.build import CellFactory, build
 from rnnkit.networks.network import Predictor
-from rnnkit.networks.sampling import sample
-from rnnkit.options import FIELDS, checked
+from rnnkit.networks.sampling import Writer
+from rnnkit.options import FIELDS, SAMPLING_FIELDS, Sampling, checked
 from rnnkit.tasks.base import Scores
 from rnnkit.tasks.classify import Classify
 from rnnkit.tasks.lm import LanguageModel
@@ -40,7 +40,7 @@ class Model:
         return f"<rnnkit.Model: {self.task.name}, {self.options.design()}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+        return {name: value for name, value in vars(self).items() if name not in ("_predictor", "_writer")}
 
     @cached_property
     def _predictor(self) -> Predictor:
@@ -81,30 +81,29 @@ class Model:
         if other := [name for name in reading if name in FIELDS and FIELDS[name].metadata["group"] != "Reading"]:
             raise OptionError(f"{other[0]!r} is an option of training, not of reading")
         options = checked({"label_separator": self.options.label_separator} | reading, self.task.name)
-        return self.task.read(data, ReadOptions(**options)).examples
+        return self.task.reader(self.options)(data, ReadOptions(**options)).examples
 
     def evaluate(self, data: Source, **reading: Any) -> Scores:
         """The task's metrics on labelled data, with a confidence interval for the first."""
         examples = self.examples(data, **reading)
-        scores = self.task.scores(examples, self._results(list(map(self.task.input_of, examples))))
+        return self.scores(examples, self._results(list(map(self.task.input_of, examples))))
+
+    def scores(self, examples: Sequence[Any], results: Sequence[Any]) -> Scores:
+        """What `evaluate` gives, for examples whose inputs have already been predicted."""
+        scores = self.task.scores(examples, results)
         if unseen := self.task.unseen(examples):
             scores["unseen_labels"] = unseen
         return scores
 
-    def sample(
-        self, n: int = 10, *, prefix: str = "", length: int = 200, temperature: float = 1.0, seed: int | None = None
-    ) -> list[str]:
-        """`n` new items from a language model, each `prefix` and up to `length` more tokens."""
+    def sample(self, n: int | None = None, **options: Any) -> list[str]:
+        """New text from a language model. `n` and `options` are the fields of `rnnkit.options.Sampling`."""
+        return self._writer(Sampling(**checked(options | {"n": n}, self.task.name, SAMPLING_FIELDS)))
+
+    @cached_property
+    def _writer(self) -> Writer:
         if not isinstance(self.task, LanguageModel):
             raise OptionError(f"only a language model can sample, and this model is for {self.task.name}")
-        if n < 1 or length < 0 or not temperature >= 0:
-            raise OptionError("-n must be at least 1, and --length and --temperature at least 0")
-        features = self.task.features
-        opening = features.tokenizer.split(prefix)
-        numbers = features.encode([opening]).values[:-1].tolist()
-        seed = torch.Generator().seed() if seed is None else seed
-        rows = sample(self.network, n, numbers, length, temperature, seed)
-        return [features.tokenizer.join(opening + features.vocabulary.decode(row)) for row in rows]
+        return Writer(self.task, self.network)
 
     def save(self, path: FilePath) -> None:
         """Write the model as one file. A file already there stays whole if this fails."""

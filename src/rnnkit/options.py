@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, Literal, get_args, get_origin
@@ -15,7 +15,7 @@ _HASHED = ("tag", "classify", "regress", "keywords")
 
 
 def _option(default: Any, group: str, help: str, **rules: Any) -> Any:
-    """Rules: `least`, `above` and `below` bound a number; `tasks` limits the option to some tasks."""
+    """Rules: `least`, `most`, `above` and `below` bound a number; `tasks` limits the option to some tasks."""
     return field(default=default, metadata={"group": group, "help": help, **rules})
 
 
@@ -33,6 +33,8 @@ class Options:
     embedding: int = _option(64, "Network", "Size of a token's vector.", least=1)
     deep_output: int = _option(0, "Network", "Feed-forward layers between the stack and the output.", least=0)
     direct: bool = _option(True, "Network", "Let the input features also reach the output directly.", tasks=_HASHED)
+    tied: bool = _option(False, "Network", "Use the tokens' vectors as output weights too.", tasks=("lm",))
+    stream: bool = _option(False, "Network", "The data is one running text, not an item a line.", tasks=("lm",))
     vocabulary: int = _option(30_000, "Network", "The most tokens or hashed features to learn a vector for.", least=2)
     vectors: str | None = _option(
         None,
@@ -44,6 +46,7 @@ class Options:
     epochs: int = _option(10, "Training", "Passes over the data. Default: set by its size.", least=1)
     minutes: float | None = _option(None, "Training", "A wall-time budget that the schedule fits itself to.", above=0)
     batch_tokens: int = _option(512, "Training", "Tokens in a batch.", least=1)
+    window: int = _option(64, "Training", "With --stream, the tokens that gradients reach.", least=1, tasks=("lm",))
     learning_rate: float = _option(0.004, "Training", "The peak learning rate.", above=0)
     weight_decay: float = _option(0.01, "Training", "AdamW's weight decay.", least=0)
     dropout: float = _option(0.3, "Training", "Dropout before, between and after the layers.", least=0, below=1)
@@ -53,6 +56,9 @@ class Options:
     clip_by: Literal["norm", "value"] = _option("norm", "Training", "Clip the whole gradient's norm, or each value.")
     patience: int = _option(5, "Training", "Epochs without improvement before training winds down.", least=1)
     balance: bool = _option(False, "Training", "Give every class the same total weight.", tasks=("classify",))
+    precision: Literal["float32", "bfloat16"] = _option(
+        "float32", "Training", "Of the products in training. bfloat16 is used only if the processor has it."
+    )
     seed: int = _option(0, "Training", "Seeds the weights, the batches and the validation slice.", least=0, below=2**63)
     threads: int | None = _option(None, "Training", "CPU threads. Default: PyTorch's.", least=1, below=4097)
 
@@ -71,24 +77,40 @@ class Options:
         return {option.name: getattr(self, option.name) for option in fields(self) if option.metadata["group"] == name}
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """How a language model writes."""
+
+    n: int = _option(10, "Sampling", "How many items, or with --stream passages.", least=1)
+    prefix: str = _option("", "Sampling", "Text that each starts with.")
+    length: int = _option(200, "Sampling", "The most tokens to add.", least=0)
+    temperature: float = _option(1.0, "Sampling", "Below 1 is safer, above 1 bolder; 0 is the likeliest.", least=0)
+    top_k: int | None = _option(None, "Sampling", "Choose among so many of the likeliest tokens.", least=1)
+    top_p: float = _option(1.0, "Sampling", "Choose among the likeliest tokens that add up to this.", above=0, most=1)
+    only_new: bool = _option(False, "Sampling", "Give only items that are not in the training data, each once.")
+    unknown: bool = _option(False, "Sampling", "Allow <unk>, which stands for any token outside the vocabulary.")
+    seed: int | None = _option(None, "Sampling", "Makes the samples repeatable.", least=0)
+
+
 FIELDS = {option.name: option for option in fields(Options)}
+SAMPLING_FIELDS = {option.name: option for option in fields(Sampling)}
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "-" * min(len(name), 2) + name.replace("_", "-")
 
 
-def checked(given: Mapping[str, Any], task: str) -> dict[str, Any]:
+def checked(given: Mapping[str, Any], task: str, declared: Mapping[str, Field[Any]] = FIELDS) -> dict[str, Any]:
     """The options that the user set (None leaves one unset), as plain values, or an error that names the bad one."""
     for name in given:
-        if name not in FIELDS:
-            close = get_close_matches(name, FIELDS, n=1)
+        if name not in declared:
+            close = get_close_matches(name, declared, n=1)
             raise OptionError(f"there is no option {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
-    return {name: _checked(name, value, task) for name, value in given.items() if value is not None}
+    return {name: _checked(declared[name], value, task) for name, value in given.items() if value is not None}
 
 
-def _checked(name: str, value: Any, task: str) -> Any:
-    rules, kind = FIELDS[name].metadata, FIELDS[name].type
+def _checked(option: Field[Any], value: Any, task: str) -> Any:
+    name, rules, kind = option.name, option.metadata, option.type
     if task not in rules.get("tasks", [task]):
         raise OptionError(f"{flag(name)} is for {', '.join(rules['tasks'])}, not for {task}")
     kinds = get_args(kind) or (kind,)
@@ -100,20 +122,22 @@ def _checked(name: str, value: Any, task: str) -> Any:
         value = str(value) if name.endswith("column") or hasattr(value, "__fspath__") else value
         valid, expected = isinstance(value, str), "text"
     else:
-        return _checked_number(name, value, whole=int in kinds)
+        return _checked_number(option, value, whole=int in kinds)
     if not valid:
         raise OptionError(f"{flag(name)} must be {expected}, not {value!r}")
     return value
 
 
-def _checked_number(name: str, value: Any, whole: bool) -> float:
-    rules = FIELDS[name].metadata
+def _checked_number(option: Field[Any], value: Any, whole: bool) -> float:
+    name, rules = option.name, option.metadata
     numeric = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
     if not numeric or not abs(value) < math.inf:
         raise OptionError(f"{flag(name)} must be a {'whole ' if whole else ''}number, not {value!r}")
     number = int(value) if whole else float(value)
     if number < rules.get("least", -math.inf):
         raise OptionError(f"{flag(name)} must be at least {rules['least']}, not {value}")
+    if number > rules.get("most", math.inf):
+        raise OptionError(f"{flag(name)} must be at most {rules['most']}, not {value}")
     if number <= rules.get("above", -math.inf):
         raise OptionError(f"{flag(name)} must be above {rules['above']}, not {value}")
     if number >= rules.get("below", math.inf):

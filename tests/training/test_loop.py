@@ -64,8 +64,8 @@ def test_the_schedule_fits_itself_to_the_clock(monkeypatch):
 def test_a_loss_that_is_not_finite_never_reaches_the_model(monkeypatch, good_steps):
     steps, forward = count(), Network.forward
 
-    def poisoned(self, batch):
-        total, terms = forward(self, batch)
+    def poisoned(self, batch, stack):
+        total, terms = forward(self, batch, stack)
         return Loss(total if next(steps) < good_steps else total * math.nan, terms)
 
     monkeypatch.setattr(Network, "forward", poisoned)

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import rnnkit
-from rnnkit.cli.flags import ReadingFlags, Switch, TrainingFlags, given
+from rnnkit.cli.flags import ReadingFlags, SamplingFlags, Switch, TrainingFlags, given
 
 
 def train(
@@ -80,29 +80,25 @@ def predict(
 
 
 def sample(
-    model: str,
-    /,
-    *,
-    n: Annotated[int, Parameter(name="-n")] = 10,
-    prefix: str = "",
-    length: int = 200,
-    temperature: float = 1.0,
-    seed: int | None = None,
+    model: str, /, *, output: Annotated[str | None, Parameter(alias="-o")] = None, options: SamplingFlags = None
 ) -> None:
-    """Print new text from a language model.
+    """Print new text from a language model: 10 items of up to 200 tokens, unless you say otherwise.
 
     Args:
         model: The model file.
-        n: How many items.
-        prefix: Text that each starts with.
-        length: The most tokens to add.
-        temperature: Below 1 is safer, above 1 more adventurous.
-        seed: Makes the samples repeatable.
+        output: A file to write instead.
     """
-    from rnnkit.cli import output
+    from rnnkit.cli.output import sample_lines, write
+    from rnnkit.data.modelfile import check_writable, write_whole
 
-    items = rnnkit.load(model).sample(n, prefix=prefix, length=length, temperature=temperature, seed=seed)
-    output.write(map(output.printable, items))
+    if output is not None:
+        check_writable(output, protect=[model])
+    loaded = rnnkit.load(model)
+    lines = sample_lines(loaded.sample(**given(options)), loaded.options.stream)
+    if output is None:
+        write(lines)
+    else:
+        write_whole(output, "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
 
 
 def info(model: str, /) -> None:
@@ -115,3 +111,20 @@ def info(model: str, /) -> None:
     from rnnkit.training.saved import Saved
 
     output.write(output.info_lines(Saved.read(model)))
+
+
+def inspect(
+    model: str, data: str, /, *, output: Annotated[str, Parameter(alias="-o")], reading: ReadingFlags = None
+) -> None:
+    """Write an HTML page of a model's learning curves, gradients, gates and errors.
+
+    Args:
+        model: The model file.
+        data: Labelled data, in any format that the task trains on.
+        output: Where to write the page.
+    """
+    from rnnkit.data.modelfile import check_writable
+
+    check_writable(output, protect=[model, data])
+    rnnkit.inspect(rnnkit.load(model), data, **given(reading)).save(output)
+    print(f"saved {output}", file=sys.stderr)

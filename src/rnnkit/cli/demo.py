@@ -27,8 +27,7 @@ def _invent_dinosaurs() -> None:
     started = monotonic()
     model = rnnkit.train("lm", names, quiet=True)
     print(f"Trained in {monotonic() - started:.1f} s. Names that are not in the list:")
-    samples = dict.fromkeys(model.sample(100, temperature=0.7, seed=0))
-    for name in [name for name in samples if name not in names][:10]:
+    for name in model.sample(10, temperature=0.7, only_new=True, seed=0):
         print(f"  {name}")
 
 

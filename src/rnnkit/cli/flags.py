@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Group, Parameter
 
-from rnnkit.options import FIELDS
+from rnnkit.options import FIELDS, SAMPLING_FIELDS, flag
 
-_GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", "Reading")}
+_GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", "Reading", "Sampling")}
 
 
 def _flags(*groups: str) -> Any:
     """A dataclass of the options in these groups, each None unless its flag is given."""
     columns = []
-    for name, option in FIELDS.items():
+    for name, option in [*FIELDS.items(), *SAMPLING_FIELDS.items()]:
         if (group := option.metadata["group"]) in groups:
             kind: Any = option.type
-            parameter = Parameter(help=option.metadata["help"], group=_GROUPS[group])
+            parameter = Parameter(name=flag(name), help=option.metadata["help"], group=_GROUPS[group])
             columns.append((name, Annotated[kind | None, parameter], field(default=None)))
     flags = make_dataclass("Flags", columns, kw_only=True)
     flags.__module__ = __name__  # cyclopts does not look inside a class that seems to be the standard library's
@@ -26,9 +26,11 @@ def _flags(*groups: str) -> Any:
 if TYPE_CHECKING:
     TrainingFlags = Any
     ReadingFlags = Any
+    SamplingFlags = Any
 else:
-    TrainingFlags = _flags(*_GROUPS)
+    TrainingFlags = _flags("Network", "Training", "Reading")
     ReadingFlags = _flags("Reading")
+    SamplingFlags = _flags("Sampling")
 
 Switch = Annotated[bool, Parameter(negative=())]
 

@@ -1,7 +1,6 @@
 """Results, scores and models as lines of text. Control characters in users' text never reach the terminal."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -9,6 +8,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from rnnkit.data.examples import printable
 from rnnkit.options import flag
 from rnnkit.tasks.base import Scores
 from rnnkit.tasks.classify import Classification
@@ -18,7 +18,6 @@ from rnnkit.tasks.regress import Regression
 from rnnkit.tasks.tag import Tagging
 from rnnkit.training.saved import Saved
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _WIDEST_CONFUSION = 12
 _ENCODER = json.JSONEncoder(
     ensure_ascii=False, default=lambda item: {key: getattr(item, key) for key in item.__slots__}
@@ -30,8 +29,10 @@ def write(lines: Iterable[str]) -> None:
     sys.stdout.flush()
 
 
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+def sample_lines(samples: Sequence[str], stream: bool) -> Iterator[str]:
+    """An item a line. Passages of running text keep their lines and tabs, and have a blank line between them."""
+    for line in "\n\n".join(samples).split("\n") if stream else samples:
+        yield "\t".join(map(printable, line.split("\t")))
 
 
 def as_json(value: Any) -> str:

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, Self
 from unicodedata import normalize
 
@@ -69,22 +69,30 @@ class Tokenizer:
 
     An `aligned` tokenizer is for tasks that point into the text: its tokens are pieces of the text as written,
     and never spaces. `whole` lists tokens of the training data that the rules alone would split ("U.S.", "北京").
+    With `lines`, a line feed is a token.
     """
 
     def __init__(
-        self, unit: Unit, aligned: bool = False, whole: Iterable[str] = (), subwords: bytes | None = None
+        self,
+        unit: Unit,
+        aligned: bool = False,
+        whole: Iterable[str] = (),
+        subwords: bytes | None = None,
+        lines: bool = False,
     ) -> None:
         self.unit = unit
         self.aligned = aligned
         self.whole = frozenset(whole)
         self.subwords = subwords
+        self.lines = lines
 
     def extended(self, texts: Sequence[Text]) -> Self:
         """A tokenizer that also keeps whole the ready tokens in `texts`."""
         if self.unit != "word":
             return self
         ready = set(map(compose, {token for text in texts if not isinstance(text, str) for token in text}))
-        return type(self)(self.unit, self.aligned, self.whole | {word for word in ready if not _WORD.fullmatch(word)})
+        whole = self.whole | {word for word in ready if not _WORD.fullmatch(word)}
+        return type(self)(self.unit, self.aligned, whole, lines=self.lines)
 
     @classmethod
     def fit(cls, texts: Sequence[Text], unit: Unit, *, aligned: bool = False, size: int = 4000) -> Self:
@@ -94,6 +102,8 @@ class Tokenizer:
         return cls(unit, aligned).extended(texts)
 
     def split(self, text: Text) -> list[str]:
+        if self.lines and isinstance(text, str) and self.unit != "char" and "\n" in text:
+            return list(chain.from_iterable([*self.split(line), "\n"] for line in text.split("\n")))[:-1]
         if not isinstance(text, str):
             if self.aligned or self.unit == "word" or (self.unit == "char" and all(len(token) == 1 for token in text)):
                 return list(text)
@@ -133,6 +143,9 @@ class Tokenizer:
         """Tokens back as text. Unspaced scripts gain no spaces."""
         if self.unit == "char":
             return "".join(tokens)
+        if self.lines and "\n" in tokens:
+            runs = groupby(tokens, lambda token: token == "\n")
+            return "".join("".join(run) if feeds else self.join(list(run)) for feeds, run in runs)
         if self.unit == "subword":
             return "".join(tokens).replace("▁", " ").removeprefix(" ")
         return _GAP_IN_UNSPACED.sub("", " ".join(tokens))
@@ -145,12 +158,18 @@ class Tokenizer:
 
     def state(self) -> State:
         subwords = None if self.subwords is None else np.frombuffer(self.subwords, np.uint8)
-        return {"unit": self.unit, "aligned": self.aligned, "whole": sorted(self.whole), "subwords": subwords}
+        return {
+            "unit": self.unit,
+            "aligned": self.aligned,
+            "whole": sorted(self.whole),
+            "subwords": subwords,
+            "lines": self.lines,
+        }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         subwords = None if state["subwords"] is None else state["subwords"].tobytes()
-        return cls(state["unit"], state["aligned"], state["whole"], subwords)
+        return cls(state["unit"], state["aligned"], state["whole"], subwords, state["lines"])
 
 
 def _learn_subwords(texts: Sequence[Text], size: int) -> bytes:

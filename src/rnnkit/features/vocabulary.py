@@ -13,7 +13,7 @@ from rnnkit.features.tokens import Tokenizer, compose
 
 END = 0
 UNKNOWN = 1
-RESERVED = ("\n", "<unk>")
+RESERVED = ("</s>", "<unk>")
 """How the end and unknown symbols are written. Text that already marks rare words as <unk> means the same."""
 
 

@@ -65,6 +65,9 @@ def _head(task: Task[Any, Any], options: Options, size: int, encoder: Encoder) -
     shortcut = encoder.output_size if options.direct and options.layers else 0
     match task:
         case Tag():
+            from rnnkit.networks.heads import tags
+
+            tags._O[:] = [task.tags.index("O")] if "O" in task.tags else []
             return TagHead(size, shortcut, task.allowed(), len(task.labels))
         case Classify():
             return LabelHead(size, task.class_weights, task.several)
@@ -73,5 +76,6 @@ def _head(task: Task[Any, Any], options: Options, size: int, encoder: Encoder) -
         case Keywords():
             return SpanHead(size, shortcut, task.width)
         case LanguageModel():
-            return NextTokenHead(size, len(task.features.vocabulary))
+            assert isinstance(encoder, SymbolEncoder)
+            return NextTokenHead(size, task.counts, encoder if options.tied else None)
     raise TypeError(f"{type(task).__name__} has no head")

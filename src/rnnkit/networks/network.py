@@ -1,18 +1,14 @@
 """The network of every task: encoder -> recurrent stack -> deep output -> head."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import torch
 from torch import nn
 
 from rnnkit.features.batch import Batch
+from rnnkit.networks.carry import Stack, carrying
 from rnnkit.networks.parts import Encoded, Encoder, Head, Loss, Reading
 from rnnkit.nn import CRF, Ragged, Recurrent, dropout
 from rnnkit.tasks.base import Outputs
-
-Stack = Callable[[Ragged], tuple[Any, Any]]
 
 _PREDICTION_TOKENS = 4096
 
@@ -28,8 +24,8 @@ class Network(nn.Module):
         self.head = head
         self.dropout = rate
 
-    def forward(self, batch: Batch) -> Loss:
-        return self.head.loss(self.read(batch), batch)
+    def forward(self, batch: Batch, stack: Stack | None = None) -> Loss:
+        return self.head.loss(self.read(batch, stack), batch)
 
     def read(self, batch: Batch, stack: Stack | None = None) -> Reading:
         """Everything up to the head. `stack` stands in for the network's own: a snapshot, say."""
@@ -68,11 +64,11 @@ class Predictor:
 
     def __call__(self, batch: Batch, losses: list[Loss] | None = None) -> Outputs:
         """The head's outputs for a batch of any size. The loss of each part of it is appended to `losses`."""
-        parts = []
+        parts, stack = [], carrying(self._stack, batch)
         with torch.inference_mode():
             for part in batch.parts(_PREDICTION_TOKENS):
-                reading = self._network.read(part, self._stack)
+                reading = self._network.read(part, stack)
                 parts.append(self._network.head.predict(reading, part))
                 if losses is not None:
-                    losses.append(self._network.head.loss(reading, part))
+                    losses.append(self._network.head.validation_loss(reading, part, parts[-1]))
         return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}

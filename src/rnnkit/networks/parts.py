@@ -46,6 +46,10 @@ class Head(nn.Module, ABC):
     def predict(self, reading: Reading, batch: Batch) -> dict[str, Tensor]:
         """Values for each token, or each item, along their first axis. The batch may have no targets."""
 
+    def validation_loss(self, reading: Reading, batch: Batch, outputs: dict[str, Tensor]) -> Loss:
+        """`loss`, for a head that cannot read it off what `predict` has just given."""
+        return self.loss(reading, batch)
+
 
 class StepScores(nn.Module):
     """Scores for each step from its state and, if `shortcut` gives their size, from the encoder's vectors too."""

@@ -17,7 +17,7 @@ from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import readable
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn.batches import Batch, Lengths, as_float32, like, read_batch, reset_masks
-from rnnkit.nn.frozen import Frozen, FrozenRecurrent
+from rnnkit.nn.frozen import FrozenRecurrent
 from rnnkit.nn.noise import check_probability, dropout
 from rnnkit.nn.steps import Step
 
@@ -127,7 +127,7 @@ class Recurrent(torch.nn.Module):
             gates.append(dict(zip(run.gates, values[len(run.final) :], strict=True)))
         return Recording(like(x, output), [each.final for each in runs], states, gates)
 
-    def freeze(self, precision: Precision = "float32") -> Frozen:
+    def freeze(self, precision: Precision = "float32") -> FrozenRecurrent:
         """A snapshot for inference, called like this layer. Later changes to the weights do not reach it."""
         return FrozenRecurrent(self, precision)
 

@@ -1,7 +1,7 @@
 """What every task provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -56,6 +56,11 @@ class Task(ABC, Generic[Example, Result]):
     @staticmethod
     @abstractmethod
     def read(source: Source, options: ReadOptions) -> Dataset[Example]: ...
+
+    @classmethod
+    def reader(cls, options: Options) -> Callable[[Source, ReadOptions], Dataset[Example]]:
+        """`read`, unless the options change what an example is."""
+        return cls.read
 
     @staticmethod
     @abstractmethod

@@ -1,19 +1,29 @@
 """lm: a language model, which scores text and samples new text."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+from zlib import crc32
 
 import numpy as np
+import regex
 
-from rnnkit.data.examples import Dataset, Text
-from rnnkit.data.readers import read_items
+from rnnkit.data.examples import Dataset, ReadOptions, Source, Text
+from rnnkit.data.readers import read_items, read_stream
 from rnnkit.errors import OptionError
-from rnnkit.features.batch import Rows, lengths_of, starts_of
-from rnnkit.features.vocabulary import SymbolFeatures, Vocabulary
-from rnnkit.options import Options
-from rnnkit.tasks.base import Outputs, Scores, Split, Task, schedule
+from rnnkit.features.batch import Array, Batch, Rows, lengths_of
+from rnnkit.features.streams import Passage, Stream, passages
+from rnnkit.features.tokens import Tokenizer, choose_unit, compose
+from rnnkit.features.vocabulary import END, RESERVED, UNKNOWN, SymbolFeatures, Vocabulary
+from rnnkit.options import Options, Unit
+from rnnkit.tasks.base import Outputs, Scores, Split, Task
+from rnnkit.tasks.lm_defaults import language_defaults
 from rnnkit.tasks.metrics import language_scores
+
+_PASSAGE_SIZES = 40, 2000  # characters; between these, a hundredth of the text
+_MOST_UNSEEN = 0.03  # the share of new text that a model of words may be expected to have no word for
+_ATTACHED = regex.compile(r"\w[,;!?]$")
 
 
 @dataclass(slots=True)
@@ -24,48 +34,116 @@ class Likelihood:
     """The number of tokens scored, the end symbol included."""
 
 
+def _read_passages(source: Source, options: ReadOptions) -> Dataset[Text]:
+    """Running text as passages, which can be held out for validation and resampled for an interval."""
+    data = read_stream(source, options)
+    size = int(np.clip(sum(map(len, data.examples)) // 100, *_PASSAGE_SIZES))
+    pieces: list[Text] = [passage for text in data.examples for passage in passages(text, size)]
+    return Dataset(pieces, data.name, f"{data.format}, in passages", data.notes, data.skipped)
+
+
 @dataclass
 class LanguageModel(Task[Text, Likelihood]):
+    """An item opens and closes with the end symbol. In running text, that symbol is the line feed."""
+
     features: SymbolFeatures
+    window: int
+    counts: Array
+    """How often each token occurred in training."""
+    known: Array
+    """A sorted checksum of each item that the model was trained or validated on."""
 
     name = "lm"
     headline = "nll"
     lower_is_better = True
     read = staticmethod(read_items)
 
+    @classmethod
+    def reader(cls, options: Options) -> Callable[[Source, ReadOptions], Dataset[Text]]:
+        return _read_passages if options.stream else cls.read
+
     @staticmethod
     def input_of(example: Text) -> Text:
         return example
 
-    @staticmethod
-    def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
-        return {
-            **schedule(split, batch_tokens=384, steps=1500, epochs=(3, 60), batch_items=4),
-            "bidirectional": False,
-            "hidden": 128 if split.size < 200_000 else 256,
-            "dropout": 0.2,
-            "learning_rate": 0.008,
-            "vocabulary": 10_000,
-        }
+    @classmethod
+    def tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
+        """Words if few of them occur only once, which is the Good-Turing estimate of how many will be unknown."""
+        lines, raw = isinstance(texts[0], Passage), [text for text in texts if isinstance(text, str)]
+        words = Counter(word for text in raw for word in text.split()) if unit in (None, "word") else Counter()
+        open_vocabulary = sum(count == 1 for count in words.values()) > _MOST_UNSEEN * words.total()
+        unit = unit or ("char" if open_vocabulary else choose_unit(texts))
+        if unit != "word":
+            return Tokenizer(unit, subwords=Tokenizer.fit(texts, unit).subwords, lines=lines)
+        # Text with its punctuation set apart has been tokenised already, and is split at its spaces only.
+        tokenised = sum(count for word, count in words.items() if _ATTACHED.search(word)) < 0.002 * words.total()
+        return Tokenizer(unit, lines=lines).extended([*texts, [RESERVED[UNKNOWN], *(words if tokenised else ())]])
+
+    defaults = staticmethod(language_defaults)
 
     @classmethod
     def fit(cls, data: Dataset[Text], split: Split, options: Options, earlier: Self | None) -> Self:
         if options.bidirectional:
             raise OptionError("a language model cannot be --bidirectional: it would see the token that it predicts")
-        vocabulary = earlier.features.vocabulary if earlier else Vocabulary()
-        return cls(SymbolFeatures(split.tokenizer, vocabulary.extended(split.tokens, options.vocabulary)))
+        vocabulary = Vocabulary(["\n", RESERVED[UNKNOWN]] if options.stream else RESERVED)
+        vocabulary = (earlier.features.vocabulary if earlier else vocabulary).extended(split.tokens, options.vocabulary)
+        task = cls(SymbolFeatures(split.tokenizer, vocabulary), options.window, np.empty(0), np.empty(0, np.uint32))
+        task.counts = np.bincount(task.targets((), split)["next"].values, minlength=len(vocabulary))
+        if earlier:
+            task.counts[: len(earlier.counts)] += earlier.counts
+            task.known = earlier.known
+        task._remember(split)
+        return task
+
+    @property
+    def stream(self) -> bool:
+        return self.features.tokenizer.lines
 
     def targets(self, examples: Sequence[Text], split: Split) -> dict[str, Rows]:
-        return {}  # the inputs are the targets
+        rows = self.features.encode(split.tokens)
+        if isinstance(split.texts[0], Passage):
+            rows = Rows(np.delete(rows.values, rows.starts + rows.lengths - 1), rows.lengths - 1)
+        return {"next": rows}
+
+    def batch(self, split: Split, examples: Sequence[Text] | None = None) -> Batch:
+        """A step's input is the token before its target."""
+        targets = self.targets((), split)
+        batch = Batch(Rows(np.insert(targets["next"].values, 0, END)[:-1], targets["next"].lengths), targets)
+        return Stream.of(batch, self.window) if isinstance(split.texts[0], Passage) else batch
 
     def results(self, split: Split, outputs: Outputs) -> list[Likelihood]:
-        lengths = lengths_of(split.tokens) + 1
-        totals = np.add.reduceat(outputs["log_probs"], starts_of(lengths), dtype=np.float64)
+        lengths = lengths_of(split.tokens) + (not isinstance(split.texts[0], Passage))
+        totals = np.bincount(np.arange(len(lengths)).repeat(lengths), outputs["log_probs"], len(lengths))
         return list(map(Likelihood, totals.tolist(), lengths.tolist()))
 
     def scores(self, examples: Sequence[Text], results: Sequence[Likelihood], interval: bool = True) -> Scores:
         log_probs = [result.log_prob for result in results]
         return language_scores(log_probs, [result.length for result in results], interval=interval)
 
+    def tune(self, examples: Sequence[Text], split: Split, outputs: Outputs) -> None:
+        self._remember(split)  # an item that was held out of the user's file is not new to the user
+
     def describe(self) -> dict[str, Any]:
         return {"vocabulary": len(self.features.vocabulary)}
+
+    def continued(self, prefix: str, opening: list[str], numbers: list[int]) -> str:
+        """`prefix` as written, whose tokens are `opening`, followed by the tokens with these numbers."""
+        join = self.features.tokenizer.join
+        added = join(opening + self.features.vocabulary.decode(numbers))[len(join(opening)) :]
+        spaced = prefix.endswith(" ") and self.features.tokenizer.unit == "word"
+        return prefix + (added.removeprefix(" ") if spaced else added)
+
+    def new_among(self, items: list[str]) -> list[str]:
+        """Those that are neither blank nor, whatever their case and spacing, in the data."""
+        checksums = np.array(list(map(_checksum, items)), np.uint32)
+        known = self.known.take(self.known.searchsorted(checksums), mode="clip") == checksums
+        return [item for item, old in zip(items, known, strict=True) if item.strip() and not old]
+
+    def _remember(self, split: Split) -> None:
+        if not self.stream:
+            items = (text if isinstance(text, str) else "".join(text) for text in split.texts)
+            self.known = np.union1d(self.known, np.fromiter(map(_checksum, items), np.uint32))
+
+
+def _checksum(item: str) -> int:
+    return crc32("".join(compose(item).casefold().split()).encode(errors="surrogatepass"))

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import count
 from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rnnkit.errors import OptionError
 from rnnkit.features.batch import Batch
+from rnnkit.kernels.target import host
+from rnnkit.networks.carry import carrying
 from rnnkit.networks.network import Network
 from rnnkit.nn import AdamW
 from rnnkit.options import Options
@@ -40,6 +44,8 @@ class Trainer:
     ) -> None:
         self._network = network
         self._data = data
+        self._stack = carrying(network.stack, data)
+        self._lowered = options.precision == "bfloat16" and host().bfloat16
         self._options = options
         self._progress = progress
         self._started = started
@@ -101,7 +107,8 @@ class Trainer:
 
     def step(self, batch: Batch) -> tuple[float, int]:
         """One update. Returns the summed loss and the number of its terms."""
-        total, terms = self._network(batch)
+        with torch.autocast("cpu", torch.bfloat16) if self._lowered else nullcontext():
+            total, terms = self._network(batch, self._stack)
         (total / max(terms, 1)).backward()
         clipping = {f"clip_{self._options.clip_by}": self._options.clip or None}
         norm = self._optimizer.step(self._schedule.rate, **clipping)

@@ -85,12 +85,12 @@ def _read(
 ) -> tuple[Dataset[Any], Sequence[Any]]:
     """The training set and the validation examples."""
     reading = ReadOptions(**options.group("Reading"))
-    training = kind.read(data, reading)
+    training = kind.reader(options)(data, reading)
     for line in training.summary():
         progress.say(line)
     count = len(training.examples)
     if valid is not None:
-        validation = kind.read(valid, reading)
+        validation = kind.reader(options)(valid, reading)
         for line in validation.summary():
             progress.say(line)
         return training, validation.examples

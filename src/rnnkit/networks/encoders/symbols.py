@@ -1,6 +1,5 @@
-"""Numbered tokens, for a model that predicts each from those before it."""
+"""Numbered tokens, each with a vector of its own."""
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -10,13 +9,16 @@ from rnnkit.nn import Ragged, embedding_bag
 
 
 class SymbolEncoder(Encoder):
-    """Each step gets the vector of the token before it. Items close with the end symbol, which also opens them."""
+    """`embeddings` start small enough to serve as output weights too. A step's vector is its token's, times `gain`."""
+
+    gain = 4.0
 
     def __init__(self, symbols: int, size: int) -> None:
         super().__init__()
         self.output_size = size
-        self.table = nn.Parameter(torch.randn(symbols, size) * 0.3)
+        self.embeddings = nn.Parameter(torch.randn(symbols, size) * size**-0.5)
 
     def forward(self, inputs: Rows) -> Encoded:
-        previous = torch.from_numpy(np.roll(inputs.values, 1))
-        return Encoded(Ragged(embedding_bag(self.table, previous), torch.from_numpy(inputs.lengths)))
+        tokens = torch.from_numpy(inputs.values)
+        vectors = embedding_bag(self.embeddings, tokens, weights=torch.full(tokens.shape, self.gain))
+        return Encoded(Ragged(vectors, torch.from_numpy(inputs.lengths)))
