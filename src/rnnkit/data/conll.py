@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from rnnkit.data.columns import Row, column_number
+from rnnkit.data.columns import column_number
 from rnnkit.data.examples import Dataset, ReadOptions, show
 from rnnkit.data.records import Layout, Record, Target
 from rnnkit.data.schemes import Scheme
@@ -14,6 +15,14 @@ SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bmes", ".bioes")
 _CONLLU_COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 _HEADER_NAMES = (("token", "tokens", "word", "words", "form", "text"), ("tag", "tags", "label", "ner", "ner_tag"))
+
+
+class _Sentence(NamedTuple):
+    line: int  # on which it starts
+    rows: list[list[str]]
+
+    def column(self, index: int) -> list[str]:
+        return [cells[index] for cells in self.rows]
 
 
 def conll_records(lines: list[str], name: str, suffix: str, layout: Layout, options: ReadOptions) -> Dataset[Record]:
@@ -29,10 +38,7 @@ def conll_records(lines: list[str], name: str, suffix: str, layout: Layout, opti
         token = column_number(options.text_column, names, "--text-column", name)
     if options.label_column is not None:
         tag = column_number(options.label_column, names, "--label-column", name)
-    records = [
-        Record(f"{name}, line {rows[0].line}", [row.cells[token] for row in rows], [row.cells[tag] for row in rows])
-        for rows in sentences
-    ]
+    records = [Record(f"{name}, line {each.line}", each.column(token), each.column(tag)) for each in sentences]
     if layout.target is not Target.NONE and records:
         if token == tag:
             raise DataError(f"{records[0].place}: expected a token and a tag, found one column\n{layout.expected}")
@@ -43,70 +49,74 @@ def conll_records(lines: list[str], name: str, suffix: str, layout: Layout, opti
     return Dataset(records, name, f"{format_name} (tokens in column {token + 1}, tags in column {tag + 1})")
 
 
-def _sentences(lines: list[str], split: Callable[[str], list[str] | None]) -> Iterator[list[Row]]:
-    """Group rows between blank lines. `split` gives no cells for a boundary, and None for a line to pass over."""
-    rows: list[Row] = []
-    for number, line in enumerate([*lines, ""], 1):
-        cells = split(line) if line.strip() else []
+def _sentences(lines: list[str], cells_of: Mapping[str, list[str] | None]) -> list[_Sentence]:
+    """Group the rows between boundaries. `cells_of` a boundary is empty, and of a line to pass over None."""
+    sentences = []
+    rows: list[list[str]] = []
+    for number, cells in enumerate(map(cells_of.__getitem__, lines), 1):
         if cells:
-            rows.append(Row(number, cells))
-        elif cells is not None and rows:
-            yield rows
+            if not rows:
+                sentences.append(_Sentence(number, rows))
+            rows.append(cells)
+        elif cells is not None:
             rows = []
+    return sentences
 
 
-def _conllu_sentences(lines: list[str], name: str) -> list[list[Row]]:
-    sentences = list(_sentences(lines, lambda line: None if line.startswith("#") else line.rstrip(" \t").split("\t")))
-    for row in (row for rows in sentences for row in rows):
-        if len(row.cells) != len(_CONLLU_COLUMNS) or not _CONLLU_ID.fullmatch(row.cells[0]):
+def _conllu_sentences(lines: list[str], name: str) -> list[_Sentence]:
+    def split(line: str) -> list[str] | None:
+        if line.startswith("#") or not line.strip():
+            return None if line.strip() else []
+        cells = line.rstrip(" \t").split("\t")
+        if len(cells) != len(_CONLLU_COLUMNS) or not _CONLLU_ID.fullmatch(cells[0]):
             raise DataError(
-                f"{name}, line {row.line}: expected CoNLL-U's 10 columns, separated by tabs and starting with a "
-                f"number, found {len(row.cells)} starting with {show(row.cells[0])}"
+                f"{name}, line {lines.index(line) + 1}: expected CoNLL-U's 10 columns, separated by tabs and starting "
+                f"with a number, found {len(cells)} starting with {show(cells[0])}"
             )
-    # Ranges (1-2) and empty nodes (5.1) are not words of the sentence.
-    return [words for rows in sentences if (words := [row for row in rows if row.cells[0].isdecimal()])]
+        return cells if cells[0].isdecimal() else None  # ranges (1-2) and empty nodes (5.1) are not words
+
+    return _sentences(lines, {line: split(line) for line in dict.fromkeys(lines)})
 
 
 def _split_columns(line: str) -> list[str]:
     """Tabs separate the columns of a line that has them, else spaces do. No other white space does."""
+    if not line.strip() or line.lstrip(" \t").startswith("-DOCSTART-"):
+        return []
     line = line.rstrip(" \t")
-    cells = [cell.strip(" ") or cell for cell in line.split("\t") if cell] if "\t" in line else line.split(" ")
-    if "" in cells:
-        cells = [cell for cell in cells if cell]
-    return [] if cells[0].startswith("-DOCSTART-") else cells
+    return [cell.strip(" ") or cell for cell in line.split("\t" if "\t" in line else " ") if cell]
 
 
-def _column_sentences(lines: list[str], name: str, layout: Layout) -> tuple[list[list[Row]], list[str]]:
+def _column_sentences(lines: list[str], name: str, layout: Layout) -> tuple[list[_Sentence], list[str]]:
     """The sentences, and the names of the columns: empty strings unless there is a header."""
-    sentences = list(_sentences(lines, _split_columns))
+    cells_of = {line: _split_columns(line) for line in dict.fromkeys(lines)}  # most lines recur: split each once
+    sentences = _sentences(lines, cells_of)
     if not sentences:
         return [], ["", ""]
-    width = Counter(len(row.cells) for rows in sentences for row in rows).most_common(1)[0][0]
-    for row in (row for rows in sentences for row in rows):
-        if len(row.cells) != width:
-            advice = "; only CoNLL-U has comments" if row.cells[0].startswith("#") else ""
+    width = Counter(len(cells) for cells in cells_of.values() if cells).most_common(1)[0][0]
+    for line, cells in cells_of.items():
+        if cells and len(cells) != width:
+            advice = "; only CoNLL-U has comments" if cells[0].startswith("#") else ""
             raise DataError(
-                f"{name}, line {row.line}: expected {width} column(s) as on the other lines, found {len(row.cells)} "
-                f"in {show(lines[row.line - 1])}{advice}\n{layout.expected}"
+                f"{name}, line {lines.index(line) + 1}: expected {width} column(s) as on the other lines, "
+                f"found {len(cells)} in {show(line)}{advice}\n{layout.expected}"
             )
-    first = [cell.casefold() for cell in sentences[0][0].cells]
+    first = [cell.casefold() for cell in sentences[0].rows[0]]
     if not all(set(first) & set(usual) for usual in _HEADER_NAMES):
         return sentences, [""] * width
-    del sentences[0][0]
-    return [rows for rows in sentences if rows], first
+    del sentences[0].rows[0]
+    return [sentence for sentence in sentences if sentence.rows], first
 
 
-def _usual_columns(sentences: list[list[Row]], names: list[str]) -> tuple[int, int]:
+def _usual_columns(sentences: list[_Sentence], names: list[str]) -> tuple[int, int]:
     """The token is first and the tag last, unless a header or the values say otherwise."""
     if any(names):
         token, tag = (next(index for index, name in enumerate(names) if name in usual) for usual in _HEADER_NAMES)
         return token, tag
     last = len(names) - 1
-    sample = sentences[:200]
 
-    def has_prefixes(column: int) -> bool:
-        return Scheme.detect([row.cells[column] for row in rows] for rows in sample).has_prefixes
+    def has_prefixes(index: int) -> bool:
+        return Scheme.detect(sentence.column(index) for sentence in sentences[:200]).has_prefixes
 
-    if last > 1 and all(row.cells[0].isdecimal() for rows in sentences for row in rows):
+    if last > 1 and all(cells[0].isdecimal() for sentence in sentences for cells in sentence.rows):
         return 1, last  # the first column numbers the tokens
     return (1, 0) if last == 1 and has_prefixes(0) and not has_prefixes(1) else (0, last)

@@ -61,9 +61,9 @@ def stream_lines(stream: io.BufferedIOBase, name: str, encoding: str) -> Iterato
             text = decoder.decode(block, final=not more)
         except UnicodeError as error:
             valid = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            raise _not_text(name, lines_read, valid.decode(encoding, "ignore"), encoding) from error
+            raise _not_text(name, lines_read, valid.decode(encoding, "ignore"), encoding, "other bytes") from error
         if "\0" in text:  # UTF-16 with no byte-order mark can pass for UTF-8
-            raise _not_text(name, lines_read, text.partition("\0")[0], encoding)
+            raise _not_text(name, lines_read, text.partition("\0")[0], encoding, "a NUL character")
         unfinished.append(text)
         if more and "\n" not in text:
             continue
@@ -98,9 +98,9 @@ def _decoder(encoding: str) -> codecs.IncrementalDecoder:
     return codecs.getincrementaldecoder(encoding)()
 
 
-def _not_text(name: str, lines_read: int, before: str, encoding: str) -> DataError:
+def _not_text(name: str, lines_read: int, before: str, encoding: str, found: str) -> DataError:
     line = lines_read + io.StringIO(before, newline=None).read().count("\n") + 1
     return DataError(
-        f"{name}, line {line}: expected {encoding} text. Save the file as UTF-8, "
+        f"{name}, line {line}: expected {encoding} text, found {found}. Save the file as UTF-8, "
         "or give its encoding with --encoding (such as cp1252, gbk or utf-16)"
     )

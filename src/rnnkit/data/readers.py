@@ -23,10 +23,12 @@ from rnnkit.data.examples import (
 )
 from rnnkit.data.files import files_under, read_lines
 from rnnkit.data.labels import label_notes
-from rnnkit.data.records import Layout, Record, is_list
+from rnnkit.data.records import MEMORY, Layout, Record, is_list
 from rnnkit.data.schemes import Scheme, stray_tags
 from rnnkit.data.values import as_label, as_labels, as_number, as_text, as_tokens, has_decimal_commas, is_missing
 from rnnkit.errors import DataError
+
+_TOTALS = ("total", "total:", "grand total", "sum", "合计")
 
 
 class _SkipError(Exception):
@@ -85,6 +87,8 @@ def read_scored(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
         value = as_number(record.target, record.place, decimal_comma)
         if value is None:
             raise _SkipError("no number")
+        if record is records.examples[-1] and records.name != MEMORY and str(text).casefold() in _TOTALS:
+            raise _SkipError("a spreadsheet's closing total")
         return Scored(text, value)
 
     return _convert(records, convert, formats.SCORED)

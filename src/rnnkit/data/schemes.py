@@ -66,9 +66,10 @@ class Scheme:
     @classmethod
     def detect(cls, sequences: Iterable[Sequence[str]]) -> "Scheme":
         """The scheme that has every tag's prefix and under which the fewest neighbours are illegal."""
-        pairs: Counter[tuple[str | None, str | None]] = Counter()  # None is the edge of a sentence
+        joined: list[str | None] = [None]  # None is the edge of a sentence
         for tags in sequences:
-            pairs.update(pairwise([None, *tags, None]))
+            joined += [*tags, None]
+        pairs = Counter(pairwise(joined))
         counts: Counter[str] = Counter()
         for (_, tag), count in pairs.items():
             if tag is not None:

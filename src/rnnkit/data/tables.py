@@ -1,6 +1,7 @@
 """CSV and TSV: from lines to rows of cells, and from rows to records."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -11,6 +12,7 @@ from rnnkit.data.records import Layout, Record, Target
 from rnnkit.errors import DataError
 
 _FORMATS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
+_QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 _SAMPLE_ROWS = 200
 _LONGEST_FIELD = 2**31 - 1
 
@@ -47,8 +49,7 @@ def table_records(lines: list[str], name: str, suffix: str, layout: Layout, opti
 
 def _rows(lines: list[str], name: str, delimiter: str, strict: bool = True) -> Iterator[Row]:
     first = next(line for line in lines if line.strip())
-    if delimiter == "\t" and not ('"\t"' in first and first[0] == first[-1] == '"'):
-        # A quote is an ordinary character, unless the first line shows that the writer quoted every field.
+    if delimiter == "\t" and not _is_quoted_tsv(lines, first):
         yield from (Row(number, line.split("\t")) for number, line in enumerate(lines, 1))
         return
     spaced = f"{delimiter} " in first
@@ -63,6 +64,21 @@ def _rows(lines: list[str], name: str, delimiter: str, strict: bool = True) -> I
             f"{name}, line {start}: expected a quoted field to end with a quote and then {delimiter!r} or the end of "
             'the line; a quote inside a field is written twice ("")'
         ) from error
+
+
+def _is_quoted_tsv(lines: list[str], first: str) -> bool:
+    """In TSV a quote is an ordinary character, unless the file shows that its writer quoted fields as in CSV.
+
+    R quotes every field of the header. Spreadsheets and pandas quote each field that holds a quote, and double that.
+    """
+    if "\t" in first and all(map(_QUOTED.fullmatch, first.split("\t"))):
+        return True
+    doubled = False
+    for cell in (cell for line in lines if '"' in line for cell in line.split("\t") if '"' in cell):
+        if not _QUOTED.fullmatch(cell):
+            return False
+        doubled = doubled or '"' in cell[1:-1]
+    return doubled
 
 
 def _delimiter(lines: list[str], suffix: str, layout: Layout, options: ReadOptions) -> str:
@@ -89,7 +105,9 @@ def _delimiter(lines: list[str], suffix: str, layout: Layout, options: ReadOptio
 
 
 def _wrong_width(row: Row, name: str, width: int, delimiter: str) -> DataError:
-    advice = "; put quotes round a field that holds one" if len(row.cells) > width and delimiter != "\t" else ""
+    advice = "; put quotes round a field that holds one" if len(row.cells) > width else ""
+    if delimiter == "\t":
+        advice = "; a TSV field cannot hold a tab or a line break, so save such text as CSV or JSONL"
     return DataError(
         f"{name}, line {row.line}: expected {width} column(s) separated by {delimiter!r}, "
         f"found {len(row.cells)} in {show(delimiter.join(row.cells))}{advice}"
