@@ -5,33 +5,11 @@ import sys
 
 import numpy as np
 import pytest
-import torch
+from toy_tasks import DATA, SENTENCES, SMALL, TEXTS, Leaky
 
 import rnnkit
 from rnnkit.cells import CELLS
-from rnnkit.data.demo import travel_sentences
 from rnnkit.data.modelfile import read_model, write_model
-
-SENTENCES = travel_sentences(60)
-TEXTS = [" ".join(example.tokens) for example in SENTENCES]
-DATA = {
-    "tag": SENTENCES,
-    "classify": [(text, str("leave" in text)) for text in TEXTS],
-    "regress": [(text, len(text)) for text in TEXTS],
-    "keywords": [(text, text.split()[1:2]) for text in TEXTS],
-    "lm": TEXTS,
-}
-SMALL = {"hidden": 9, "embedding": 7, "epochs": 3, "quiet": True, "threads": 1}
-
-
-class Leaky(rnnkit.Cell):
-    def __init__(self, input_size, hidden_size):
-        super().__init__(state_sizes=(hidden_size,))
-        self.input = torch.nn.Linear(input_size, hidden_size)
-        self.hidden = torch.nn.Linear(hidden_size, hidden_size, bias=False)
-
-    def forward(self, x, h):
-        return 0.5 * h + 0.5 * torch.tanh(self.input(x) + self.hidden(h))
 
 
 @pytest.mark.parametrize("task", DATA)
@@ -50,9 +28,11 @@ def test_a_saved_model_is_the_same_model(task, tmp_path):
     assert len(loaded.network.deep) == 1
 
 
-@pytest.mark.parametrize(("cell", "task"), list(zip(CELLS, [*DATA] * 3, strict=False)))
-def test_every_cell_trains(cell, task):
+@pytest.mark.parametrize("task", DATA)
+@pytest.mark.parametrize("cell", [*CELLS, Leaky])
+def test_every_cell_trains_in_every_task(cell, task, compiled_runs):
     epochs = rnnkit.train(task, DATA[task], cell=cell, **SMALL).history.epochs
+    assert "backward" in compiled_runs
     assert epochs[-1].train_loss < epochs[0].train_loss
 
 

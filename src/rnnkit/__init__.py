@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rnnkit.cells import Cell
     from rnnkit.model import Model, load, train
     from rnnkit.nn import accelerate
+    from rnnkit.report import inspect
 
 __all__ = [
     "Cell",
@@ -20,12 +21,13 @@ __all__ = [
     "OptionError",
     "accelerate",
     "cells",
+    "inspect",
     "load",
     "nn",
     "train",
 ]
 
-_HOMES = {"Cell": "cells", "accelerate": "nn", "Model": "model", "load": "model", "train": "model"}
+_HOMES = {"Cell": "cells", "accelerate": "nn", "Model": "model", "load": "model", "train": "model", "inspect": "report"}
 
 
 def __getattr__(name: str) -> Any:

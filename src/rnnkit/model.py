@@ -85,15 +85,15 @@ class Model:
 
     def evaluate(self, data: Source, **reading: Any) -> Scores:
         """The task's metrics on labelled data, with a confidence interval for the first."""
-        examples = self.examples(data, **reading)
-        return self.scores(examples, self._results(list(map(self.task.input_of, examples))))
+        return self.assess(self.examples(data, **reading))[1]
 
-    def scores(self, examples: Sequence[Any], results: Sequence[Any]) -> Scores:
-        """What `evaluate` gives, for examples whose inputs have already been predicted."""
+    def assess(self, examples: Sequence[Any]) -> tuple[list[Any], Scores]:
+        """The result for each of `examples`, and the metrics that `evaluate` gives."""
+        results = self._results(list(map(self.task.input_of, examples)))
         scores = self.task.scores(examples, results)
         if unseen := self.task.unseen(examples):
             scores["unseen_labels"] = unseen
-        return scores
+        return results, scores
 
     def sample(self, n: int | None = None, **options: Any) -> list[str]:
         """New text from a language model. `n` and `options` are the fields of `rnnkit.options.Sampling`."""
@@ -103,7 +103,7 @@ class Model:
     def _writer(self) -> Writer:
         if not isinstance(self.task, LanguageModel):
             raise OptionError(f"only a language model can sample, and this model is for {self.task.name}")
-        return Writer(self.task, self.network)
+        return Writer(self.task, self.network, self.options.precision)
 
     def save(self, path: FilePath) -> None:
         """Write the model as one file. A file already there stays whole if this fails."""

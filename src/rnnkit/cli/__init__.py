@@ -18,6 +18,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "predict": commands.predict,
     "sample": commands.sample,
     "info": commands.info,
+    "inspect": commands.inspect,
 }
 
 

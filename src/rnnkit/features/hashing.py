@@ -17,6 +17,7 @@ from rnnkit.features.tokens import compose
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)
 _EDGE = np.uint64(1)  # stands for the tokens before and after an item
+_GW, _FW, _SW = 0.5, 1.0, 3.0
 _GRAM_SIZES = (2, 3, 4, 5)
 
 
@@ -79,7 +80,9 @@ def hash_words(words: Sequence[str]) -> WordKeys:
 
     rows = Rows(keys[used], lengths)
     weights = (np.maximum(lengths - 2, 1).astype(np.float32) ** -0.5).repeat(lengths)
-    weights[rows.starts] = weights[rows.starts + 1] = 1
+    weights *= _GW
+    weights[rows.starts] = _FW
+    weights[rows.starts + 1] = _SW
     return WordKeys(forms, rows, weights)
 
 

@@ -1,7 +1,7 @@
 """A closed list of tokens, for models that must also produce them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Self
@@ -33,10 +33,12 @@ class Vocabulary:
         new = [token for token, _ in counts.most_common() if token not in self._numbers]
         return type(self)([*self.tokens, *new[:size]])
 
+    def numbers(self, tokens: Iterable[str]) -> Iterator[int]:
+        return map(self._numbers.get, map(compose, tokens), repeat(UNKNOWN))
+
     def encode(self, texts: Sequence[Sequence[str]]) -> Rows:
         """The numbers of each text's tokens, followed by the end symbol."""
-        numbers = map(self._numbers.get, map(compose, chain.from_iterable(texts)), repeat(UNKNOWN))
-        lengths = lengths_of(texts)
+        numbers, lengths = self.numbers(chain.from_iterable(texts)), lengths_of(texts)
         return Rows(np.insert(np.fromiter(numbers, np.int64), lengths.cumsum(), END), lengths + 1)
 
     def decode(self, numbers: Iterable[int]) -> list[str]:

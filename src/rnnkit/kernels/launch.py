@@ -132,7 +132,9 @@ class Program:
 
     def split(self, *slots: int, more: int) -> tuple[Callable[[bytes], None], Callable[..., bytes]]:
         """Gives `run` and `pack`: while this program lives, `run(pack(*rest))` is a quicker `self(*slots, *rest)`."""
-        return self._run, partial(_packer(len(slots) + more), _Threads.parallel_for, self._phases, self._address, *slots)
+        return self._run, partial(
+            _packer(len(slots) + more), _Threads.parallel_for, self._phases, self._address, *slots
+        )
 
     def call(self, *slots: int) -> Call:
         """The same run as a call that a kernel can make. The caller keeps this program alive."""

@@ -65,9 +65,6 @@ def _head(task: Task[Any, Any], options: Options, size: int, encoder: Encoder) -
     shortcut = encoder.output_size if options.direct and options.layers else 0
     match task:
         case Tag():
-            from rnnkit.networks.heads import tags
-
-            tags._O[:] = [task.tags.index("O")] if "O" in task.tags else []
             return TagHead(size, shortcut, task.allowed(), len(task.labels))
         case Classify():
             return LabelHead(size, task.class_weights, task.several)

@@ -6,6 +6,7 @@ from torch import Tensor
 from rnnkit.cells import Cell
 from rnnkit.errors import OptionError
 from rnnkit.features.vocabulary import END, UNKNOWN
+from rnnkit.kernels.precision import Precision
 from rnnkit.networks.encoders.symbols import SymbolEncoder
 from rnnkit.networks.heads.next_token import NextTokenHead
 from rnnkit.networks.network import Network
@@ -32,14 +33,14 @@ class _Readout(Cell):
 
 
 class Writer:
-    """Samples from a snapshot of a language model's network."""
+    """Samples from a snapshot of a language model's network, in the precision that it was trained for."""
 
-    def __init__(self, task: LanguageModel, network: Network) -> None:
+    def __init__(self, task: LanguageModel, network: Network, precision: Precision) -> None:
         encoder, stack = network.encoder, network.stack
         assert isinstance(encoder, SymbolEncoder)
         size = (encoder if stack is None else stack).output_size
         readout = Recurrent(lambda _, symbols: _Readout(network, symbols), size, len(encoder.embeddings))
-        layers = [layer.freeze() for layer in (stack, readout) if layer is not None]
+        layers = [layer.freeze(precision) for layer in (stack, readout) if layer is not None]
         self._task, self._sampler = task, Sampler(encoder.embeddings * encoder.gain, layers)
 
     def __call__(self, options: Sampling) -> list[str]:
@@ -47,7 +48,7 @@ class Writer:
         if options.only_new and task.stream:
             raise OptionError("--only-new is for a model of items, but this one learned a running text (--stream)")
         opening = task.features.tokenizer.split(options.prefix)
-        numbers = [END, *task.features.encode([opening]).values[:-1].tolist()]
+        numbers = [END, *task.features.vocabulary.numbers(opening)]
         barred, end = None if options.unknown else UNKNOWN, None if task.stream else END
         choice = Choice(options.temperature, options.top_k, options.top_p, barred, end)
 

@@ -16,6 +16,7 @@ DIRECT_WIDTH = 32
 _DIRECT_WEIGHTS = 1_000_000
 _DIRECT_ROWS = 200_000
 
+_WIN: list[list[int]] = []
 _PAIRS = [[-1, 0], [0, 1]]
 
 
@@ -32,7 +33,7 @@ def fit_features(
         words = set(chain.from_iterable(split.tokens)) if options.vectors else set()
         features = TextFeatures(
             split.tokenizer,
-            embedded=Table(FeatureIndex.empty(), _PAIRS if characters else []),
+            embedded=Table(FeatureIndex.empty(), _PAIRS if characters else _WIN),
             direct=Table(FeatureIndex.empty(), phrases) if direct_outputs and options.direct else None,
             vectors=read_vectors(options.vectors, options.encoding, keep=words) if options.vectors else None,
         )

@@ -121,7 +121,11 @@ class Tag(Task[Tagged, Tagging]):
 
     def allowed(self) -> tuple[Array, Array, Array]:
         """Which tags may start an item, follow one another (from, to) and end it."""
-        return Scheme(self.inner).allowed(self.tags)
+        start, transitions, end = Scheme(self.inner).allowed(self.tags)
+        scheme, table = Scheme(self.scheme), self._table
+        if len(scheme.spans(scheme.tags([(0, 1, "X"), (1, 2, "X")], 2))) == 1:  # it cannot part touching spans (IO)
+            transitions &= table.joins | ~table.inside | (table.labels[:, None] != table.labels)
+        return start, transitions, end
 
     def targets(self, examples: Sequence[Tagged], split: Split) -> dict[str, Rows]:
         scheme, inner = Scheme(self.scheme), Scheme(self.inner)
@@ -207,7 +211,7 @@ class Tag(Task[Tagged, Tagging]):
 
 def _inner_scheme(scheme: Scheme, labels: int) -> Scheme:
     """Marking where spans end helps, but doubles the tags, which pays only while they are few."""
-    if not scheme.has_prefixes or scheme.name.split()[0] == "IO":
+    if not scheme.has_spans:
         return scheme
     return Scheme("BIOES" if labels <= _FEW_LABELS else "BIO")
 

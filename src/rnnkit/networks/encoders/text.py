@@ -10,8 +10,10 @@ from rnnkit.features.text import Lookups, TextFeatures, TextInputs
 from rnnkit.networks.parts import Encoded, Encoder
 from rnnkit.nn import Linear, Ragged, dropout, embedding_bag
 
-_RARITY = 1.0
+_RARITY = 4.0
 _INIT = 0.1
+_VS = 0.25
+_SHRINK = 2
 _VECTOR_DROPOUT = 0.2
 
 
@@ -26,7 +28,7 @@ class TextEncoder(Encoder):
     def forward(self, inputs: TextInputs) -> Encoded:
         words = self.embedding.words(inputs.embedded)
         if self.projection is not None and inputs.vectors is not None:
-            words = words + self.projection(dropout(from_numpy(inputs.vectors), _VECTOR_DROPOUT, self.training))
+            words = words + self.projection(dropout(from_numpy(inputs.vectors * _VS), _VECTOR_DROPOUT, self.training))
         steps = words.index_select(0, from_numpy(inputs.tokens.values))
         if inputs.embedded.phrases.shape[1]:
             steps = steps + self.embedding.phrases(inputs.embedded)
@@ -55,8 +57,10 @@ class HashedEmbedding(nn.Module):
         return self._sums(rows, np.full(tokens, windows), (rows > 0).astype(np.float32))
 
     def _sums(self, rows: Array, lengths: Array, weights: Array) -> Tensor:
+        if _SHRINK == 2 or (_SHRINK and not self.training):
+            weights = weights * self._kept[rows]
         if self.training:
-            weights = weights * (torch.rand(len(rows)).numpy() < self._kept[rows])
+            weights = weights * (torch.rand(len(lengths)).numpy().repeat(lengths) < self._kept[rows])
         return embedding_bag(self.table, from_numpy(rows), from_numpy(lengths), from_numpy(weights))
 
 
