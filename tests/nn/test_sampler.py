@@ -89,6 +89,14 @@ def test_a_cell_that_is_not_compiled():
         assert_matches_a_plain_loop(Sorting, Choice(2.0, end=0))
 
 
+def test_each_call_starts_afresh():
+    sampler = Sampler(
+        torch.randn(CLASSES, 7), [Recurrent("gru", 7, 9).freeze(), Recurrent(Logits, 9, CLASSES).freeze()]
+    )
+    first, second = (sampler(5, [0], 9, Choice(), np.random.default_rng(0)) for _ in range(2))
+    assert first == second
+
+
 def test_counts_and_bad_arguments():
     layers, random = [Recurrent(Logits, 7, CLASSES).freeze()], np.random.default_rng(0)
     sampler = Sampler(torch.randn(CLASSES, 7), layers)

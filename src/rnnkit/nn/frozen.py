@@ -43,10 +43,11 @@ def _plain(value: Any) -> Any:
 
 
 class Stepper(NamedTuple):
-    """A `call` that takes one step from the state it last left, and writes `output`. It uses what is `held`."""
+    """A `call` that takes one step from `states`, updates them and writes `output`. It uses what is `held`."""
 
     call: Call
     output: Tensor
+    states: list[Tensor]
     held: object
 
 
@@ -96,7 +97,7 @@ class Frozen(torch.nn.Module):
         states = [empty(*shape).zero_() for shape in snapshot.state_shapes(len(x))]
         tensors = empty(size), x, *states, outputs[-1], *states, *outputs[:-1]
         call = program.call(layout.address, layout.batch, layout.total, *map(Tensor.data_ptr, tensors))
-        return Stepper(call, outputs[-1], (self, layout, tensors))
+        return Stepper(call, outputs[-1], states, (self, layout, tensors))
 
     def _general(self, input: Any, state: Any, lengths: Lengths | None, reset: Any) -> tuple[Any, Any] | None:
         """None if the layer itself must cope, or say what is wrong."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from rnnkit.errors import OptionError
 from rnnkit.kernels import sampling
 from rnnkit.kernels.calls import matrix, spread
+from rnnkit.kernels.launch import threads
 from rnnkit.nn.frozen import FrozenRecurrent
 
 _ROWS = 64  # sequences that are drawn together
@@ -32,10 +33,12 @@ class Sampler:
 
     def __init__(self, table: Tensor, layers: Sequence[FrozenRecurrent]) -> None:
         self._table, self._layers = table.detach().to("cpu", torch.float32, copy=True).contiguous(), layers
+        self._idle: dict[tuple[int, int], _Steps] = {}  # by rows and threads; whoever uses one takes it out
         given, taken = [layer.output_size for layer in layers], [layer.input_size for layer in layers]
         if not layers or self._table.shape != (given[-1], taken[0]) or given[:-1] != taken[1:]:
             raise OptionError(f"layers from {taken} to {given} features do not fit a table of {tuple(table.shape)}")
 
+    @torch.inference_mode()
     def __call__(
         self, count: int, prefix: Sequence[int], length: int, choice: Choice, random: np.random.Generator
     ) -> list[list[int]]:
@@ -49,7 +52,9 @@ class Sampler:
     def _draw(
         self, rows: int, prefix: Sequence[int], length: int, choice: Choice, random: np.random.Generator
     ) -> list[list[int]]:
-        (classes, width), steps = self._table.shape, _Steps(self._layers, rows)
+        (classes, width), key = self._table.shape, (rows, threads())
+        steps = self._idle.pop(key, None) or _Steps(self._layers, rows)
+        steps.reset()
         buffers = steps.calls, self._table, width, steps.values[0], steps.values[-1], classes, matrix(1, classes)
         top_k = min(choice.top_k or classes, classes)
         barred, end = (-1 if token is None else token for token in (choice.barred, choice.end))
@@ -68,6 +73,7 @@ class Sampler:
             drawn.append(tokens[1:])
             if (last := tokens[-1]).max() < 0:
                 break
+        self._idle = {key: steps}
         return [row[row >= 0].tolist() for row in np.concatenate(drawn)[len(prefix) - 1 :].T]
 
 
@@ -76,7 +82,7 @@ class _Steps:
 
     def __init__(self, layers: Sequence[FrozenRecurrent], rows: int) -> None:
         self._layers = layers
-        self._states: list[Any] = [None] * len(layers)
+        self._states: list[Any] = []
         self.values = [matrix(rows, layers[0].input_size)]
         self._steps = []
         for layer in layers:
@@ -86,6 +92,12 @@ class _Steps:
         self._compiled = len(self._steps) == len(layers)
         self.at_once = _STEPS if self._compiled else 1
         self.calls = np.array([*chain.from_iterable(step.call for step in self._steps if self._compiled), 0], np.int64)
+
+    def reset(self) -> None:
+        self._states = [None] * len(self._layers)
+        for step in self._steps:
+            for state in step.states:
+                state.zero_()
 
     def run_if_not_compiled(self, table: Tensor, tokens: np.ndarray) -> None:
         if not self._compiled:

@@ -55,7 +55,7 @@ def language_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
         "window": window,
         "batch_tokens": batch_tokens,
         "learning_rate": round(rate, 4),
-        "weight_decay": round(min(batch_tokens / (rate * tokens * 2), 0.5), 3),  # weights fade over two epochs
+        "weight_decay": 0.12,
         "dropout": round(dropout, 2),
         "recurrent_dropout": round(max(dropout - 0.2, 0.0), 2),
     }
