@@ -1,6 +1,8 @@
 """train, load and Model: the tasks from Python."""
 
-from collections.abc import Iterable, Sequence
+import gc
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, overload
 
@@ -73,8 +75,9 @@ class Model:
             return self._results(texts[:middle]) + self._results(texts[middle:])
         if not texts:
             return []
-        split = self.task.split(texts)
-        return self.task.results(split, self._predictor(self.task.batch(split)))
+        with _collector_paused():
+            split = self.task.split(texts)
+            return self.task.results(split, self._predictor(self.task.batch(split)))
 
     def examples(self, data: Source, **reading: Any) -> list[Any]:
         """The examples in labelled data. `reading` takes `encoding` and the other reading options of `train`."""
@@ -152,6 +155,18 @@ def load(path: FilePath, *, cell: CellFactory | None = None) -> Model:
         network = build(task, options, cell)
         network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
     return Model(Trained(task, network, options, history, cell))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tokens and results are many small objects without cycles. Searching them for cycles took a third of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _name_of(cell: CellFactory) -> str:

@@ -1,6 +1,7 @@
 """What the readers take and return."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,6 +16,8 @@ Source: TypeAlias = FilePath | Iterable[Any]
 """A file or folder, or examples in memory."""
 
 E = TypeVar("E")
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Tagged(NamedTuple):
@@ -75,6 +78,11 @@ class Dataset(Generic[E]):
         counts = f"read {kept + self.skipped.total():,}, kept {kept:,}"
         counts += "".join(f", skipped {count:,} ({reason})" for reason, count in self.skipped.items())
         return [f"{self.name}: {self.format}; {counts}", *self.notes, f"first example: {_describe(self.examples[0])}"]
+
+
+def printable(text: str) -> str:
+    """A user's text with its control characters spelled out."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def show(value: object, width: int = 60) -> str:

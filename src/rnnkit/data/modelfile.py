@@ -31,7 +31,11 @@ def write_model(path: FilePath, tensors: Mapping[str, NDArray[Any]], metadata: M
     arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     model = json.loads(json.dumps(metadata))  # as a reader will see it
     envelope = {"version": FORMAT_VERSION, "checksum": _checksum(arrays, model), "model": model}
-    content = safetensors.numpy.save(arrays, {_KEY: json.dumps(envelope, separators=(",", ":"))})
+    write_whole(path, safetensors.numpy.save(arrays, {_KEY: json.dumps(envelope, separators=(",", ":"))}))
+
+
+def write_whole(path: FilePath, content: bytes) -> None:
+    """Write a file all at once, or leave `path` as it was."""
     with _draft_beside(path) as (draft, target):
         with draft.open("wb") as file:
             file.write(content)
@@ -81,7 +85,7 @@ def _draft_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
     draft = target.parent / f".rnnkit-{secrets.token_hex(6)}.tmp"
     try:
         if os.fspath(path).endswith(("/", os.sep)) or (target.exists() and not target.is_file()):
-            raise ModelFileError(f"{path}: expected the path of a file, such as model.rnn, not a folder or device")
+            raise ModelFileError(f"{path}: expected the path of a file, not a folder or device")
         if not target.parent.is_dir():
             raise ModelFileError(f"{path}: cannot be written: there is no folder {target.parent}")
         if target.exists() and not os.access(target, os.W_OK):

@@ -1,0 +1,7 @@
+"""What a model learned and where it fails, as numbers and as one HTML page."""
+
+from rnnkit.report.dynamics import Activations, GradientFlow
+from rnnkit.report.inspection import Report, inspect
+from rnnkit.report.mistakes import Mistake
+
+__all__ = ["Activations", "GradientFlow", "Mistake", "Report", "inspect"]

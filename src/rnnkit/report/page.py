@@ -1,0 +1,133 @@
+"""Lays a report out as HTML. Every value goes through the template's escaping; the script writes only text nodes."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import operator
+from collections import Counter
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import numpy as np
+
+from rnnkit.data.examples import printable
+from rnnkit.features.batch import Array
+from rnnkit.report.charts import Chart, Line
+from rnnkit.report.dynamics import Activations, GradientFlow
+from rnnkit.tasks.metrics import phrase_key
+from rnnkit.training.history import History
+
+if TYPE_CHECKING:
+    from rnnkit.report.inspection import Report
+
+_MOST_CONFUSED = 14
+_LEVELS = 127  # an activation is stored as a signed byte
+
+
+def _learning_charts(history: History) -> dict[str, Chart]:
+    epochs, best = history.epochs, history.best
+    numbers = [epoch.number for epoch in epochs]
+    losses = [
+        Line("training", "first", numbers, [epoch.train_loss for epoch in epochs]),
+        Line("validation", "second", numbers, [epoch.valid_loss for epoch in epochs]),
+    ]
+    scores = [
+        Line("validation", "second", numbers, [epoch.score for epoch in epochs]),
+        Line("the epoch kept", "kept", [best.number], [best.score]),
+    ]
+    return {"loss": Chart("epoch", "loss", losses), "score": Chart("epoch", history.metric, scores)}
+
+
+def _norm_chart(history: History) -> Chart:
+    steps = 1 + history.norm_stride * np.arange(len(history.gradient_norms))
+    lines = [Line("before clipping", "first thin", steps, history.gradient_norms)]
+    if history.clip:
+        name = "clipping threshold" + (" (of each value)" if history.clip_by == "value" else "")
+        lines.append(Line(name, "limit", [1, history.steps], [history.clip] * 2))
+    return Chart("step", "gradient norm", lines, log=True)
+
+
+def _flow_chart(flows: dict[str, GradientFlow]) -> Chart | None:
+    lines = []
+    for (name, flow), style in zip(flows.items(), ("first", "second"), strict=False):
+        distances = np.arange(len(flow.median))
+        outline = np.concatenate([distances, distances[::-1]]), np.concatenate([flow.low, flow.high[::-1]])
+        lines += [Line("", f"{style} band", *outline), Line(name, style, distances, flow.median)]
+    return Chart("steps back", "relative gradient norm", lines, log=True) if lines else None
+
+
+def _confused_labels(confusions: Counter[tuple[str, str]]) -> tuple[list[str], int]:
+    """The labels that take part in the most errors, and how many labels there are."""
+    errors: Counter[str] = Counter()
+    for (wanted, given), count in confusions.items():
+        errors[wanted] += count * (wanted != given)
+        errors[given] += count * (wanted != given)
+    ranked = sorted(errors, key=lambda label: (-errors[label], label))
+    return sorted(ranked[:_MOST_CONFUSED]), len(errors)
+
+
+def _packed(values: Array) -> dict[str, Any]:
+    """Each unit is scaled by its largest size, or by 1 if that is smaller, so that gates keep their own scale."""
+    values = np.nan_to_num(values)
+    scales = np.maximum(np.abs(values).max(axis=0), 1).astype(float)
+    levels = np.round(values / scales * _LEVELS).astype(np.int8)
+    return {"scales": [float(f"{each:.4g}") for each in scales], "levels": base64.b64encode(levels.tobytes()).decode()}
+
+
+def _activation_data(items: list[Activations]) -> dict[str, Any]:
+    """The tokens of each item, and each layer's values for all their tokens end to end."""
+    layers = [
+        {
+            "name": layer,
+            "values": [
+                {"name": name, **_packed(np.concatenate([item.values[layer][name] for item in items]))}
+                for name in named
+            ],
+        }
+        for layer, named in items[0].values.items()
+    ]
+    tokens = [[token if token == "\n" else printable(token) for token in item.tokens] for item in items]
+    return {"items": tokens, "layers": layers, "levels": _LEVELS}
+
+
+def _first_difference(wanted: list[str], given: list[str]) -> int:
+    return int(np.argmax(list(map(operator.ne, wanted, given))))
+
+
+def _number(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:#.4g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _shown(value: Any) -> Any:
+    """Applied to all that the template prints: control characters in users' text become visible."""
+    return printable(value) if type(value) is str else value
+
+
+def render(report: Report) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rnnkit.report"),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": _number, "phrase_key": phrase_key}
+    environment.globals |= {"zip": zip, "first_difference": _first_difference}
+    script = files("rnnkit.report").joinpath("templates/activations.js").read_text("utf-8")
+    return environment.get_template("report.html").render(
+        report=report,
+        charts={
+            **_learning_charts(report.history),
+            "norms": _norm_chart(report.history),
+            "flow": _flow_chart(report.gradient_flow),
+        },
+        confused=_confused_labels(report.confusions),
+        activations=_activation_data(report.activations) if report.activations else None,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
