@@ -1,6 +1,6 @@
 import pytest
 
-from rnnkit.kernels import adamw, bags, crf, dense, jit, sampling, softmax
+from rnnkit.kernels import adamw, bags, crf, dense, jit, pooling, sampling, softmax
 from rnnkit.kernels.target import TARGETS
 
 KERNELS = {
@@ -15,6 +15,8 @@ KERNELS = {
     "affine_unpacked": (dense.affine_unpacked, {"transposed": True}),
     "parameter_gradients": (dense.parameter_gradients, {"precision": "float32"}),
     "generate": (sampling.generate, {}),
+    "maxima": (pooling.maxima, {}),
+    "pooled_gradients": (pooling.gradients, {}),
     "losses": (softmax.losses, {}),
     "gradients": (softmax.gradients, {}),
 }

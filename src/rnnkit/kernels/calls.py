@@ -1,6 +1,9 @@
 """The short way from tensors to one kernel whose work is shared among threads."""
 
+import operator
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +12,6 @@ from torch.autograd import forward_ad
 
 from rnnkit.kernels.kernel import Argument, Kernel
 from rnnkit.kernels.launch import Program, slot
-from rnnkit.kernels.memory import empty
 
 _ORDINARY = Tensor, torch.nn.Parameter
 
@@ -31,18 +33,14 @@ def readable(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> boo
     return True
 
 
-def matrix(rows: int, columns: int) -> Tensor:
-    """An uninitialised float32 matrix."""
-    return empty(rows, columns)
-
-
 @cache
-def _program(kernel: Kernel, parts: int, arguments: int) -> Program:
-    slots = [slot(index) for index in range(arguments)]
-    return Program([[[kernel.address, 2 + arguments, part, parts, *slots]] for part in range(parts)])
+def _launcher(kernel: Kernel, parts: int, *arguments: type) -> tuple[Program, list[Callable[[Any], int]]]:
+    slots = [slot(index) for index in range(len(arguments))]
+    program = Program([[[kernel.address, 2 + len(slots), part, parts, *slots]] for part in range(parts)])
+    return program, kernel.converters(int, int, *arguments)[2:]
 
 
 def spread(kernel: Kernel, parts: int, *arguments: Argument) -> None:
     """Run, in parallel, every part of a kernel whose first two parameters are `part` and `parts`."""
-    words = kernel.call(0, parts, *arguments)
-    _program(kernel, parts, len(arguments))(*words[-len(arguments) :])
+    program, converters = _launcher(kernel, parts, *map(type, arguments))
+    program(*map(operator.call, converters, arguments))

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from rnnkit.kernels import maths, products
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
+from rnnkit.kernels.pooling import sequences
 from rnnkit.kernels.softmax import exponentiate, largest
 from rnnkit.kernels.target import host
 from rnnkit.kernels.values import Floats, Int, Ints, Value
@@ -58,29 +59,21 @@ def prepare(
 ) -> None:
     """`transitions` and the bytes of `allowed` are (tags + 1, tags + 1). Weights are exp(scores - shift)."""
     tables, states = _Tables(tags, width, start), tags + 1
-    for at in b.range(0, states * width, b.lanes):
-        b.store(tables.scores_from + at, b.splat(-math.inf))
-        b.store(tables.scores_to + at, b.splat(-math.inf))
     for source in b.range(states):
-        for target in b.range(states):
-            legal = allowed.pointing_to("i8")[source * states + target].differs(0)
-            score = b.select(legal, transitions[source * states + target], -math.inf)
-            tables.scores_from[source * width + target] = tables.scores_to[target * width + source] = score
+        for at in b.range(0, width, b.lanes):
+            first, count = source * states + at, states - at
+            legal = b.load(allowed.pointing_to("i8") + first, count).differs(0)
+            b.store(
+                tables.scores_from + source * width + at, b.select(legal, b.load(transitions + first, count), -math.inf)
+            )
+    for target in b.range(states):
+        b.copy(tables.scores_to + target * width, tables.scores_from + target * width, width)  # for the padding
+        for source in b.range(states):
+            tables.scores_to[target * width + source] = tables.scores_from[source * width + target]
     tables.scores_from[tags * width + tags] = tables.scores_to[tags * width + tags] = 0.0  # the empty sequence
     shift = tables.shift[0] = largest(tables.scores_from, states * width)
     exponentiate(tables.weights_from, tables.scores_from, states * width, shift)
     exponentiate(tables.weights_to, tables.scores_to, states * width, shift)
-
-
-def _sequences(lengths: Value, batch: Value, tokens: Value, part: Value, parts: Value) -> Iterator[tuple[Value, ...]]:
-    """The number, first token and length of each sequence that begins in this part's share of the tokens."""
-    b = lengths.builder
-    first, stop = b.share(tokens + 1, part, parts)
-    start = b.variable(0)
-    for sequence in b.range(batch):
-        with b.when((start.get() >= first) & (start.get() < stop)):
-            yield sequence, start.get(), lengths[sequence]
-        start.add(lengths[sequence])
 
 
 class _Chain:
@@ -249,7 +242,7 @@ def infer(
     `totals` receives each sequence's log-sum over paths, in float64.
     """
     tables = _Tables(tags, width, start)
-    for sequence, first, length in _sequences(lengths, batch, tokens, part, parts):
+    for sequence, first, length in sequences(lengths, batch, tokens, part, parts):
         chain = _Chain(tables, vectors, emissions + first * tags, length, room + part * size)
         with b.when(paths.given):
             chain.viterbi(paths + first)
@@ -276,7 +269,7 @@ def likelihood(
     """
     tables, square = _Tables(tags, width, start), width * width
     counts = counts + 2 * part * square
-    for sequence, first, length in _sequences(lengths, batch, tokens, part, parts):
+    for sequence, first, length in sequences(lengths, batch, tokens, part, parts):
         chain = _Chain(tables, vectors, emissions + first * tags, length, room + part * size)
         loss, source = b.variable(chain.forward()), b.variable(tags)
         for position in b.range(length + 1):

@@ -13,10 +13,12 @@ Compiled code checks nothing: whoever hands over a tensor has checked its device
 """
 
 import inspect
+import operator
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, cached_property
-from typing import get_args
+from types import NoneType
+from typing import Any, get_args
 
 import numpy as np
 from torch import Tensor
@@ -66,9 +68,13 @@ class Kernel:
         text, imports = self._module
         return jit.load(text, self.target, {symbol: load() for symbol, load in imports.items()})
 
+    def converters(self, *arguments: type) -> list[Callable[[Any], int]]:
+        """What turns arguments of these types into words."""
+        return [_converter(argument, kind) for argument, kind in zip(arguments, self._types, strict=True)]
+
     def call(self, *arguments: Argument, further: Sequence[int] = ()) -> Call:
         """A call for `launch`. It holds addresses only, so the caller keeps the tensors and arrays alive."""
-        words = [_word(argument, kind) for argument, kind in zip(arguments, self._types, strict=True)]
+        words = list(map(operator.call, self.converters(*map(type, arguments)), arguments))
         return [self.address, len(words) + len(further), *words, *further]
 
     def invoke(self, b: Builder, *arguments: Operand) -> None:
@@ -91,14 +97,14 @@ def kernel(body: Callable[..., None]) -> Callable[..., Kernel]:
     return lambda target=None, **fixed: specialise(target or host(), tuple(fixed.items()))
 
 
-def _word(argument: Argument, kind: Type) -> int:
-    if isinstance(argument, Tensor):
-        return argument.data_ptr()
-    if isinstance(argument, np.ndarray):
-        return int(argument.__array_interface__["data"][0])
+def _converter(argument: type, kind: Type) -> Callable[[Any], int]:
+    if issubclass(argument, Tensor):
+        return Tensor.data_ptr
+    if issubclass(argument, np.ndarray):
+        return lambda array: array.__array_interface__["data"][0]
     if kind.floating:
-        return int.from_bytes(struct.pack("<f", argument), "little")
-    return int(argument or 0)
+        return lambda number: int.from_bytes(struct.pack("<f", number), "little")
+    return bool if argument is NoneType else int
 
 
 def write_arguments(words: Value, arguments: Sequence[Operand]) -> None:

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from rnnkit.kernels.builder import Builder
+from rnnkit.kernels.calls import spread
 from rnnkit.kernels.kernel import kernel
-from rnnkit.kernels.launch import parts_for, run
+from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.values import Float, Floats, Int, Value
 
 
@@ -46,6 +47,5 @@ def drop(result: Tensor, source: Tensor | None, probability: float, kept: float,
     Both tensors are contiguous float32 on the CPU, and of one shape.
     """
     size, threshold = result.numel(), round(probability * 2**24)
-    parts = parts_for(size, 20_000)
-    run(*(_drop().call(part, parts, result, source, size, seed, threshold, kept) for part in range(parts)))
+    spread(_drop(), parts_for(size, 20_000), result, source, size, seed, threshold, kept)
     return result

@@ -8,6 +8,7 @@ from rnnkit.nn.dropins import GRU, LSTM, RNN, accelerate
 from rnnkit.nn.frozen import Frozen
 from rnnkit.nn.losses import cross_entropy
 from rnnkit.nn.noise import dropout
+from rnnkit.nn.pooling import max_pool
 from rnnkit.nn.ragged import Ragged
 from rnnkit.nn.recurrent import NotCompiledWarning, Recording, Recurrent
 
@@ -29,4 +30,5 @@ __all__ = [
     "dropout",
     "embedding_bag",
     "linear",
+    "max_pool",
 ]

@@ -9,9 +9,9 @@ from torch.autograd.function import once_differentiable
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import bags
-from rnnkit.kernels.calls import matrix, readable, spread
+from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import scratch
+from rnnkit.kernels.memory import empty, scratch
 
 
 def embedding_bag(table: Tensor, rows: Tensor, lengths: Tensor | None = None, weights: Tensor | None = None) -> Tensor:
@@ -41,7 +41,7 @@ def merged(
 ) -> tuple[Tensor, Tensor]:
     """The distinct rows of checked, contiguous bags, and for each the sum of its bags' `gradients` (bags, width)."""
     size, (count, width) = rows.shape[0], gradients.shape
-    distinct, sums, found = torch.empty_like(rows), matrix(min(size, height), width), np.full(1, -1, np.int64)
+    distinct, sums, found = torch.empty_like(rows), empty(min(size, height), width), np.full(1, -1, np.int64)
     bag, room = (rows, size, lengths, count, weights), scratch(bags.room_to_merge(height))
     spread(bags.merge_rows(), 1, distinct, sums, found, height, width, gradients.contiguous(), *bag, room)
     if found[0] < 0:
@@ -66,7 +66,7 @@ def _bad_bags(height: int, rows: Tensor, lengths: Tensor | None) -> OptionError:
 def _sums(table: Tensor, rows: Tensor, lengths: Tensor | None, weights: Tensor | None) -> Tensor:
     (height, width), size = table.shape, rows.shape[0]
     count = size if lengths is None else lengths.shape[0]
-    sums, failed = matrix(count, width), np.zeros(1, np.int64)
+    sums, failed = empty(count, width), np.zeros(1, np.int64)
     parts = parts_for(size * (width + 32), 40_000)
     spread(bags.sum_bags(), parts, sums, table.contiguous(), height, width, rows, size, lengths, count, weights, failed)
     if failed[0]:

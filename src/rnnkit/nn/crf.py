@@ -11,12 +11,12 @@ from torch.autograd.function import once_differentiable
 
 from rnnkit.errors import DataError, OptionError
 from rnnkit.kernels import crf, products
-from rnnkit.kernels.calls import matrix, readable, spread
+from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.kernel import Argument
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import scratch
+from rnnkit.kernels.memory import empty, scratch
 from rnnkit.nn.crf_reference import Lattice
-from rnnkit.nn.ragged import Ragged
+from rnnkit.nn.ragged import Ragged, checked_lengths
 
 
 class Decoded(NamedTuple):
@@ -112,10 +112,7 @@ class _Batch:
             raise OptionError(f"the transitions and masks of this CRF are not those of its {self.tags} tags")
         if data.ndim != 2 or data.shape[1] != self.tags:
             raise OptionError(f"expected emissions of shape (tokens, {self.tags}), got {tuple(data.shape)}")
-        self.sizes: list[int] = lengths.tolist()
-        vector = lengths.ndim == 1 and lengths.dtype is torch.int64
-        if not vector or min(self.sizes, default=0) < 0 or sum(self.sizes) != data.shape[0]:
-            raise OptionError(f"expected int64 lengths of 0 or more that add up to the {data.shape[0]} tokens")
+        self.sizes = checked_lengths(emissions)
         self.data, self.lengths = data.contiguous(), lengths.cpu().contiguous()
         self.compiled = readable(data, self.transitions) and readable(self.allowed, dtype=torch.bool)
         self.width, self.vectors = crf.layout(self.tags)
@@ -138,7 +135,7 @@ class _Batch:
 
     def marginals(self) -> Tensor:
         if self.compiled:
-            marginals = matrix(*self.data.shape)
+            marginals = empty(*self.data.shape)
             self.infer(marginals, None)
             return marginals
         with torch.no_grad():
@@ -155,7 +152,7 @@ class _Likelihood(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, data: Tensor, transitions: Tensor, batch: _Batch, tags: Tensor, wanted: bool) -> Tensor:
         losses, width, parts = np.empty(len(batch.sizes)), batch.width, batch.parts
-        gradients = matrix(*data.shape) if wanted else None
+        gradients = empty(*data.shape) if wanted else None
         counts = scratch(parts * 2 * width * width).zero_()
         size = products.room_for_gradient(width, "float32")
         kernel = crf.likelihood(vectors=batch.vectors)

@@ -7,12 +7,13 @@ from torch import Tensor
 
 from rnnkit.compiler.engine import autocast_precision
 from rnnkit.kernels import dense, packing, products
-from rnnkit.kernels.calls import matrix, readable, spread
+from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import scratch
+from rnnkit.kernels.memory import empty, scratch
 from rnnkit.kernels.precision import Precision
 
 _FEW_ROWS = 4  # up to here, packing the weights costs more than it saves
+_SMALL = 400_000  # and so it does up to this many multiplications, for the call that it takes
 _GRAIN = 1_000_000  # multiplications that repay a thread
 
 
@@ -44,9 +45,9 @@ def _fit(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None, precision: Precision, *, transposed: bool) -> Tensor:
     x, weight, bias = x.contiguous(), weight.contiguous(), bias if bias is None else bias.contiguous()
     (rows, depth), columns = x.shape, weight.shape[0 if transposed else 1]
-    results = matrix(rows, columns)
+    results = empty(rows, columns)
     parts = parts_for(max(rows, 8) * depth * columns, _GRAIN)
-    if rows <= _FEW_ROWS:
+    if rows <= _FEW_ROWS or (transposed and rows <= 8 * _FEW_ROWS and rows * depth * columns <= _SMALL):
         spread(dense.affine_unpacked(transposed=transposed), parts, results, x, rows, depth, weight, columns, bias)
         return results
     packed = scratch(packing.packed_size(depth, columns, precision))
@@ -74,7 +75,7 @@ class _Linear(torch.autograd.Function):
         if torch.is_grad_enabled() or not readable(gradients):  # the gradient is to be differentiated in its turn
             return gradients @ weight, gradients.T @ x, gradients.sum(0) if for_bias else None, None
         gradients, (rows, depth), columns = gradients.contiguous(), x.shape, weight.shape[0]
-        weight_gradient = matrix(columns, depth) if for_weight else None
+        weight_gradient = empty(columns, depth) if for_weight else None
         bias_gradient = scratch(columns) if for_bias else None
         parts = parts_for(rows * depth * columns, _GRAIN)
         room_size = products.room_for_gradient(depth, ctx.precision)

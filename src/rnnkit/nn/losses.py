@@ -9,9 +9,9 @@ from torch.autograd.function import once_differentiable
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import softmax
-from rnnkit.kernels.calls import matrix, readable, spread
+from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import scratch
+from rnnkit.kernels.memory import empty, scratch
 
 _GRAIN = 20_000  # logits that repay a thread
 
@@ -52,6 +52,6 @@ class _CrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, factors: Tensor) -> tuple[Tensor, None]:
         logits, targets, normalisers = ctx.saved_tensors
         rows, classes = logits.shape
-        gradients, parts = matrix(rows, classes), parts_for(rows * classes, _GRAIN)
+        gradients, parts = empty(rows, classes), parts_for(rows * classes, _GRAIN)
         spread(softmax.gradients(), parts, gradients, normalisers, logits, rows, classes, targets, factors.contiguous())
         return gradients, None

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+
+from rnnkit.errors import OptionError
 
 
 class Ragged(NamedTuple):
@@ -10,3 +13,13 @@ class Ragged(NamedTuple):
 
     data: Tensor
     lengths: Tensor
+
+
+def checked_lengths(batch: Ragged) -> list[int]:
+    """The lengths, once they are known to describe the data."""
+    data, lengths = batch
+    sizes: list[int] = lengths.tolist()
+    vector = lengths.ndim == 1 and lengths.dtype is torch.int64
+    if not vector or min(sizes, default=0) < 0 or sum(sizes) != data.shape[0]:
+        raise OptionError(f"expected int64 lengths of 0 or more that add up to the {data.shape[0]} tokens")
+    return sizes

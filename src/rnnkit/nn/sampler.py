@@ -10,8 +10,9 @@ from torch import Tensor
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import sampling
-from rnnkit.kernels.calls import matrix, spread
+from rnnkit.kernels.calls import spread
 from rnnkit.kernels.launch import threads
+from rnnkit.kernels.memory import empty
 from rnnkit.nn.frozen import FrozenRecurrent
 
 _ROWS = 64  # sequences that are drawn together
@@ -55,7 +56,7 @@ class Sampler:
         (classes, width), key = self._table.shape, (rows, threads())
         steps = self._idle.pop(key, None) or _Steps(self._layers, rows)
         steps.reset()
-        buffers = steps.calls, self._table, width, steps.values[0], steps.values[-1], classes, matrix(1, classes)
+        buffers = steps.calls, self._table, width, steps.values[0], steps.values[-1], classes, empty(1, classes)
         top_k = min(choice.top_k or classes, classes)
         barred, end = (-1 if token is None else token for token in (choice.barred, choice.end))
         rule = 1 / max(choice.temperature, 1e-30), top_k, choice.top_p, barred, end
@@ -83,12 +84,12 @@ class _Steps:
     def __init__(self, layers: Sequence[FrozenRecurrent], rows: int) -> None:
         self._layers = layers
         self._states: list[Any] = []
-        self.values = [matrix(rows, layers[0].input_size)]
+        self.values = [empty(rows, layers[0].input_size)]
         self._steps = []
         for layer in layers:
             if step := layer.stepper(self.values[-1]):
                 self._steps.append(step)
-            self.values.append(step.output if step else matrix(rows, layer.output_size))
+            self.values.append(step.output if step else empty(rows, layer.output_size))
         self._compiled = len(self._steps) == len(layers)
         self.at_once = _STEPS if self._compiled else 1
         self.calls = np.array([*chain.from_iterable(step.call for step in self._steps if self._compiled), 0], np.int64)

@@ -9,16 +9,8 @@ from torch.nn import functional
 
 from rnnkit.features.batch import Batch
 from rnnkit.networks.parts import Head, Loss, Reading
-from rnnkit.nn import Linear, Ragged
+from rnnkit.nn import Linear, max_pool
 from rnnkit.tasks.hashed import DIRECT_WIDTH
-
-_POOL = "max"
-
-
-def pool(states: Ragged) -> Tensor:
-    """Each unit's largest value over the steps of an item, so that length dilutes nothing; 0 for an empty item."""
-    starts = states.lengths.cumsum(0) - states.lengths
-    return functional.embedding_bag(torch.arange(len(states.data)), states.data, starts, mode=_POOL)
 
 
 class ItemHead(Head):
@@ -41,7 +33,7 @@ class ItemHead(Head):
         """The loss of scores (items, outputs), summed over the items."""
 
     def predict(self, reading: Reading, batch: Batch) -> dict[str, Tensor]:
-        outputs = {"scores": self.output(pool(reading.states))}
+        outputs = {"scores": self.output(max_pool(reading.states))}
         if (direct := reading.encoded.direct) is not None:
             if self.mixtures is not None:
                 direct = torch.cat([direct, direct @ self.mixtures], dim=1)

@@ -1,0 +1,54 @@
+"""One vector for each sequence of a ragged batch."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from rnnkit.errors import OptionError
+from rnnkit.kernels import pooling
+from rnnkit.kernels.calls import readable, spread
+from rnnkit.kernels.kernel import Kernel
+from rnnkit.kernels.launch import parts_for
+from rnnkit.kernels.memory import empty
+from rnnkit.nn.ragged import Ragged, checked_lengths
+
+
+def max_pool(batch: Ragged) -> Tensor:
+    """Each feature's largest value over the steps of a sequence, as (batch, features); 0 for an empty sequence.
+
+    The gradient goes to the first step that has that value.
+    """
+    data, lengths = batch
+    if data.ndim != 2:
+        raise OptionError(f"expected data of shape (tokens, features), got {tuple(data.shape)}")
+    sizes = checked_lengths(batch)
+    if not readable(data):
+        rows = [each.max(0).values if len(each) else each.sum(0) for each in data.split(sizes)]
+        return torch.stack(rows) if rows else data
+    pool = _MaxPool.apply if data.requires_grad and torch.is_grad_enabled() else _maxima
+    return pool(data.contiguous(), lengths.cpu().contiguous())
+
+
+def _run(kernel: Kernel, results: Tensor, data: Tensor, lengths: Tensor, *more: Tensor) -> Tensor:
+    spread(kernel, parts_for(data.numel(), 50_000), results, data, *data.shape, lengths, lengths.shape[0], *more)
+    return results
+
+
+def _maxima(data: Tensor, lengths: Tensor) -> Tensor:
+    return _run(pooling.maxima(), empty(lengths.shape[0], data.shape[1]), data, lengths)
+
+
+class _MaxPool(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, data: Tensor, lengths: Tensor) -> Tensor:
+        pooled = _maxima(data, lengths)
+        ctx.save_for_backward(data, lengths, pooled)
+        return pooled
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, None]:
+        data, lengths, pooled = ctx.saved_tensors
+        return _run(pooling.gradients(), empty(*data.shape), data, lengths, pooled, gradients.contiguous()), None
