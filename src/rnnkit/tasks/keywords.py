@@ -51,10 +51,11 @@ class Keywords(Task[Keyworded, Keyphrases]):
     @staticmethod
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
         return {
-            **schedule(split, batch_tokens=768, steps=2500, epochs=(3, 40), batch_items=2),
+            **schedule(split, batch_tokens=768, steps=1500, epochs=(4, 40), batch_items=2),
             "hidden": 96,
             "embedding": 96,
-            "dropout": 0.4,
+            "dropout": 0.5,
+            "learning_rate": 0.002,
             "vocabulary": 28_000,
         }
 
