@@ -78,6 +78,15 @@ def test_a_name_goes_to_the_hub_and_a_mistyped_path_does_not(write, tmp_path, mo
             read_vectors(path)
 
 
+def test_a_failed_download_names_its_cause(monkeypatch):
+    def offline(*_):
+        raise ConnectionError("no network\nmuch more")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(DataError, match=r"someone/model: .* not fetched from Hugging Face: no network$"):
+        read_vectors("someone/model")
+
+
 def test_folders_that_are_not_models(write, tmp_path):
     with pytest.raises(DataError, match=r"tokenizer\.json"):
         read_vectors(tmp_path)
