@@ -11,6 +11,7 @@ KERNELS = {
     "prepare": (crf.prepare, {}),
     "infer": (crf.infer, {"vectors": 2}),
     "likelihood": (crf.likelihood, {"vectors": 2}),
+    "transition_gradient": (crf.transition_gradient, {}),
     "affine": (dense.affine, {"precision": "float32"}),
     "affine_unpacked": (dense.affine_unpacked, {"transposed": True}),
     "parameter_gradients": (dense.parameter_gradients, {"precision": "float32"}),

@@ -6,7 +6,7 @@ import torch
 from oracles import assert_agree
 
 from rnnkit.cells import CELLS
-from rnnkit.nn import GRU, LSTM, Recurrent
+from rnnkit.nn import GRU, LSTM, Ragged, Recurrent
 
 TOLERANCES = {"float32": 1e-5, "bfloat16": 2e-2, "int8": 5e-2}
 
@@ -59,3 +59,14 @@ def test_wrong_arguments_fail_as_in_the_layer():
         frozen(x, (h, c[:, :1]))
     with pytest.raises(ValueError, match="dtype"):
         frozen(x.double())
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_ragged_batch_of_one_sequence(batch_first):
+    layer = Recurrent("lstm", 5, 7, bidirectional=True, batch_first=batch_first)
+    frozen, x = layer.freeze(), Ragged(torch.randn(4, 5), torch.tensor([4]))
+    state = None
+    for _ in range(2):
+        expected = layer(x, state)
+        output, state = frozen(x, state)
+        torch.testing.assert_close((output, state), expected)

@@ -17,7 +17,7 @@ from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.pooling import sequences
 from rnnkit.kernels.softmax import exponentiate, largest
 from rnnkit.kernels.target import host
-from rnnkit.kernels.values import Floats, Int, Ints, Value
+from rnnkit.kernels.values import Float, Floats, Int, Ints, Value
 
 _TINY = 1e-25  # a sum above this has lost nothing that matters to terms below 1e-38
 _MOST_VECTORS = 8  # of a row that are summed in registers
@@ -264,11 +264,12 @@ def likelihood(
 ) -> None:  # fmt: skip
     """Each sequence's negative log-likelihood in float64 and, unless `gradients` is null, the gradients of their sum.
 
-    `gradients` is for the emissions. `counts` is zeros, (parts, 2, width, width): the sum over parts of its first
+    `gradients` is for the emissions. `counts` is (parts, 2, width, width): the sum over parts of its first
     matrices, transposed, is the gradient of the transitions, and the second ones are working memory.
     """
     tables, square = _Tables(tags, width, start), width * width
     counts = counts + 2 * part * square
+    b.copy(counts, None, 2 * square)
     for sequence, first, length in sequences(lengths, batch, tokens, part, parts):
         chain = _Chain(tables, vectors, emissions + first * tags, length, room + part * size)
         loss, source = b.variable(chain.forward()), b.variable(tags)
@@ -296,3 +297,17 @@ def likelihood(
         for at in b.range(0, (tags + 1) * width, b.lanes):
             b.store(counts + at, b.load(counts + at) + b.load(counts + square + at) * b.load(tables.weights_to + at))
         counts[tags * width + tags] = 0.0
+
+
+@kernel
+def transition_gradient(
+    b: Builder, part: Int, parts: Int, result: Floats, counts: Floats, shares: Int, states: Int, width: Int,
+    factor: Float,
+) -> None:  # fmt: skip
+    """`factor` times the (states, states) gradient that `likelihood` left in `shares` parts. It has one part."""
+    b.copy(result, None, states * states)
+    for share in b.range(shares):
+        for target in b.range(states):
+            row = counts + (2 * share * width + target) * width
+            for source in b.range(states):
+                result[source * states + target] = result[source * states + target] + row[source] * factor

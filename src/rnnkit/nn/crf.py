@@ -14,7 +14,7 @@ from rnnkit.kernels import crf, products
 from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.kernel import Argument
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import empty, scratch
+from rnnkit.kernels.memory import empty, room, scratch
 from rnnkit.nn.crf_reference import Lattice
 from rnnkit.nn.ragged import Ragged, checked_lengths
 
@@ -70,7 +70,7 @@ class CRF(torch.nn.Module):
         if tags.shape != batch.data.shape[:1] or tags.dtype is not torch.int64:
             got = f"{tags.dtype} of shape {tuple(tags.shape)}"
             raise OptionError(f"expected an int64 tag for each of {len(batch.data)} tokens, got {got}")
-        if len(tags) and not (int(tags.min()) >= 0 and int(tags.max()) < self.num_tags):
+        if not all(0 <= tag < self.num_tags for tag in set(tags.tolist())):
             raise OptionError(f"expected tags from 0 to {self.num_tags - 1}, got {tags.min()} to {tags.max()}")
         if batch.compiled and readable(tags, dtype=torch.int64):
             differentiated = torch.is_grad_enabled() and (batch.data.requires_grad or batch.transitions.requires_grad)
@@ -153,15 +153,18 @@ class _Likelihood(torch.autograd.Function):
     def forward(ctx: Any, data: Tensor, transitions: Tensor, batch: _Batch, tags: Tensor, wanted: bool) -> Tensor:
         losses, width, parts = np.empty(len(batch.sizes)), batch.width, batch.parts
         gradients = empty(*data.shape) if wanted else None
-        counts = scratch(parts * 2 * width * width).zero_()
-        size = products.room_for_gradient(width, "float32")
+        counts, size = scratch(parts * 2 * width * width), products.room_for_gradient(width, "float32")
+        product_room, _held = room(parts * size)
         kernel = crf.likelihood(vectors=batch.vectors)
-        spread(kernel, parts, *batch.arguments(), losses, tags, gradients, counts, scratch(parts * size), size)
-        ctx.save_for_backward(gradients, counts.view(parts, 2, width, width)[:, 0, : batch.tags + 1, : batch.tags + 1])
-        return data.new_tensor(sum(losses.tolist()))
+        spread(kernel, parts, *batch.arguments(), losses, tags, gradients, counts, product_room, size)
+        ctx.save_for_backward(gradients, counts)
+        ctx.sizes = parts, batch.tags + 1, width
+        return torch.scalar_tensor(sum(losses.tolist()), dtype=torch.float32, device="cpu")
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, factor: Tensor) -> tuple[Tensor | None, ...]:
-        gradients, counts = ctx.saved_tensors
-        return gradients * factor, counts.sum(0).T * factor, None, None, None
+        (gradients, counts), states = ctx.saved_tensors, ctx.sizes[1]
+        of_transitions = empty(states, states)
+        spread(crf.transition_gradient(), 1, of_transitions, counts, *ctx.sizes, factor.item())
+        return gradients * factor, of_transitions, None, None, None

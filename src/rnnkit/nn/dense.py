@@ -9,7 +9,7 @@ from rnnkit.compiler.engine import autocast_precision
 from rnnkit.kernels import dense, packing, products
 from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import empty, scratch
+from rnnkit.kernels.memory import empty, room, scratch
 from rnnkit.kernels.precision import Precision
 
 _FEW_ROWS = 4  # up to here, packing the weights costs more than it saves
@@ -56,8 +56,8 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None, precision: Precisio
     else:
         spread(packing.pack(precision=precision), parts, packed, weight, columns, None, depth, columns)
     room_size = products.room_to_multiply(depth, precision)
-    room = scratch(parts * room_size) if room_size else None
-    spread(dense.affine(precision=precision), parts, results, x, rows, depth, packed, columns, bias, room, room_size)
+    memory, _held = room(parts * room_size)
+    spread(dense.affine(precision=precision), parts, results, x, rows, depth, packed, columns, bias, memory, room_size)
     return results
 
 
@@ -79,9 +79,10 @@ class _Linear(torch.autograd.Function):
         bias_gradient = scratch(columns) if for_bias else None
         parts = parts_for(rows * depth * columns, _GRAIN)
         room_size = products.room_for_gradient(depth, ctx.precision)
+        memory, _held = room(parts * room_size)
         spread(
             dense.parameter_gradients(precision=ctx.precision), parts, weight_gradient, bias_gradient,
-            gradients, columns, x.contiguous(), rows, depth, scratch(parts * room_size), room_size,
+            gradients, columns, x.contiguous(), rows, depth, memory, room_size,
         )  # fmt: skip
         x_gradient = _product(gradients, weight, None, ctx.precision, transposed=False) if for_x else None
         return x_gradient, weight_gradient, bias_gradient, None

@@ -18,6 +18,7 @@ from rnnkit.kernels.kernel import Call
 from rnnkit.kernels.memory import empty
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn.batches import Lengths, as_float32, like, read_batch, reset_masks
+from rnnkit.nn.ragged import Ragged
 
 _MOST_SHAPES = 256
 
@@ -115,6 +116,12 @@ class Frozen(torch.nn.Module):
         return result and (like(input, result[0]), result[1])
 
 
+def _is_one_sequence(x: Ragged) -> bool:
+    data, lengths = x
+    tensors = type(data) is type(lengths) is Tensor and data.ndim == 2 and lengths.dtype is torch.int64
+    return tensors and lengths.shape == (1,) and lengths.item() == data.shape[0] > 0
+
+
 class FrozenRecurrent(Frozen):
     def __init__(self, layer: Any, precision: Precision) -> None:
         entries = ("(" + "{}, " * len(cell.state_sizes) + ")" for cell in layer.cells)
@@ -124,6 +131,10 @@ class FrozenRecurrent(Frozen):
     def forward(self, x: Any, state: Any = None, lengths: Lengths | None = None, reset: Any = None) -> tuple[Any, Any]:
         if is_dynamo_compiling():
             return torch.compiler.disable(self.forward)(x, state, lengths, reset)
+        if type(x) is Ragged and lengths is None and reset is None and _is_one_sequence(x):
+            axis = int(not self.batch_first)  # as a rectangle, it finds a call that is ready for its shape
+            output, state = self.forward(x.data.unsqueeze(axis), state)
+            return Ragged(output.squeeze(axis), x.lengths), state
         call = type(x) is Tensor and lengths is None and reset is None and self._callers.get(x.shape)
         if result := (call and call(x, state)) or self._general(x, state, lengths, reset):
             return result
