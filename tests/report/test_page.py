@@ -53,7 +53,8 @@ def test_the_text_is_coloured_by_the_chosen_unit(show):
             np.testing.assert_allclose(shown, expected, atol=0.006 + np.abs(values).max() / 250)
     assert len(set(page.eval_on_selector_all(spans, "all => all.map(span => span.style.backgroundColor)"))) > 5
     page.click("#units", position={"x": 5, "y": 5})
-    assert page.input_value("#unit") == str(values.var(axis=0).argmax())
+    variances = values.var(axis=0)  # the top row is the unit that varies most, to within the page's rounding
+    assert variances[int(page.input_value("#unit"))] == pytest.approx(variances.max(), rel=0.02)
 
 
 @pytest.mark.parametrize("task", DATA)

@@ -116,8 +116,8 @@ def _recorded(stack: Recurrent, steps: Ragged) -> dict[str, dict[str, Array]]:
     """Every state and gate of every layer, under the names that the cell's `forward` gives them."""
     recording, layers = stack.record(steps), {}
     for at, (cell, states, gates) in enumerate(zip(stack.cells, recording.states, recording.gates, strict=True)):
-        names: list[object] = list(signature(cell.forward).parameters)[1:]
-        names = names if len(names) == len(states) else list(range(1, len(states) + 1))
+        names = list(signature(cell.forward).parameters)[1:]
+        names = names if len(names) == len(states) else [str(number + 1) for number in range(len(states))]
         named = {f"state {name}": each for name, each in zip(names, states, strict=True)} | gates
         depth, direction = divmod(at, stack.directions)
         layer = f"layer {depth + 1} {_DIRECTIONS[direction]}"

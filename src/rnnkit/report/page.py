@@ -69,9 +69,9 @@ def _confused_labels(confusions: Counter[tuple[str, str]]) -> tuple[list[str], i
 
 
 def _packed(values: Array) -> dict[str, Any]:
-    """Each unit is scaled by its largest size, or by 1 if that is smaller, so that gates keep their own scale."""
+    """Each unit is scaled by its largest size."""
     values = np.nan_to_num(values)
-    scales = np.maximum(np.abs(values).max(axis=0), 1).astype(float)
+    scales = np.maximum(np.abs(values).max(axis=0), 1e-9).astype(float)
     levels = np.round(values / scales * _LEVELS).astype(np.int8)
     return {"scales": [float(f"{each:.4g}") for each in scales], "levels": base64.b64encode(levels.tobytes()).decode()}
 
