@@ -1,0 +1,1 @@
+"""Small experiments on how recurrent networks learn. docs/experiments.md reports what they show."""
