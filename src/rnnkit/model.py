@@ -9,7 +9,7 @@ from typing import Any, overload
 import torch
 
 from rnnkit.cells import CELLS
-from rnnkit.data.examples import FilePath, ReadOptions, Source, Text
+from rnnkit.data.examples import Dataset, FilePath, ReadOptions, Source, Text
 from rnnkit.data.inputs import check_inputs
 from rnnkit.errors import OptionError
 from rnnkit.networks.build import CellFactory, build
@@ -81,14 +81,31 @@ class Model:
 
     def examples(self, data: Source, **reading: Any) -> list[Any]:
         """The examples in labelled data. `reading` takes `encoding` and the other reading options of `train`."""
+        return self._read(data, reading).examples
+
+    def read_options(self, **reading: Any) -> ReadOptions:
+        """How files are read: columns and label separator as in training, unless `reading` says otherwise."""
+        return self._read(data, reading).examples
+
+    def read_options(self, **reading: Any) -> ReadOptions:
+        """How files are read: columns and label separator as in training, unless `reading` says otherwise."""
+        return self._read(data, reading).examples
+
+    def read_options(self, **reading: Any) -> ReadOptions:
+        """How files are read: columns and label separator as in training, unless `reading` says otherwise."""
         if other := [name for name in reading if name in FIELDS and FIELDS[name].metadata["group"] != "Reading"]:
             raise OptionError(f"{other[0]!r} is an option of training, not of reading")
-        options = checked({"label_separator": self.options.label_separator} | reading, self.task.name)
-        return self.task.reader(self.options)(data, ReadOptions(**options)).examples
+        remembered = self.options.group("Reading") | {"encoding": None}
+        return ReadOptions(**checked(remembered | reading, self.task.name))
+
+    def _read(self, data: Source, reading: dict[str, Any]) -> Dataset[Any]:
+        return self.task.reader(self.options)(data, self.read_options(**reading))
 
     def evaluate(self, data: Source, **reading: Any) -> Scores:
         """The task's metrics on labelled data, with a confidence interval for the first."""
-        return self.assess(self.examples(data, **reading))[1]
+        dataset = self._read(data, reading)
+        _, scores = self.assess(dataset.examples)
+        return scores | {"skipped": dict(dataset.skipped)} if dataset.skipped else scores
 
     def assess(self, examples: Sequence[Any]) -> tuple[list[Any], Scores]:
         """The result for each of `examples`, and the metrics that `evaluate` gives."""

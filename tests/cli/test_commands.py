@@ -9,7 +9,7 @@ import pytest
 import rnnkit
 from rnnkit.cli import main
 
-SMALL = ["--hidden", "8", "--embedding", "8", "--epochs", "6", "--threads", "1", "--no-direct"]
+SMALL = ["--hidden", "8", "--embedding", "8", "--epochs", "20", "--threads", "1", "--no-direct"]
 
 
 @pytest.fixture
@@ -54,7 +54,37 @@ def test_test_and_info(run, folder):
     text = run("test", folder / "classify", folder / "train.tsv")
     assert all(part in text for part in ("accuracy", "95% interval", "precision", "true \\ predicted"))
     text = run("info", folder / "tag")
-    assert all(part in text for part in ("task: tag", "1 x 8 bidirectional lstm", "--epochs 6", "valid loss"))
+    assert all(part in text for part in ("task: tag", "1 x 8 bidirectional lstm", "--epochs 20", "valid loss"))
+
+
+def test_columns_are_remembered_and_skipped_rows_counted(run, tmp_path):
+    data, model = tmp_path / "data.csv", tmp_path / "model"
+    data.write_text("text,label,body,mood\n" + "a,x,good,up\nb,y,bad,down\n" * 40 + "a,x,good,\n")
+    run("train", "classify", data, "-o", model, "--text-column", "body", "--label-column", "mood", *SMALL)
+    scores = json.loads(run("test", model, data, "--json"))
+    assert (scores["accuracy"], sum(scores["skipped"].values())) == (1, 1)
+    assert "skipped 1" in run("test", model, data)
+    assert run("predict", model, data).startswith("up\ndown\n")
+
+
+def test_columns_are_remembered_and_skipped_rows_counted(run, tmp_path):
+    data, model = tmp_path / "data.csv", tmp_path / "model"
+    data.write_text("text,label,body,mood\n" + "a,x,good,up\nb,y,bad,down\n" * 40 + "a,x,good,\n")
+    run("train", "classify", data, "-o", model, "--text-column", "body", "--label-column", "mood", *SMALL)
+    scores = json.loads(run("test", model, data, "--json"))
+    assert (scores["accuracy"], sum(scores["skipped"].values())) == (1, 1)
+    assert "skipped 1" in run("test", model, data)
+    assert run("predict", model, data).startswith("up\ndown\n")
+
+
+def test_columns_are_remembered_and_skipped_rows_counted(run, tmp_path):
+    data, model = tmp_path / "data.csv", tmp_path / "model"
+    data.write_text("text,label,body,mood\n" + "a,x,good,up\nb,y,bad,down\n" * 40 + "a,x,good,\n")
+    run("train", "classify", data, "-o", model, "--text-column", "body", "--label-column", "mood", *SMALL)
+    scores = json.loads(run("test", model, data, "--json"))
+    assert (scores["accuracy"], sum(scores["skipped"].values())) == (1, 1)
+    assert "skipped 1" in run("test", model, data)
+    assert run("predict", model, data).startswith("up\ndown\n")
 
 
 def test_sample(run, tmp_path):

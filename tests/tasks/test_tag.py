@@ -73,7 +73,7 @@ def test_plain_tags_and_unseen_words():
         words = ["".join(rng.choices("bcdkmprs", k=5)) + ending for ending in endings]
         return words, [{"ing": "VERB", "tion": "NOUN", "ly": "ADV"}[ending] for ending in endings]
 
-    model = rnnkit.train("tag", [sentence() for _ in range(100)], epochs=4, **SMALL)
+    model = rnnkit.train("tag", [sentence() for _ in range(100)], **SMALL)
     assert model.evaluate([sentence() for _ in range(50)])["accuracy"] > 0.98
 
 

@@ -70,11 +70,10 @@ def predict(
         top: Give the probabilities of this many classes.
     """
     from rnnkit.cli import output
-    from rnnkit.data.examples import ReadOptions
     from rnnkit.data.inputs import read_inputs
 
     loaded = rnnkit.load(model)
-    for inputs in read_inputs(files, ReadOptions(**given(reading))):
+    for inputs in read_inputs(files, loaded.read_options(**given(reading))):
         results = loaded.predict(inputs, top=top)
         output.write(map(output.as_json if json else output.top_line if top else output.result_line, results))
 

@@ -9,7 +9,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from rnnkit.data.examples import printable
-from rnnkit.options import flag
+from rnnkit.options import FIELDS, flag
 from rnnkit.tasks.base import Scores
 from rnnkit.tasks.classify import Classification
 from rnnkit.tasks.keywords import Keyphrases
@@ -78,6 +78,12 @@ def score_lines(scores: Scores) -> Iterator[str]:
     if confusion := scores.get("confusion"):
         yield ""
         yield from _confusion_lines(confusion["labels"], confusion["counts"])
+    for reason, count in scores.get("skipped", {}).items():
+        yield f"\nskipped {count:,} ({reason})"
+    for reason, count in scores.get("skipped", {}).items():
+        yield f"\nskipped {count:,} ({reason})"
+    for reason, count in scores.get("skipped", {}).items():
+        yield f"\nskipped {count:,} ({reason})"
     if unseen := scores.get("unseen_labels"):
         yield ""
         yield printable(f"labels that training lacked, counted as errors: {', '.join(unseen)}")
@@ -98,7 +104,9 @@ def info_lines(saved: Saved) -> Iterator[str]:
     facts = {"task": task.name, "network": options.design(), "weights": sum(array.size for array in weights.values())}
     yield from (printable(f"{name}: {_cell(value)}") for name, value in (facts | task.describe()).items())
     yield ""
-    yield from (printable(f"{flag(name)} {value}") for name, value in asdict(options).items() if value is not None)
+    for name, value in asdict(options).items():
+        if value is not None and task.name in FIELDS[name].metadata.get("tasks", [task.name]):
+            yield printable(f"{flag(name)} {value}")
     yield ""
     header = ["epoch", "steps", "seconds", "train loss", "valid loss", history.metric]
     yield from _table([header, *(list(asdict(epoch).values()) for epoch in history.epochs)])

@@ -17,7 +17,8 @@ from rnnkit.features.tokens import compose
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)
 _EDGE = np.uint64(1)  # stands for the tokens before and after an item
-_GW, _FW, _SW = 0.5, 1.0, 3.0
+_SHAPE_WEIGHT = 3.0
+_GRAMS_WEIGHT = 1.0
 _GRAM_SIZES = (2, 3, 4, 5)
 
 
@@ -27,7 +28,7 @@ class WordKeys(NamedTuple):
     keys: Rows
     """All the keys of each word."""
     weights: Array
-    """The weight of each key: 1 for form and shape, while a word's n-grams together have length 1."""
+    """The weight of each key: 1 for the form; more for the shape, which unknown words share; less for the n-grams."""
 
 
 class _CharacterKinds(dict[int, str]):
@@ -79,10 +80,9 @@ def hash_words(words: Sequence[str]) -> WordKeys:
     lengths = np.add.reduceat(used.ravel(), firsts * keys.shape[1], dtype=np.int64)
 
     rows = Rows(keys[used], lengths)
-    weights = (np.maximum(lengths - 2, 1).astype(np.float32) ** -0.5).repeat(lengths)
-    weights *= _GW
-    weights[rows.starts] = _FW
-    weights[rows.starts + 1] = _SW
+    weights = (_GRAMS_WEIGHT / np.sqrt(np.maximum(lengths - 2, 1), dtype=np.float32)).repeat(lengths)
+    weights[rows.starts] = 1
+    weights[rows.starts + 1] = _SHAPE_WEIGHT
     return WordKeys(forms, rows, weights)
 
 

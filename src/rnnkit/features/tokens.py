@@ -1,6 +1,7 @@
 """Text to tokens: words, characters or learned subwords."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, groupby
@@ -18,8 +19,13 @@ from rnnkit.options import Unit
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _LETTER = rf"[\w--{_UNSPACED}]"
 # A word may hold apostrophes and hyphens, and a number its separators. Anything else is a token a character.
-_WORD = regex.compile(rf"{_LETTER}+(?:(?:['’-]|(?<=\d)[.,:/](?=\d)){_LETTER}+)*|\X", regex.V1)
+_JOINT = r"(?:['’-]|(?<=\d)[.,:/](?=\d))"
+_WORD = regex.compile(rf"{_LETTER}+(?:{_JOINT}{_LETTER}+)*|\X", regex.V1)
+_ASCII_WORD = re.compile(rf"\w+(?:{_JOINT}\w+)*|.")  # the same for ASCII, several times faster
 _CHARACTER = regex.compile(r"\X")
+_MAY_COMBINE = re.compile(
+    "[^ -\u02ff\u2010-\u2027\u3000-\u3029\u4e00-\u9fff\uff01-\uff5e]"
+)  # not plain Latin or Chinese
 _HAS_UNSPACED = regex.compile(_UNSPACED)
 _GAP_IN_UNSPACED = regex.compile(rf"(?<={_UNSPACED}|[，。、：；！？]) | (?={_UNSPACED}|[，。、：；！？])")
 _MOST_PIECES = 12
@@ -111,15 +117,21 @@ class Tokenizer:
         if self.unit == "word":
             return self._words(text)
         if self.aligned:
-            return [character for chunk in text.split() for character in _CHARACTER.findall(chunk)]
+            chunks = text.split()
+            if not _MAY_COMBINE.search(text):
+                return list("".join(chunks))
+            return [character for chunk in chunks for character in _CHARACTER.findall(chunk)]
         if self.unit == "char":
             return list(compose(text))
         return self._subword_model.encode(compose(text), out_type=str)
 
     def _words(self, text: str) -> list[str]:
+        chunks = text.split()
+        if text.isascii() and "".join(chunks).isalnum():
+            return chunks
         words = []
-        for chunk in text.split():
-            if chunk.isascii() and (chunk.isalnum() or len(chunk) == 1):
+        for chunk in chunks:
+            if len(chunk) == 1 or (chunk.isascii() and chunk.isalnum()):
                 words.append(chunk)
             else:
                 words += self._pieces(chunk)
@@ -127,7 +139,7 @@ class Tokenizer:
 
     def _pieces(self, chunk: str) -> list[str]:
         """The words in text without spaces: the rules' pieces, joined again into the longest known tokens."""
-        pieces: list[str] = _WORD.findall(chunk)
+        pieces = (_ASCII_WORD if chunk.isascii() else _WORD).findall(chunk)
         if not self.whole or len(pieces) == 1:
             return pieces
         words, start = [], 0

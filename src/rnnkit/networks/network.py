@@ -10,7 +10,7 @@ from rnnkit.networks.parts import Encoded, Encoder, Head, Loss, Reading
 from rnnkit.nn import CRF, Ragged, Recurrent, dropout
 from rnnkit.tasks.base import Outputs
 
-_PREDICTION_TOKENS = 4096
+_PREDICTION_TOKENS = 8192
 
 
 class Network(nn.Module):

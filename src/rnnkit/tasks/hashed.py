@@ -16,24 +16,27 @@ DIRECT_WIDTH = 32
 _DIRECT_WEIGHTS = 1_000_000
 _DIRECT_ROWS = 200_000
 
-_WIN: list[list[int]] = []
-_PAIRS = [[-1, 0], [0, 1]]
-
 
 def fit_features(
-    split: Split, options: Options, earlier: Task[Any, Any] | None, direct_outputs: int = 0
+    split: Split, options: Options, earlier: Task[Any, Any] | None, direct_outputs: int = 0, neighbours: bool = False
 ) -> TextFeatures:
-    """Features for this text, with a linear model for `direct_outputs` numbers an item if the options allow one."""
+    """Features for this text, with a linear model for `direct_outputs` numbers an item if the options allow one.
+
+    A character is also known by the pairs that it is in and, with `neighbours`, a word by the words on either side.
+    """
     if earlier is not None:
         assert isinstance(earlier.features, TextFeatures)
         features = replace(earlier.features, tokenizer=split.tokenizer)
     else:
         characters = options.unit == "char"
+        context = [[-1, 0], [0, 1]] if characters else [[-1], [1]] if neighbours else []
+        context = [[-1, 0], [0, 1]] if characters else [[-1], [1]] if neighbours else []
+        context = [[-1, 0], [0, 1]] if characters else [[-1], [1]] if neighbours else []
         phrases = [[-1, 0], [-2, -1, 0]] if characters else [[-1, 0]]
         words = set(chain.from_iterable(split.tokens)) if options.vectors else set()
         features = TextFeatures(
             split.tokenizer,
-            embedded=Table(FeatureIndex.empty(), _PAIRS if characters else _WIN),
+            embedded=Table(FeatureIndex.empty(), context),
             direct=Table(FeatureIndex.empty(), phrases) if direct_outputs and options.direct else None,
             vectors=read_vectors(options.vectors, options.encoding, keep=words) if options.vectors else None,
         )

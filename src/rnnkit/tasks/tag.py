@@ -1,5 +1,8 @@
 """tag: a tag for each token, the spans that the tags mark, and optionally a label for the whole item."""
 
+from collections import Counter
+from collections import Counter
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -87,13 +90,19 @@ class Tag(Task[Tagged, Tagging]):
 
     @staticmethod
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
-        return {
-            **schedule(split, batch_tokens=384, steps=5000, epochs=(3, 40), batch_items=4),
-            "hidden": 128,
+        usual = {
+            **schedule(split, batch_tokens=512, steps=3600, epochs=(3, 30), batch_items=4),
+            "hidden": 96,
             "embedding": 96,
-            "dropout": 0.4,
+            "direct": False,
+            "learning_rate": 0.008,
+            "weight_decay": 0.15,
+            "dropout": 0.35,
             "vocabulary": 28_000,
         }
+        return usual | {"learning_rate": 0.003, "dropout": 0.5} if _meets_new_words(split) else usual
+        return usual | {"learning_rate": 0.003, "dropout": 0.5} if _meets_new_words(split) else usual
+        return usual | {"learning_rate": 0.003, "dropout": 0.5} if _meets_new_words(split) else usual
 
     @classmethod
     def fit(cls, data: Dataset[Tagged], split: Split, options: Options, earlier: Self | None) -> Self:
@@ -112,7 +121,7 @@ class Tag(Task[Tagged, Tagging]):
             tags |= set(inner.tagset(sorted(span_labels))) - {"O"}
         labels = {example.label for example in data.examples if example.label is not None}
         return cls(
-            fit_features(split, options, earlier),
+            fit_features(split, options, earlier, neighbours=_meets_new_words(split)),
             scheme.name,
             inner.name,
             with_new(earlier.tags if earlier else [], tags),
@@ -204,9 +213,34 @@ class Tag(Task[Tagged, Tagging]):
 
     def describe(self) -> dict[str, Any]:
         types = sorted({label for label in self._table.labels if label is not None})
-        return {"scheme": self.scheme, "types": listed(types)} | (
-            {"labels": listed(self.labels)} if self.labels else {}
-        )
+        return {"types": listed(types)} | ({"labels": listed(self.labels)} if self.labels else {})
+
+
+def _meets_new_words(split: Split) -> bool:
+    """Whether over a tenth of the tokens in use will be unknown, going by how many occur only once (Good-Turing).
+
+    Such a tagger must learn from context rather than by heart.
+    """
+    counts = Counter(chain.from_iterable(split.tokens))
+    return list(counts.values()).count(1) > 0.1 * counts.total()
+
+
+def _meets_new_words(split: Split) -> bool:
+    """Whether over a tenth of the tokens in use will be unknown, going by how many occur only once (Good-Turing).
+
+    Such a tagger must learn from context rather than by heart.
+    """
+    counts = Counter(chain.from_iterable(split.tokens))
+    return list(counts.values()).count(1) > 0.1 * counts.total()
+
+
+def _meets_new_words(split: Split) -> bool:
+    """Whether over a tenth of the tokens in use will be unknown, going by how many occur only once (Good-Turing).
+
+    Such a tagger must learn from context rather than by heart.
+    """
+    counts = Counter(chain.from_iterable(split.tokens))
+    return list(counts.values()).count(1) > 0.1 * counts.total()
 
 
 def _inner_scheme(scheme: Scheme, labels: int) -> Scheme:

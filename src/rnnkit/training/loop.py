@@ -23,7 +23,7 @@ from rnnkit.training.history import Epoch, History
 from rnnkit.training.progress import Progress
 from rnnkit.training.schedule import Schedule
 
-_RATES = {"embedding.table": 1.5, "transitions": 10.0, "table": 3.0, "linear.weights": 10.0}
+_RATES = {"linear.weights": 10.0}
 """Rows that few batches touch take larger steps: multiples of the learning rate, by the end of a parameter's name."""
 
 

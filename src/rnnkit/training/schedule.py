@@ -29,7 +29,7 @@ class Schedule:
     @property
     def rate(self) -> float:
         """The share of the peak learning rate for the next step."""
-        return min((self._step + 1) / _WARM_UP_STEPS, 1) * (1 - self.progress)
+        return min((self._step + 1) / min(_WARM_UP_STEPS, self._steps / 10), 1) * (1 - self.progress)
 
     def advance(self) -> None:
         self._step += 1

@@ -10,10 +10,7 @@ from rnnkit.features.text import Lookups, TextFeatures, TextInputs
 from rnnkit.networks.parts import Encoded, Encoder
 from rnnkit.nn import Linear, Ragged, dropout, embedding_bag
 
-_RARITY = 4.0
-_INIT = 0.1
-_VS = 0.25
-_SHRINK = 2
+_VECTOR_SCALE = 0.25
 _VECTOR_DROPOUT = 0.2
 
 
@@ -28,7 +25,9 @@ class TextEncoder(Encoder):
     def forward(self, inputs: TextInputs) -> Encoded:
         words = self.embedding.words(inputs.embedded)
         if self.projection is not None and inputs.vectors is not None:
-            words = words + self.projection(dropout(from_numpy(inputs.vectors * _VS), _VECTOR_DROPOUT, self.training))
+            words = words + self.projection(
+                dropout(from_numpy(inputs.vectors * _VECTOR_SCALE), _VECTOR_DROPOUT, self.training)
+            )
         steps = words.index_select(0, from_numpy(inputs.tokens.values))
         if inputs.embedded.phrases.shape[1]:
             steps = steps + self.embedding.phrases(inputs.embedded)
@@ -37,14 +36,18 @@ class TextEncoder(Encoder):
 
 
 class HashedEmbedding(nn.Module):
-    """In training, a feature seen n times is left out with probability 1 / (1 + n), so that the network meets
-    unknown words about as often as it will in use (the word dropout of Kiperwasser and Goldberg 2016, section 6).
+    """A feature seen n times has the weight n / (n + 1), and in training is kept with that probability, so that the
+    network meets unknown words about as often as it will in use (the word dropout of Kiperwasser and Goldberg 2016).
+
+    One draw serves all of a word's features: its rare n-grams would give away a form that was left out.
+    The commonest feature (the shape of a plain word) counts for nothing: under dropout it would be mere noise.
     """
 
     def __init__(self, index: FeatureIndex, size: int) -> None:
         super().__init__()
-        self.table = nn.Parameter(torch.randn(len(index), size) * _INIT)
-        self._kept = index.counts / (index.counts + _RARITY)
+        self.table = nn.Parameter(torch.randn(len(index), size) * 0.1)
+        self._kept = index.counts / (index.counts + 1)
+        self._weights = self._kept * (1 - index.counts / index.counts.max())
 
     def words(self, lookups: Lookups) -> Tensor:
         """A vector for each distinct word."""
@@ -57,10 +60,9 @@ class HashedEmbedding(nn.Module):
         return self._sums(rows, np.full(tokens, windows), (rows > 0).astype(np.float32))
 
     def _sums(self, rows: Array, lengths: Array, weights: Array) -> Tensor:
-        if _SHRINK == 2 or (_SHRINK and not self.training):
-            weights = weights * self._kept[rows]
+        weights = weights * self._weights[rows]
         if self.training:
-            weights = weights * (torch.rand(len(lengths)).numpy().repeat(lengths) < self._kept[rows])
+            weights *= torch.rand(len(lengths)).numpy().repeat(lengths) < self._kept[rows]
         return embedding_bag(self.table, from_numpy(rows), from_numpy(lengths), from_numpy(weights))
 
 
@@ -75,13 +77,28 @@ class LinearModel(nn.Module):
 
     def forward(self, tokens: Rows, lookups: Lookups) -> Tensor:
         words, phrases = lookups.words, lookups.phrases
-        word_weights = lookups.weights * self._rarity[words.values]
-        phrase_weights = self._rarity[phrases.ravel()]
-        per_word = embedding_bag(self.weights, *map(from_numpy, (words.values, words.lengths, word_weights)))
-        scores = nn.functional.embedding_bag(from_numpy(tokens.values), per_word, from_numpy(tokens.starts), mode="sum")
-        counts = tokens.lengths * phrases.shape[1]
-        scores = scores + embedding_bag(self.weights, *map(from_numpy, (phrases.ravel(), counts, phrase_weights)))
+        feature_weights = lookups.weights * self._rarity[words.values]
+        per_word = embedding_bag(self.weights, *map(from_numpy, (words.values, words.lengths, feature_weights)))
+        terms, word_weights = _damped_counts(tokens)
+        scores = nn.functional.embedding_bag(
+            from_numpy(terms.values),
+            per_word,
+            from_numpy(terms.starts),
+            mode="sum",
+            per_sample_weights=from_numpy(word_weights),
+        )
+        word_squares = Rows(feature_weights**2, words.lengths).sums()
+        squares = Rows(word_squares[terms.values] * word_weights**2, terms.lengths).sums()
 
-        word_squares = Rows(word_weights**2, words.lengths).sums()
-        squares = Rows(word_squares[tokens.values], tokens.lengths).sums() + Rows(phrase_weights**2, counts).sums()
+        terms, weights = _damped_counts(Rows(phrases.ravel(), tokens.lengths * phrases.shape[1]))
+        weights *= self._rarity[terms.values]
+        scores = scores + embedding_bag(self.weights, *map(from_numpy, (terms.values, terms.lengths, weights)))
+        squares += Rows(weights**2, terms.lengths).sums()
         return scores * from_numpy((squares + 1) ** -0.5)[:, None]
+
+
+def _damped_counts(rows: Rows) -> tuple[Rows, Array]:
+    """The distinct values of each row, and 1 + log(how often each occurs there)."""
+    pairs, counts = np.unique(rows.owners() << 32 | rows.values, return_counts=True)
+    lengths = np.bincount(pairs >> 32, minlength=len(rows.lengths))
+    return Rows(pairs & 0xFFFFFFFF, lengths), 1 + np.log(counts, dtype=np.float32)
