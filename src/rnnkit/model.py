@@ -85,14 +85,6 @@ class Model:
 
     def read_options(self, **reading: Any) -> ReadOptions:
         """How files are read: columns and label separator as in training, unless `reading` says otherwise."""
-        return self._read(data, reading).examples
-
-    def read_options(self, **reading: Any) -> ReadOptions:
-        """How files are read: columns and label separator as in training, unless `reading` says otherwise."""
-        return self._read(data, reading).examples
-
-    def read_options(self, **reading: Any) -> ReadOptions:
-        """How files are read: columns and label separator as in training, unless `reading` says otherwise."""
         if other := [name for name in reading if name in FIELDS and FIELDS[name].metadata["group"] != "Reading"]:
             raise OptionError(f"{other[0]!r} is an option of training, not of reading")
         remembered = self.options.group("Reading") | {"encoding": None}

@@ -67,26 +67,6 @@ def test_columns_are_remembered_and_skipped_rows_counted(run, tmp_path):
     assert run("predict", model, data).startswith("up\ndown\n")
 
 
-def test_columns_are_remembered_and_skipped_rows_counted(run, tmp_path):
-    data, model = tmp_path / "data.csv", tmp_path / "model"
-    data.write_text("text,label,body,mood\n" + "a,x,good,up\nb,y,bad,down\n" * 40 + "a,x,good,\n")
-    run("train", "classify", data, "-o", model, "--text-column", "body", "--label-column", "mood", *SMALL)
-    scores = json.loads(run("test", model, data, "--json"))
-    assert (scores["accuracy"], sum(scores["skipped"].values())) == (1, 1)
-    assert "skipped 1" in run("test", model, data)
-    assert run("predict", model, data).startswith("up\ndown\n")
-
-
-def test_columns_are_remembered_and_skipped_rows_counted(run, tmp_path):
-    data, model = tmp_path / "data.csv", tmp_path / "model"
-    data.write_text("text,label,body,mood\n" + "a,x,good,up\nb,y,bad,down\n" * 40 + "a,x,good,\n")
-    run("train", "classify", data, "-o", model, "--text-column", "body", "--label-column", "mood", *SMALL)
-    scores = json.loads(run("test", model, data, "--json"))
-    assert (scores["accuracy"], sum(scores["skipped"].values())) == (1, 1)
-    assert "skipped 1" in run("test", model, data)
-    assert run("predict", model, data).startswith("up\ndown\n")
-
-
 def test_sample(run, tmp_path):
     (tmp_path / "names.txt").write_text("abc\n" * 200)
     run("train", "lm", tmp_path / "names.txt", "-o", tmp_path / "lm", "--hidden", 16, "--epochs", 10)

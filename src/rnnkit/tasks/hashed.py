@@ -30,8 +30,6 @@ def fit_features(
     else:
         characters = options.unit == "char"
         context = [[-1, 0], [0, 1]] if characters else [[-1], [1]] if neighbours else []
-        context = [[-1, 0], [0, 1]] if characters else [[-1], [1]] if neighbours else []
-        context = [[-1, 0], [0, 1]] if characters else [[-1], [1]] if neighbours else []
         phrases = [[-1, 0], [-2, -1, 0]] if characters else [[-1, 0]]
         words = set(chain.from_iterable(split.tokens)) if options.vectors else set()
         features = TextFeatures(

@@ -1,8 +1,6 @@
 """tag: a tag for each token, the spans that the tags mark, and optionally a label for the whole item."""
 
 from collections import Counter
-from collections import Counter
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -100,9 +98,7 @@ class Tag(Task[Tagged, Tagging]):
             "dropout": 0.35,
             "vocabulary": 28_000,
         }
-        return usual | {"learning_rate": 0.003, "dropout": 0.5} if _meets_new_words(split) else usual
-        return usual | {"learning_rate": 0.003, "dropout": 0.5} if _meets_new_words(split) else usual
-        return usual | {"learning_rate": 0.003, "dropout": 0.5} if _meets_new_words(split) else usual
+        return usual | {"cell": "gru", "learning_rate": 0.004, "weight_decay": 0.01, "dropout": 0.4} if _meets_new_words(split) else usual
 
     @classmethod
     def fit(cls, data: Dataset[Tagged], split: Split, options: Options, earlier: Self | None) -> Self:
@@ -214,24 +210,6 @@ class Tag(Task[Tagged, Tagging]):
     def describe(self) -> dict[str, Any]:
         types = sorted({label for label in self._table.labels if label is not None})
         return {"types": listed(types)} | ({"labels": listed(self.labels)} if self.labels else {})
-
-
-def _meets_new_words(split: Split) -> bool:
-    """Whether over a tenth of the tokens in use will be unknown, going by how many occur only once (Good-Turing).
-
-    Such a tagger must learn from context rather than by heart.
-    """
-    counts = Counter(chain.from_iterable(split.tokens))
-    return list(counts.values()).count(1) > 0.1 * counts.total()
-
-
-def _meets_new_words(split: Split) -> bool:
-    """Whether over a tenth of the tokens in use will be unknown, going by how many occur only once (Good-Turing).
-
-    Such a tagger must learn from context rather than by heart.
-    """
-    counts = Counter(chain.from_iterable(split.tokens))
-    return list(counts.values()).count(1) > 0.1 * counts.total()
 
 
 def _meets_new_words(split: Split) -> bool:
