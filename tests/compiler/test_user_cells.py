@@ -230,3 +230,19 @@ def test_random_cell_agrees_with_its_plain_loop(seed, compiled_runs):
     assert_matches_plain_loop(layer, x, state, lengths=[2, 4, 3])
     assert compiled_runs == ["forward", "backward"]
     assert_agree(layer.freeze()(x, state), layer(x, state))
+
+
+class SharedWeights(Cell):
+    def __init__(self, input_size, hidden_size):
+        super().__init__(state_sizes=(hidden_size,))
+        self.map = nn.Linear(hidden_size, hidden_size)
+
+    def forward(self, x, h):
+        return torch.tanh(self.map(x) + self.map(h))
+
+
+def test_threads_add_to_a_shared_weights_gradient_in_turn(threads):
+    threads(2)
+    layer, x = Recurrent(SharedWeights, 130, 130), torch.randn(40, 30, 130)
+    for _ in range(5):
+        assert_matches_plain_loop(layer, x)

@@ -5,7 +5,8 @@ import warnings
 import pytest
 import torch
 
-from rnnkit.compiler import emit, schedule
+from rnnkit.compiler import emit
+from rnnkit.compiler.training import training_of
 from rnnkit.kernels import jit, launch, packing, products, team, tiles
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
@@ -34,7 +35,7 @@ def test_products_compile_for_aarch64(name, precision, instruction):
 
 def test_a_cell_compiles_for_aarch64():
     neon = TARGETS["neon"]
-    training = schedule.training(Recurrent("lstm-norm", 5, 19)._steps(reset=False)[0][0].trace().graph)
+    training = training_of(Recurrent("lstm-norm", 5, 19)._steps(reset=False)[0][0].trace().graph)
     for plan in (training.forward, training.backward):
         assert re.search(r"fmla\s+v\d+\.4s", jit.assembly(emit.scan(neon, schedule=plan).text, neon))
     assert "FPCR" in jit.assembly(launch.dispatch(neon).text, neon)

@@ -1,7 +1,7 @@
 """Decides how a batch is shared among threads, and puts the calls of a pass together into one program."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, zip_longest
+from itertools import count
 from typing import Literal, NamedTuple
 
 from rnnkit.compiler.emit import room_to_scan, scan
@@ -22,7 +22,7 @@ LAYOUT, BATCH, TOTAL, ROOM = map(slot, range(4))
 
 _THREAD_WORK = 400_000  # multiply-adds that repay waking a thread
 _READ_COST = 4  # a weight that is read for few rows costs as much as this many multiply-adds
-_MEMBER_WORK = 16_000  # multiply-adds in one product that repay handing them to another member of a team
+_MEMBER_WORK = 30_000  # multiply-adds in one product that repay handing them to another member of a team
 _CACHED_WORDS = 150_000  # weights that a core can be expected to keep in its own cache
 _STREAMING_ROWS = 12  # rows that keep a core busy while larger weights stream past it
 
@@ -53,7 +53,9 @@ def choose_split(schedule: Schedule, size: Size, directions: int, precision: Pre
 def weight_words(schedule: Schedule, precision: Precision) -> tuple[dict[Array, int], int]:
     """Where each packed weight starts, and the size of them all."""
     arena = Arena()
-    sizes = {array: packing.packed_size(*shape, precision) for array, (_, *shape) in schedule.weights.items()}
+    sizes = {
+        array: packing.packed_size(depth, columns, precision) for array, (_, depth, columns) in schedule.weights.items()
+    }
     return {array: arena.take(size) for array, size in sizes.items()}, arena.size
 
 
@@ -108,7 +110,7 @@ class Assembly:
         size = 0 if weights == "unpacked" else weight_words(schedule, weights)[1]
         bound = [bind_operands(graph, schedule, each, weights, self.room(size), split.threads) for each in operands]
         own = [task for _, tasks in bound for task in tasks]
-        self.phase([task + other for task, other in zip_longest(own, beside, fillvalue=[])], split.parallel)
+        self.phase([task + other for task, other in zip(own, beside, strict=True)] if beside else own, split.parallel)
         return [arrays for arrays, _ in bound]
 
     def multiplier(self, weights: Weights, depth: int, backward: bool) -> tuple[int, int]:

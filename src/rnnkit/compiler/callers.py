@@ -37,7 +37,9 @@ def call(x, state):
     run(pack(memory[0], {addresses}))
     return y, {new_nested}
 """
-_CHECK = "type({0}) is Tensor and {0}.dtype is float32 and {0}.is_cpu and {0}.shape == {0}_shape and {0}.is_contiguous()"
+_CHECK = (
+    "type({0}) is Tensor and {0}.dtype is float32 and {0}.is_cpu and {0}.shape == {0}_shape and {0}.is_contiguous()"
+)
 
 
 def _names(prefix: str, count: int) -> list[str]:
@@ -63,7 +65,9 @@ def caller(snapshot: Snapshot, layout: Layout, shape: Sequence[int], nesting: st
     """`nesting` spells how a state holds its tensors, such as "({}, {})"."""
     (program, room_size), states = snapshot.program(layout), snapshot.state_shapes(layout.batch)
     *inner, output = map(allocator, snapshot.output_shapes(shape[:-1]))
-    run, pack = program.split(layout.address, layout.batch, layout.total, more=3 + 2 * len(states) + len(inner) + len(masks))
+    run, pack = program.split(
+        layout.address, layout.batch, layout.total, more=3 + 2 * len(states) + len(inner) + len(masks)
+    )
     scope: dict[str, Any] = {each.__name__: each for each in (Tensor, allocator, room, threads, watched)}
     scope |= {"float32": torch.float32, "run": run, "pack": pack, "room_size": room_size, "held": (program, layout)}
     scope |= {"planned_threads": threads(), "state_shapes": states, "x_shape": shape}

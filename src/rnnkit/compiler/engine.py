@@ -12,6 +12,7 @@ from rnnkit.compiler import passes, plain, schedule
 from rnnkit.compiler.assemble import choose_split
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.layout import Layout, Size
+from rnnkit.compiler.training import Training, training_of
 from rnnkit.kernels.calls import readable
 from rnnkit.kernels.launch import Program, threads
 from rnnkit.kernels.memory import allocator, empty, room
@@ -44,7 +45,9 @@ class Plan:
         batch, total, longest = size
         split = choose_split(schedule.inference(graph), size, directions, precision, threads)
         few = precision == "float32" and total <= _FEW_POSITIONS and longest <= _FEW_STEPS
-        self.setting = passes.Setting(graph, (False, True)[:directions], "unpacked" if few else precision, split, target)
+        self.setting = passes.Setting(
+            graph, (False, True)[:directions], "unpacked" if few else precision, split, target
+        )
         self.graph, self.directions, self.total = graph, directions, total
         self.each = len(graph.inputs) - 1 + len(graph.operands)  # the tensors of a direction
         self.first_state = 1 + directions * self.each
@@ -52,8 +55,8 @@ class Plan:
         self.states = [allocator((directions, batch, state.width)) for state in graph.states]
 
     @cached_property
-    def training(self) -> schedule.Training:
-        return schedule.training(self.graph)
+    def training(self) -> Training:
+        return training_of(self.graph)
 
     @cached_property
     def untaped(self) -> tuple[Program, int]:
@@ -92,7 +95,7 @@ def _forward(plan: Plan, layout: Layout, tensors: Sequence[Tensor], tape: Tensor
         for each in outputs:
             each.zero_()
     final = [allocate() for allocate in plan.states]
-    initial = tensors[plan.first_state :] or [None] * len(final)
+    initial: Sequence[Tensor | None] = tensors[plan.first_state :] or [None] * len(final)
     plan.launch(plan.untaped if tape is None else plan.taped, layout, tensors, outputs, (tape, *initial, *final))
     return *outputs, *final
 
@@ -162,16 +165,17 @@ class Scan(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        plan, layout = ctx.job
         tape, *tensors = ctx.saved_tensors
         needed = ctx.needs_input_grad[1:]
         given = [each for each in gradients if each is not None]
         if not torch.is_grad_enabled() and readable(tape, *tensors, *given):
-            return None, *_backward(*ctx.job, [each.contiguous() for each in tensors], tape, gradients, needed)
+            return None, *_backward(plan, layout, [each.contiguous() for each in tensors], tape, gradients, needed)
         # The gradient must itself be differentiable, or batched: run the step again in PyTorch and ask autograd.
         differentiable = torch.is_grad_enabled()
         with torch.enable_grad(), without_autocast():
             tensors = [each.view_as(each) for each in tensors]  # one tensor may stand in two places
-            results = zip(_in_pytorch(*ctx.job, tensors), gradients, strict=True)
+            results = zip(_in_pytorch(plan, layout, tensors), gradients, strict=True)
             pairs = [(result, each) for result, each in results if each is not None and result.requires_grad]
             sources = [each for each, wanted in zip(tensors, needed, strict=True) if wanted]
             ends, seeds = [result for result, _ in pairs], [each for _, each in pairs]

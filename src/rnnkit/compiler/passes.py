@@ -7,16 +7,19 @@ lists, in order, the addresses that its program is run with after the four of `a
 from functools import lru_cache
 from typing import NamedTuple
 
-from rnnkit.compiler import schedule as schedules
 from rnnkit.compiler.assemble import TOTAL, Arrays, Assembly, Split, Weights
-from rnnkit.compiler.graph import Graph, Node, is_layer_input
-from rnnkit.kernels import packing, products
+from rnnkit.compiler.graph import Graph, Node, is_layer_input, segments
+from rnnkit.compiler.schedule import inference
+from rnnkit.compiler.training import Run, training_of
+from rnnkit.kernels import packing, products, tiles
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import Call, invoke_with, kernel
 from rnnkit.kernels.launch import Program
 from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.target import Target, use
 from rnnkit.kernels.values import Floats, Int, Ints
+
+_ROWS = 48  # of the tape, multiplied while the next are fetched
 
 
 class Setting(NamedTuple):
@@ -57,7 +60,7 @@ def _bind(assembly: Assembly, setting: Setting, area: str) -> tuple[list[Arrays]
         bound.append(arrays | bind_outputs(graph, area, outputs, direction, directions))
         operands.append(assembly.slots(len(graph.operands)))
     for arrays in bound:
-        arrays["tape", 0] = assembly.slots(1)[0], schedules.training(graph).tape_stride
+        arrays["tape", 0] = assembly.slots(1)[0], training_of(graph).tape_stride
         for end in ("initial", "final"):
             arrays |= bind_states(graph, end, assembly.slots(len(graph.states)))
     return bound, operands
@@ -67,7 +70,7 @@ def _bind(assembly: Assembly, setting: Setting, area: str) -> tuple[list[Arrays]
 def forward(setting: Setting, taped: bool) -> tuple[Program, int]:
     """Takes what `_bind` lists."""
     graph, reverse, weights, split, _ = setting
-    schedule = schedules.training(graph).forward if taped else schedules.inference(graph)
+    schedule = training_of(graph).forward if taped else inference(graph)
     assembly = Assembly()
     bound, operands = _bind(assembly, setting, "output")
     for arrays, more in zip(bound, assembly.with_operands(graph, schedule, operands, weights, split), strict=True):
@@ -94,9 +97,13 @@ def _multiply_share(
 ) -> None:  # fmt: skip
     """A share of the tape's rows times a matrix, written to the caller's rows."""
     first, stop = b.share(rows, part, parts)
-    left = deltas + first * stride, stride, 0, stop - first, depth
-    result = results, result_stride, visited + first, accumulate
-    invoke_with(multiply, [0, 1, *left, weights, weight_stride, columns, *result, 0, room, 0])
+    for row in b.range(first, stop, _ROWS):
+        height = b.min(stop - row, _ROWS)
+        lines = b.min(stop - row - height, _ROWS) * stride // tiles.LINE
+        coming = deltas + (row + height) * stride, tiles.LINE, b.select(depth * 2 > stride, lines, 0)
+        left, right = (deltas + row * stride, stride, 0, height, depth), (weights, weight_stride, columns)
+        result = results, result_stride, visited + row, accumulate
+        invoke_with(multiply, [0, 1, *left, *right, *result, 0, room, tiles.wish_for(b, [coming])])
 
 
 class _Backward:
@@ -105,7 +112,7 @@ class _Backward:
     def __init__(self, setting: Setting, wanted: tuple[bool, ...]) -> None:
         self.graph, reverse, self.weights, self.split, _ = setting
         self.precision: Precision = "float32" if self.weights == "unpacked" else self.weights
-        self.training = training = schedules.training(self.graph)
+        self.training = training = training_of(self.graph)
         self.assembly = assembly = Assembly()
         bound, operands = _bind(assembly, setting, "gradient")
         self.visited, self.input_gradient = assembly.slots(2)
@@ -122,8 +129,9 @@ class _Backward:
             results = assembly.slots(len(self.graph.operands))
             mine = wanted[1 + direction * len(results) :]
             self._operand_gradients(direction, arrays, {n: each for n, each in enumerate(results) if mine[n]})
-            if wanted[0]:
-                self._input_gradient(arrays, operands[direction])
+            for product in training.input_products if wanted[0] else ():
+                for run in training.runs[product]:
+                    self._input_gradient(arrays, operands[direction], product, run)
 
         assembly.phase([clearing], parallel=False)
         packed = assembly.with_operands(self.graph, training.backward, operands, self.weights, self.split, self.packers)
@@ -131,23 +139,21 @@ class _Backward:
         assembly.scan(training.backward, bound, [not each for each in reverse], self.weights, self.split, self.visited)
         assembly.phase(self.tasks, self.split.parallel)
 
-    def _deltas(self, arrays: Arrays, product: Node) -> tuple[int, int]:
-        address, stride = arrays["deltas", 0]
-        return address + 4 * self.training.deltas[self.training.gradients.products[product]].offset, stride
-
     def _operand_gradients(self, direction: int, arrays: Arrays, results: dict[int, int]) -> None:
         training, parts = self.training, self.split.threads
         tasks = self.tasks[direction * parts :][:parts]
         for number, gradient in training.gradients.parameters.items():
-            if number in results:
+            for at, piece in segments(gradient) if number in results else ():
                 sums, stride = arrays["sums", 0]
-                rows = sums + 4 * training.sums[gradient].offset, stride, self.split.groups
-                tasks[0].append(_add_rows().call(results[number], *rows, gradient.width))
+                rows = sums + 4 * training.sums[piece].offset, stride, self.split.groups
+                tasks[0].append(_add_rows().call(results[number] + 4 * at, *rows, piece.width))
         chosen = [product for product in training.gradients.products if product.attr.operand in results]
         room = products.room_for_gradient(max((each.args[0].width for each in chosen), default=0), self.precision)
         rooms = [self.assembly.room(room) for _ in tasks]
         # Products of one size are dealt out whole where that is even, since each thread packs the inputs for itself.
-        apart = len({(each.width, each.args[0].width) for each in chosen}) == 1 and parts % len(chosen) == 0
+        # Products that add to the same numbers must be shared alike.
+        sizes = {(each.width, each.args[0].width) for each in chosen}
+        apart = len(sizes) == 1 and parts % len(chosen) == 0 and training.tiled.issuperset(results)
         for number, product in enumerate(chosen):
             workers = range(number, parts, len(chosen)) if apart else range(parts)
             factor, (operand, start, _) = product.args[0], product.attr
@@ -155,33 +161,34 @@ class _Backward:
                 inputs = arrays["input", 0][0] + 4 * factor.start, self.graph.inputs[0], self.visited
             else:
                 inputs = arrays["tape", 0][0] + 4 * training.tape[factor].offset, training.tape_stride, 0
-            result = results[operand] + 4 * start, self.graph.operands[operand][1], operand not in training.tiled
-            arguments = *self._deltas(arrays, product), product.width, *inputs, TOTAL, factor.width, *result
+            (deltas, stride), result_stride = arrays["deltas", 0], self.graph.operands[operand][1]
             call = products.weight_gradient(precision=self.precision).call
-            for part, worker in enumerate(workers):
-                tasks[worker].append(call(part, len(workers), *arguments, rooms[worker]))
-
-    def _input_gradient(self, arrays: Arrays, operands: list[int]) -> None:
-        parts = len(self.tasks)
-        for product in self.training.input_products:
-            factor, (operand, start, _) = product.args[0], product.attr
-            depth, columns = product.width, factor.width
-            right = operands[operand] + 4 * start, self.graph.operands[operand][1]
-            if self.weights != "unpacked":
-                packed = self.assembly.room(packing.packed_size(depth, columns, self.weights))
-                for part, task in enumerate(self.packers):
-                    task.append(
-                        packing.pack(precision=self.weights).call(part, parts, packed, *right, None, depth, columns)
+            for column, width, offset in training.runs[product]:
+                result = results[operand] + 4 * (column * result_stride + start), result_stride
+                arguments = deltas + 4 * offset, stride, width, *inputs, TOTAL, factor.width, *result
+                for part, worker in enumerate(workers):
+                    tasks[worker].append(
+                        call(part, len(workers), *arguments, operand not in training.tiled, rooms[worker])
                     )
-                right = packed, 0
-            multiply, room = self.assembly.multiplier(self.weights, depth, backward=True)
-            result = self.input_gradient + 4 * factor.start, self.graph.inputs[0], self.visited
-            accumulate = self.input_written or not self.training.input_covered
-            for part, task in enumerate(self.tasks):
-                left = *self._deltas(arrays, product), TOTAL, depth
-                arguments = *left, *right, columns, *result, accumulate, self.assembly.room(room)
-                task.append(_multiply_share().call(part, parts, multiply, *arguments))
-            self.input_written = True
+
+    def _input_gradient(self, arrays: Arrays, operands: list[int], product: Node, run: Run) -> None:
+        factor, (operand, start, _), parts = product.args[0], product.attr, len(self.tasks)
+        stride = self.graph.operands[operand][1]
+        right = operands[operand] + 4 * (run.column * stride + start), stride
+        if self.weights != "unpacked":
+            packed = self.assembly.room(packing.packed_size(run.width, factor.width, self.weights))
+            call = packing.pack(precision=self.weights).call
+            for part, task in enumerate(self.packers):
+                task.append(call(part, parts, packed, *right, None, run.width, factor.width))
+            right = packed, 0
+        multiply, room = self.assembly.multiplier(self.weights, run.width, backward=True)
+        left = arrays["deltas", 0][0] + 4 * run.offset, self.training.deltas_stride, TOTAL, run.width
+        result = self.input_gradient + 4 * factor.start, self.graph.inputs[0], self.visited
+        accumulate = self.input_written or not self.training.input_covered
+        for part, task in enumerate(self.tasks):
+            arguments = *left, *right, factor.width, *result, accumulate, self.assembly.room(room)
+            task.append(_multiply_share().call(part, parts, multiply, *arguments))
+        self.input_written = True
 
 
 @lru_cache(maxsize=512)

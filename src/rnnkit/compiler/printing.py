@@ -3,7 +3,9 @@
 from typing import Literal
 
 from rnnkit.compiler import emit, schedule
+from rnnkit.compiler.differentiate import Gradients
 from rnnkit.compiler.graph import Graph, Node, walk
+from rnnkit.compiler.training import training_of
 from rnnkit.errors import OptionError
 from rnnkit.kernels import jit
 
@@ -39,13 +41,12 @@ def _listing(sections: dict[str, dict[str, Node]]) -> list[str]:
     return lines
 
 
-def _graph(training: schedule.Training) -> list[str]:
-    gradients = training.gradients
+def _graph(graph: Graph, gradients: Gradients) -> list[str]:
     backward = {f"gradient of state{number}": value for number, value in enumerate(gradients.states)}
     backward |= {f"gradient of operand{number}": value for number, value in gradients.parameters.items()}
     for product, value in gradients.products.items():
         backward[f"gradient of the product with operand{product.attr.operand} from column {product.attr.start}"] = value
-    forward = {f"new state{number}": value for number, value in enumerate(training.graph.states)}
+    forward = {f"new state{number}": value for number, value in enumerate(graph.states)}
     return _listing({"forward": forward, "backward": backward})
 
 
@@ -61,9 +62,9 @@ def _stages(plan: schedule.Schedule) -> list[str]:
 
 
 def explain(graph: Graph, stage: Stage) -> str:
-    training = schedule.training(graph)
+    training = training_of(graph)
     if stage == "graph":
-        return "\n".join(_graph(training))
+        return "\n".join(_graph(graph, training.gradients))
     lines = []
     for title, plan in (("forward", training.forward), ("backward", training.backward)):
         kernel = emit.scan(schedule=plan)

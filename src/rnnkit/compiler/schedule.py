@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from rnnkit.compiler.differentiate import differentiate
 from rnnkit.compiler.graph import Graph, Node, Weight, is_layer_input, node, segments, walk
 from rnnkit.kernels.memory import Arena
 
@@ -198,7 +197,7 @@ def _copy(value: Node) -> Node:
     return node("broadcast", (value,), 1) if value.op == "sum" else value
 
 
-def _schedule(
+def schedule(
     graph: Graph, kind: str, states: tuple[Node, ...], given: dict[Node, Place], writes: list[tuple[Node, Place]]
 ) -> Schedule:
     """`kind` names the nodes that hold the old values of `states`."""
@@ -217,52 +216,10 @@ def _schedule(
     return Schedule([each for each in scheduler.products if each.result.area == "hoisted"], stages, spans, strides)
 
 
-def _outputs(graph: Graph) -> list[tuple[Node, Place]]:
+def outputs(graph: Graph) -> list[tuple[Node, Place]]:
     return [(output, Place("output", number)) for number, output in enumerate(graph.outputs)]
 
 
 @cache
 def inference(graph: Graph) -> Schedule:
-    return _schedule(graph, "state", graph.states, {}, _outputs(graph))
-
-
-class Training:
-    """The forward and backward schedules of a graph, and what passes between them and on to the gradients."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.gradients = gradients = differentiate(graph)
-        direct = [gradients.input] if gradients.input else []
-        self.tape, self.tape_stride = _laid_out("tape", gradients.saved)
-        self.deltas, self.deltas_stride = _laid_out("deltas", [*gradients.products.values(), *direct])
-        self.sums, self.sums_stride = _laid_out("sums", gradients.parameters.values())
-        self.forward = _schedule(graph, "state", graph.states, {}, [*self.tape.items(), *_outputs(graph)])
-
-        given = {piece: place.shifted(at) for whole, place in self.tape.items() for at, piece in segments(whole)}
-        for number, output in enumerate(graph.outputs):
-            given[node("gradient", (), output.width, number)] = Place("gradient", number)
-        self.backward = _schedule(graph, "carry", gradients.states, given, [*self.deltas.items(), *self.sums.items()])
-
-        self.input_products = [product for product in gradients.products if is_layer_input(product.args[0])]
-        # Whether the first of them writes all of the input's gradient, which otherwise starts at zero.
-        self.input_covered = any(each.args[0].width == graph.inputs[0] for each in self.input_products[:1])
-        spans = defaultdict(list)
-        for product in gradients.products:
-            spans[product.attr.operand].append((product.attr.start, product.attr.start + product.args[0].width))
-        # The operands that get a gradient, and those of them of which each number is written exactly once.
-        self.reached = {*spans, *gradients.parameters}
-        self.tiled = {*gradients.parameters, *(n for n in spans if _tile(spans[n], graph.operands[n][1]))}
-
-
-def _tile(spans: list[tuple[int, int]], width: int) -> bool:
-    starts, stops = zip(*sorted(spans), strict=True)
-    return (*starts, width) == (0, *stops)
-
-
-def _laid_out(area: str, values: Iterable[Node]) -> tuple[dict[Node, Place], int]:
-    arena = Arena()
-    places = {value: Place(area, 0, arena.take(value.width)) for value in dict.fromkeys(values)}
-    return places, arena.stride()
-
-
-training = cache(Training)
+    return schedule(graph, "state", graph.states, {}, outputs(graph))

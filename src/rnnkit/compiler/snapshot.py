@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from rnnkit.compiler import passes, schedule
@@ -11,7 +10,7 @@ from rnnkit.compiler.assemble import Arrays, Assembly, Split, bind_operands, cho
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.layout import Layout
 from rnnkit.kernels.launch import Program, threads
-from rnnkit.kernels.memory import scratch
+from rnnkit.kernels.memory import empty
 from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.target import host, use
 
@@ -35,7 +34,7 @@ class Snapshot:
     def _pack(self, graph: Graph, operands: Sequence[Tensor]) -> Arrays:
         plan = schedule.inference(graph)
         operands = [operand.detach().contiguous() for operand in operands]
-        packed = scratch(weight_words(plan, self._precision)[1])
+        packed = empty(weight_words(plan, self._precision)[1])
         addresses = [operand.data_ptr() for operand in operands]
         arrays, tasks = bind_operands(graph, plan, addresses, self._precision, packed.data_ptr(), 1)
         Program(tasks)()

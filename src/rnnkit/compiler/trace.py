@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -87,7 +87,7 @@ class Symbol(_Traced):
         return self.ndim
 
     def where(self, condition: Any, other: Any) -> Any:
-        return handle_torch_function(torch.where, (self,), condition, self, other)
+        return torch.where(condition, cast(Tensor, self), other)
 
     def __bool__(self) -> bool:
         raise UnsupportedError("a branch on the value of a tensor")
@@ -176,9 +176,9 @@ class _Tracer:
         if name == "linear":
             return self._linear(*args, **kwargs)
         if name == "matmul":
-            return self._linear(*args, transposed=True)
+            return self._linear(*args, transposed=True, **kwargs)
         if name == "addmm":
-            return self._linear(*args[1:], args[0], transposed=True, **kwargs)
+            return self._linear(args[1], args[2], args[0], transposed=True, **kwargs)
         if name in _FILLS:
             *_, rows, width = args[-1] if isinstance(args[-1], list | tuple) else args
             if rows is self.batch and kwargs.get("dtype") in (None, torch.float32):

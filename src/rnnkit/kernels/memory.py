@@ -22,6 +22,8 @@ _HUGE_PAGE = 2 * 1024**2
 _KEPT = 256 * 1024**2
 _KEPT_ROOM = 4 * 1024**2  # for each thread
 
+_empty_strided: Callable[..., Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+
 _free: deque[mmap.mmap] = deque()  # its append and remove are atomic, so threads and finalisers need no lock
 
 
@@ -54,7 +56,7 @@ def allocator(shape: tuple[int, ...]) -> Callable[[], Tensor]:
     size = math.prod(shape)
     if 4 * size < _SMALL:  # what PyTorch's own generated code calls: a third of the time of torch.empty
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return partial(torch._C._dynamo.guards._empty_strided_cpu, shape, strides, torch.float32)
+        return partial(_empty_strided, shape, strides, torch.float32)
 
     def leased() -> Tensor:
         block = _acquire(4 * size)

@@ -58,6 +58,7 @@ def pack_transposed(
     panel, in_word = b.target.panel, VALUES_IN_WORD[precision]
     words = count_words(depth, precision)
     first, stop = b.share(count_panels(columns), part, parts)
+    spare = b.array("float", b.lanes)
     for column in b.range(first * panel, b.min(stop * panel, columns), b.lanes):
         destination = packed + column // panel * (words + 1) * panel + column % panel
         scales = destination + words * panel
@@ -79,11 +80,7 @@ def pack_transposed(
                     row = (row.view("i32") ^ 0x80808080).view("float")
                 # Steps past the last word would be zero; they go to a spare place instead.
                 place = destination + (at // in_word + step) * panel
-                b.store(place if count is None else b.select(count > step * in_word, place, _spare(b)), row)
-
-
-def _spare(b: Builder) -> Value:
-    return b.array("float", b.lanes)
+                b.store(place if count is None else b.select(b.value(count) > step * in_word, place, spare), row)
 
 
 @kernel

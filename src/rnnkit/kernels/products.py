@@ -37,7 +37,7 @@ from rnnkit.kernels.values import Floats, Int, Ints, Value
 # Sizes of the blocks that stay in the second-level cache while a product works on them.
 _ROWS = 96
 _DEPTH = 512
-_GRADIENT_WORDS = 128
+_GRADIENT_WORDS = 256
 _GRADIENT_COLUMNS = 512
 
 _ROW_MARGIN = 32  # words after a converted row: the rest of its last vector, and an int8 row's scale and sum

@@ -29,6 +29,8 @@ def _set_status(entry: Value, status: int) -> None:
 
 def _do_if_posted(entry: Value) -> None:
     b = entry.builder
+    for line in range(8, _ENTRY, 8):  # the arguments cross between cores while the claim does
+        b.prefetch(entry + line)
     exchange = b.emit(Type("{ i64, i1 }"), f"cmpxchg {entry}, i64 {_POSTED}, i64 {_CLAIMED} acquire monotonic")
     with b.when(b.emit(Type("i1"), f"extractvalue {exchange}, 1")):
         invoke_at(entry[1], entry + 2)

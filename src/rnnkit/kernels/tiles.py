@@ -111,8 +111,8 @@ def block(
             for line in range(0, b.target.panel, LINE):
                 b.prefetch(result + line)
         wanted = (ahead.get().to("i64") < (following + depth * b.target.panel).to("i64")) & following.given
-        arguments: tuple[Value, ...] = places, step, depth, panel, columns, accumulate, b.select(wanted, ahead.get(), panel)
-        arguments += _next_wish(wishes, depth, panel)
+        fetched = b.select(wanted, ahead.get(), panel), *_next_wish(wishes, depth, panel)
+        arguments = places, step, depth, panel, columns, accumulate, *fetched
         for shape in b.switch((height - 1) * most_vectors + vectors - 1, range(most_rows * most_vectors)):
             body = partial(_tile, rows=shape // most_vectors + 1, vectors=shape % most_vectors + 1, precision=precision)
             b.subroutine(f"tile{shape}", body, *arguments)

@@ -11,7 +11,7 @@ from rnnkit.errors import OptionError
 from rnnkit.kernels import bags
 from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import empty, scratch
+from rnnkit.kernels.memory import empty
 
 
 def embedding_bag(table: Tensor, rows: Tensor, lengths: Tensor | None = None, weights: Tensor | None = None) -> Tensor:
@@ -42,7 +42,7 @@ def merged(
     """The distinct rows of checked, contiguous bags, and for each the sum of its bags' `gradients` (bags, width)."""
     size, (count, width) = rows.shape[0], gradients.shape
     distinct, sums, found = torch.empty_like(rows), empty(min(size, height), width), np.full(1, -1, np.int64)
-    bag, room = (rows, size, lengths, count, weights), scratch(bags.room_to_merge(height))
+    bag, room = (rows, size, lengths, count, weights), empty(bags.room_to_merge(height))
     spread(bags.merge_rows(), 1, distinct, sums, found, height, width, gradients.contiguous(), *bag, room)
     if found[0] < 0:
         raise _bad_bags(height, rows, None)

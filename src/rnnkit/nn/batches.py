@@ -1,7 +1,7 @@
 """The forms that a batch of sequences may take. All that a kernel will rely on is checked here."""
 
 from collections.abc import Sequence
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -75,7 +75,7 @@ def read_batch(x: Batch, lengths: Lengths | None, batch_first: bool, features: i
 
 def like(x: Batch, data: Tensor) -> Batch:
     """New data for the same sequences, in the form of `x`."""
-    return cast(Batch, x._replace(data=data) if isinstance(x, PackedSequence | Ragged) else data)
+    return x._replace(data=data) if isinstance(x, PackedSequence | Ragged) else data
 
 
 def reset_masks(reset: Tensor | PackedSequence | Ragged, x: Tensor, layout: Layout, directions: int) -> list[Tensor]:

@@ -14,7 +14,7 @@ from rnnkit.kernels import crf, products
 from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.kernel import Argument
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import empty, room, scratch
+from rnnkit.kernels.memory import empty, room
 from rnnkit.nn.crf_reference import Lattice
 from rnnkit.nn.ragged import Ragged, checked_lengths
 
@@ -93,7 +93,7 @@ class CRF(torch.nn.Module):
             tags = batch.lattice().viterbi()
             return Decoded(tags, batch.marginals().gather(1, tags[:, None])[:, 0])
         tokens = batch.data.shape[0]
-        decoded = Decoded(torch.empty(tokens, dtype=torch.int64, device="cpu"), scratch(tokens))
+        decoded = Decoded(torch.empty(tokens, dtype=torch.int64, device="cpu"), empty(tokens))
         batch.infer(decoded.confidences, decoded.tags)
         return decoded
 
@@ -124,9 +124,9 @@ class _Batch:
     def arguments(self) -> tuple[Argument, ...]:
         """What both kernels begin with."""
         size = crf.room_size(self.width, max(self.sizes, default=0))
-        tables = scratch(crf.tables_size(self.width)), self.tags, self.width
+        tables = empty(crf.tables_size(self.width)), self.tags, self.width
         spread(crf.prepare(), 1, *tables, self.transitions.contiguous(), self.allowed.contiguous())
-        return *tables, self.data, self.lengths, len(self.sizes), self.data.shape[0], scratch(self.parts * size), size
+        return *tables, self.data, self.lengths, len(self.sizes), self.data.shape[0], empty(self.parts * size), size
 
     def infer(self, results: Tensor, paths: Tensor | None) -> None:
         totals = np.empty(len(self.sizes))
@@ -153,7 +153,7 @@ class _Likelihood(torch.autograd.Function):
     def forward(ctx: Any, data: Tensor, transitions: Tensor, batch: _Batch, tags: Tensor, wanted: bool) -> Tensor:
         losses, width, parts = np.empty(len(batch.sizes)), batch.width, batch.parts
         gradients = empty(*data.shape) if wanted else None
-        counts, size = scratch(parts * 2 * width * width), products.room_for_gradient(width, "float32")
+        counts, size = empty(parts * 2 * width * width), products.room_for_gradient(width, "float32")
         product_room, _held = room(parts * size)
         kernel = crf.likelihood(vectors=batch.vectors)
         spread(kernel, parts, *batch.arguments(), losses, tags, gradients, counts, product_room, size)

@@ -9,7 +9,7 @@ from rnnkit.compiler.engine import autocast_precision
 from rnnkit.kernels import dense, packing, products
 from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import empty, room, scratch
+from rnnkit.kernels.memory import empty, room
 from rnnkit.kernels.precision import Precision
 
 _FEW_ROWS = 4  # up to here, packing the weights costs more than it saves
@@ -50,7 +50,7 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None, precision: Precisio
     if rows <= _FEW_ROWS or (transposed and rows <= 8 * _FEW_ROWS and rows * depth * columns <= _SMALL):
         spread(dense.affine_unpacked(transposed=transposed), parts, results, x, rows, depth, weight, columns, bias)
         return results
-    packed = scratch(packing.packed_size(depth, columns, precision))
+    packed = empty(packing.packed_size(depth, columns, precision))
     if transposed:
         spread(packing.pack_transposed(precision=precision), parts, packed, weight, depth, depth, columns)
     else:
@@ -76,7 +76,7 @@ class _Linear(torch.autograd.Function):
             return gradients @ weight, gradients.T @ x, gradients.sum(0) if for_bias else None, None
         gradients, (rows, depth), columns = gradients.contiguous(), x.shape, weight.shape[0]
         weight_gradient = empty(columns, depth) if for_weight else None
-        bias_gradient = scratch(columns) if for_bias else None
+        bias_gradient = empty(columns) if for_bias else None
         parts = parts_for(rows * depth * columns, _GRAIN)
         room_size = products.room_for_gradient(depth, ctx.precision)
         memory, _held = room(parts * room_size)

@@ -42,7 +42,7 @@ _graphs: dict[tuple[Any, ...], tuple[Graph, list[int]] | None] = {}
 def _trace(mode: str, input_size: int, sizes: tuple[int, ...], weights: list[Tensor]) -> tuple[Graph, list[int]] | None:
     """Trace a built-in cell's equations with torch.nn's weights in place of its own."""
     weights = [each.detach() for each in weights]
-    biases = [each for each in weights if each.dim() == 1] or [None, None]
+    biases: list[Any] = [each for each in weights if each.dim() == 1] or [None, None]
     maps = SimpleNamespace(
         input=partial(functional.linear, weight=weights[0], bias=biases[0]),
         recurrent=partial(functional.linear, weight=weights[1], bias=biases[1]),
@@ -191,15 +191,15 @@ def _each_state(hx: Any, function: Any, *others: Any) -> Any:
     return hx if hx is None else function(hx, *others)
 
 
-class RNN(_DropIn, torch.nn.RNN):  # type: ignore[misc]
+class RNN(_DropIn, torch.nn.RNN):
     """`torch.nn.RNN`, compiled."""
 
 
-class GRU(_DropIn, torch.nn.GRU):  # type: ignore[misc]
+class GRU(_DropIn, torch.nn.GRU):
     """`torch.nn.GRU`, compiled."""
 
 
-class LSTM(_DropIn, torch.nn.LSTM):  # type: ignore[misc]
+class LSTM(_DropIn, torch.nn.LSTM):
     """`torch.nn.LSTM`, compiled."""
 
 

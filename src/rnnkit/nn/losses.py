@@ -11,7 +11,7 @@ from rnnkit.errors import OptionError
 from rnnkit.kernels import softmax
 from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import empty, scratch
+from rnnkit.kernels.memory import empty
 
 _GRAIN = 20_000  # logits that repay a thread
 
@@ -39,7 +39,7 @@ class _CrossEntropy(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor) -> Tensor:
         rows, classes = logits.shape
-        losses, normalisers, failed = scratch(rows), scratch(2 * rows), np.zeros(1, np.int64)
+        losses, normalisers, failed = empty(rows), empty(2 * rows), np.zeros(1, np.int64)
         parts = parts_for(rows * classes, _GRAIN)
         spread(softmax.losses(), parts, losses, normalisers, logits, rows, classes, targets, failed)
         if failed[0]:
