@@ -1,8 +1,12 @@
 """What a user may write in a step: it is compiled and right, or it warns once and is right."""
 
+# ruff: noqa: E501 (a table of one-line steps)
+
+import copy
 import random
 import warnings
 
+import oracles
 import pytest
 import torch
 from oracles import assert_agree, assert_matches_plain_loop
@@ -10,7 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from rnnkit.cells import Cell
-from rnnkit.nn import NotCompiledWarning, Recurrent
+from rnnkit.nn import LSTM, NotCompiledWarning, Recurrent
 
 pytestmark = pytest.mark.filterwarnings("error")
 SIZE = 19
@@ -69,9 +73,19 @@ COMPILED = {
     "slices": lambda c, a, b: torch.cat([a[:, 5:], b[..., :4], b.narrow(1, -1, 1)], 1) * a[:, 2:3].sigmoid(),
     "reductions": lambda c, a, b: a - a.mean(-1, keepdim=True) + (a * b).sum(dim=1, keepdim=True).tanh(),
     "layer norm": lambda c, a, b: F.layer_norm(a, (SIZE,), c.unit) + F.layer_norm(torch.cat([a, b], 1), [2 * SIZE])[:, 3:22],
-    "filled": lambda c, a, b: torch.ones_like(a) - b + torch.zeros((a.size(0), SIZE)) + a.new_ones(a.shape) * a.shape[-1] / 40,
+    "filled": lambda c, a, b: torch.ones_like(a) - b + torch.zeros(a.size(0), SIZE) + a.new_ones(a.shape) * a.shape[-1] / 40,
     "detach": lambda c, a, b: a + (a.sign() - a).detach() + b.data,
     "in place": in_place,
+    "in place on pieces": lambda c, a, b: torch.cat([each.sigmoid_() for each in (a * b).unsafe_chunk(3, 1)], 1),
+    "keywords": lambda c, a, b: torch.concatenate(a.split(split_size=5, dim=1), axis=1) - b.mean(axis=1, keepdims=True),
+    "scaled product": lambda c, a, b: torch.addmm(b, a, mat2=c.matrix, beta=0.5, alpha=2) + b.matmul(other=c.matrix),
+    "uneven pieces": lambda c, a, b: torch.cat(a.tensor_split(4, 1)[::-1], 1) + torch.cat(b.hsplit([2, 9])[::-1], 1),
+    "made to size": lambda c, a, b: torch.ones(a.size(0), SIZE, device=a.device) * a + torch.zeros_like(b, dtype=b.dtype),
+    "expanded": lambda c, a, b: c.unit.expand_as(a) * a + c.unit.expand(b.size(0), -1) * c.fixed.repeat(a.shape[0], 1),
+    "own norm": lambda c, a, b: (a - a.mean(1, True).expand_as(a)) / a.std(1, keepdim=True) + b.var(-1, False, True),
+    "flat spread": lambda c, a, b: (0 * a).std(1, keepdim=True).expand(-1, SIZE) + b,
+    "no change": lambda c, a, b: +a.view(-1, SIZE).flatten(1) + b.reshape(b.size(0), -1).to(a.device).view_as(a),
+    "more": lambda c, a, b: F.glu(torch.cat([a, b], 1)) + F.selu(a) + F.prelu(b, c.unit) + a.addcdiv(b, 2 + a.tanh()),
     "ignores its inputs": lambda c, a, b: torch.zeros_like(a) + c.unit,
     **{
         repr(each): module(each)
@@ -110,6 +124,8 @@ NOT_COMPILED = [
     ("any", lambda c, a, b: a if (a > 0).any() else b),
     ("autograd.Function", lambda c, a, b: StraightThrough.apply(a)),
     ("cannot see", lambda c, a, b: a if isinstance(a, torch.Tensor) else b),
+    ("chunk with these arguments, pieces=", lambda c, a, b: a if torch.is_tensor(a) else a.chunk(pieces=1)),
+    ("view to another", lambda c, a, b: a.reshape(1, -1).view_as(b)),
     ("pow", lambda c, a, b: a.sigmoid() ** 0.3),
 ]
 
@@ -121,7 +137,7 @@ def test_other_steps_warn_once_and_are_right(named, function, compiled_runs):
         assert_matches_plain_loop(layer, x)
     with warnings.catch_warnings(action="error"):
         assert layer(x)[0].shape == (4, 3, SIZE)
-    assert len(caught) == 1
+    assert [each.filename for each in caught] == [oracles.__file__]
     assert not compiled_runs
     assert_agree(layer.freeze()(x), layer(x))
 
@@ -162,7 +178,7 @@ def test_nothing_that_the_step_reads_goes_stale(compiled_runs):
 
 def test_wrong_results_are_explained():
     layer = layer_of(lambda c, a, b: a[:, :3])
-    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match=r"state_sizes \(19,\).*\(2, 3\)"):
+    with pytest.raises(ValueError, match=r"state_sizes \(19,\).*\(2, 3\)"):
         layer(torch.randn(3, 2, 4))
 
 
@@ -246,3 +262,65 @@ def test_threads_add_to_a_shared_weights_gradient_in_turn(threads):
     layer, x = Recurrent(SharedWeights, 130, 130), torch.randn(40, 30, 130)
     for _ in range(5):
         assert_matches_plain_loop(layer, x)
+
+
+class AroundTorch(Cell):
+    def __init__(self, input_size, hidden_size):
+        super().__init__(state_sizes=(hidden_size, hidden_size))
+        self.first = nn.RNNCell(input_size, hidden_size, bias=False, nonlinearity="relu")
+        self.second, self.third = nn.GRUCell(hidden_size, hidden_size), nn.LSTMCell(hidden_size, hidden_size)
+
+    def forward(self, x, h, c):
+        return self.third(self.second(self.first(x, h), h), (h, c))
+
+
+def test_torchs_cells_inside_a_cell(compiled_runs):
+    layer, x = Recurrent(AroundTorch, 4, 5), torch.randn(3, 2, 4)
+    state = torch.zeros(2, 5), torch.zeros(2, 5)
+    for step in x:
+        state = layer.cells[0](step, *state)
+    assert_agree(layer(x)[1], state)
+    assert_matches_plain_loop(layer, x)
+    assert compiled_runs.count("backward") == 1
+    layer.recurrent_dropout = 0.9
+    assert not torch.allclose(layer(x)[0][-1], state[0], atol=1e-4)
+    assert compiled_runs.count("forward") == 3
+
+
+def counts_in_an_attribute(cell, a, b):
+    cell.steps = getattr(cell, "steps", 0) + 1
+    return a if cell.steps % 8 else b
+
+
+def counts_in_a_buffer(cell, a, b):
+    cell.fixed.add_(1)
+    return a / cell.fixed.clone()
+
+
+def keeps_its_values(cell, a, b):
+    cell.log.append(a)
+    return a / len(cell.log)
+
+
+@pytest.mark.parametrize("function", [counts_in_an_attribute, counts_in_a_buffer, keeps_its_values])
+def test_a_step_that_changes_its_cell_runs_every_time(function):
+    layer, x = layer_of(function), torch.randn(12, 3, 4)
+    layer.cells[0].log = []
+    twin, h = copy.deepcopy(layer.cells[0]), torch.zeros(3, SIZE)
+    with pytest.warns(NotCompiledWarning, match="change to the cell"):
+        output = layer(x)[0]
+    assert_agree(output, torch.stack([h := twin(step, h) for step in x]))
+
+
+def test_noise_in_training_is_noticed_after_evaluation():
+    layer = layer_of(lambda c, a, b: F.linear(a, F.dropout(c.matrix, 0.5, c.training)))
+    layer.eval()(torch.randn(2, 1, 4))
+    with pytest.warns(NotCompiledWarning, match="random"):
+        layer.train()(torch.randn(2, 1, 4))
+
+
+def test_a_default_device_does_not_stop_compilation(compiled_runs):
+    with torch.device("cpu"):
+        Recurrent("gru", 2, 17)(torch.randn(3, 1, 2))
+        LSTM(2, 17)(torch.randn(3, 1, 2))
+    assert compiled_runs == ["forward"] * 2

@@ -13,6 +13,7 @@ from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.target import TARGETS, host
 from rnnkit.kernels.values import Floats
 from rnnkit.nn import LSTM, Recurrent
+from rnnkit.nn.tracing import trace_step
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ def test_products_compile_for_aarch64(name, precision, instruction):
 
 def test_a_cell_compiles_for_aarch64():
     neon = TARGETS["neon"]
-    training = training_of(Recurrent("lstm-norm", 5, 19)._steps(reset=False)[0][0].trace().graph)
+    training = training_of(trace_step(Recurrent("lstm-norm", 5, 19)._steps(reset=False)[0][0]).graph)
     for plan in (training.forward, training.backward):
         assert re.search(r"fmla\s+v\d+\.4s", jit.assembly(emit.scan(neon, schedule=plan).text, neon))
     assert "FPCR" in jit.assembly(launch.dispatch(neon).text, neon)

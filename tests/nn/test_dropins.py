@@ -19,7 +19,7 @@ def pair(kind, *args, **options):
 
 
 def random_state(layer, batch):
-    states = tuple(torch.randn(layer.num_layers * layer.directions, batch, size) for size in layer.state_sizes)
+    states = tuple(torch.randn(layer.num_layers * layer._directions, batch, size) for size in layer._state_sizes)
     return states if layer.mode == "LSTM" else states[0]
 
 

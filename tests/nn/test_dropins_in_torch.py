@@ -230,3 +230,13 @@ def test_on_a_gpu(layers):
     assert_agree(
         tree_map_only(torch.Tensor, torch.Tensor.cpu, layers[0].cuda()(x.cuda(), lengths=[2, 4])), expected, 1e-2
     )
+
+
+def test_a_gradient_that_is_zero_without_memory(layers):
+    agree(layers, lambda layer, x: torch.autograd.grad(layer(x)[0].sgn().sum(), x))
+    x = torch.randn(9, requires_grad=True)
+    assert not torch.autograd.grad(rnnkit.nn.dropout(x).sgn().sum(), x)[0].any()
+
+
+def test_torch_fx(layers):
+    agree(layers, lambda layer, x: torch.fx.symbolic_trace(Holder(layer))(x))

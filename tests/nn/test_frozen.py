@@ -5,7 +5,7 @@ import pytest
 import torch
 from oracles import assert_agree
 
-from rnnkit.cells import CELLS
+from rnnkit.cells import CELLS, Cell
 from rnnkit.nn import GRU, LSTM, Ragged, Recurrent
 
 TOLERANCES = {"float32": 1e-5, "bfloat16": 2e-2, "int8": 5e-2}
@@ -70,3 +70,40 @@ def test_a_ragged_batch_of_one_sequence(batch_first):
         expected = layer(x, state)
         output, state = frozen(x, state)
         torch.testing.assert_close((output, state), expected)
+
+
+class Residual(Cell):
+    """Reads its input in the loop, also after it has written its output."""
+
+    def __init__(self, input_size, hidden_size):
+        super().__init__(state_sizes=(hidden_size, hidden_size))
+        self.map = torch.nn.Linear(hidden_size, hidden_size)
+
+    def forward(self, x, h, c):
+        h = torch.tanh(x + c)
+        return h, self.map(h) + x
+
+
+@pytest.mark.parametrize(
+    ("cell", "widths", "bidirectional", "buffers"),
+    [
+        ("gru", [9] * 5, False, 1),
+        ("gru", [9] * 5, True, 2),
+        ("lstm", [4, 9, 4, 4, 9], False, 2),
+        (Residual, [9] * 4, False, 2),
+    ],
+)
+def test_a_deep_stack_reuses_its_buffers(cell, widths, bidirectional, buffers):
+    layer, x = Recurrent(cell, 9, widths, bidirectional=bidirectional), torch.randn(70, 3, 9)
+    frozen = layer.freeze()
+    assert_agree(frozen(x, lengths=[70, 2, 45]), layer(x, lengths=[70, 2, 45]))
+    assert len(frozen._snapshot(reset=False).output_shapes([1])) == buffers
+
+
+def test_a_subclass_with_its_own_forward_is_refused():
+    class Doubling(GRU):
+        def forward(self, x):
+            return super().forward(2 * x)
+
+    with pytest.raises(ValueError, match="forward of its own"):
+        Doubling(3, 5).freeze()

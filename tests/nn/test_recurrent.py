@@ -227,3 +227,8 @@ def test_a_built_in_cell_follows_every_change():
         layer(x)
         change()
         assert_matches_plain_loop(layer, x)
+
+
+def test_a_state_can_be_detached_in_place():
+    _, [(h, _), _] = Recurrent("lstm", 3, 5, bidirectional=True)(torch.randn(4, 2, 3))
+    assert not h.detach_().requires_grad

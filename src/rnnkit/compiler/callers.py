@@ -47,9 +47,9 @@ def _names(prefix: str, count: int) -> list[str]:
 
 
 @cache
-def _code(nesting: str, inner_layers: int, masks: int) -> CodeType:
+def _code(nesting: str, inner: int, masks: int) -> CodeType:
     old, new = (_names(prefix, nesting.count("{}")) for prefix in ("old", "new"))
-    results = ["y", *new, *_names("inner", inner_layers)]
+    results = ["y", *new, *_names("inner", inner)]
     source = _SOURCE.format(
         old_states=", ".join(old),
         old_nested=nesting.format(*old),
@@ -64,7 +64,7 @@ def _code(nesting: str, inner_layers: int, masks: int) -> CodeType:
 def caller(snapshot: Snapshot, layout: Layout, shape: Sequence[int], nesting: str, masks: Sequence[Tensor]) -> Caller:
     """`nesting` spells how a state holds its tensors, such as "({}, {})"."""
     (program, room_size), states = snapshot.program(layout), snapshot.state_shapes(layout.batch)
-    *inner, output = map(allocator, snapshot.output_shapes(shape[:-1]))
+    output, *inner = map(allocator, snapshot.output_shapes(shape[:-1]))
     run, pack = program.split(
         layout.address, layout.batch, layout.total, more=3 + 2 * len(states) + len(inner) + len(masks)
     )

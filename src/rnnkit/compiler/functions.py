@@ -104,13 +104,66 @@ def _layer_norm(
     return scaled + bias if bias else scaled
 
 
-def _split(tensor: Node, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Node, ...]:
+def _pieces(input: Node, edges: Sequence[int], dim: int) -> tuple[Node, ...]:
     _across_features(dim)
-    sizes = split_size_or_sections
-    edges = [*range(0, tensor.width, sizes), tensor.width] if isinstance(sizes, int) else [0, *accumulate(sizes)]
-    if edges[-1] != tensor.width or any(start >= stop for start, stop in pairwise(edges)):
-        raise UnsupportedError(f"into {sizes}")
-    return tuple(cut(tensor, *span) for span in pairwise(edges))
+    spans = list(pairwise(map(int, edges)))
+    if spans[-1][1] != input.width or any(start >= stop for start, stop in spans):
+        raise UnsupportedError("into pieces that are empty or do not cover the features")
+    return tuple(cut(input, *span) for span in spans)
+
+
+def _split(input: Node, sizes: int | Sequence[int], dim: int = 0) -> tuple[Node, ...]:
+    edges = [0, *accumulate(sizes)] if isinstance(sizes, Sequence) else [*range(0, input.width, sizes), input.width]
+    return _pieces(input, edges, dim)
+
+
+def _tensor_split(input: Node, sizes: int | Sequence[int], dim: int = 0) -> tuple[Node, ...]:
+    if isinstance(sizes, Sequence):
+        return _pieces(input, [0, *sizes, input.width], dim)
+    return _split(input, [(input.width + sizes - 1 - at) // sizes for at in range(sizes)], dim)
+
+
+def _new_width(input: Node, sizes: Sequence[Any]) -> int:
+    """Of a shape that keeps the rows: -1, or the batch size, which is the only size that is not a plain int."""
+    rows, width = sizes[0] if len(sizes) == 1 else sizes
+    if type(rows) is int and rows != -1:
+        raise UnsupportedError("to another number of rows")
+    return input.width if width == -1 else int(width)
+
+
+def _view(input: Node, *sizes: Any) -> Node:
+    if _new_width(input, sizes) != input.width:
+        raise UnsupportedError("to another width")
+    return input
+
+
+def _expand(input: Node, width: int) -> Node:
+    if input.width not in (1, width):
+        raise UnsupportedError("to another width")
+    return widen(input, width)
+
+
+def _flatten(input: Node, start_dim: int = 0) -> Node:
+    _across_features(start_dim)
+    return input
+
+
+def _var(
+    input: Node, dim: int | None = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = None
+) -> Node:
+    centred = input - _mean(input, dim, keepdim)
+    return total(centred * centred) / (input.width - (unbiased if correction is None else correction))
+
+
+def _std(*args: Any, **kwargs: Any) -> Node:
+    variance = _var(*args, **kwargs)
+    flat = apply("eq", variance, 0)  # as in PyTorch, the gradient is 0 there
+    return _where(flat, 0, apply("sqrt", _where(flat, 1, variance)))
+
+
+def _glu(input: Node, dim: int = -1) -> Node:
+    values, gates = _tensor_split(input, 2, dim)
+    return values * apply("sigmoid", gates)
 
 
 def _getitem(input: Node, index: Any) -> Node:
@@ -138,14 +191,21 @@ def _dropout(input: Node, p: float = 0.5, training: bool = True) -> Node:
     return input
 
 
-def _as_float(input: Node, dtype: object = torch.float32) -> Node:
-    if dtype is not torch.float32 and not isinstance(dtype, Node):
-        raise UnsupportedError(f"with {dtype}")
+def _as_float(input: Node, *targets: object, **named: object) -> Node:
+    for target in (*targets, *named.values()):
+        if not (isinstance(target, Node | bool | None) or target in (torch.float32, torch.device("cpu"), "cpu")):
+            raise UnsupportedError(f"with {target}")
     return input
 
 
-def _filled(input: Node, fill_value: float) -> Node:
-    return widen(constant(fill_value), input.width)
+def _filled(input: Node, fill_value: float, **options: object) -> Node:
+    return widen(constant(fill_value), _as_float(input, **options).width)
+
+
+def _div(input: Term, other: Term, rounding_mode: str | None = None) -> Node:
+    if rounding_mode:
+        raise UnsupportedError("with rounding")
+    return apply("div", input, other)
 
 
 def _unary(op: str, input: Node) -> Node:
@@ -166,12 +226,14 @@ _UNARY = ("neg", "abs", "sigmoid", "tanh", "exp", "log", "log1p", "sqrt", "erf",
 
 FUNCTIONS: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
     **{op: partial(_unary, op) for op in _UNARY},
-    **{op: partial(_binary, op) for op in ("mul", "div", "lt", "le", "eq")},
+    **{op: partial(_binary, op) for op in ("mul", "lt", "le", "eq")},
     **{op: partial(_extreme, op) for op in ("maximum", "minimum")},
     "add": lambda input, other, alpha=1: apply("add", input, apply("mul", other, alpha)),
     "sub": lambda input, other, alpha=1: apply("sub", input, apply("mul", other, alpha)),
     "addcmul": lambda input, tensor1, tensor2, value=1: input + tensor1 * tensor2 * value,
     "lerp": lambda input, end, weight: input + (end - input) * weight,
+    "div": _div,
+    "addcdiv": lambda input, tensor1, tensor2, value=1: input + tensor1 / tensor2 * value,
     "pow": _pow,
     "square": lambda input: input * input,
     "rsqrt": lambda input: _pow(input, -0.5),
@@ -194,6 +256,9 @@ FUNCTIONS: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
     "hardtanh": _hardtanh,
     "hardsigmoid": lambda input: (_hardtanh(input, -3, 3) + 3) * (1 / 6),
     "elu": _elu,
+    "selu": lambda input: _elu(input, 1.6732632423543772) * 1.0507009873554805,
+    "prelu": lambda input, weight: _below(input, 0, input * weight),
+    "glu": _glu,
     "silu": lambda input: input * apply("sigmoid", input),
     "gelu": _gelu,
     "softplus": _softplus,
@@ -202,10 +267,19 @@ FUNCTIONS: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
     "log_sigmoid": lambda input: -_softplus(-input),
     "sum": _sum,
     "mean": _mean,
+    "var": _var,
+    "std": _std,
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
     "chunk": lambda input, chunks, dim=0: _split(input, -(-input.width // chunks), dim),
     "split": _split,
+    "tensor_split": _tensor_split,
+    "hsplit": partial(_tensor_split, dim=1),
+    "view": _view,
+    "view_as": lambda input, other: _view(input, -1, other.width),
+    "flatten": _flatten,
+    "expand": lambda input, *sizes: _expand(input, _new_width(input, sizes)),
+    "expand_as": lambda input, other: _expand(input, other.width),
     "getitem": _getitem,
     "narrow": _narrow,
     "cat": _cat,
@@ -223,5 +297,10 @@ SYNONYMS = {
     "absolute": "abs", "clip": "clamp", "concat": "cat", "concatenate": "cat", "contiguous": "clone", "divide": "div",
     "float": "to", "max": "maximum", "min": "minimum", "mm": "matmul", "multiply": "mul", "negative": "neg",
     "special_expit": "sigmoid", "subtract": "sub", "true_divide": "div", "truediv": "div", "type_as": "to",
-    "invert": "logical_not", "and": "logical_and", "or": "logical_or",
+    "invert": "logical_not", "and": "logical_and", "or": "logical_or", "reshape": "view", "reshape_as": "view_as",
+    "type": "to", "pos": "to", "unsafe_chunk": "chunk", "unsafe_split": "split", "split_with_sizes": "split",
+}  # fmt: skip
+KEYWORDS = {
+    "axis": "dim", "keepdims": "keepdim", "mat2": "other", "split_size": "sizes", "split_size_or_sections": "sizes",
+    "sections": "sizes", "indices": "sizes", "split_sizes": "sizes",
 }  # fmt: skip

@@ -121,13 +121,13 @@ class _Scheduler:
     def _take(self, value: Node, area: str = "work") -> Place:
         return Place(area, 0, self.arenas[area].take(value.width))
 
-    def _home(self, value: Node) -> Place:
-        """Somewhere that a value is written whole and can be read back."""
-        for written, place in self.writes:
+    def _home(self, value: Node, writes: list[tuple[Node, Place]]) -> Place:
+        """Somewhere that `writes` puts a value whole, and from where it can be read back."""
+        for written, place in writes:
             if written is value and place.area != "sums":
                 return place
-        self.writes.append((value, self._take(value)))
-        return self.writes[-1][1]
+        writes.append((value, self._take(value)))
+        return writes[-1][1]
 
     def _visit(self, value: Node) -> None:
         if _find(self.given, value):
@@ -138,9 +138,9 @@ class _Scheduler:
             self.places[value] = self._take(value, "hoisted")
         elif value.op in ("product", "sum"):
             self.levels[value] += 1
-            self.places[value] = self._home(value)
+            self.places[value] = self._home(value, self.writes)
         if value.op == "product":
-            source = _find(self.places, value.args[0]) or self._home(value.args[0])
+            source = _find(self.places, value.args[0]) or self._home(value.args[0], self.writes)
             self.products.append(Product(value, source, self.places[value]))
 
     def _loops(self) -> dict[tuple[int, int], Loop]:
@@ -174,7 +174,7 @@ class _Scheduler:
                 if place := _find(self.places, value):
                     loop.reads[value] = place
                 elif value in first_in:  # an earlier loop had it, and now keeps it for this one
-                    loop.reads[value] = self._kept(value, first_in[value])
+                    loop.reads[value] = self._home(value, first_in[value].writes)
             for value in walk(roots, loop.reads.__contains__):
                 if value.width > 1 and value.op != "broadcast" and value not in loop.reads:
                     first_in[value] = loop
@@ -183,13 +183,6 @@ class _Scheduler:
             if product.result.area != "hoisted":
                 by_level[self.levels[product.node] - 1].append(product)
         return [stage for level in sorted(by_level) for stage in by_level[level]]
-
-    def _kept(self, value: Node, loop: Loop) -> Place:
-        for written, place in loop.writes:
-            if written is value and place.area != "sums":
-                return place
-        loop.writes.append((value, self._take(value)))
-        return loop.writes[-1][1]
 
 
 def _copy(value: Node) -> Node:

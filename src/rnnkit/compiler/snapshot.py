@@ -9,6 +9,7 @@ from rnnkit.compiler import passes, schedule
 from rnnkit.compiler.assemble import Arrays, Assembly, Split, bind_operands, choose_split, weight_words
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.layout import Layout
+from rnnkit.compiler.schedule import Loop
 from rnnkit.kernels.launch import Program, threads
 from rnnkit.kernels.memory import empty
 from rnnkit.kernels.precision import Precision
@@ -26,6 +27,7 @@ class Snapshot:
         self._stacked = stacked
         self.graphs = [layer.graph for layer in layers]
         self.directions = len(layers[0].operands)
+        self._homes, self._widths = self._share_buffers()
         self._precision, self._target = precision, host()
         self._held: list[Tensor] = []
         self._arrays = [[self._pack(graph, operands) for operands in both] for graph, both in layers]
@@ -41,8 +43,25 @@ class Snapshot:
         self._held += [packed, *operands]
         return arrays
 
+    def _share_buffers(self) -> tuple[list[int], list[int]]:
+        """The buffer that each layer writes, the last layer's being 0, and each buffer's width.
+
+        With one direction, a layer whose input goes only into hoisted products has read a row before it writes it, so
+        it can work in place. Any other takes turns with the layer before it.
+        """
+        widths, homes = [self.directions * self.graphs[-1].states[0].width], [0]
+        for graph in self.graphs[:0:-1]:
+            stages = schedule.inference(graph).stages
+            reads = [place for stage in stages if isinstance(stage, Loop) for place in stage.reads.values()]
+            in_place = self.directions == 1 and ("input", 0) not in [place[:2] for place in reads]
+            free = [at for at, width in enumerate(widths) if width == graph.inputs[0] and (in_place or at != homes[0])]
+            homes.insert(0, free[0] if free else len(widths))
+            widths += [] if free else [graph.inputs[0]]
+        return homes, widths
+
     def output_shapes(self, positions: Sequence[int]) -> list[tuple[int, ...]]:
-        return [(*positions, self.directions * graph.states[0].width) for graph in self.graphs]
+        """Of the output, and then of the buffers between layers."""
+        return [(*positions, width) for width in self._widths]
 
     def state_shapes(self, batch: int) -> list[tuple[int, ...]]:
         if self._stacked:
@@ -52,8 +71,8 @@ class Snapshot:
     def program(self, layout: Layout) -> tuple[Program, int]:
         """The program for a layout of this size, and the room that it needs.
 
-        It takes the input, the initial states, the output, the final states, the outputs of the layers before the
-        last, and each direction's masks.
+        It takes the input, the initial states, the output, the final states, the buffers between layers, and
+        each direction's masks.
         """
         sizes = layout.size, self.directions, self._precision, threads()
         splits = tuple(choose_split(schedule.inference(graph), *sizes) for graph in self.graphs)
@@ -75,7 +94,8 @@ class Snapshot:
         assembly, directions = Assembly(), range(self.directions)
         x, initial = assembly.slots(1), iter(self._state_slots(assembly, batch))
         last, final = assembly.slots(1), iter(self._state_slots(assembly, batch))
-        outputs = assembly.slots(len(self.graphs) - 1) + last
+        buffers = last + assembly.slots(len(self._widths) - 1)
+        outputs = [buffers[home] for home in self._homes]
         masks = [assembly.slots(len(self.graphs[0].inputs) - 1) for _ in directions]
         for depth, (graph, split) in enumerate(zip(self.graphs, splits, strict=True)):
             source, output = outputs[depth - 1 : depth] or x, outputs[depth : depth + 1]

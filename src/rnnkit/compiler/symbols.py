@@ -22,7 +22,7 @@ class Tracer(Protocol):
 
 
 class _BatchSize(int):
-    """As a size it is 1, so that `torch.zeros(x.size(0), n)` is a row, which broadcasts. It is good for nothing else."""
+    """As a size it is 1, so that `torch.zeros(x.size(0), n)` is a row, which broadcasts. It has no other use."""
 
     def _refuse(self, *_: object) -> NoReturn:
         raise UnsupportedError("the batch size as a number")

@@ -5,26 +5,22 @@ of a parameter, runs in PyTorch with its autograd, and the result becomes an ope
 enough to repeat on every call of a layer, so no flag, number or weight that the step reads can go stale.
 """
 
-from __future__ import annotations
-
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function
 
-from rnnkit.compiler.functions import FUNCTIONS, SYNONYMS, UnsupportedError
-from rnnkit.compiler.graph import Graph, Node, constant, linear, node, widen
+from rnnkit.compiler.functions import FUNCTIONS, KEYWORDS, SYNONYMS, UnsupportedError
+from rnnkit.compiler.graph import Graph, Node, linear, node
+from rnnkit.compiler.symbols import ARITHMETIC, BATCH, Symbol
 
 # (input, masks, states) -> new states
 Step = Callable[[Any, Sequence[Any], Sequence[Any]], Sequence[Any]]
 
-_VIEWS = ("chunk", "split", "getitem", "narrow", "detach", "to")
-_FILLS = {"zeros": 0, "ones": 1, "new_zeros": 0, "new_ones": 1}
+_VIEWS = ("chunk", "split", "tensor_split", "getitem", "narrow", "detach", "to", "view", "view_as", "expand", "flatten")
 
 
 class Trace(NamedTuple):
@@ -33,105 +29,10 @@ class Trace(NamedTuple):
     gates: dict[str, Node]
 
 
-class _Traced:
-    """PyTorch hands any call that involves one of these to `__torch_function__`."""
-
-    def __init__(self, tracer: _Tracer) -> None:
-        self.tracer = tracer
-
-    @classmethod
-    def __torch_function__(
-        cls, function: Callable[..., Any], _: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        flat = (
-            each for arg in (*args, *kwargs.values()) for each in (arg if isinstance(arg, list | tuple) else (arg,))
-        )
-        tracer = next(each.tracer for each in flat if isinstance(each, _Traced))
-        return tracer.call(function, args, dict(kwargs))
-
-
-class _BatchSize(_Traced):
-    """Can only give its size to zeros or ones, since a kernel works on any number of rows."""
-
-    def __eq__(self, other: object) -> bool:
-        if other is not self:
-            raise UnsupportedError("a test of the batch size")
-        return True
-
-    __hash__ = None  # type: ignore[assignment]
-
-
-class Symbol(_Traced):
-    """Stands for a (batch, width) tensor."""
-
-    dtype, device, ndim = torch.float32, torch.device("cpu"), 2
-
-    def __init__(self, tracer: _Tracer, value: Node, shared: bool = False) -> None:
-        super().__init__(tracer)
-        self.node = value
-        self.shared = shared  # whether its memory would also be another tensor's
-
-    @property
-    def shape(self) -> tuple[_BatchSize, int]:
-        return self.tracer.batch, self.node.width
-
-    @property
-    def data(self) -> Symbol:
-        return self.detach()
-
-    def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[dim]
-
-    def dim(self) -> int:
-        return self.ndim
-
-    def where(self, condition: Any, other: Any) -> Any:
-        return torch.where(condition, cast(Tensor, self), other)
-
-    def __bool__(self) -> bool:
-        raise UnsupportedError("a branch on the value of a tensor")
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("_") or not hasattr(Tensor, name):
-            raise AttributeError(name)
-        if not callable(getattr(Tensor, name)):
-            raise UnsupportedError(f"Tensor.{name}")
-        return partial(_method(name), self)
-
-
-def _method(name: str) -> Callable[..., Any]:
-    """A method of Tensor, dispatched as PyTorch would, so that function modes see it."""
-    function = getattr(Tensor, name)
-    return lambda *args, **kwargs: handle_torch_function(function, args[:1], *args, **kwargs)
-
-
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "pow", "and", "or", "floordiv", "mod")
-for _name in (
-    "neg",
-    "abs",
-    "invert",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "getitem",
-    "setitem",
-    "matmul",
-    "float",
-    "len",
-):
-    setattr(Symbol, f"__{_name}__", _method(f"__{_name}__"))
-for _name in (form + each for each in _ARITHMETIC for form in ("", "r", "i")):
-    setattr(Symbol, f"__{_name}__", _method(f"__{_name}__"))
-
-
-def _spelling(name: str) -> tuple[str, bool, bool]:
+def _meaning(name: str) -> tuple[str, bool, bool]:
     """A function's plain name, whether it works in place, and whether its operands are swapped."""
     bare = name.strip("_")
-    form = bare[0] if name.startswith("__") and bare[1:] in (*_ARITHMETIC, "div") else ""
+    form = bare[0] if name.startswith("__") and bare[1:] in (*ARITHMETIC, "div") else ""
     bare = bare.removeprefix(form)
     if name == "__float__":
         bare = "item"
@@ -140,32 +41,35 @@ def _spelling(name: str) -> tuple[str, bool, bool]:
 
 class _Tracer:
     def __init__(self, named_in: CodeType | None) -> None:
-        self.batch = _BatchSize(self)
         self.operands: list[Tensor] = []
         self.frame: FrameType | None = None
         self._named_in = named_in
         self._numbers: dict[tuple[int, str], tuple[int, Tensor]] = {}  # holding a tensor keeps its id its own
         self._recording = torch.is_grad_enabled()
 
-    def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def call(self, spelling: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if self._recording and not torch.is_grad_enabled():
             raise UnsupportedError("torch.no_grad or a custom autograd.Function")
         if self._named_in and not self.frame:
             self.frame = sys._getframe()
             while self.frame and self.frame.f_code is not self._named_in:
                 self.frame = self.frame.f_back
-        name, in_place, swapped = _spelling(function.__name__)
+        name, in_place, swapped = _meaning(spelling)
         in_place |= kwargs.pop("inplace", False)
+        named = {KEYWORDS.get(key, key): value for key, value in kwargs.items()}
         try:
-            result = self._evaluate(name, args[::-1] if swapped else args, kwargs)
-        except (UnsupportedError, TypeError, ValueError) as error:
+            result = self._evaluate(name, args[::-1] if swapped else args, named)
+        except UnsupportedError as error:
             raise UnsupportedError(f"{name} {error}".strip()) from error
+        except (TypeError, ValueError) as error:
+            keywords = "".join(f", {key}=" for key in kwargs)
+            raise UnsupportedError(f"{name} with these arguments{keywords}") from error
         if in_place:
             if not isinstance(args[0], Symbol) or args[0].shared:
                 raise UnsupportedError(f"{name} in place on an input, a state, a parameter or a view")
             args[0].node = result
             return args[0]
-        shared = name in _VIEWS
+        shared = name in _VIEWS and not spelling.startswith("unsafe")
         if shared and isinstance(args[0], Symbol):
             args[0].shared = True
         if isinstance(result, tuple):
@@ -176,13 +80,11 @@ class _Tracer:
         if name == "linear":
             return self._linear(*args, **kwargs)
         if name == "matmul":
-            return self._linear(*args, transposed=True, **kwargs)
+            return self._matmul(*args, **kwargs)
         if name == "addmm":
-            return self._linear(args[1], args[2], args[0], transposed=True, **kwargs)
-        if name in _FILLS:
-            *_, rows, width = args[-1] if isinstance(args[-1], list | tuple) else args
-            if rows is self.batch and kwargs.get("dtype") in (None, torch.float32):
-                return widen(constant(_FILLS[name]), width)
+            return self._addmm(*args, **kwargs)
+        if name not in ("view", "expand") and any(arg is BATCH for arg in args):
+            raise UnsupportedError("with the batch size as a number")
         if name not in FUNCTIONS:
             raise UnsupportedError
         return FUNCTIONS[name](*map(self._term, args), **{key: self._term(arg) for key, arg in kwargs.items()})
@@ -196,6 +98,12 @@ class _Tracer:
             raise UnsupportedError(f"of {input.node.width} features and a matrix for {depth}")
         result = linear(input.node, number, width)
         return result if bias is None else result + self._term(bias)
+
+    def _matmul(self, input: Any, other: Any) -> Node:
+        return self._linear(input, other, transposed=True)
+
+    def _addmm(self, input: Any, mat1: Any, other: Any, beta: float = 1, alpha: float = 1) -> Node:
+        return self._matmul(mat1, other) * alpha + self._term(input) * beta
 
     def _operand(self, tensor: Tensor, role: str) -> int:
         key = id(tensor), role
@@ -211,8 +119,8 @@ class _Tracer:
         return self._numbers[key][0]
 
     def _term(self, value: Any) -> Any:
-        if isinstance(value, _Traced) and (value.tracer is not self or value is self.batch):
-            raise UnsupportedError("of the batch size, or of a value kept from another step")
+        if isinstance(value, Symbol) and value.tracer is not self:
+            raise UnsupportedError("of a value kept from another step")
         if isinstance(value, Symbol):
             return value.node
         if isinstance(value, list | tuple):

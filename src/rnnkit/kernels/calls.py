@@ -28,7 +28,8 @@ def readable(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> boo
     for each in tensors:
         if each is not None:
             ordinary = type(each) in _ORDINARY and _has_storage(each)
-            if not (ordinary and each.dtype is dtype and each.is_cpu and not each.is_nested):
+            lazy = ordinary and (each.is_nested or each._is_zerotensor() or each.is_neg())  # memory is not its values
+            if lazy or not (ordinary and each.dtype is dtype and each.is_cpu):
                 return False
     return True
 

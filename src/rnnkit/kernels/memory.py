@@ -71,10 +71,6 @@ def empty(*shape: int) -> Tensor:
     return allocator(shape)()
 
 
-def scratch(size: int) -> Tensor:
-    return allocator((size,))()
-
-
 class _Room(threading.local):
     size, address = -1, 0
 
@@ -85,7 +81,7 @@ _room = _Room()
 def room(size: int) -> tuple[int, object]:
     """The address of `size` floats for the length of one call from this thread, and what must be held meanwhile."""
     if size > _room.size:
-        memory = scratch(size)
+        memory = empty(size)
         if 4 * size > _KEPT_ROOM:
             return memory.data_ptr(), memory
         vars(_room).update(size=size, address=memory.data_ptr(), memory=memory)

@@ -6,9 +6,7 @@ and fail exactly as they do there.
 
 from __future__ import annotations
 
-from functools import partial
-from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,7 +15,6 @@ from torch.nn import functional
 from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import PackedSequence
 
-from rnnkit import cells
 from rnnkit.compiler import engine
 from rnnkit.compiler.functions import UnsupportedError
 from rnnkit.compiler.graph import Graph
@@ -30,28 +27,19 @@ from rnnkit.kernels.precision import Precision
 from rnnkit.nn.batches import Lengths, as_float32, like, read_batch
 from rnnkit.nn.frozen import Frozen, FrozenDropIn
 from rnnkit.nn.ragged import Ragged
+from rnnkit.nn.torch_cells import torch_step
 
 Model = TypeVar("Model", bound=torch.nn.Module)
-
-_EQUATIONS: dict[str, Any] = {"LSTM": cells.LSTM, "GRU": cells.GRU, "RNN_TANH": cells.Elman, "RNN_RELU": cells.Elman}
 
 # For a mode, input size, state sizes and weights' shapes: the graph, and which weight each of its operands is.
 _graphs: dict[tuple[Any, ...], tuple[Graph, list[int]] | None] = {}
 
 
 def _trace(mode: str, input_size: int, sizes: tuple[int, ...], weights: list[Tensor]) -> tuple[Graph, list[int]] | None:
-    """Trace a built-in cell's equations with torch.nn's weights in place of its own."""
     weights = [each.detach() for each in weights]
-    biases: list[Any] = [each for each in weights if each.dim() == 1] or [None, None]
-    maps = SimpleNamespace(
-        input=partial(functional.linear, weight=weights[0], bias=biases[0]),
-        recurrent=partial(functional.linear, weight=weights[1], bias=biases[1]),
-        projection=partial(functional.linear, weight=weights[-1]) if len(weights) % 2 else None,
-        activation=torch.relu if mode == "RNN_RELU" else torch.tanh,
-    )
 
     def step(x: Any, _: object, states: Any) -> Any:
-        new = _EQUATIONS[mode].forward(maps, x, *states)
+        new = torch_step(mode, x, states, weights)
         return new if mode == "LSTM" else (new,)
 
     try:
@@ -86,11 +74,11 @@ class _DropIn(torch.nn.RNNBase):
         return next(kind for kind in _REPLACEMENTS if isinstance(self, kind))
 
     @property
-    def directions(self) -> int:
+    def _directions(self) -> int:
         return 2 if self.bidirectional else 1
 
     @property
-    def state_sizes(self) -> tuple[int, ...]:
+    def _state_sizes(self) -> tuple[int, ...]:
         return (self.proj_size or self.hidden_size, self.hidden_size) if self.mode == "LSTM" else (self.hidden_size,)
 
     def _snapshot_layers(self, reset: bool = False) -> list[Layer] | None:
@@ -98,7 +86,7 @@ class _DropIn(torch.nn.RNNBase):
         weights: Any = [held[name] if name in held else getattr(self, name) for name in self._flat_weights_names]
         if not readable(*weights):
             return None
-        directions, sizes, width, layers = self.directions, self.state_sizes, self.input_size, []
+        directions, sizes, width, layers = self._directions, self._state_sizes, self.input_size, []
         each = len(weights) // (self.num_layers * directions)
         for first in range(0, len(weights), each * directions):
             both = [weights[start : start + each] for start in range(first, first + each * directions, each)]
@@ -117,12 +105,12 @@ class _DropIn(torch.nn.RNNBase):
         if hx is None:
             return []
         states = hx if self.mode == "LSTM" else [hx]
-        expected = [(self.num_layers * self.directions, batch, size) for size in self.state_sizes]
+        expected = [(self.num_layers * self._directions, batch, size) for size in self._state_sizes]
         if isinstance(states, tuple | list) and [getattr(each, "shape", None) for each in states] == expected:
             return list(map(as_float32, states))
         return None
 
-    def _run(self, input: Any, hx: Any, lengths: Lengths | None) -> tuple[Any, Any]:
+    def _run(self, input: Any, hx: Any, lengths: Lengths | None) -> Any:
         if (
             isinstance(input, Tensor)
             and input.dim() == 2
@@ -132,6 +120,9 @@ class _DropIn(torch.nn.RNNBase):
         ragged = lengths is not None or isinstance(input, Ragged)
         data = input.data if isinstance(input, PackedSequence | Ragged) else input
         compiled = isinstance(data, Tensor) and readable(data := as_float32(data))
+        if isinstance(input, torch.fx.Proxy):  # torch.fx keeps torch.nn's layers whole, and should keep these so
+            arguments = (input, hx) if lengths is None else (input, hx, lengths)
+            return input.tracer.create_proxy("call_module", cast(Any, input.tracer).path_of_module(self), arguments, {})
         if not (compiled or ragged):
             return self._original.forward(self, input, hx)
         try:
@@ -144,7 +135,7 @@ class _DropIn(torch.nn.RNNBase):
         if not layout.total or states is None or not layers or (states and not readable(*states)):
             return self._packed(input, x, hx, layout) if ragged else self._original.forward(self, input, hx)
 
-        finals, directions, precision = [], self.directions, engine.autocast_precision()
+        finals, directions, precision = [], self._directions, engine.autocast_precision()
         for depth, (graph, operands) in enumerate(layers):
             if depth:
                 x = functional.dropout(x, self.dropout, self.training)
@@ -167,13 +158,13 @@ class _DropIn(torch.nn.RNNBase):
 
     def _packed(self, input: Any, x: Tensor, hx: Any, layout: Layout) -> tuple[Any, Any]:
         """Sequences of different lengths through torch.nn, which takes them packed and refuses empty ones."""
-        count, steps = self.num_layers * self.directions, layout.steps()
+        count, steps = self.num_layers * self._directions, layout.steps()
         if hx is None:
-            zeros = tuple(x.new_zeros(count, layout.batch, size) for size in self.state_sizes)
+            zeros = tuple(x.new_zeros(count, layout.batch, size) for size in self._state_sizes)
             hx = zeros if self.mode == "LSTM" else zeros[0]
         elif self._states(hx, layout.batch) is None:
-            raise OptionError(f"expected initial states of {count} x {layout.batch} x {self.state_sizes}")
-        output = x.new_zeros(x.shape[:-1].numel(), self.directions * self.state_sizes[0])
+            raise OptionError(f"expected initial states of {count} x {layout.batch} x {self._state_sizes}")
+        output = x.new_zeros(x.shape[:-1].numel(), self._directions * self._state_sizes[0])
         if steps:
             rows = torch.tensor(np.concatenate(steps), device=x.device)
             active = torch.tensor(layout.order[: len(steps[0])], device=x.device)

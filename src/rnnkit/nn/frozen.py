@@ -61,9 +61,13 @@ class Frozen(torch.nn.Module):
         super().__init__()
         if precision not in get_args(Precision):
             raise OptionError(f"precision must be one of {', '.join(get_args(Precision))}, not {precision!r}")
+        owner = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
+        if "freeze" not in vars(owner):
+            raise OptionError(f"{owner.__name__} has a forward of its own, which a snapshot would leave out")
         self.precision, self._nesting, self._stacked = precision, nesting, stacked
         self.input_size: int = layer.input_size
-        self.batch_first = bool(layer.batch_first)
+        self.hidden_size, self.num_layers = layer.hidden_size, layer.num_layers
+        self.bidirectional, self.batch_first = bool(layer.bidirectional), bool(layer.batch_first)
         # The copy is kept out of the module tree, so that `train` and `to` leave it alone.
         vars(self)["_layer"] = _private_copy(layer)
         self._snapshots: dict[bool, Snapshot | None] = {}
@@ -80,7 +84,7 @@ class Frozen(torch.nn.Module):
         if reset not in self._snapshots:
             with torch.no_grad(), without_autocast():
                 layers = self._layer._snapshot_layers(reset)
-            self._snapshots[reset] = layers and Snapshot(layers, self.precision, self._stacked)
+            self._snapshots[reset] = Snapshot(layers, self.precision, self._stacked) if layers else None
         return self._snapshots[reset]
 
     def stepper(self, x: Tensor) -> Stepper | None:
@@ -96,9 +100,9 @@ class Frozen(torch.nn.Module):
         program, size = snapshot.program(layout)
         outputs = [empty(*shape) for shape in snapshot.output_shapes([len(x)])]
         states = [empty(*shape).zero_() for shape in snapshot.state_shapes(len(x))]
-        tensors = empty(size), x, *states, outputs[-1], *states, *outputs[:-1]
+        tensors = empty(size), x, *states, outputs[0], *states, *outputs[1:]
         call = program.call(layout.address, layout.batch, layout.total, *map(Tensor.data_ptr, tensors))
-        return Stepper(call, outputs[-1], states, (self, layout, tensors))
+        return Stepper(call, outputs[0], states, (self, layout, tensors))
 
     def _general(self, input: Any, state: Any, lengths: Lengths | None, reset: Any) -> tuple[Any, Any] | None:
         """None if the layer itself must cope, or say what is wrong."""
@@ -113,7 +117,7 @@ class Frozen(torch.nn.Module):
                 self._callers.clear()
             self._callers[x.shape] = call
         result = call(x, _plain(state))
-        return result and (like(input, result[0]), result[1])
+        return (like(input, result[0]), result[1]) if result else None
 
 
 def _is_one_sequence(x: Ragged) -> bool:
@@ -165,3 +169,6 @@ class FrozenDropIn(Frozen):
             return result or self._layer(input, hx, lengths)
 
     __call__ = forward
+
+    def flatten_parameters(self) -> None:
+        """Models call this on torch.nn's layers for cuDNN's sake. There is nothing to do."""

@@ -1,7 +1,8 @@
 """A stack of any cell."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ from rnnkit.nn.batches import Batch, Lengths, as_float32, like, read_batch, rese
 from rnnkit.nn.frozen import FrozenRecurrent
 from rnnkit.nn.noise import check_probability, dropout
 from rnnkit.nn.steps import Step
+from rnnkit.nn.tracing import trace_step
 
 State = list[tuple[Tensor, ...]]
 
@@ -54,7 +56,8 @@ class Recurrent(torch.nn.Module):
         num_layers: by default, as many as there are widths.
         dropout: applied to the output of each layer but the last.
         recurrent_dropout: applied to the first state wherever it enters a linear map, with one mask a sequence.
-        zoneout: the probability that a unit of a state keeps its old value in a step; in evaluation, the share it keeps.
+        zoneout: the probability that a unit of a state keeps its old value in a step.
+            In evaluation it keeps that share of it.
     """
 
     def __init__(
@@ -74,22 +77,22 @@ class Recurrent(torch.nn.Module):
         factory = CELLS.get(cell) if isinstance(cell, str) else cell
         if not callable(factory) or isinstance(factory, torch.nn.Module):
             raise OptionError(f"cell must be a Cell class or one of {', '.join(CELLS)}, not {cell!r}")
-        one_width = not isinstance(hidden_size, Sequence)
-        widths: Any = [hidden_size] * (1 if num_layers is None else num_layers) if one_width else hidden_size
-        if not widths or min(input_size, *widths) < 1:
-            raise OptionError("input_size, hidden_size and num_layers must be positive")
+        depth = 1 if num_layers is None else num_layers
+        widths = list(hidden_size) if isinstance(hidden_size, Iterable) else [hidden_size] * depth
+        if not widths or not all(isinstance(size, Integral) and size > 0 for size in (input_size, *widths)):
+            raise OptionError("input_size, hidden_size and num_layers must be positive whole numbers")
         if num_layers not in (None, len(widths)):
             raise OptionError(f"there are {len(widths)} hidden sizes for num_layers={num_layers}")
-        self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, len(widths)
+        self.input_size, self.hidden_size, self.num_layers = int(input_size), hidden_size, len(widths)
         self.bidirectional, self.batch_first = bool(bidirectional), bool(batch_first)
         self.dropout = check_probability("dropout", dropout)
         self.recurrent_dropout = check_probability("recurrent_dropout", recurrent_dropout)
         self.zoneout = check_probability("zoneout", zoneout)
 
         self.cells: Any = torch.nn.ModuleList()  # by layer and then direction, as the state is
-        self.output_size = input_size
+        self.output_size = self.input_size
         for width in widths:
-            cells = [factory(self.output_size, width) for _ in range(self.directions)]
+            cells = [factory(self.output_size, int(width)) for _ in range(self.directions)]
             if not all(isinstance(each, Cell) for each in cells):
                 raise OptionError(f"cell must make an rnnkit.Cell, but made a {type(cells[0]).__name__}")
             self.cells.extend(cells)
@@ -134,7 +137,7 @@ class Recurrent(torch.nn.Module):
     def explain(self, stage: printing.Stage = "graph") -> str:
         """The first cell's "graph", its "schedule", or its kernels as "llvm" or "assembly"."""
         try:
-            return printing.explain(self._steps(reset=False)[0][0].trace().graph, stage)
+            return printing.explain(trace_step(self._steps(reset=False)[0][0]).graph, stage)
         except UnsupportedError as error:
             return f"not compiled, because it uses {error}"
 
@@ -154,20 +157,15 @@ class Recurrent(torch.nn.Module):
             size = sum(cell.state_sizes[0] for cell in both)
         return layers
 
-    def _trace(self, step: Step, with_gates: bool = False) -> Trace | None:
-        try:
-            return step.trace(with_gates)
-        except UnsupportedError as error:
-            if not self._warned:
-                self._warned = True
-                message = f"{type(step.cell).__name__} runs in plain PyTorch, not compiled, because it uses {error}"
-                warnings.warn(message, NotCompiledWarning, stacklevel=2)
-            return None
+    def _warn(self, reasons: list[str]) -> None:
+        if reasons and not self._warned:
+            self._warned = True
+            warnings.warn(reasons[0], NotCompiledWarning, stacklevel=7)  # the line that called the layer
 
     def _snapshot_layers(self, reset: bool) -> list[Layer] | None:
         layers = []
         for steps in self._steps(reset):
-            traces = [each for each in map(self._trace, steps) if each and readable(*each.operands)]
+            traces = [each for step in steps if (each := _trace(step, [])) and readable(*each.operands)]
             if len(traces) < len(steps) or traces[0].graph != traces[-1].graph:
                 return None
             layers.append(Layer(traces[0].graph, [each.operands for each in traces]))
@@ -175,10 +173,10 @@ class Recurrent(torch.nn.Module):
 
     def _checked(self, state: State, batch: int) -> State:
         expected = [[(batch, size) for size in cell.state_sizes] for cell in self.cells]
-        try:
-            found: object = [[tuple(each.shape) for each in entry] for entry in state]
-        except (TypeError, AttributeError):
-            found = type(state).__name__
+        nested = isinstance(state, tuple | list) and all(isinstance(entry, tuple | list) for entry in state)
+        if not nested or not all(isinstance(each, Tensor) for entry in state for each in entry):
+            raise OptionError("expected a state as the layer gives it: a tuple of tensors for each layer and direction")
+        found = [[tuple(each.shape) for each in entry] for entry in state]
         if found != expected:
             raise OptionError(
                 f"expected a state with, for each layer and direction, tensors of {expected}, not {found}"
@@ -214,23 +212,35 @@ class Recurrent(torch.nn.Module):
         recording: bool,
     ) -> tuple[Tensor, list[_Run]]:
         compiled = layout.total > 0 and readable(x, *(each for states in initial for each in states))
-        traces = [self._trace(step, recording) if compiled or recording else None for step in steps]
+        reasons: list[str] = []
+        traces = [_trace(step, reasons, recording) if compiled or recording else None for step in steps]
         if recording:
             traces = [each and _with_everything(each) for each in traces]
         ready = [each for each in traces if each and compiled and readable(*each.operands)]
         if len(ready) < len(steps) or ready[0].graph != ready[-1].graph:
             directions = zip(steps, traces, masks, initial, (False, True), strict=False)
             runs = [_in_pytorch(*each, x, layout, recording) for each in directions]
+            self._warn(reasons)  # only now, since a step with a mistake in it fails above
             return torch.cat([run.outputs[0] for run in runs], -1), runs
 
         own = [tensor for each, traced in zip(masks, ready, strict=True) for tensor in (*each, *traced.operands)]
         stacked = [torch.stack(states) for states in zip(*initial, strict=True)]
         outputs, final = engine.run(ready[0].graph, len(steps), x, own, stacked, layout, precision)
+        # Copies, not views, so that they can be detached in place.
+        states = [[each.clone() for each in both] for both in final]
         halves = [each.chunk(len(steps), -1) for each in outputs if recording]
         return outputs[0], [
-            _Run([each[at] for each in halves], tuple(each[at] for each in final), list(traced.gates))
+            _Run([each[at] for each in halves], tuple(each[at] for each in states), list(traced.gates))
             for at, traced in enumerate(ready)
         ]
+
+
+def _trace(step: Step, reasons: list[str], with_gates: bool = False) -> Trace | None:
+    try:
+        return trace_step(step, with_gates)
+    except UnsupportedError as error:
+        reasons.append(f"{type(step.cell).__name__} runs in plain PyTorch, not compiled, because it uses {error}")
+        return None
 
 
 def _with_everything(traced: Trace) -> Trace:

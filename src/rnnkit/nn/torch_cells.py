@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -16,7 +15,7 @@ _EQUATIONS: dict[str, Any] = {"LSTM": cells.LSTM, "GRU": cells.GRU, "RNN_TANH": 
 _FUSED = {f"{mode.lower()}_cell": mode for mode in _EQUATIONS}
 
 
-def torch_step(mode: str, x: Any, states: Sequence[Any], weights: Sequence[Tensor | None]) -> Any:
+def torch_step(mode: str, x: Any, states: Sequence[Any], weights: Sequence[Any]) -> Any:
     """`weights` are in torch.nn's order: two matrices, then two biases and a projection where there are any."""
     biases = weights[2:4] if len(weights) >= 4 else (None, None)
     maps = SimpleNamespace(
