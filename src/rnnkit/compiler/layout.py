@@ -2,9 +2,15 @@
 
 Step t of a sequence is row `times[t] + starts[sequence]`. That covers padded tensors either way round, a
 PackedSequence and sequences laid end to end, so no input is ever sorted, packed or copied.
+
+Layouts are built from lists. The kernels leave the caches cold, and a dozen NumPy calls then cost several times more.
 """
 
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,22 +22,22 @@ Size = tuple[int, int, int]  # sequences, positions, and the steps of the longes
 class Layout:
     """Whoever builds one has checked that every position lies within the array's `rows` rows."""
 
-    def __init__(self, order: Integers, lengths: Integers, starts: Integers, times: Integers, rows: int) -> None:
+    def __init__(
+        self, order: Sequence[int], lengths: Sequence[int], starts: Iterable[int], times: Iterable[int], rows: int = 0
+    ) -> None:
         """`order` lists the sequences, longest first; `lengths` and `starts` are in that order."""
-        self.batch = len(order)
-        self.total = int(lengths.sum())
-        self.longest = int(lengths[0]) if self.batch else 0
-        self.size: Size = self.batch, self.total, self.longest
+        self.size: Size = len(order), sum(lengths), lengths[0] if lengths else 0
+        self.batch, self.total, self.longest = self.size
         self.padded = self.total < rows
-        self.table = np.concatenate([order, lengths, starts, times], dtype=np.int64)
-        self.address: int = self.table.__array_interface__["data"][0]
+        self.table = array("q", [*order, *lengths, *starts, *times])
+        self.address = self.table.buffer_info()[0]
+
+    def _columns(self) -> list[Integers]:
+        return np.split(np.array(self.table, np.int64), self.batch * np.arange(1, 4))
 
     @property
     def order(self) -> Integers:
-        return self.table[: self.batch]
-
-    def _columns(self) -> list[Integers]:
-        return np.split(self.table, self.batch * np.arange(1, 4))
+        return self._columns()[0]
 
     def steps(self) -> list[Integers]:
         """The rows of each step, in `order`."""
@@ -47,28 +53,28 @@ class Layout:
         return times[time] + starts.repeat(lengths), times[time + 1] + starts.repeat(lengths)
 
 
-def _longest_first(lengths: Integers) -> Integers:
-    return (-lengths).argsort(kind="stable")
+def _longest_first(lengths: list[int]) -> tuple[list[int], list[int]]:
+    return sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True), sorted(lengths, reverse=True)
 
 
-def padded(steps: int, lengths: Integers, batch_first: bool) -> Layout:
-    order, batch = _longest_first(lengths), len(lengths)
-    starts, times = (order * steps, np.arange(steps)) if batch_first else (order, np.arange(steps) * batch)
-    return Layout(order, lengths[order], starts, times, steps * batch)
+def padded(steps: int, lengths: list[int], batch_first: bool) -> Layout:
+    (order, lengths), batch = _longest_first(lengths), len(lengths)
+    if batch_first:
+        return Layout(order, lengths, [steps * row for row in order], range(steps), steps * batch)
+    return Layout(order, lengths, order, range(0, steps * batch, batch or 1), steps * batch)
 
 
 @lru_cache(maxsize=32)
 def rectangular(steps: int, batch: int, batch_first: bool) -> Layout:
-    return padded(steps, np.full(batch, steps), batch_first)
+    return padded(steps, [steps] * batch, batch_first)
 
 
-def end_to_end(lengths: Integers) -> Layout:
-    order, ends = _longest_first(lengths), lengths.cumsum()
-    lengths = lengths[order]
-    return Layout(order, lengths, ends[order] - lengths, np.arange(lengths[0] if len(lengths) else 0), 0)
+def end_to_end(lengths: list[int]) -> Layout:
+    starts, (order, lengths) = [*accumulate(lengths, initial=0)], _longest_first(lengths)
+    return Layout(order, lengths, map(starts.__getitem__, order), range(lengths[0] if lengths else 0))
 
 
-def packed(batch_sizes: Integers, order: Integers | None) -> Layout:
-    ranks = np.arange(batch_sizes[0])
-    lengths = np.searchsorted(-batch_sizes, -ranks)
-    return Layout(ranks if order is None else order, lengths, ranks, batch_sizes.cumsum() - batch_sizes, 0)
+def packed(batch_sizes: list[int], order: Sequence[int]) -> Layout:
+    rising, ranks = batch_sizes[::-1], range(len(order))
+    lengths = [len(rising) - bisect_left(rising, rank + 1) for rank in ranks]
+    return Layout(order, lengths, ranks, accumulate(batch_sizes, initial=0))

@@ -1,6 +1,8 @@
 """The forms that a batch of sequences may take. All that a kernel will rely on is checked here."""
 
+import reprlib
 from collections.abc import Sequence
+from operator import index
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from rnnkit.compiler import layout as layouts
-from rnnkit.compiler.layout import Integers, Layout
+from rnnkit.compiler.layout import Layout
 from rnnkit.errors import OptionError
 from rnnkit.nn.ragged import Ragged
 
@@ -17,37 +19,35 @@ Batch = TypeVar("Batch", Tensor, PackedSequence, Ragged)
 Lengths = Tensor | Sequence[int] | np.ndarray
 
 
-def _integers(values: Lengths, name: str) -> Integers:
-    # Under torch.func a tensor has no memory for NumPy to share, but still gives a list.
-    array = np.asarray(values.tolist() if isinstance(values, Tensor) else values)
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise OptionError(
-            f"{name} must be one whole number for each sequence, not {array.dtype} of shape {array.shape}"
-        )
-    return array.astype(np.int64, copy=False)
+def _integers(values: Lengths, name: str) -> list[int]:
+    listed = values.tolist() if isinstance(values, Tensor | np.ndarray) else values
+    try:
+        return [*map(index, listed)]
+    except TypeError:
+        raise OptionError(f"{name} must be one whole number for each sequence, not {reprlib.repr(listed)}") from None
 
 
-def _check_range(lengths: Integers, most: int) -> None:
-    if lengths.size and not 0 <= lengths.min() <= lengths.max() <= most:
-        raise OptionError(f"lengths must lie between 0 and {most}, but run from {lengths.min()} to {lengths.max()}")
+def _check_range(lengths: list[int], most: int) -> None:
+    if lengths and (min(lengths) < 0 or max(lengths) > most):
+        raise OptionError(f"lengths must lie between 0 and {most}, but run from {min(lengths)} to {max(lengths)}")
 
 
 def _packed(x: PackedSequence) -> Layout:
     sizes = _integers(x.batch_sizes, "batch_sizes")
-    order = None if x.sorted_indices is None else _integers(x.sorted_indices, "sorted_indices")
-    falling = sizes.size and sizes[-1] > 0 and sizes[0] <= len(x.data) and (sizes[1:] <= sizes[:-1]).all()
-    if not falling or sizes.sum() != len(x.data):
+    if not sizes or sizes[-1] < 1 or sizes != sorted(sizes, reverse=True) or sum(sizes) != x.data.shape[0]:
         raise OptionError("the PackedSequence's batch_sizes do not describe its data")
-    if order is not None and not np.array_equal(np.sort(order), np.arange(sizes[0])):
+    ranks = [*range(sizes[0])]
+    order = ranks if x.sorted_indices is None else _integers(x.sorted_indices, "sorted_indices")
+    if sorted(order) != ranks:
         raise OptionError("the PackedSequence's sorted_indices are not an order of its sequences")
     return layouts.packed(sizes, order)
 
 
 def _ragged(x: Ragged) -> Layout:
-    lengths = _integers(x.lengths, "lengths")
-    _check_range(lengths, len(x.data))
-    if lengths.sum() != len(x.data):
-        raise OptionError(f"the lengths add up to {lengths.sum()}, but the data has {len(x.data)} rows")
+    lengths, rows = _integers(x.lengths, "lengths"), x.data.shape[0]
+    _check_range(lengths, rows)
+    if sum(lengths) != rows:
+        raise OptionError(f"the lengths add up to {sum(lengths)}, but the data has {rows} rows")
     return layouts.end_to_end(lengths)
 
 
