@@ -3,9 +3,9 @@
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import torch
 
@@ -48,7 +48,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _prediction(runs: Runs, set_name: str) -> None:
-    """From raw text to tags or labels. No text is given twice in a call, so that nothing gains from repeats."""
+    """From raw text to tags or labels. The texts all differ, and each is given singly only once."""
     data = runs.data(set_name)
     texts = list(dict.fromkeys(chain.from_iterable(map(data.raw_texts, ("test", "valid", "train")))))[:_BULK]
     peers = [peer for peer in data.set.peers if runs.model_path(set_name, peer, 0).exists()] or data.set.peers
@@ -57,11 +57,13 @@ def _prediction(runs: Runs, set_name: str) -> None:
     def bulk(predict: Predict) -> float:
         return len(texts) / _seconds(lambda: predict(texts))
 
-    def singly(predict: Predict) -> float:
-        return len(texts[:_SINGLES]) / _seconds(lambda: [predict([text]) for text in texts[:_SINGLES]])
+    def singly(predict: Predict, unseen: Iterator[str]) -> float:
+        some = list(islice(unseen, min(_SINGLES, len(texts) // (_ROUNDS + 1))))
+        return len(some) / _seconds(lambda: [predict([text]) for text in some])
 
-    for what, rate in (("texts a second, in bulk", bulk), ("texts a second, one at a time", singly)):
-        _compare(runs, set_name, what, {tool: partial(rate, predict) for tool, predict in tools.items()})
+    _compare(runs, set_name, "texts a second, in bulk", {tool: partial(bulk, run) for tool, run in tools.items()})
+    rates = {tool: partial(singly, run, iter(texts)) for tool, run in tools.items()}
+    _compare(runs, set_name, "texts a second, one at a time", rates)
 
 
 def _training_step(runs: Runs, set_name: str) -> None:

@@ -73,11 +73,14 @@ class Model:
         if len(texts) > 1 and sum(map(len, texts)) > _CHUNK_CHARACTERS:  # the features of all need not fit in memory
             middle = len(texts) // 2
             return self._results(texts[:middle]) + self._results(texts[middle:])
-        if not texts:
-            return []
+        if len(texts) < 2:
+            return self._run(texts) if texts else []
         with _collector_paused():
-            split = self.task.split(texts)
-            return self.task.results(split, self._predictor(self.task.batch(split)))
+            return self._run(texts)
+
+    def _run(self, texts: Sequence[Text]) -> list[Any]:
+        split = self.task.split(texts)
+        return self.task.results(split, self._predictor(self.task.batch(split)))
 
     def examples(self, data: Source, **reading: Any) -> list[Any]:
         """The examples in labelled data. `reading` takes `encoding` and the other reading options of `train`."""

@@ -32,13 +32,17 @@ def read_inputs(paths: Sequence[FilePath], options: ReadOptions = DEFAULT_OPTION
 
 def check_inputs(batch: Iterable[Any]) -> list[Text]:
     """The inputs of a batch given in Python: each a string, or a list of tokens."""
-    unordered_or_single = isinstance(batch, str | bytes | Mapping | AbstractSet) or hasattr(batch, "columns")
-    if unordered_or_single or not isinstance(batch, Iterable):
+    if type(batch) is not list and not _is_batch(batch):
         raise DataError(f"expected a list of inputs, found a {type(batch).__name__}: {show(batch)}")
     return [
-        item if type(item) is str and item.isascii() else as_text(item, f"input {number}")
+        item if type(item) is str and (item.isascii() or item.isprintable()) else as_text(item, f"input {number}")
         for number, item in enumerate(batch, 1)
     ]
+
+
+def _is_batch(value: object) -> bool:
+    unordered_or_single = isinstance(value, str | bytes | Mapping | AbstractSet) or hasattr(value, "columns")
+    return isinstance(value, Iterable) and not unordered_or_single
 
 
 def _without_labels(lines: list[str]) -> list[Text]:

@@ -1,7 +1,7 @@
 """Ragged arrays, and the batch that features and tasks hand to a network."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 def starts_of(lengths: Array) -> Array:
     """Where each row starts when rows of these lengths are laid end to end."""
-    return lengths.cumsum() - lengths
+    return np.add.accumulate(lengths) - lengths  # as cumsum, in half the time for a few rows
 
 
 def lengths_of(rows: Sequence[Sequence[object]]) -> Array:
@@ -25,7 +25,7 @@ def lengths_of(rows: Sequence[Sequence[object]]) -> Array:
 
 def cut(values: list[T], lengths: Array) -> list[list[T]]:
     """Values laid end to end, back as one list a row."""
-    return [values[start:end] for start, end in pairwise([0, *lengths.cumsum().tolist()])]
+    return [values[start:end] for start, end in pairwise(accumulate(lengths.tolist(), initial=0))]
 
 
 class Rows:
@@ -34,7 +34,18 @@ class Rows:
     def __init__(self, values: Array, lengths: Array) -> None:
         self.values = values
         self.lengths = lengths
-        self.starts = starts_of(lengths)
+        self._starts: Array | None = None
+
+    @property
+    def starts(self) -> Array:
+        if self._starts is None:
+            self._starts = starts_of(self.lengths)
+        return self._starts
+
+    @classmethod
+    def singles(cls, values: Array) -> Self:
+        """A row for each value."""
+        return cls(values, np.ones(len(values), np.int64))
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[float]], dtype: DTypeLike = np.int64) -> Self:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from typing import NamedTuple, Self
 
@@ -12,6 +12,7 @@ from rnnkit.data.vectors import Vectors
 from rnnkit.features.batch import Array, Rows, State, lengths_of
 from rnnkit.features.hashing import WordKeys, hash_phrases, hash_words
 from rnnkit.features.index import FeatureIndex
+from rnnkit.features.memo import WordMemo
 from rnnkit.features.tokens import Tokenizer, compose
 
 
@@ -45,7 +46,7 @@ class TextInputs(NamedTuple):
 
     def take(self, items: Array) -> "TextInputs":
         places = self.tokens.positions(items)
-        words, tokens = np.unique(self.tokens.values[places], return_inverse=True)
+        words, tokens = _renumbered(self.tokens.values[places], len(self.embedded.words.lengths))
         return TextInputs(
             Rows(tokens, self.lengths[items]),
             self.embedded.take(words, places),
@@ -66,24 +67,28 @@ class Table:
         occurrences = np.bincount(tokens.values, minlength=len(words.forms))
         index = self.index.extended(words.forms, occurrences, limit // 2)
         others = np.delete(np.arange(len(words.weights)), words.keys.starts)
-        phrases = self._phrase_keys(tokens, words).ravel()
+        phrases = self._phrase_keys(tokens, words.forms).ravel()
         keys = np.concatenate([words.keys.values[others], phrases])
         counts = np.concatenate([occurrences.repeat(words.keys.lengths)[others], np.ones(len(phrases))])
         return replace(self, index=index.extended(keys, counts, limit - (len(index) - len(self.index)), least=2))
 
-    def look_up(self, tokens: Rows, words: WordKeys) -> Lookups:
+    def find_words(self, words: WordKeys) -> list[Rows]:
+        """For each word: how many of its features have a row, those rows, and their weights."""
         rows = self.index.find(words.keys.values)
         known = rows > 0
         lengths = np.add.reduceat(known, words.keys.starts, dtype=np.int64)
-        phrases = self._phrase_keys(tokens, words)
-        return Lookups(
-            Rows(rows[known], lengths), words.weights[known], self.index.find(phrases.ravel()).reshape(phrases.shape)
-        )
+        return [Rows.singles(lengths), Rows(rows[known], lengths), Rows(words.weights[known], lengths)]
 
-    def _phrase_keys(self, tokens: Rows, words: WordKeys) -> Array:
+    def look_up(self, tokens: Rows, forms: Array, lengths: Array, rows: Array, weights: Array) -> Lookups:
+        """The last three arguments are the values that `find_words` gave."""
+        keys = self._phrase_keys(tokens, forms)
+        phrases = self.index.find(keys.ravel()).reshape(keys.shape) if self.windows else keys.view(np.int64)
+        return Lookups(Rows(rows, lengths), weights, phrases)
+
+    def _phrase_keys(self, tokens: Rows, forms: Array) -> Array:
         if not self.windows:
             return np.empty((len(tokens.values), 0), np.uint64)
-        return hash_phrases(Rows(words.forms[tokens.values], tokens.lengths), self.windows)
+        return hash_phrases(Rows(forms[tokens.values], tokens.lengths), self.windows)
 
     def state(self) -> State:
         return {"index": self.index.state(), "windows": self.windows}
@@ -101,6 +106,7 @@ class TextFeatures:
     embedded: Table
     direct: Table | None = None
     vectors: Vectors | None = None
+    _memo: WordMemo = field(default_factory=WordMemo, init=False, repr=False, compare=False)
 
     def extended(self, texts: Sequence[list[str]], embedded_limit: int, direct_limit: int = 0) -> Self:
         """With rows for the features of these tokens too, up to so many more in each table."""
@@ -114,13 +120,18 @@ class TextFeatures:
 
     def encode(self, texts: Sequence[list[str]]) -> TextInputs:
         tokens, words = _distinct(texts)
-        keys = hash_words(words)
+        forms, *found = self._memo.values(words, self._find_words)
         return TextInputs(
             tokens,
-            self.embedded.look_up(tokens, keys),
-            None if self.direct is None else self.direct.look_up(tokens, keys),
+            self.embedded.look_up(tokens, forms, *found[:3]),
+            None if self.direct is None else self.direct.look_up(tokens, forms, *found[3:]),
             None if self.vectors is None else self.vectors.embed(self._spellings(words)),
         )
+
+    def _find_words(self, words: list[str]) -> list[Rows]:
+        keys = hash_words(words)
+        direct = [] if self.direct is None else self.direct.find_words(keys)
+        return [Rows.singles(keys.forms), *self.embedded.find_words(keys), *direct]
 
     def _spellings(self, words: list[str]) -> list[str]:
         return [self.tokenizer.join([compose(word)]) for word in words]
@@ -141,6 +152,17 @@ class TextFeatures:
             None if state["direct"] is None else Table.from_state(state["direct"]),
             None if state["vectors"] is None else Vectors.unpack(state["vectors"]),
         )
+
+
+def _renumbered(numbers: Array, limit: int) -> tuple[Array, Array]:
+    """`np.unique` with its inverse, for numbers below `limit`: by marking them, where that beats sorting."""
+    if limit > 50 * len(numbers):
+        return np.unique(numbers, return_inverse=True)
+    marks = np.zeros(limit, bool)
+    marks[numbers] = True
+    distinct, places = marks.nonzero()[0], np.empty(limit, np.int64)
+    places[distinct] = np.arange(len(distinct))
+    return distinct, places[numbers]
 
 
 def _distinct(texts: Sequence[list[str]]) -> tuple[Rows, list[str]]:

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import chain, groupby
+from itertools import chain, filterfalse, groupby
 from typing import Any, Self
 from unicodedata import normalize
 
@@ -51,14 +51,16 @@ def locate(texts: Sequence[Text], tokens: Sequence[list[str]]) -> tuple[Array, A
     Ready tokens count as joined by single spaces.
     """
     sizes = np.fromiter(map(len, chain.from_iterable(tokens)), np.int64)
-    counts = lengths_of(tokens)
     # Were every gap one space, as it mostly is, the offsets would follow from the sizes.
-    offsets = np.concatenate([[0], (sizes + 1).cumsum()])
-    firsts = starts_of(counts)
-    starts = offsets[:-1] - offsets[firsts].repeat(counts)
-    for text, words, first in zip(texts, tokens, firsts.tolist(), strict=True):
+    starts, first = starts_of(sizes + 1), 0
+    if len(texts) > 1:
+        counts = lengths_of(tokens)
+        starts -= np.append(starts, 0)[starts_of(counts)].repeat(counts)
+    for text, words in zip(texts, tokens, strict=True):
         if isinstance(text, str) and text != " ".join(words):
-            starts[first : first + len(words)] = list(_search(text, words))
+            own = starts[first : first + len(words)]
+            own[:] = own - np.arange(len(words)) if text == "".join(words) else list(_search(text, words))
+        first += len(words)
     return starts, starts + sizes
 
 
@@ -127,15 +129,18 @@ class Tokenizer:
 
     def _words(self, text: str) -> list[str]:
         chunks = text.split()
-        if text.isascii() and "".join(chunks).isalnum():
+        if not text.isascii():
+            mixed = [chunk for chunk in chunks if len(chunk) > 1 and not (chunk.isascii() and chunk.isalnum())]
+        else:
+            mixed = [chunk for chunk in filterfalse(str.isalnum, chunks) if len(chunk) > 1]
+        if not mixed:
             return chunks
-        words = []
-        for chunk in chunks:
-            if len(chunk) == 1 or (chunk.isascii() and chunk.isalnum()):
-                words.append(chunk)
-            else:
-                words += self._pieces(chunk)
-        return words
+        words, done = [], 0
+        for chunk in mixed:
+            place = chunks.index(chunk, done)
+            words += chunks[done:place] + self._pieces(chunk)
+            done = place + 1
+        return words + chunks[done:]
 
     def _pieces(self, chunk: str) -> list[str]:
         """The words in text without spaces: the rules' pieces, joined again into the longest known tokens."""

@@ -10,8 +10,6 @@ from rnnkit.networks.parts import Encoded, Encoder, Head, Loss, Reading
 from rnnkit.nn import CRF, Ragged, Recurrent, dropout
 from rnnkit.tasks.base import Outputs
 
-_PREDICTION_TOKENS = 8192
-
 
 class Network(nn.Module):
     """`stack` is None where there are no recurrent layers."""
@@ -60,15 +58,18 @@ class Predictor:
 
     def __init__(self, network: Network) -> None:
         self._network = network.eval()
+        self._head = network.head
         self._stack = None if network.stack is None else network.stack.freeze()
 
     def __call__(self, batch: Batch, losses: list[Loss] | None = None) -> Outputs:
         """The head's outputs for a batch of any size. The loss of each part of it is appended to `losses`."""
         parts, stack = [], carrying(self._stack, batch)
         with torch.inference_mode():
-            for part in batch.parts(_PREDICTION_TOKENS):
+            for part in batch.parts(self._head.tokens_at_once):
                 reading = self._network.read(part, stack)
-                parts.append(self._network.head.predict(reading, part))
+                parts.append(self._head.predict(reading, part))
                 if losses is not None:
-                    losses.append(self._network.head.validation_loss(reading, part, parts[-1]))
+                    losses.append(self._head.validation_loss(reading, part, parts[-1]))
+        if len(parts) == 1:
+            return {name: values.numpy() for name, values in parts[0].items()}
         return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}

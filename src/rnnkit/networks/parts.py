@@ -39,6 +39,9 @@ class Encoder(nn.Module, ABC):
 
 
 class Head(nn.Module, ABC):
+    tokens_at_once = 24_000
+    """In prediction. The more there are, the more often a word's vector is shared."""
+
     @abstractmethod
     def loss(self, reading: Reading, batch: Batch) -> Loss: ...
 

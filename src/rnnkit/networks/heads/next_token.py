@@ -20,6 +20,8 @@ class NextTokenHead(Head):
     weights are that encoder's embeddings (Press and Wolf 2017), after a projection if the sizes differ.
     """
 
+    tokens_at_once = 4096  # each has a score for the whole vocabulary
+
     def __init__(self, size: int, counts: Array, tied: SymbolEncoder | None) -> None:
         super().__init__()
         frequencies = torch.from_numpy(counts + 1.0).float()
