@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", "docs/concepts.md", "docs/layers.md", "docs/inspect.md", "docs/lm.md", "docs/blocks.md"]
+PAGES += ["docs/tasks.md", "docs/training.md"]
 
 
 def _examples_of(page: str) -> str:

@@ -48,6 +48,13 @@ class Options:
     batch_tokens: int = _option(512, "Training", "Tokens in a batch.", least=1)
     window: int = _option(64, "Training", "With --stream, the tokens that gradients reach.", least=1, tasks=("lm",))
     learning_rate: float = _option(0.004, "Training", "The peak learning rate.", above=0)
+    embedding_rate: float = _option(
+        1.5,
+        "Training",
+        "The learning rate of the features' vectors, as a multiple of the peak.",
+        least=0,
+        tasks=_HASHED,
+    )
     weight_decay: float = _option(0.01, "Training", "AdamW's weight decay.", least=0)
     dropout: float = _option(0.3, "Training", "Dropout before, between and after the layers.", least=0, below=1)
     recurrent_dropout: float = _option(0.0, "Training", "Dropout of the state, one mask a sequence.", least=0, below=1)

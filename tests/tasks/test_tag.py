@@ -12,7 +12,7 @@ SMALL = {"hidden": 32, "embedding": 24, "quiet": True, "threads": 1}
 
 @pytest.fixture(scope="module")
 def travel():
-    return rnnkit.train("tag", travel_sentences(1200), epochs=12, **SMALL)
+    return rnnkit.train("tag", travel_sentences(1200), epochs=10, quiet=True, threads=1)
 
 
 def slots(result):
@@ -29,7 +29,7 @@ def test_context_decides_the_slot(travel):
 
 
 def test_offsets_index_the_users_own_text(travel):
-    text = normalize("NFD", "  leave \t Bogotá on November\u00a02.")
+    text = normalize("NFD", "  leave \t Bogotá on November\u00a02 ")
     result = travel.predict(text)
     assert [text[span.start : span.end] for span in result.spans] == [normalize("NFD", "Bogotá"), "November\u00a02"]
     assert all(0 < span.confidence <= 1 for span in result.spans)
@@ -116,5 +116,5 @@ def test_starting_from_a_model_keeps_it_and_adds_words_and_labels(travel):
     assert slots(model.predict("fly with Qantas")) == [("airline", "Qantas")]
     assert model.evaluate(travel_sentences(100, seed=1))["f1"] > 0.85
     assert travel.predict(inputs) == before
-    with pytest.raises(rnnkit.OptionError, match="--hidden is 7, but the model to start from has 32"):
+    with pytest.raises(rnnkit.OptionError, match="--hidden is 7, but the model to start from has 128"):
         rnnkit.train("tag", new, start_from=travel, hidden=7)

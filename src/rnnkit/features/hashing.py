@@ -7,6 +7,7 @@ prefixes and suffixes are among them). The keys are part of the model file: they
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 from zlib import crc32
 
@@ -18,7 +19,7 @@ from rnnkit.features.tokens import compose
 _BASE = np.uint64(0x9E3779B97F4A7C15)
 _EDGE = np.uint64(1)  # stands for the tokens before and after an item
 _SHAPE_WEIGHT = 3.0
-_GRAMS_WEIGHT = 1.0
+_GRAMS_WEIGHT = 0.5
 _GRAM_SIZES = (2, 3, 4, 5)
 
 
@@ -67,7 +68,9 @@ def hash_words(words: Sequence[str]) -> WordKeys:
     keys = np.empty((count, 2 + len(_GRAM_SIZES)), np.uint64)
     forms = np.add.reduceat(codes[:count] * _BASE ** offsets.view(np.uint64), firsts) * _BASE
     keys[firsts, 0] = forms
-    keys[firsts, 1] = [_shape_key(word.translate(_KINDS)) for word in words]
+    kinds = "".join(words).translate(_KINDS)  # in one call, which is several times faster than one a word
+    edges = accumulate(map(len, words), initial=0)
+    keys[firsts, 1] = [_shape_key(kinds[start:end]) for start, end in pairwise(edges)]
     gram = codes[:count] * _BASE
     for column, size in enumerate(_GRAM_SIZES, 2):
         gram = (gram + codes[size - 1 : size - 1 + count]) * _BASE

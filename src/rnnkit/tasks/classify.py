@@ -58,7 +58,7 @@ class Classify(Task[Labelled, Classification]):
 
     @staticmethod
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
-        return item_defaults(split)
+        return item_defaults(split, given)
 
     @classmethod
     def fit(cls, data: Dataset[Labelled], split: Split, options: Options, earlier: Self | None) -> Self:

@@ -9,12 +9,14 @@ from rnnkit.features.batch import Array
 from rnnkit.tasks.base import Outputs, Split, schedule
 
 
-def item_defaults(split: Split) -> dict[str, Any]:
+def item_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
     return {
-        **schedule(split, batch_tokens=640, steps=1500, epochs=(3, 40), batch_items=16),
+        **schedule(split, batch_tokens=640, steps=1600, epochs=(4, 40), batch_items=16),
         "cell": "gru",
-        "hidden": 64,
-        "embedding": 64,
+        "hidden": 48,
+        "embedding": 48,
+        "embedding_rate": 0.6 if "vectors" in given else 1.0 if split.tokenizer.unit == "char" else 3.0,
+        "weight_decay": 0.1,
         "dropout": 0.4,
         "vocabulary": 20_000,
     }

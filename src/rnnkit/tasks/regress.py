@@ -41,7 +41,7 @@ class Regress(Task[Scored, Regression]):
 
     @staticmethod
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
-        return item_defaults(split) | {"dropout": 0.2}
+        return item_defaults(split, given) | {"dropout": 0.2}
 
     @classmethod
     def fit(cls, data: Dataset[Scored], split: Split, options: Options, earlier: Self | None) -> Self:

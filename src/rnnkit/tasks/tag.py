@@ -14,7 +14,7 @@ from rnnkit.data.labels import require_classes, unseen_labels
 from rnnkit.data.readers import read_tagged
 from rnnkit.data.schemes import Scheme
 from rnnkit.errors import OptionError
-from rnnkit.features.batch import Array, Rows, cut, lengths_of, starts_of
+from rnnkit.features.batch import Array, Rows, cut, lengths_of
 from rnnkit.features.tokens import Tokenizer, choose_unit, locate
 from rnnkit.options import Options, Unit
 from rnnkit.tasks.base import Outputs, Scores, Split, Task, listed, numbering, schedule, with_new
@@ -50,6 +50,8 @@ class _TagTable(NamedTuple):
     """What each of the network's tags means."""
 
     names: Array
+    needs_converting: bool
+    """Whether `names` are the network's own, as the user's tag for one of them depends on its neighbours."""
     labels: Array
     """The label of the span that the tag is part of, or None."""
     inside: Array
@@ -88,17 +90,18 @@ class Tag(Task[Tagged, Tagging]):
 
     @staticmethod
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
-        usual = {
-            **schedule(split, batch_tokens=512, steps=3600, epochs=(3, 30), batch_items=4),
-            "hidden": 96,
-            "embedding": 96,
-            "direct": False,
-            "learning_rate": 0.008,
-            "weight_decay": 0.15,
-            "dropout": 0.35,
-            "vocabulary": 28_000,
-        }
-        return usual | {"cell": "gru", "learning_rate": 0.004, "weight_decay": 0.01, "dropout": 0.4} if _meets_new_words(split) else usual
+        shared = {"embedding": 96, "direct": False, "vocabulary": 28_000}
+        if split.tokenizer.unit == "word" and not _meets_new_words(split):
+            steps = schedule(split, batch_tokens=512, steps=4500, epochs=(3, 30), batch_items=4)
+            return shared | steps | {"hidden": 128, "learning_rate": 0.008, "weight_decay": 0.15, "dropout": 0.3}
+        # With neighbours or character pairs among the features, the data is soon learned by heart: go gently.
+        steps = schedule(
+            split, batch_tokens=512, steps=1000, epochs=(10 if split.size < 500_000 else 4, 60), batch_items=4
+        )
+        restraint = (
+            {"embedding_rate": 0.3, "dropout": 0.5} if "vectors" in given else {"embedding_rate": 0.6, "dropout": 0.4}
+        )
+        return shared | steps | restraint | {"cell": "gru", "hidden": 96}
 
     @classmethod
     def fit(cls, data: Dataset[Tagged], split: Split, options: Options, earlier: Self | None) -> Self:
@@ -160,12 +163,13 @@ class Tag(Task[Tagged, Tagging]):
             for second in (number for number, other in enumerate(labels) if other == label and label is not None):
                 joins[first, second] = len(inner.spans([self.tags[first], self.tags[second]])) == 1
         inside = np.array([label is not None for label in labels])
-        return _TagTable(np.array(self.tags, object), np.array(labels, object), inside, joins)
+        renamed = _renamed(self.tags, inner, Scheme(self.scheme))
+        return _TagTable(np.array(renamed or self.tags, object), not renamed, np.array(labels, object), inside, joins)
 
     def results(self, split: Split, outputs: Outputs) -> list[Tagging]:
         lengths = lengths_of(split.tokens)
         tags = cut(self._table.names[outputs["tags"]].tolist(), lengths)
-        if self.inner != self.scheme:
+        if self._table.needs_converting:
             inner, scheme = Scheme(self.inner), Scheme(self.scheme)
             tags = [_convert(sequence, inner, scheme) for sequence in tags]
         results = list(map(Tagging, split.tokens, tags, self._spans(split, lengths, outputs)))
@@ -177,14 +181,15 @@ class Tag(Task[Tagged, Tagging]):
     def _spans(self, split: Split, lengths: Array, outputs: Outputs) -> list[list[Span]]:
         """The spans of each item, found for all items at once."""
         tags, table = outputs["tags"], self._table
-        opens = np.ones(len(tags) + 1, bool)
+        item_ends = np.add.accumulate(lengths)
+        opens = np.empty(len(tags) + 1, bool)
         opens[1:-1] = ~table.joins[tags[:-1], tags[1:]]
-        opens[starts_of(lengths)] = True
-        edges = np.flatnonzero(opens)
+        opens[0] = opens[item_ends] = True
+        edges = opens.nonzero()[0]
         confidences = np.minimum.reduceat(outputs["confidence"], edges[:-1])
         inside = table.inside[tags[edges[:-1]]]
         firsts, lasts = edges[:-1][inside], edges[1:][inside] - 1
-        items = lengths.cumsum().searchsorted(firsts, side="right")
+        items = item_ends.searchsorted(firsts, side="right")
         starts, ends = locate(split.texts, split.tokens)
         texts = [text if isinstance(text, str) else " ".join(text) for text in split.texts]
         spans: list[list[Span]] = [[] for _ in texts]
@@ -226,6 +231,19 @@ def _inner_scheme(scheme: Scheme, labels: int) -> Scheme:
     if not scheme.has_spans:
         return scheme
     return Scheme("BIOES" if labels <= _FEW_LABELS else "BIO")
+
+
+def _renamed(tags: list[str], source: Scheme, target: Scheme) -> list[str] | None:
+    """The tag of `target` that each of `tags` always stands for, or None if that depends on its neighbours."""
+    if source == target:
+        return tags
+    names: dict[str, str] = {}
+    for label in {chunk.label for chunk in source.spans(tags)}:
+        chunks = [(0, 3, label), (3, 4, label), (5, 6, label), (6, 8, label)]  # long and short, touching and apart
+        for tag, name in zip(source.tags(chunks, 8), target.tags(chunks, 8), strict=True):
+            if names.setdefault(tag, name) != name:
+                return None
+    return [names[tag] for tag in tags]
 
 
 def _convert(tags: list[str], source: Scheme, target: Scheme) -> list[str]:

@@ -23,8 +23,7 @@ from rnnkit.training.history import Epoch, History
 from rnnkit.training.progress import Progress
 from rnnkit.training.schedule import Schedule
 
-_RATES = {"linear.weights": 10.0}
-"""Rows that few batches touch take larger steps: multiples of the learning rate, by the end of a parameter's name."""
+_LINEAR_MODEL_RATE = 6.0  # times the learning rate: its weights start at 0 and its inputs are small
 
 
 class Validation(NamedTuple):
@@ -131,9 +130,11 @@ class Trainer:
 
 
 def _optimizer(network: Network, options: Options) -> AdamW:
+    factors = {"encoder.embedding.table": options.embedding_rate, "encoder.linear.weights": _LINEAR_MODEL_RATE}
     groups = []
     for name, parameter in network.named_parameters():
-        factor = next((factor for ending, factor in _RATES.items() if name.endswith(ending)), 1.0)
         decay = options.weight_decay if parameter.dim() > 1 else 0.0
-        groups.append({"params": [parameter], "lr": options.learning_rate * factor, "weight_decay": decay})
+        groups.append(
+            {"params": [parameter], "lr": options.learning_rate * factors.get(name, 1), "weight_decay": decay}
+        )
     return AdamW(groups)

@@ -40,14 +40,12 @@ class HashedEmbedding(nn.Module):
     network meets unknown words about as often as it will in use (the word dropout of Kiperwasser and Goldberg 2016).
 
     One draw serves all of a word's features: its rare n-grams would give away a form that was left out.
-    The commonest feature (the shape of a plain word) counts for nothing: under dropout it would be mere noise.
     """
 
     def __init__(self, index: FeatureIndex, size: int) -> None:
         super().__init__()
         self.table = nn.Parameter(torch.randn(len(index), size) * 0.1)
         self._kept = index.counts / (index.counts + 1)
-        self._weights = self._kept * (1 - index.counts / index.counts.max())
 
     def words(self, lookups: Lookups) -> Tensor:
         """A vector for each distinct word."""
@@ -60,7 +58,7 @@ class HashedEmbedding(nn.Module):
         return self._sums(rows, np.full(tokens, windows), (rows > 0).astype(np.float32))
 
     def _sums(self, rows: Array, lengths: Array, weights: Array) -> Tensor:
-        weights = weights * self._weights[rows]
+        weights = weights * self._kept[rows]
         if self.training:
             weights *= torch.rand(len(lengths)).numpy().repeat(lengths) < self._kept[rows]
         return embedding_bag(self.table, from_numpy(rows), from_numpy(lengths), from_numpy(weights))
