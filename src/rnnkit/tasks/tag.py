@@ -92,7 +92,7 @@ class Tag(Task[Tagged, Tagging]):
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
         shared = {"embedding": 96, "direct": False, "vocabulary": 28_000}
         if split.tokenizer.unit == "word" and not _meets_new_words(split):
-            steps = schedule(split, batch_tokens=512, steps=4500, epochs=(3, 30), batch_items=4)
+            steps = schedule(split, batch_tokens=512, steps=2800, epochs=(3, 30), batch_items=4)
             return shared | steps | {"hidden": 128, "learning_rate": 0.008, "weight_decay": 0.15, "dropout": 0.3}
         # With neighbours or character pairs among the features, the data is soon learned by heart: go gently.
         steps = schedule(
