@@ -16,6 +16,8 @@ from rnnkit.errors import DataError
         ("a.txt", "\ufeff one, two\r\n\r\n{three}\tx", [" one, two", "", "{three}\tx"]),
         ("a.txt", "__label__x one\n", ["one"]),
         ("a.txt", "", []),
+        ("a.txt", '{"text": "one"}\n\n{"text": "two"}', ["one", "two"]),
+        ("a.txt", '{"level": 3}\n{"text": "two"}', ['{"level": 3}', '{"text": "two"}']),
         ("a.csv", "label,text\nx,one\ny,\nx,three\n", ["one", "", "three"]),
         ("a.csv", 'text\n"one, two"\n\nthree\n', ["one, two", "", "three"]),
         ("a.jsonl", '{"text": "one"}\n{"text": null}\n', ["one", ""]),
@@ -37,6 +39,20 @@ def test_a_pipe_is_answered_before_it_closes(monkeypatch):
         assert next(chunks) == ["one", ""]
         sink.write(b"o\n")
         assert next(chunks) == ["two"]
+
+
+def test_jsonl_in_a_pipe(monkeypatch):
+    reading, writing = os.pipe()
+    with open(reading, "rb") as source, open(writing, "wb", buffering=0) as sink:
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(source))
+        chunks = read_inputs(["-"])
+        sink.write(b'{"id": 1, "text": "one"}\n')
+        assert next(chunks) == ["one"]
+        sink.write(b'{"tokens": ["a", "b"]}\n')
+        assert next(chunks) == [["a", "b"]]
+        sink.write(b"three\n")
+        with pytest.raises(DataError, match="standard input, line 3: expected a JSON object"):
+            next(chunks)
 
 
 def test_a_missing_file_is_found_before_any_input_is_given(write):

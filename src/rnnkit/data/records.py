@@ -72,13 +72,13 @@ def memory_records(examples: Iterable[Any], layout: Layout, options: ReadOptions
     return Dataset([Record(place, *example) for place, example in placed], MEMORY, shape)
 
 
-def json_records(lines: list[str], name: str, layout: Layout, options: ReadOptions) -> Dataset[Record]:
-    """A JSON object a line, or one JSON array of objects."""
-    if next(line for line in lines if line.strip()).lstrip().startswith("["):
-        values = _parse_json("\n".join(lines), name, 1)
+def json_records(lines: list[str], name: str, layout: Layout, options: ReadOptions, start: int = 1) -> Dataset[Record]:
+    """A JSON object a line, or one JSON array of objects. `start` is the number of the first of the lines."""
+    if next((line for line in lines if line.strip()), "").lstrip().startswith("["):
+        values = _parse_json("\n".join(lines), name, start)
         placed = [(f"{name}, item {number}", value) for number, value in enumerate(values, 1)]
         return _object_records(placed, name, "JSON", layout, options)
-    numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    numbered = [(number, line) for number, line in enumerate(lines, start) if line.strip()]
     placed = [(f"{name}, line {number}", _parse_json(line, name, number)) for number, line in numbered]
     return _object_records(placed, name, "JSONL", layout, options)
 
