@@ -53,6 +53,7 @@ def test_a_users_cell(tmp_path, compiled_runs):
         ("tagg", {}, "no task 'tagg'"),
         ("tag", {"hiden": 3}, "did you mean 'hidden'"),
         ("tag", {"hidden": 0}, "--hidden must be at least 1"),
+        ("tag", {"hidden": 10**7}, "--hidden must be at most 8192"),
         ("tag", {"hidden": 2.5}, "--hidden must be a whole number"),
         ("tag", {"minutes": float("nan")}, "--minutes must be a number"),
         ("tag", {"dropout": 1}, "--dropout must be below 1"),

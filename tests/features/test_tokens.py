@@ -34,6 +34,7 @@ def test_raw_text_is_split_as_the_training_tokens_were():
         (["送餐很快, very good", "味道不错"], "char"),
         (["Aardonyx", "Zuniceratops"], "char"),
         ([["北", "京"], ["A", "股"]], "char"),
+        ([["北", "京"] * 20 + ["2010"]], "char"),
         ([["北京", "大学"]], "word"),
     ],
 )

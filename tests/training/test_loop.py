@@ -1,4 +1,6 @@
 import math
+import re
+import sys
 from itertools import count
 
 import pytest
@@ -101,3 +103,10 @@ def test_progress_is_plain_lines_on_standard_error(capsys):
     assert out == ""
     assert "\x1b" not in err
     assert all(part in err for part in ("first example", "validating on 8", "unit: word", "epoch   3", "left"))
+
+
+def test_a_terminal_gets_a_bar_with_the_time_left(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    train(quiet=False)
+    assert re.search(r"━.*100%.* 0:00 left", capsys.readouterr().err)

@@ -39,10 +39,14 @@ def choose_unit(texts: Sequence[Text]) -> Unit:
     sample = texts[:: len(texts) // _SAMPLE + 1]
     words = [word for text in sample for word in (text.split() if isinstance(text, str) else text)]
     if all(not isinstance(text, str) for text in sample):
-        return "char" if all(len(compose(word)) == 1 for word in words) else "word"
+        return "char" if _single_share(words) > 0.95 else "word"
     letters = "".join(words)
     unspaced = len(_HAS_UNSPACED.findall(letters)) > 0.3 * len(letters)
     return "char" if unspaced or len(words) < 1.5 * len(sample) else "word"
+
+
+def _single_share(tokens: list[str]) -> float:
+    return sum(len(compose(token)) == 1 for token in tokens) / max(len(tokens), 1)
 
 
 def locate(texts: Sequence[Text], tokens: Sequence[list[str]]) -> tuple[Array, Array]:
@@ -113,7 +117,7 @@ class Tokenizer:
         if self.lines and isinstance(text, str) and self.unit != "char" and "\n" in text:
             return list(chain.from_iterable([*self.split(line), "\n"] for line in text.split("\n")))[:-1]
         if not isinstance(text, str):
-            if self.aligned or self.unit == "word" or (self.unit == "char" and all(len(token) == 1 for token in text)):
+            if self.aligned or self.unit == "word" or (self.unit == "char" and _single_share(text) > 0.5):
                 return list(text)
             text = " ".join(text)
         if self.unit == "word":

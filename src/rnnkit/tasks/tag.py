@@ -95,13 +95,10 @@ class Tag(Task[Tagged, Tagging]):
             steps = schedule(split, batch_tokens=512, steps=2800, epochs=(3, 30), batch_items=4)
             return shared | steps | {"hidden": 128, "learning_rate": 0.008, "weight_decay": 0.15, "dropout": 0.3}
         # With neighbours or character pairs among the features, the data is soon learned by heart: go gently.
-        steps = schedule(
-            split, batch_tokens=512, steps=1000, epochs=(10 if split.size < 500_000 else 4, 60), batch_items=4
-        )
-        restraint = (
-            {"embedding_rate": 0.3, "dropout": 0.5} if "vectors" in given else {"embedding_rate": 0.6, "dropout": 0.4}
-        )
-        return shared | steps | restraint | {"cell": "gru", "hidden": 96}
+        fewest = 10 if split.size < 500_000 else 4
+        steps = schedule(split, batch_tokens=512, steps=1000, epochs=(fewest, 60), batch_items=4)
+        rate, dropout = (0.3, 0.5) if given.get("vectors") else (0.6, 0.4)
+        return shared | steps | {"cell": "gru", "hidden": 96, "embedding_rate": rate, "dropout": dropout}
 
     @classmethod
     def fit(cls, data: Dataset[Tagged], split: Split, options: Options, earlier: Self | None) -> Self:
