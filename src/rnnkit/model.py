@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from os import PathLike
 from typing import Any, overload
 
 import torch
@@ -150,6 +151,8 @@ def train(
     given = checked(options | {"cell": _name_of(cell) if callable(cell) else cell}, task)
     earlier = None
     if start_from is not None:
+        if not isinstance(start_from, Model | str | PathLike):
+            raise OptionError(f"start_from must be a Model or the path of one, not {start_from!r}")
         model = start_from if isinstance(start_from, Model) else load(start_from, cell=factory)
         earlier = Trained(model.task, model.network, model.options, model.history, model._cell)
     return Model(run(kind, data, valid, given, factory, earlier, Progress(quiet)))

@@ -45,7 +45,7 @@ def test_unit_follows_the_data(texts, unit):
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.lists(st.text(st.sampled_from("ab1.-' \t\u00a0\u2028\x1c\u0301\u200d北ー") | st.characters())), st.booleans())
 def test_aligned_tokens_cover_the_text_and_are_found_again(texts, words):
-    tokens = list(map(Tokenizer("word" if words else "char", aligned=True, whole=["a.b", "北北"]).split, texts))
+    tokens = list(map(Tokenizer("word" if words else "char", aligned=True).extended([["a.b", "北北"]]).split, texts))
     places = zip(*locate(texts, tokens), strict=True)
     for text, own in zip(texts, tokens, strict=True):
         assert "".join(own) == "".join(text.split())

@@ -1,13 +1,23 @@
 """The flags of the commands, derived from the options."""
 
+from collections.abc import Sequence
 from dataclasses import field, make_dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, Token
 
+from rnnkit.errors import OptionError
 from rnnkit.options import FIELDS, SAMPLING_FIELDS, flag
 
 _GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", "Reading", "Sampling")}
+
+
+def _whole_number(_: type, tokens: Sequence[Token]) -> int:
+    """Cyclopts itself would round 1.5."""
+    try:
+        return int(tokens[0].value)
+    except ValueError:
+        raise OptionError(f"expected a whole number, not {tokens[0].value!r}") from None
 
 
 def _flags(*groups: str) -> Any:
@@ -16,7 +26,10 @@ def _flags(*groups: str) -> Any:
     for name, option in [*FIELDS.items(), *SAMPLING_FIELDS.items()]:
         if (group := option.metadata["group"]) in groups:
             kind: Any = option.type
-            parameter = Parameter(name=flag(name), help=option.metadata["help"], group=_GROUPS[group])
+            converter = _whole_number if kind in (int, int | None) else None
+            parameter = Parameter(
+                name=flag(name), help=option.metadata["help"], group=_GROUPS[group], converter=converter
+            )
             columns.append((name, Annotated[kind | None, parameter], field(default=None)))
     flags = make_dataclass("Flags", columns, kw_only=True)
     flags.__module__ = __name__  # cyclopts does not look inside a class that seems to be the standard library's

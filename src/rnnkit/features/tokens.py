@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from itertools import chain, filterfalse, groupby
 from typing import Any, Self
 from unicodedata import normalize
+from zlib import crc32
 
 import numpy as np
 import regex
@@ -45,6 +46,10 @@ def choose_unit(texts: Sequence[Text]) -> Unit:
     return "char" if unspaced or len(words) < 1.5 * len(sample) else "word"
 
 
+def _checksum(token: str) -> int:
+    return crc32(token.encode(errors="surrogatepass"))
+
+
 def _single_share(tokens: list[str]) -> float:
     return sum(len(compose(token)) == 1 for token in tokens) / max(len(tokens), 1)
 
@@ -80,7 +85,8 @@ class Tokenizer:
     """Splits text into tokens of one unit.
 
     An `aligned` tokenizer is for tasks that point into the text: its tokens are pieces of the text as written,
-    and never spaces. `whole` lists tokens of the training data that the rules alone would split ("U.S.", "北京").
+    and never spaces. `whole` has a checksum of each token of the training data that the rules alone would split
+    ("U.S.", "北京"): such tokens are often addresses or keys, which a model file should not spell out.
     With `lines`, a line feed is a token.
     """
 
@@ -88,7 +94,7 @@ class Tokenizer:
         self,
         unit: Unit,
         aligned: bool = False,
-        whole: Iterable[str] = (),
+        whole: Iterable[int] = (),
         subwords: bytes | None = None,
         lines: bool = False,
     ) -> None:
@@ -103,7 +109,7 @@ class Tokenizer:
         if self.unit != "word":
             return self
         ready = set(map(compose, {token for text in texts if not isinstance(text, str) for token in text}))
-        whole = self.whole | {word for word in ready if not _WORD.fullmatch(word)}
+        whole = self.whole | {_checksum(word) for word in ready if not _WORD.fullmatch(word)}
         return type(self)(self.unit, self.aligned, whole, lines=self.lines)
 
     @classmethod
@@ -154,7 +160,7 @@ class Tokenizer:
         words, start = [], 0
         while start < len(pieces):
             end = min(start + _MOST_PIECES, len(pieces))
-            while end > start + 1 and compose("".join(pieces[start:end])) not in self.whole:
+            while end > start + 1 and _checksum(compose("".join(pieces[start:end]))) not in self.whole:
                 end -= 1
             words.append("".join(pieces[start:end]))
             start = end
@@ -182,7 +188,7 @@ class Tokenizer:
         return {
             "unit": self.unit,
             "aligned": self.aligned,
-            "whole": sorted(self.whole),
+            "whole": np.array(sorted(self.whole), np.uint32),
             "subwords": subwords,
             "lines": self.lines,
         }
@@ -190,7 +196,7 @@ class Tokenizer:
     @classmethod
     def from_state(cls, state: State) -> Self:
         subwords = None if state["subwords"] is None else state["subwords"].tobytes()
-        return cls(state["unit"], state["aligned"], state["whole"], subwords, state["lines"])
+        return cls(state["unit"], state["aligned"], state["whole"].tolist(), subwords, state["lines"])
 
 
 def _learn_subwords(texts: Sequence[Text], size: int) -> bytes:

@@ -71,6 +71,11 @@ class Task(ABC, Generic[Example, Result]):
         """The validation slice takes its share of each stratum."""
         return None
 
+    @staticmethod
+    def classes(examples: Sequence[Example]) -> list[set[Hashable]]:
+        """What each example teaches besides its stratum. The validation slice leaves some of each to train on."""
+        return [set() for _ in examples]
+
     @classmethod
     def tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
         return Tokenizer.fit(texts, unit or choose_unit(texts))
@@ -96,6 +101,9 @@ class Task(ABC, Generic[Example, Result]):
 
     def tune(self, examples: Sequence[Example], split: Split, outputs: Outputs) -> None:
         """Set whatever is chosen on validation data rather than by gradient, such as a threshold."""
+
+    def hold_out(self, split: Split) -> None:
+        """Take note of the validation inputs, however few they are."""
 
     def unseen(self, examples: Sequence[Example]) -> list[str]:
         """The labels in these examples that training lacked, and that are therefore never predicted."""

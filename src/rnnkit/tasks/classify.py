@@ -57,6 +57,10 @@ class Classify(Task[Labelled, Classification]):
         return example.labels[:1]
 
     @staticmethod
+    def classes(examples: Sequence[Labelled]) -> list[set[Hashable]]:
+        return [set(example.labels) for example in examples]
+
+    @staticmethod
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
         return item_defaults(split, given)
 

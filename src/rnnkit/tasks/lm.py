@@ -99,6 +99,10 @@ class LanguageModel(Task[Text, Likelihood]):
     def stream(self) -> bool:
         return self.features.tokenizer.lines
 
+    def split(self, texts: Sequence[Text]) -> Split:
+        """An item loses its outer spaces, as it does when it is read from a file."""
+        return super().split([text.strip(" \t") if type(text) is str and not self.stream else text for text in texts])
+
     def targets(self, examples: Sequence[Text], split: Split) -> dict[str, Rows]:
         rows = self.features.encode(split.tokens)
         if isinstance(split.texts[0], Passage):
@@ -120,7 +124,7 @@ class LanguageModel(Task[Text, Likelihood]):
         log_probs = [result.log_prob for result in results]
         return language_scores(log_probs, [result.length for result in results], interval=interval)
 
-    def tune(self, examples: Sequence[Text], split: Split, outputs: Outputs) -> None:
+    def hold_out(self, split: Split) -> None:
         self._remember(split)  # an item that was held out of the user's file is not new to the user
 
     def describe(self) -> dict[str, Any]:

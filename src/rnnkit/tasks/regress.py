@@ -45,10 +45,13 @@ class Regress(Task[Scored, Regression]):
 
     @classmethod
     def fit(cls, data: Dataset[Scored], split: Split, options: Options, earlier: Self | None) -> Self:
+        features = fit_features(split, options, earlier, 1)
+        if earlier is not None:  # its weights answer on its own scale
+            return cls(features, earlier.mean, earlier.deviation, earlier.blend)
         values = np.array([example.value for example in data.examples])
         if values.min() == values.max():
             raise DataError(f"{data.name}: every label is {values[0]:g}; expected at least two different numbers")
-        return cls(fit_features(split, options, earlier, 1), float(values.mean()), float(values.std()))
+        return cls(features, float(values.mean()), float(values.std()))
 
     def targets(self, examples: Sequence[Scored], split: Split) -> dict[str, Rows]:
         return {"value": Rows.of([[(example.value - self.mean) / self.deviation] for example in examples], np.float32)}

@@ -81,6 +81,10 @@ class Tag(Task[Tagged, Tagging]):
     def stratum(example: Tagged) -> Hashable:
         return example.label
 
+    @staticmethod
+    def classes(examples: Sequence[Tagged]) -> list[set[Hashable]]:
+        return [set(example.tags) for example in examples]
+
     @classmethod
     def tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
         found = choose_unit(texts)
@@ -104,6 +108,8 @@ class Tag(Task[Tagged, Tagging]):
     def fit(cls, data: Dataset[Tagged], split: Split, options: Options, earlier: Self | None) -> Self:
         sequences = [example.tags for example in data.examples]
         scheme = Scheme.detect(sequences)
+        if earlier and all(_is_legal(tags, Scheme(earlier.scheme)) for tags in sequences):
+            scheme = Scheme(earlier.scheme)  # a few new examples may fit several schemes, or have no spans at all
         require_classes(chain(*sequences, earlier.tags if earlier else []), data.name)
         span_labels = {chunk.label for tags in sequences for chunk in scheme.spans(tags)}
         if earlier is None:
@@ -241,6 +247,10 @@ def _renamed(tags: list[str], source: Scheme, target: Scheme) -> list[str] | Non
             if names.setdefault(tag, name) != name:
                 return None
     return [names[tag] for tag in tags]
+
+
+def _is_legal(tags: list[str], scheme: Scheme) -> bool:
+    return scheme.has_prefixes and _convert(tags, scheme, scheme) == tags
 
 
 def _convert(tags: list[str], source: Scheme, target: Scheme) -> list[str]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from rnnkit.training.progress import Progress
 _VALID_SHARE = 0.1
 _MOST_VALID = 2000
 _FEWEST_TO_SLICE = 50
+_FEWEST_TO_TUNE = 30  # on fewer items, or on the training data, tuning makes a model overconfident
 _EPOCHS_WITH_TIME = 3
 
 
@@ -72,12 +74,14 @@ def run(
             progress.say(f"{name}: {value}")
         if unseen := task.unseen(validation):
             progress.say(f"validation labels that training lacks, counted as errors: {show_all(unseen)}")
-        validate = _Validator(task, network, validation)
+        tuning = validation is not training.examples and len(validation) >= _FEWEST_TO_TUNE
+        validate = _Validator(task, network, validation, tuning)
         history = Trainer(network, task, task.batch(split, training.examples), options, progress, started).run(validate)
         validate()  # tunes the task for the weights that were kept
     best = history.best
     progress.say(f"kept epoch {best.number}, with {history.metric} {best.score:.4f}; {history.stopped}")
-    return Trained(task, network, options, history, cell)
+    vectors = options.vectors and _file_name(options.vectors)
+    return Trained(task, network, replace(options, vectors=vectors), history, cell)
 
 
 def _read(
@@ -97,11 +101,21 @@ def _read(
     if count >= _FEWEST_TO_SLICE:
         share = min(_VALID_SHARE, _MOST_VALID / count)
         kept, held_out = slice_off(training.examples, share, options.seed, kind.stratum)
+        kept, held_out = _with_every_class(kind, kept, held_out)
         if held_out:
             progress.say(f"validating on {len(held_out):,} of these, held out from training")
             return replace(training, examples=kept), held_out
     progress.say("too few examples to hold any out: the scores below are on the training data")
     return training, training.examples
+
+
+def _with_every_class(kind: type[Task[Any, Any]], kept: list[Any], held_out: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Gives back to training the first held-out example of each class that it would otherwise never see."""
+    known, returned, rest = set().union(*kind.classes(kept)), [], []
+    for example, classes in zip(held_out, kind.classes(held_out), strict=True):
+        (rest if classes <= known else returned).append(example)
+        known |= classes
+    return kept + returned, rest
 
 
 def _settled(kind: type[Task[Any, Any]], split: Split, given: dict[str, Any]) -> Options:
@@ -120,9 +134,15 @@ def _inherited(kind: type[Task[Any, Any]], given: dict[str, Any], earlier: Train
     design = earlier.options.group("Network")
     del design["vocabulary"]
     for name, value in design.items():
-        if given.get(name, value) != value:
-            raise OptionError(f"{flag(name)} is {given[name]}, but the model to start from has {value}")
+        if (_file_name(given[name]) if name == "vectors" and name in given else given.get(name, value)) != value:
+            has = "none" if value is None else value
+            raise OptionError(f"{flag(name)} is {given[name]}, but the model to start from has {has}")
     return given | design
+
+
+def _file_name(source: str) -> str:
+    """A model records which vectors it has, but not where on this machine they lay."""
+    return Path(source).name if Path(source).exists() else source
 
 
 @contextmanager
@@ -139,12 +159,14 @@ def _seeded(options: Options) -> Iterator[None]:
 
 
 class _Validator:
-    def __init__(self, task: Task[Any, Any], network: Network, examples: Sequence[Any]) -> None:
+    def __init__(self, task: Task[Any, Any], network: Network, examples: Sequence[Any], tuning: bool) -> None:
         self._task = task
+        self._tuning = tuning
         self._network = network
         self._examples = examples
         self._split = task.split(list(map(task.input_of, examples)))
         self._batch = task.batch(self._split, examples)
+        task.hold_out(self._split)
 
     def __call__(self) -> Validation:
         losses: list[Loss] = []
@@ -152,6 +174,7 @@ class _Validator:
         loss = sum(part.total.item() for part in losses) / max(sum(part.terms for part in losses), 1)
         if not math.isfinite(loss):
             return Validation(loss, math.nan)
-        self._task.tune(self._examples, self._split, outputs)
+        if self._tuning:
+            self._task.tune(self._examples, self._split, outputs)
         scores = self._task.scores(self._examples, self._task.results(self._split, outputs), interval=False)
         return Validation(loss, scores[self._task.headline])
