@@ -1,8 +1,14 @@
+import os
+from pathlib import Path
+
 import pytest
 import torch
 
 from rnnkit.compiler import engine
 from rnnkit.kernels import target as targets
+
+# The tests compile a thousand kernels that nobody needs in their own cache.
+os.environ.setdefault("RNNKIT_CACHE", str(Path(__file__).parent.parent / ".pytest_cache" / "kernels"))
 
 
 @pytest.fixture(autouse=True)

@@ -61,6 +61,7 @@ _AVX2 = frozenset({"sse4.2", "avx", "avx2", "fma", "bmi", "bmi2"})
 TARGETS = {
     "avx512": Target(_X86, "x86-64-v4", _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}),
     "avx2": Target(_X86, "x86-64-v3", _AVX2),
+    "avx2-vnni": Target(_X86, "x86-64-v3", _AVX2 | {"avxvnni"}),
     "sse4": Target(_X86, "x86-64-v2", frozenset({"sse4.2"})),
     "neon": Target(_ARM, "generic", frozenset({"neon"})),
     "neon-dot": Target(_ARM, "generic", frozenset({"neon", "dotprod", "bf16"})),
