@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import torch
@@ -41,7 +42,16 @@ class Plan:
     Its tensors come in one list: x; each direction's masks and operands; the initial states, if they are given.
     """
 
-    def __init__(self, graph: Graph, directions: int, size: Size, precision: Precision, target: Target, threads: int):
+    def __init__(
+        self,
+        graph: Graph,
+        directions: int,
+        stacked: bool,
+        size: Size,
+        precision: Precision,
+        target: Target,
+        threads: int,
+    ) -> None:
         batch, total, longest = size
         split = choose_split(schedule.inference(graph), size, directions, precision, threads)
         few = precision == "float32" and total <= _FEW_POSITIONS and longest <= _FEW_STEPS
@@ -52,7 +62,8 @@ class Plan:
         self.each = len(graph.inputs) - 1 + len(graph.operands)  # the tensors of a direction
         self.first_state = 1 + directions * self.each
         self.widths = [directions * output.width for output in graph.outputs]
-        self.states = [allocator((directions, batch, state.width)) for state in graph.states]
+        self.stacked, leading = stacked, (directions, batch) if stacked else (batch,)
+        self.states = [allocator((*leading, state.width)) for state in graph.states * (1 if stacked else directions)]
 
     @cached_property
     def training(self) -> Training:
@@ -72,13 +83,17 @@ class Plan:
         layout: Layout,
         tensors: Sequence[Tensor],
         outputs: Sequence[Tensor],
-        stacked: Sequence[Tensor | None],
+        tape: Tensor | None,
+        states: tuple[Sequence[Tensor | None], Sequence[Tensor]],
         *more: int,
     ) -> None:
-        """`stacked` is the tape, the initial states and the final ones, each with the directions one after another."""
-        ends = [0 if each is None else each.data_ptr() for each in stacked]
-        if self.directions == 2:
-            ends += [0 if each is None else each.data_ptr() + each.nbytes // 2 for each in stacked]
+        """`states` are the initial and the final ones."""
+        ends, count = [], len(self.graph.states)
+        for direction in range(self.directions):
+            ends.append(0 if tape is None else tape.data_ptr() + direction * tape.nbytes // 2)
+            first, half = (0, direction) if self.stacked else (direction * count, 0)
+            for each in (*states[0][first : first + count], *states[1][first : first + count]):
+                ends.append(0 if each is None else each.data_ptr() + half * each.nbytes // 2)
         addresses = map(Tensor.data_ptr, (*outputs, *tensors[: self.first_state]))
         program, size = compiled
         address, _held = room(size)
@@ -96,7 +111,7 @@ def _forward(plan: Plan, layout: Layout, tensors: Sequence[Tensor], tape: Tensor
             each.zero_()
     final = [allocate() for allocate in plan.states]
     initial: Sequence[Tensor | None] = tensors[plan.first_state :] or [None] * len(final)
-    plan.launch(plan.untaped if tape is None else plan.taped, layout, tensors, outputs, (tape, *initial, *final))
+    plan.launch(plan.untaped if tape is None else plan.taped, layout, tensors, outputs, tape, (initial, final))
     return *outputs, *final
 
 
@@ -132,8 +147,8 @@ def _backward(
                 results[at] = result = allocator(shape)()
                 more[-1] = (result if number in training.tiled else result.zero_()).data_ptr()
 
-    stacked = tape, *gradients[len(of_outputs) :], *of_initial
-    plan.launch(passes.backward(plan.setting, tuple(wanted)), layout, tensors, of_outputs, stacked, *more)
+    states = gradients[len(of_outputs) :], of_initial
+    plan.launch(passes.backward(plan.setting, tuple(wanted)), layout, tensors, of_outputs, tape, states, *more)
     if results[0] is not None and (direct := training.gradients.input):
         columns = deltas.narrow(2, training.deltas[direct].offset, direct.width).sum(0)
         results[0].view(-1, direct.width).index_add_(0, visited.view(torch.int64), columns)
@@ -143,14 +158,16 @@ def _backward(
 def _in_pytorch(plan: Plan, layout: Layout, tensors: Sequence[Tensor]) -> list[Tensor]:
     (graph, reverse, *_), x = plan.setting, tensors[0]
     initial = tensors[plan.first_state :] or [allocate().zero_() for allocate in plan.states]
-    masks = len(graph.inputs) - 1
+    masks, count = len(graph.inputs) - 1, len(graph.states)
     runs = []
     for direction, backwards in enumerate(reverse):
         own = tensors[1 + direction * plan.each :][: plan.each]
-        step, states = plain.interpreted(graph, own[masks:]), [state[direction] for state in initial]
+        states = [state[direction] for state in initial] if plan.stacked else initial[direction * count :][:count]
+        step = plain.interpreted(graph, own[masks:])
         runs.append(plain.loop(step, [x, *own[:masks]], graph.per_sequence, states, layout, backwards))
-    outputs, final = (zip(*each, strict=True) for each in zip(*runs, strict=True))
-    return [torch.cat(each, -1) for each in outputs] + [torch.stack(each) for each in final]
+    outputs, finals = zip(*runs, strict=True)
+    final = map(torch.stack, zip(*finals, strict=True)) if plan.stacked else chain(*finals)
+    return [*(torch.cat(each, -1) for each in zip(*outputs, strict=True)), *final]
 
 
 class Scan(torch.autograd.Function):
@@ -195,13 +212,15 @@ def run(
     initial: Sequence[Tensor],
     layout: Layout,
     precision: Precision,
+    stacked: bool,
 ) -> Results:
     """Run one or two directions of a graph over a batch with at least one position. The tensors are `readable`.
 
-    `own` has each direction's masks and then its operands. `initial` is empty for zeros, or has a (directions, batch,
-    size) tensor for each state. Gives the outputs, with the directions side by side, and the final states.
+    `own` has each direction's masks and then its operands. States are a (batch, size) tensor for each direction and
+    state or, if `stacked`, a (directions, batch, size) tensor for each state; `initial` may be empty, for zeros.
+    Gives the outputs, with the directions side by side, and the final states.
     """
-    plan = _plan(graph, directions, layout.size, precision, host(), threads())
+    plan = _plan(graph, directions, stacked, layout.size, precision, host(), threads())
     tensors = [each.contiguous() for each in (x, *own, *initial)]
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
         results = _apply((plan, layout), *tensors)

@@ -143,7 +143,7 @@ class _DropIn(torch.nn.RNNBase):
                 states if len(layers) == 1 else [each.narrow(0, depth * directions, directions) for each in states]
             )
             own = [each for direction in operands for each in direction]
-            (x,), final = engine.run(graph, directions, x, own, initial, layout, precision)
+            (x,), final = engine.run(graph, directions, x, own, initial, layout, precision, stacked=True)
             finals.append(final)
         final = finals[0] if len(layers) == 1 else [torch.cat(each) for each in zip(*finals, strict=True)]
         return like(input, x), tuple(final) if self.mode == "LSTM" else final[0]

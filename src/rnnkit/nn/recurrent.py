@@ -224,13 +224,11 @@ class Recurrent(torch.nn.Module):
             return torch.cat([run.outputs[0] for run in runs], -1), runs
 
         own = [tensor for each, traced in zip(masks, ready, strict=True) for tensor in (*each, *traced.operands)]
-        stacked = [torch.stack(states) for states in zip(*initial, strict=True)]
-        outputs, final = engine.run(ready[0].graph, len(steps), x, own, stacked, layout, precision)
-        # Copies, not views, so that they can be detached in place.
-        states = [[each.clone() for each in both] for both in final]
+        given, count = [each for states in initial for each in states], len(ready[0].graph.states)
+        outputs, final = engine.run(ready[0].graph, len(steps), x, own, given, layout, precision, stacked=False)
         halves = [each.chunk(len(steps), -1) for each in outputs if recording]
         return outputs[0], [
-            _Run([each[at] for each in halves], tuple(each[at] for each in states), list(traced.gates))
+            _Run([each[at] for each in halves], tuple(final[at * count :][:count]), list(traced.gates))
             for at, traced in enumerate(ready)
         ]
 

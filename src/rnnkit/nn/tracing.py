@@ -28,7 +28,9 @@ _confirmed: set[tuple[type, tuple[bool, ...], Graph]] = set()
 
 def trace_step(step: Step, with_gates: bool = False) -> Trace:
     """Raises UnsupportedError if the step must run in PyTorch."""
-    modules = list(step.cell.modules())
+    modules: list[Module] = [step.cell]
+    for module in modules:  # as `Module.modules`, in a fraction of its time
+        modules += [each for each in module._modules.values() if each is not None and each not in modules]
     hooked = any(vars(module)[kind] for module in modules for kind in _HOOKS)
     if hooked or any(getattr(torch.nn.modules.module, f"_global{kind}") for kind in _HOOKS):
         raise UnsupportedError("a hook")
