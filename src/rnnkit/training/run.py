@@ -111,7 +111,9 @@ def _read(
 
 def _with_every_class(kind: type[Task[Any, Any]], kept: list[Any], held_out: list[Any]) -> tuple[list[Any], list[Any]]:
     """Gives back to training the first held-out example of each class that it would otherwise never see."""
-    known, returned, rest = set().union(*kind.classes(kept)), [], []
+    known = set().union(*kind.classes(kept))
+    returned: list[Any] = []
+    rest: list[Any] = []
     for example, classes in zip(held_out, kind.classes(held_out), strict=True):
         (rest if classes <= known else returned).append(example)
         known |= classes
