@@ -65,11 +65,12 @@ def bind_operands(
     """The arrays for a direction's operands, and `parts` tasks that pack its weights at `packed`."""
     arrays: Arrays = {("parameter", number): (address, 0) for number, address in enumerate(operands)}
     tasks: list[list[Call]] = [[] for _ in range(parts)]
+    starts = {} if weights == "unpacked" else weight_words(schedule, weights)[0]
     for array, (weight, depth, columns) in schedule.weights.items():
         matrix, stride = operands[weight.operand] + 4 * weight.start, graph.operands[weight.operand][1]
         arrays[array] = matrix, stride
         if weights != "unpacked":
-            address = packed + 4 * weight_words(schedule, weights)[0][array]
+            address = packed + 4 * starts[array]
             arrays[array] = address, 0
             packer = (packing.pack if weight.backward else packing.pack_transposed)(precision=weights)
             source = (matrix, stride, None) if weight.backward else (matrix, stride)

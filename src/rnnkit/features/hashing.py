@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
-from zlib import crc32
 
 import numpy as np
 
 from rnnkit.features.batch import Array, Rows, lengths_of, starts_of
-from rnnkit.features.tokens import compose
+from rnnkit.features.tokens import checksum, compose
 
 _BASE = np.uint64(0x9E3779B97F4A7C15)
 _EDGE = np.uint64(1)  # stands for the tokens before and after an item
@@ -50,7 +49,7 @@ _REPEATS = re.compile(r"(([^0])\2|0{5})(?:\2+|(?<=0)0+)")
 @lru_cache(maxsize=4096)
 def _shape_key(kinds: str) -> int:
     """The key of a shape such as "Xxx" or "00:00": runs are cut to two characters, or five digits."""
-    return crc32(_REPEATS.sub(r"\1", kinds).encode(errors="surrogatepass")) << 32
+    return checksum(_REPEATS.sub(r"\1", kinds)) << 32
 
 
 def hash_words(words: Sequence[str]) -> WordKeys:

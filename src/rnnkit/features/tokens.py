@@ -46,8 +46,8 @@ def choose_unit(texts: Sequence[Text]) -> Unit:
     return "char" if unspaced or len(words) < 1.5 * len(sample) else "word"
 
 
-def _checksum(token: str) -> int:
-    return crc32(token.encode(errors="surrogatepass"))
+def checksum(text: str) -> int:
+    return crc32(text.encode(errors="surrogatepass"))
 
 
 def _single_share(tokens: list[str]) -> float:
@@ -109,7 +109,7 @@ class Tokenizer:
         if self.unit != "word":
             return self
         ready = set(map(compose, {token for text in texts if not isinstance(text, str) for token in text}))
-        whole = self.whole | {_checksum(word) for word in ready if not _WORD.fullmatch(word)}
+        whole = self.whole | {checksum(word) for word in ready if not _WORD.fullmatch(word)}
         return type(self)(self.unit, self.aligned, whole, lines=self.lines)
 
     @classmethod
@@ -160,7 +160,7 @@ class Tokenizer:
         words, start = [], 0
         while start < len(pieces):
             end = min(start + _MOST_PIECES, len(pieces))
-            while end > start + 1 and _checksum(compose("".join(pieces[start:end]))) not in self.whole:
+            while end > start + 1 and checksum(compose("".join(pieces[start:end]))) not in self.whole:
                 end -= 1
             words.append("".join(pieces[start:end]))
             start = end

@@ -33,7 +33,7 @@ def affine_unpacked(
     weights: Floats, columns: Int, bias: Floats, *, transposed: bool,
 ) -> None:  # fmt: skip
     """As `affine`, for a few rows and a matrix as it lies. A part is a share of the columns."""
-    first, stop = _columns(b, columns, part, parts)
+    first, stop = products.share_columns(b, columns, part, parts)
     with b.when(bias.given):
         for row in b.range(rows):
             b.copy(results + row * columns + first, bias + first, stop - first)
@@ -55,15 +55,9 @@ def parameter_gradients(
             room + part * room_size,
         )  # fmt: skip
     with b.when(bias.given):
-        first, stop = _columns(b, columns, part, parts)
+        first, stop = products.share_columns(b, columns, part, parts)
         b.copy(bias + first, None, stop - first)
         for row in b.range(rows):
             for at, count in b.vectors(stop - first):
                 total = bias + first + at
                 b.store(total, b.load(total, count) + b.load(gradients + row * columns + first + at, count), count)
-
-
-def _columns(b: Builder, columns: Int, part: Int, parts: Int) -> tuple[Int, Int]:
-    """The share that the products give a part: whole cache lines."""
-    first, stop = b.share((columns + 15) >> 4, part, parts)
-    return b.min(first << 4, columns), b.min(stop << 4, columns)

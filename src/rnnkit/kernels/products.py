@@ -107,6 +107,12 @@ def multiply(
                 )  # fmt: skip
 
 
+def share_columns(b: Builder, columns: Value, part: Value, parts: Value) -> tuple[Value, Value]:
+    """A part's columns in `multiply_unpacked` and `weight_gradient`: whole cache lines."""
+    first, stop = b.share((columns + 15) >> 4, part, parts)
+    return b.min(first << 4, columns), b.min(stop << 4, columns)
+
+
 def _in_groups(b: Builder, count: Value, size: int, body: Callable[[list[Value]], None]) -> None:
     whole = count - count % size
     for at in b.range(0, whole, size):
@@ -132,8 +138,7 @@ def multiply_unpacked(
     accumulate: Int, backwards: Int, room: Floats, wishes: Ints, *, transposed: bool,
 ) -> None:  # fmt: skip
     """Rows times a float32 matrix as it lies, (columns, depth) if `transposed`: for too few rows to repay packing."""
-    first, stop = b.share((columns + 15) >> 4, part, parts)
-    first, stop = b.min(first << 4, columns), b.min(stop << 4, columns)
+    first, stop = share_columns(b, columns, part, parts)
 
     def dot_products(column: Value, some: list[Value]) -> None:
         """Four columns; past the last, it is read again and not written."""
@@ -189,8 +194,7 @@ def weight_gradient(
     panel, most_rows = b.target.panel, _GRADIENT_WORDS * VALUES_IN_WORD[precision]
     packer = pack(b.target, precision=precision)
     packed_gradients, packed_inputs = room, room + (_GRADIENT_WORDS + 1) * panel
-    first, stop = b.share((columns + 15) >> 4, part, parts)
-    first, stop = first << 4, b.min(stop << 4, columns)
+    first, stop = share_columns(b, columns, part, parts)
     if precision == "float32":  # one row is all writing, which tiles only slow down
         with b.when(rows.equals(1)):
             source = row_at(inputs, stride, index, 0)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
-from zlib import crc32
 
 import numpy as np
 import regex
@@ -14,7 +13,7 @@ from rnnkit.data.readers import read_items, read_stream
 from rnnkit.errors import OptionError
 from rnnkit.features.batch import Array, Batch, Rows, lengths_of
 from rnnkit.features.streams import Passage, Stream, passages
-from rnnkit.features.tokens import Tokenizer, choose_unit, compose
+from rnnkit.features.tokens import Tokenizer, checksum, choose_unit, compose
 from rnnkit.features.vocabulary import END, RESERVED, UNKNOWN, SymbolFeatures, Vocabulary
 from rnnkit.options import Options, Unit
 from rnnkit.tasks.base import Outputs, Scores, Split, Task
@@ -150,4 +149,4 @@ class LanguageModel(Task[Text, Likelihood]):
 
 
 def _checksum(item: str) -> int:
-    return crc32("".join(compose(item).casefold().split()).encode(errors="surrogatepass"))
+    return checksum("".join(compose(item).casefold().split()))
