@@ -8,9 +8,11 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
-from rnnkit.data.examples import ReadOptions, show, show_all
+from rnnkit.data.examples import Kind, ReadOptions, show, show_all
+from rnnkit.data.media import MEDIA_KINDS, kind_of, media_column, wanted_kinds
 from rnnkit.data.records import Layout, Target
 from rnnkit.errors import DataError
 
@@ -50,18 +52,19 @@ class Columns:
     text: int
     target: int | None
 
-    def describe(self) -> str:
-        picked = [self.text] if self.target is None else [self.text, self.target]
+    def describe(self, kind: Kind) -> str:
+        roles = [(kind, self.text)] + ([] if self.target is None else [("target", self.target)])
         if self.header is None:
-            return "no header; " + ", ".join(f"{role} in column {index + 1}" for role, index in _roles(picked))
-        return ", ".join(f"{role} in column {show(self.header[index].strip())}" for role, index in _roles(picked))
+            return "no header; " + ", ".join(f"{role} in column {index + 1}" for role, index in roles)
+        return ", ".join(f"{role} in column {show(self.header[index].strip())}" for role, index in roles)
 
 
 def is_name(cell: str, layout: Layout, options: ReadOptions) -> bool:
     """Whether a cell is a column name that the user gave or that is usual for the task."""
     key = _key(cell)
     chosen = [_key(choice) for choice in (options.text_column, options.label_column) if choice is not None]
-    return not key.isdecimal() and key in (*layout.input_names, *layout.target_names, *_ID_NAMES, *chosen)
+    usual = (*layout.input_names, *layout.target_names, *layout.extras, *_ID_NAMES, *MEDIA_KINDS)
+    return not key.isdecimal() and key in (*usual, *chosen)
 
 
 def column_number(choice: str, names: list[str], flag: str, name: str) -> int:
@@ -92,6 +95,7 @@ def find_columns(rows: list[Row], name: str, layout: Layout, options: ReadOption
     names = [first.cell(index) if has_names else "" for index in range(width)]
     body = sample if has_names else [first, *sample]
     values = [[row.cell(index) for row in body if row.cell(index)] for index in range(width)]
+    values = [[] if _key(cell) in layout.extras else column for cell, column in zip(names, values, strict=True)]
     text, target = _pick(names, values, name, layout, options)
     if text is None or (target is None and layout.target is not Target.NONE):
         flags = "--text-column" if layout.target is Target.NONE else "--text-column and --label-column"
@@ -103,17 +107,17 @@ def find_columns(rows: list[Row], name: str, layout: Layout, options: ReadOption
         raise DataError(f"{name}: --text-column and --label-column both pick column {text + 1}")
     if target is not None:
         _check_titles(rows[:titles], rest, text, target, name, first.line)
-    if has_names or _is_header(first, rest, text, target, name):
+    if not has_names and kind_of("", values[text], layout.kinds, Path(name).parent) != "text":
+        has_header = kind_of("", [first.cell(text)], layout.kinds, Path(name).parent) == "text"
+    else:
+        has_header = has_names or _is_header(first, rest, text, target, name)
+    if has_header:
         return Columns(titles, first.cells, first.line + 1, width, text, target)
     return Columns(titles, None, first.line, width, text, target)
 
 
 def _key(cell: object) -> str:
     return str(cell).strip().casefold()
-
-
-def _roles(picked: list[int]) -> list[tuple[str, int]]:
-    return list(zip(("text", "target"), picked, strict=False))
 
 
 def _named_header(rows: list[Row], layout: Layout, options: ReadOptions) -> int | None:
@@ -165,7 +169,9 @@ def _pick(
         matches = free if len(free) == 1 else [index for index in free if fits(values[index])]
         return matches[0] if len(matches) == 1 else None
 
-    text = by_name(options.text_column, layout.input_names, "--text-column", None)
+    text = _media(names, values, name, layout, options)
+    if text is None:
+        text = by_name(options.text_column, layout.input_names, "--text-column", None)
     target = None
     if layout.target is not Target.NONE:
         target = by_name(options.label_column, layout.target_names, "--label-column", text)
@@ -174,8 +180,18 @@ def _pick(
     if text is None:
         text = by_values(_is_varied, target)
     if text is not None and target is None and layout.target is not Target.NONE:
-        target = by_values(_is_numeric if layout.target is Target.NUMBER else _is_repeated, text)
+        target = by_values({Target.NUMBER: _is_numeric, Target.TEXT: _is_varied}.get(layout.target, _is_repeated), text)
     return text, target
+
+
+def _media(names: list[str], values: list[list[str]], name: str, layout: Layout, options: ReadOptions) -> int | None:
+    """The column of media, unless the user has picked the input. Of the wrong kind, it is picked only to be refused."""
+    if options.text_column is not None:
+        return None
+    kinds, folder = wanted_kinds(layout.kinds, options), Path(name).parent
+    has_text = any(_key(cell) in layout.input_names for cell in names)
+    index = media_column(names, values, kinds, has_text and "text" in kinds, folder)
+    return media_column(names, values, MEDIA_KINDS, True, folder) if index is None and not has_text else index
 
 
 def _is_id(name: str, column: list[str]) -> bool:

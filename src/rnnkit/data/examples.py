@@ -5,10 +5,21 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from pathlib import Path
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 Text: TypeAlias = str | list[str]
 """Raw text, or ready tokens."""
+
+Media: TypeAlias = Path | NDArray[Any] | tuple[NDArray[Any], int]
+"""A file that has not been opened, an array, or audio samples with their rate."""
+
+Input: TypeAlias = Text | Media
+
+Kind: TypeAlias = Literal["text", "audio", "series", "video", "image", "music"]
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -29,16 +40,16 @@ class Tagged(NamedTuple):
 
 
 class Labelled(NamedTuple):
-    """A text with its classes: exactly one, unless the set has several labels an item."""
+    """An input with its classes: exactly one, unless the set has several labels an item."""
 
-    text: Text
+    text: Input
     labels: tuple[str, ...]
 
 
 class Scored(NamedTuple):
-    """A text with a finite number."""
+    """An input with a finite number."""
 
-    text: Text
+    text: Input
     value: float
 
 
@@ -57,6 +68,8 @@ class ReadOptions:
     text_column: str | None = None
     label_column: str | None = None
     label_separator: str | None = None
+    kind: Kind | None = None
+    """What a trained model reads. Before training, the data tells."""
 
 
 DEFAULT_OPTIONS = ReadOptions()
@@ -71,6 +84,7 @@ class Dataset(Generic[E]):
     format: str
     notes: list[str] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
+    kind: Kind = "text"
 
     def summary(self) -> list[str]:
         """Lines that tell the user what was understood."""
@@ -87,6 +101,13 @@ def printable(text: str) -> str:
 
 def show(value: object, width: int = 60) -> str:
     """Quote a user's value for a message: short, on one line, and with control characters escaped."""
+    if isinstance(value, Path):
+        text = str(value)
+        return repr(text if len(text) <= width - 2 else "..." + text[5 - width :])
+    if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "biuf":
+        return f"an array of {' x '.join(map(str, value.shape))} numbers"
+    if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], np.ndarray) and isinstance(value[1], int):
+        return f"({show(value[0])}, {value[1]})"
     text = repr(value[:width] if isinstance(value, str | list) else value)
     return text if len(text) <= width else text[: width - 3] + "..."
 
@@ -99,6 +120,8 @@ def show_all(values: Iterable[object], limit: int = 12) -> str:
 
 
 def _describe(example: object) -> str:
+    if hasattr(example, "describe"):
+        return str(example.describe())
     match example:
         case Tagged(tokens, tags, label):
             pairs = " ".join(f"{token}/{tag}" for token, tag in zip(tokens, tags, strict=True))

@@ -14,6 +14,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from rnnkit.data.arrays import ARRAY_SUFFIXES
+from rnnkit.data.media import SUFFIX_KINDS
 from rnnkit.errors import DataError, OptionError
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -23,6 +25,8 @@ _NOT_TEXT = {
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "an archive; unpack it first"),
     **dict.fromkeys((".parquet", ".arrow", ".pkl"), "a binary table; save it as CSV or JSONL"),
     **dict.fromkeys((".pdf", ".doc", ".docx", ".rtf"), "a formatted document; save it as plain text"),
+    **dict.fromkeys(ARRAY_SUFFIXES, "a NumPy array"),
+    **{suffix: f"one {kind} file" for suffix, kind in SUFFIX_KINDS.items()},
 }
 
 

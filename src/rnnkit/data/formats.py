@@ -2,20 +2,22 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
-from rnnkit.data import conll
-from rnnkit.data.examples import Dataset, ReadOptions, Source
+from rnnkit.data import conll, folders
+from rnnkit.data.examples import Dataset, Kind, ReadOptions, Source
 from rnnkit.data.files import extension, files_under, read_lines
+from rnnkit.data.media import MEDIA_KINDS, fits, settled_kind
 from rnnkit.data.records import (
     Layout,
     Record,
     Target,
     fasttext_records,
-    folder_records,
     json_records,
     memory_records,
     split_fasttext,
+    with_kind,
 )
 from rnnkit.data.tables import table_records
 from rnnkit.errors import DataError
@@ -26,6 +28,7 @@ _TEXT_NAMES = (
 )
 _CLASS_NAMES = ("label", "labels", "class", "category", "intent", "sentiment", "target", "topic", "标签", "类别")
 _TABLE = "Expected a CSV, TSV or JSONL table, fastText lines or a folder a class. For example:\n  text,label\n"
+_ANY: tuple[Kind, ...] = ("text", *MEDIA_KINDS)
 
 TAGGED = Layout(
     Target.TAGS,
@@ -34,12 +37,15 @@ TAGGED = Layout(
     "Expected CoNLL columns (a token and its tag a line, a blank line between sentences), CoNLL-U, or JSONL with "
     "lists `tokens` and `tags`. For example:\n  leave O\n  Taipei B-city",
 )
-LABELLED = Layout(Target.CLASS, _TEXT_NAMES, _CLASS_NAMES, _TABLE + "  a fine film,positive\n  a dull film,negative")
+LABELLED = Layout(
+    Target.CLASS, _TEXT_NAMES, _CLASS_NAMES, _TABLE + "  a fine film,positive\n  a dull film,negative", _ANY
+)
 SCORED = Layout(
     Target.NUMBER,
     _TEXT_NAMES,
     ("label", "value", "score", "rating", "stars", "target"),
     _TABLE + "  a fine film,4.5\n  a dull film,2",
+    _ANY,
 )
 KEYWORDED = Layout(
     Target.PHRASES,
@@ -67,12 +73,18 @@ def read_records(source: Source, layout: Layout, options: ReadOptions) -> Datase
         return memory_records(source, layout, options)
     path = existing_path(source)
     if not path.is_dir():
-        return _file_records(path, layout, options)
+        dataset = _file_records(path, layout, options)
+        if dataset.examples and settled_kind(dataset.kind, layout.kinds, options, dataset.name) != dataset.kind:
+            raise DataError(f"{path}: this task cannot read {dataset.format}\n{layout.expected}")
+        return dataset
     if layout.target in (Target.CLASS, Target.NUMBER):
-        return folder_records(path, options.encoding)
+        return folders.class_records(path, layout, options)
     if layout.target is not Target.NONE:
         raise DataError(f"{path}: expected a file, found a folder\n{layout.expected}")
-    parts = [_file_records(file, layout, options) for file in files_under(path)]
+    files = files_under(path)
+    if (kind := folders.folder_kind(path, files, layout, options)) != "text":
+        return folders.media_records(path, files, kind)
+    parts = [_file_records(file, layout, options) for file in files]
     return Dataset([record for part in parts for record in part.examples], str(path), f"{len(parts)} file(s)")
 
 
@@ -87,13 +99,20 @@ def existing_path(source: str | os.PathLike[str]) -> Path:
 
 def _file_records(path: Path, layout: Layout, options: ReadOptions) -> Dataset[Record]:
     name, suffix = str(path), extension(path)
+    if (
+        layout.target is Target.NONE
+        and suffix not in STRUCTURED_SUFFIXES
+        and any(fits(path, kind) for kind in layout.kinds)
+    ):
+        return with_kind(Dataset([Record(name, path.absolute())], name, "one file"), "", layout, options)
     lines = read_lines(path, options.encoding)
     top = [line for line in lines[:1000] if line.strip()] or [line for line in lines if line.strip()]
     if not top:
         return Dataset([], name, "empty file")
     if layout.target is Target.NONE and suffix not in STRUCTURED_SUFFIXES:
         records = [Record(f"{name}, line {number}", line) for number, line in enumerate(lines, 1)]
-        return Dataset(records, name, "text, an item a line")
+        dataset = with_kind(Dataset(records, name, "text, an item a line"), "", layout, options)
+        return dataset if dataset.kind == "text" else replace(dataset, format="a path a line")
     if suffix in _JSON_SUFFIXES or _JSON_OBJECT.match(top[0]):
         return json_records(lines, name, layout, options)
     if 2 * sum(bool(split_fasttext(line)[1]) for line in top) > len(top):

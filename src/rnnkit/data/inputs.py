@@ -5,43 +5,94 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
 from typing import Any, cast
 
 from rnnkit.data import formats
-from rnnkit.data.examples import DEFAULT_OPTIONS, FilePath, ReadOptions, Text, show
+from rnnkit.data.examples import DEFAULT_OPTIONS, FilePath, Input, Kind, ReadOptions, show
 from rnnkit.data.files import extension, file_lines, stream_lines
-from rnnkit.data.records import FASTTEXT_PREFIX, Record, json_records, split_fasttext
+from rnnkit.data.media import SUFFIX_KINDS, as_media, is_media, suffix_of
+from rnnkit.data.records import FASTTEXT_PREFIX, Layout, Record, Target, json_records, split_fasttext
 from rnnkit.data.values import as_text
 from rnnkit.errors import DataError
 
 _STDIN = "standard input"
+_FILES_AT_ONCE = 256
+_BATCH_AXES = {"audio": 3, "series": 3, "image": 3, "video": 4}
+"""An array with fewer axes than this could be one input, so it is not taken for a batch."""
 
 
-def read_inputs(paths: Sequence[FilePath], options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[list[Text]]:
+def read_inputs(
+    paths: Sequence[FilePath], options: ReadOptions = DEFAULT_OPTIONS, layout: Layout = formats.UNLABELLED
+) -> Iterator[list[Input]]:
     """The inputs in files or, for `-` or no path, on standard input, in chunks of as many as have arrived.
 
-    Standard input and plain files hold text or JSONL, an input a line, and are read as they are consumed. Tables give
-    their text, and CoNLL files their tokens.
+    Standard input and plain files hold JSONL, or else a text or a media file's path a line, and are read as they are
+    consumed. Tables give the column that `layout` names, CoNLL files their tokens, and a folder its media files.
     """
+    kind = options.kind or "text"
+    layout = replace(layout, target=Target.NONE, kinds=(kind,))
+    files = [None if path == "-" else formats.existing_path(path) for path in paths]
+    for are_media, group in groupby(files or [None], lambda file: kind != "text" and _is_media_file(file)):
+        if are_media:
+            yield from _chunks([as_media(file, kind, str(file)) for file in group])
+        else:
+            for file in group:
+                yield from _file_inputs(file, layout, options)
+
+
+def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: Layout) -> Iterator[list[Record]]:
+    """As `read_inputs`, for a task whose input has several fields: tables, or JSONL on standard input."""
+    layout = replace(layout, target=Target.NONE)
     files = [None if path == "-" else formats.existing_path(path) for path in paths]
     for file in files or [None]:
-        if file is None:
-            stdin = cast(io.BufferedIOBase, sys.stdin.buffer)
-            yield from _line_inputs(stream_lines(stdin, _STDIN, options.encoding), _STDIN, options)
-        elif extension(file) not in formats.STRUCTURED_SUFFIXES:
-            yield from _line_inputs(file_lines(file, options.encoding), str(file), options)
-        elif records := formats.read_records(file, formats.UNLABELLED, options).examples:
-            yield _texts(records)
+        if file is not None:
+            yield formats.read_records(file, layout, options).examples
+            continue
+        start = 1
+        for lines in _standard_input(options):
+            yield json_records(lines, _STDIN, layout, options, start).examples
+            start += len(lines)
 
 
-def check_inputs(batch: Iterable[Any]) -> list[Text]:
-    """The inputs of a batch given in Python: each a string, or a list of tokens."""
+def check_inputs(batch: Iterable[Any], kind: Kind = "text") -> list[Input]:
+    """The inputs of a batch given in Python: each a string or a list of tokens, or else media of this kind."""
     if type(batch) is not list and not _is_batch(batch):
         raise DataError(f"expected a list of inputs, found a {type(batch).__name__}: {show(batch)}")
-    return [
-        item if type(item) is str and (item.isascii() or item.isprintable()) else as_text(item, f"input {number}")
-        for number, item in enumerate(batch, 1)
-    ]
+    if kind == "text":
+        return [
+            item if type(item) is str and (item.isascii() or item.isprintable()) else as_text(item, f"input {number}")
+            for number, item in enumerate(batch, 1)
+        ]
+    if is_media(batch) and (isinstance(batch, tuple) or cast(Any, batch).ndim < _BATCH_AXES[kind]):
+        raise DataError(f"expected a list of inputs, found {show(batch)}; put a single input in a list")
+    return [as_media(item, kind, f"input {number}") for number, item in enumerate(batch, 1)]
+
+
+def _standard_input(options: ReadOptions) -> Iterator[list[str]]:
+    return stream_lines(cast(io.BufferedIOBase, sys.stdin.buffer), _STDIN, options.encoding)
+
+
+def _is_media_file(file: Path | None) -> bool:
+    return file is not None and suffix_of(file) in SUFFIX_KINDS and not file.is_dir()
+
+
+def _chunks(media: list[Input]) -> Iterator[list[Input]]:
+    return (media[start : start + _FILES_AT_ONCE] for start in range(0, len(media), _FILES_AT_ONCE))
+
+
+def _file_inputs(file: Path | None, layout: Layout, options: ReadOptions) -> Iterator[list[Input]]:
+    (kind,) = layout.kinds
+    if file is None:
+        yield from _line_inputs(_standard_input(options), _STDIN, layout, options)
+    elif kind != "text":
+        yield from _chunks(_inputs(formats.read_records(file, layout, options).examples, kind))
+    elif extension(file) not in formats.STRUCTURED_SUFFIXES:
+        yield from _line_inputs(file_lines(file, options.encoding), str(file), layout, options)
+    elif records := formats.read_records(file, layout, options).examples:
+        yield _inputs(records, kind)
 
 
 def _is_batch(value: object) -> bool:
@@ -49,28 +100,37 @@ def _is_batch(value: object) -> bool:
     return isinstance(value, Iterable) and not unordered_or_single
 
 
-def _line_inputs(blocks: Iterator[list[str]], name: str, options: ReadOptions) -> Iterator[list[Text]]:
-    """The first line that is not blank decides whether the lines are JSONL or text."""
+def _line_inputs(blocks: Iterator[list[str]], name: str, layout: Layout, options: ReadOptions) -> Iterator[list[Input]]:
+    """The first line that is not blank decides whether the lines are JSONL or plain."""
+    (kind,) = layout.kinds
     is_jsonl, start = None, 1
     for lines in blocks:
         if is_jsonl is None:
-            is_jsonl = next((_is_json_input(line, options) for line in lines if line.strip()), None)
-        if not is_jsonl:
+            is_jsonl = next((_is_json_input(line, layout, options) for line in lines if line.strip()), None)
+        if is_jsonl:
+            if records := json_records(lines, name, layout, options, start).examples:
+                yield _inputs(records, kind)
+        elif kind == "text":
             yield [split_fasttext(line)[0] if line.startswith(FASTTEXT_PREFIX) else line for line in lines]
-        elif records := json_records(lines, name, formats.UNLABELLED, options, start).examples:
-            yield _texts(records)
+        else:
+            numbered = enumerate(lines, start)
+            yield from _chunks([as_media(line, kind, f"{name}, line {number}") for number, line in numbered])
         start += len(lines)
 
 
-def _is_json_input(line: str, options: ReadOptions) -> bool:
-    """Whether a line is a JSON object with a field for the text. Any other JSON is itself the text."""
+def _is_json_input(line: str, layout: Layout, options: ReadOptions) -> bool:
+    """Whether a line is a JSON object with a field for the input. To a model of text, any other JSON is text."""
     try:
         value = json.loads(line, strict=False)
     except (ValueError, RecursionError):
         return False
-    names = (*formats.UNLABELLED.input_names, (options.text_column or "text").strip().casefold())
-    return isinstance(value, dict) and any(key.strip().casefold() in names for key in value)
+    names = (*layout.input_names, (options.text_column or "text").strip().casefold())
+    return isinstance(value, dict) and (
+        "text" not in layout.kinds or any(key.strip().casefold() in names for key in value)
+    )
 
 
-def _texts(records: list[Record]) -> list[Text]:
-    return ["" if record.input is None else as_text(record.input, record.place) for record in records]
+def _inputs(records: list[Record], kind: Kind) -> list[Input]:
+    if kind == "text":
+        return ["" if record.input is None else as_text(record.input, record.place) for record in records]
+    return [as_media("", kind, record.place) if record.input is None else record.input for record in records]

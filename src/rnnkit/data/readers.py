@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from typing import cast
 
 from rnnkit.data import formats
 from rnnkit.data.examples import (
     DEFAULT_OPTIONS,
     Dataset,
     E,
+    Input,
     Keyworded,
     Labelled,
     ReadOptions,
@@ -23,6 +25,7 @@ from rnnkit.data.examples import (
 )
 from rnnkit.data.files import files_under, read_lines
 from rnnkit.data.labels import label_notes
+from rnnkit.data.media import is_media
 from rnnkit.data.records import MEMORY, Layout, Record, is_list
 from rnnkit.data.schemes import Scheme, stray_tags
 from rnnkit.data.values import as_label, as_labels, as_number, as_text, as_tokens, has_decimal_commas, is_missing
@@ -31,7 +34,7 @@ from rnnkit.errors import DataError
 _TOTALS = ("total", "total:", "grand total", "sum", "合计")
 
 
-class _SkipError(Exception):
+class SkipError(Exception):
     """An example that teaches nothing, and why. It is counted, not fatal."""
 
 
@@ -39,7 +42,7 @@ def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
     """Sentences with a tag for each token."""
     known = cache(lambda tag: as_label(tag, ""))
 
-    def convert(record: Record) -> Tagged:
+    def example(record: Record) -> Tagged:
         tokens = as_tokens(record.input, record.place)
         if not is_list(record.target):
             raise DataError(f"{record.place}: expected a list of tags, found {show(record.target)}")
@@ -47,7 +50,7 @@ def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
             counts = f"{len(tokens)} token(s), found {len(record.target)}"
             raise DataError(f"{record.place}: expected a tag for each of {counts}")
         if not tokens:
-            raise _SkipError("no tokens")
+            raise SkipError("no tokens")
         try:
             tags = list(map(known, record.target))
         except (DataError, TypeError):
@@ -55,7 +58,7 @@ def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
         return Tagged(tokens, tags, None if is_missing(record.label) else as_label(record.label, record.place))
 
     records = formats.read_records(source, formats.TAGGED, options)
-    dataset = _convert(records, convert, formats.TAGGED)
+    dataset = convert(records, example, formats.TAGGED)
     _check_tags(dataset, [record for record in records.examples if len(record.input)])
     return dataset
 
@@ -63,14 +66,14 @@ def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
 def read_labelled(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Labelled]:
     """Texts with a class, or with any number of them."""
 
-    def convert(record: Record) -> Labelled:
-        text = _text(record)
+    def example(record: Record) -> Labelled:
+        text = input_of(record)
         labels = as_labels(record.target, record.place, options.label_separator)
         if labels is None and is_missing(record.target):
-            raise _SkipError("no label")
+            raise SkipError("no label")
         return Labelled(text, (as_label(record.target, record.place),) if labels is None else tuple(labels))
 
-    dataset = _convert(formats.read_records(source, formats.LABELLED, options), convert, formats.LABELLED)
+    dataset = convert(formats.read_records(source, formats.LABELLED, options), example, formats.LABELLED)
     dataset.notes += label_notes(label for example in dataset.examples for label in example.labels)
     return dataset
 
@@ -82,26 +85,26 @@ def read_scored(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
     if decimal_comma:
         records.notes.append("numbers have decimal commas")
 
-    def convert(record: Record) -> Scored:
-        text = _text(record)
+    def example(record: Record) -> Scored:
+        text = input_of(record)
         value = as_number(record.target, record.place, decimal_comma)
         if value is None:
-            raise _SkipError("no number")
+            raise SkipError("no number")
         if record is records.examples[-1] and records.name != MEMORY and str(text).casefold() in _TOTALS:
-            raise _SkipError("a spreadsheet's closing total")
+            raise SkipError("a spreadsheet's closing total")
         return Scored(text, value)
 
-    return _convert(records, convert, formats.SCORED)
+    return convert(records, example, formats.SCORED)
 
 
 def read_keyworded(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Keyworded]:
     """Documents with their keyphrases."""
 
-    def convert(record: Record) -> Keyworded:
+    def example(record: Record) -> Keyworded:
         text = _text(record)
         keywords = as_labels(record.target, record.place, options.label_separator)
         if keywords is None and is_missing(record.target):
-            raise _SkipError("no keywords")
+            raise SkipError("no keywords")
         if keywords is None:
             raise DataError(
                 f"{record.place}: expected a list of keywords, found {show(record.target)}; "
@@ -109,12 +112,12 @@ def read_keyworded(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Da
             )
         return Keyworded(text if isinstance(text, str) else " ".join(text), keywords)
 
-    return _convert(formats.read_records(source, formats.KEYWORDED, options), convert, formats.KEYWORDED)
+    return convert(formats.read_records(source, formats.KEYWORDED, options), example, formats.KEYWORDED)
 
 
 def read_items(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Text]:
     """Texts with no target, such as the lines of a file."""
-    return _convert(formats.read_records(source, formats.UNLABELLED, options), _text, formats.UNLABELLED)
+    return convert(formats.read_records(source, formats.UNLABELLED, options), _text, formats.UNLABELLED)
 
 
 def read_stream(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[str]:
@@ -126,30 +129,36 @@ def read_stream(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
     else:
         records = formats.read_records(source, formats.UNLABELLED, options)
 
-    def convert(record: Record) -> str:
+    def example(record: Record) -> str:
         if not isinstance(_text(record), str):
             raise DataError(f"{record.place}: expected running text as a string, found {show(record.input)}")
         return str(record.input)
 
-    return _convert(records, convert, replace(formats.UNLABELLED, expected="Expected plain text."))
+    return convert(records, example, replace(formats.UNLABELLED, expected="Expected plain text."))
+
+
+def input_of(record: Record) -> Input:
+    """A record's media, or its checked text. A record with neither is skipped."""
+    return cast(Input, record.input) if is_media(record.input) else _text(record)
 
 
 def _text(record: Record) -> Text:
     if is_missing(record.input):
-        raise _SkipError("no text")
+        raise SkipError("no text")
     text = as_text(record.input, record.place)
     if not text:
-        raise _SkipError("no text")
+        raise SkipError("no text")
     return text.strip(" \t") if isinstance(text, str) else text
 
 
-def _convert(records: Dataset[Record], convert: Callable[[Record], E], layout: Layout) -> Dataset[E]:
-    dataset: Dataset[E] = Dataset([], records.name, records.format, records.notes, records.skipped)
+def convert(records: Dataset[Record], example: Callable[[Record], E], layout: Layout) -> Dataset[E]:
+    """The `example` of each record, less those that raise `SkipError`. An empty set is an error."""
+    dataset: Dataset[E] = Dataset([], records.name, records.format, records.notes, records.skipped, records.kind)
     for record in records.examples:
         try:
-            dataset.examples.append(convert(record))
-        except _SkipError as reason:
-            dataset.skipped[str(reason)] += 1
+            dataset.examples.append(example(record))
+        except SkipError as reason:
+            dataset.skipped[str(reason).replace("no text", f"no {records.kind}")] += 1
     if not dataset.examples:
         reasons = "".join(f"; skipped {count:,} ({reason})" for reason, count in dataset.skipped.items())
         raise DataError(f"{dataset.name}: no examples{reasons}\n{layout.expected}")

@@ -1,17 +1,19 @@
 """Records: an input and a target as a format holds them, before either is checked."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnnkit.data.examples import Dataset, ReadOptions, show, show_all
-from rnnkit.data.files import files_under, read_lines, visible_entries
+from rnnkit.data.examples import Dataset, Kind, ReadOptions, show, show_all
+from rnnkit.data.media import MEDIA_KINDS, as_media, is_media, kind_of, media_column, settled_kind, wanted_kinds
 from rnnkit.errors import DataError
 
 MEMORY = "examples in memory"
@@ -26,6 +28,7 @@ class Record(NamedTuple):
     input: Any
     target: Any = None
     label: Any = None  # of a whole tagged sentence
+    extras: Mapping[str, Any] = MappingProxyType({})  # those of the layout's that it has, unchecked
 
 
 class Target(Enum):
@@ -36,6 +39,7 @@ class Target(Enum):
     NUMBER = "number"
     PHRASES = "keywords"
     TAGS = "tags"
+    TEXT = "text"
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,12 @@ class Layout:
     input_names: tuple[str, ...]
     target_names: tuple[str, ...]
     expected: str  # the formats, with an example, for messages
+    kinds: tuple[Kind, ...] = ("text",)
+    extras: tuple[str, ...] = ()  # further fields or columns to read where they exist
+
+    def extras_among(self, names: Iterable[Any]) -> dict[str, Any]:
+        """Each of the extras that is among the names, with the name as it is written there."""
+        return {key: name for name in names if (key := str(name).strip().casefold()) in self.extras}
 
 
 def is_list(value: object) -> bool:
@@ -53,6 +63,30 @@ def is_list(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim > 0
     return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
+
+
+def with_kind(dataset: Dataset[Record], column: object, layout: Layout, options: ReadOptions) -> Dataset[Record]:
+    """Settle what kind of input the records hold, and make media of them. Paths start from the table's folder."""
+    if not dataset.examples:
+        return dataset
+    folder, inputs = Path(dataset.name).parent, [record.input for record in dataset.examples]
+    wanted = wanted_kinds(layout.kinds, options)
+    found = kind_of(column, inputs, wanted, folder)
+    if list(wanted) == ["text"] and isinstance(inputs[0], str) and not _names_media(column, inputs, folder):
+        found = "text"  # file names can be texts too
+    dataset.kind = settled_kind(found, layout.kinds, options, dataset.name)
+    for index, (place, value, *_) in enumerate(dataset.examples):
+        if dataset.kind != "text":
+            blank = value is None or isinstance(value, float) or (isinstance(value, str) and not value.strip())
+            media = None if blank else as_media(value, dataset.kind, place, folder)
+            dataset.examples[index] = dataset.examples[index]._replace(input=media)
+        elif type(value) is not str and is_media(value):
+            raise DataError(f"{place}: expected text or a list of tokens, found {show(value)}")
+    return dataset
+
+
+def _names_media(column: object, inputs: list[Any], folder: Path) -> bool:
+    return str(column).strip().casefold() in MEDIA_KINDS or os.path.isfile(folder / inputs[0])
 
 
 def memory_records(examples: Iterable[Any], layout: Layout, options: ReadOptions) -> Dataset[Record]:
@@ -64,12 +98,13 @@ def memory_records(examples: Iterable[Any], layout: Layout, options: ReadOptions
     if placed and isinstance(placed[0][1], Mapping):
         return _object_records(placed, MEMORY, "dicts", layout, options)
     if layout.target is Target.NONE:
-        return Dataset([Record(place, example) for place, example in placed], MEMORY, shape)
+        return with_kind(Dataset([Record(*each) for each in placed], MEMORY, shape), "", layout, options)
     sizes = (2, 3) if layout.target is Target.TAGS else (2,)
     for place, example in placed:
         if not is_list(example) or len(example) not in sizes:
             raise DataError(f"{place}: expected one of a list of {shape}, found {show(example)}")
-    return Dataset([Record(place, *example) for place, example in placed], MEMORY, shape)
+    records = [Record(place, *example) for place, example in placed]
+    return with_kind(Dataset(records, MEMORY, shape), "", layout, options)
 
 
 def json_records(lines: list[str], name: str, layout: Layout, options: ReadOptions, start: int = 1) -> Dataset[Record]:
@@ -99,24 +134,6 @@ def fasttext_records(lines: list[str], name: str) -> Dataset[Record]:
     return Dataset(records, name, "fastText lines")
 
 
-def folder_records(folder: Path, encoding: str) -> Dataset[Record]:
-    """A folder for each class, with a file for each item."""
-    dataset: Dataset[Record] = Dataset([], str(folder), "a folder a class")
-    entries = visible_entries(folder)
-    classes = [entry for entry in entries if entry.is_dir()]
-    if not classes:
-        found = show_all(entry.name for entry in entries) or "nothing"
-        raise DataError(f"{folder}: expected a file, or a folder with a folder for each class; it holds {found}")
-    if {"train", "test"} <= {entry.name.lower() for entry in classes}:
-        raise DataError(f"{folder}: 'train' and 'test' are not classes; name one of those folders instead")
-    if len(entries) > len(classes):
-        dataset.skipped["file outside a class's folder"] = len(entries) - len(classes)
-    for entry in classes:
-        for path in files_under(entry):
-            dataset.examples.append(Record(str(path), "\n".join(read_lines(path, encoding)), entry.name))
-    return dataset
-
-
 def _parse_json(text: str, name: str, first_line: int) -> Any:
     try:
         return json.loads(text, strict=False)
@@ -137,17 +154,40 @@ def _object_records(
     if not placed:
         return dataset
     keys = list(dict.fromkeys(key for _, value in placed for key in value))
-    picked = [_pick_key(keys, layout.input_names, options.text_column, "--text-column", name, layout)]
+    media = _media_key(keys, [value for _, value in placed[:1000]], name, layout, options)
+    picked = [media or _pick_key(keys, layout.input_names, options.text_column, "--text-column", name, layout)]
     if layout.target is not Target.NONE:
-        picked.append(_pick_key(keys, layout.target_names, options.label_column, "--label-column", name, layout))
+        if media and len(keys) == 2 and options.label_column is None:
+            picked += [key for key in keys if key != media]
+        else:
+            picked.append(_pick_key(keys, layout.target_names, options.label_column, "--label-column", name, layout))
     label = next((key for key in keys if key in ("label", "intent") and key not in picked), None)
+    extras = layout.extras_among(keys)
     dataset.format += f" (fields {show_all(picked)})"
     for place, value in placed:
         if missing := [key for key in picked if key not in value]:
             raise DataError(f"{place}: expected the field {show(missing[0])}, found {show_all(value) or 'none'}")
         record = Record(place, *(value[key] for key in picked))
+        if extras:
+            record = record._replace(extras={extra: value[key] for extra, key in extras.items() if key in value})
         dataset.examples.append(record._replace(label=value.get(label)) if layout.target is Target.TAGS else record)
-    return dataset
+    return with_kind(dataset, picked[0], layout, options)
+
+
+def _media_key(
+    keys: list[Any], objects: list[Mapping[Any, Any]], name: str, layout: Layout, options: ReadOptions
+) -> Any:
+    """The field that holds media, if there is one. One that holds the wrong kind is named too, to be refused."""
+    if options.text_column is not None:
+        return None
+    fields = [key for key in keys if str(key).strip().casefold() not in (*layout.target_names, *layout.extras)]
+    has_text = any(str(key).strip().casefold() in layout.input_names for key in keys)
+    columns = [[each.get(key) for each in objects] for key in fields]
+    kinds = wanted_kinds(layout.kinds, options)
+    index = media_column(fields, columns, kinds, has_text and "text" in kinds, Path(name).parent)
+    if index is None and not has_text:
+        return next((key for key in fields if key in MEDIA_KINDS), None)
+    return None if index is None else fields[index]
 
 
 def _pick_key(keys: list[Any], names: tuple[str, ...], chosen: str | None, flag: str, name: str, layout: Layout) -> Any:

@@ -8,7 +8,7 @@ from itertools import islice
 
 from rnnkit.data.columns import HEADER_SEARCH_ROWS, Row, find_columns, is_name
 from rnnkit.data.examples import Dataset, ReadOptions, show
-from rnnkit.data.records import Layout, Record, Target
+from rnnkit.data.records import Layout, Record, Target, with_kind
 from rnnkit.errors import DataError
 
 _FORMATS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
@@ -29,11 +29,13 @@ def table_records(lines: list[str], name: str, suffix: str, layout: Layout, opti
     if not rows:
         raise DataError(f"{name}: every cell is empty\n{layout.expected}")
     columns = find_columns(rows, name, layout, options)
-    dataset: Dataset[Record] = Dataset([], name, f"{_FORMATS[delimiter]} ({columns.describe()})")
+    dataset: Dataset[Record] = Dataset([], name, _FORMATS[delimiter])
     if columns.titles:
         dataset.notes.append(f"passed over {columns.titles} line(s) above the table, from {show(rows[0].filled[0])}")
     if columns.width == 1:  # a blank row is then an empty text, which `predict` must answer
         rows = [Row(row.line, row.cells or [""]) for row in every_row]
+    header = columns.header or []
+    extras = {extra: header.index(cell) for extra, cell in layout.extras_among(header).items()}
     for row in rows:
         if row.line < columns.first_line:
             continue
@@ -43,7 +45,12 @@ def table_records(lines: list[str], name: str, suffix: str, layout: Layout, opti
         if len(row.cells) < columns.width or any(cell.strip() for cell in row.cells[columns.width :]):
             raise _wrong_width(row, name, columns.width, delimiter)
         target = None if columns.target is None else row.cells[columns.target]
-        dataset.examples.append(Record(f"{name}, line {row.line}", row.cells[columns.text], target))
+        record = Record(f"{name}, line {row.line}", row.cells[columns.text], target)
+        if extras:
+            record = record._replace(extras={extra: row.cells[index] for extra, index in extras.items()})
+        dataset.examples.append(record)
+    dataset = with_kind(dataset, header[columns.text] if header else "", layout, options)
+    dataset.format += f" ({columns.describe(dataset.kind)})"
     return dataset
 
 

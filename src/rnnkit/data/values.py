@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from rnnkit.data.arrays import MISSING_NUMBERS
 from rnnkit.data.examples import Text, show
+from rnnkit.data.media import is_media
 from rnnkit.data.records import Record, is_list
 from rnnkit.errors import DataError
 
-_MISSING_NUMBERS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS_COMMA = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 _LIST_IN_A_CELL = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)
@@ -32,7 +33,7 @@ def as_text(value: Any, place: str) -> Text:
     """Raw text or ready tokens, as written."""
     if isinstance(value, str):
         return _valid_unicode(str(value), place)
-    if is_list(value):
+    if is_list(value) and not (is_media(value) and len(value)):
         return as_tokens(value, place)
     raise DataError(f"{place}: expected text or a list of tokens, found {show(value)}")
 
@@ -88,7 +89,7 @@ def has_decimal_commas(records: Sequence[Record]) -> bool:
 
 def as_number(value: Any, place: str, decimal_comma: bool) -> float | None:
     """A finite number, or None for a missing one."""
-    if is_missing(value) or (isinstance(value, str) and value.strip().casefold() in _MISSING_NUMBERS):
+    if is_missing(value) or (isinstance(value, str) and value.strip().casefold() in MISSING_NUMBERS):
         return None
     written = value
     if isinstance(value, str):

@@ -1,0 +1,88 @@
+"""Arrays of numbers: from NumPy's files, and from the lists and strings of other formats."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnkit.data.examples import show, show_all
+from rnnkit.errors import DataError
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+MISSING_NUMBERS = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+_USUAL_NAMES = ("frames", "series", "video", "image", "x", "data")
+_MOST_BYTES = 4 << 30
+_DAMAGED = (OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, TokenError)
+
+
+def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
+    """The arrays of a `.npz` file by name, in lower case, or the one of a `.npy` file as `x`. Never a pickle."""
+    try:
+        if not zipfile.is_zipfile(path):
+            return {"x": np.lib.format.open_memmap(path, "r")}
+        with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > _MOST_BYTES:
+                raise ValueError(f"it unpacks to more than {_MOST_BYTES >> 30} GiB")
+            return {name.casefold(): np.asarray(archive[name]) for name in archive.files}
+    except _DAMAGED as error:
+        reason = getattr(error, "strerror", None) or error
+        raise DataError(f"{path}: cannot be read as a NumPy array: {reason}") from error
+
+
+def load_array(path: Path) -> NDArray[Any]:
+    """The numbers in a NumPy file."""
+    return main_array(load_arrays(path), path)
+
+
+def main_array(arrays: dict[str, NDArray[Any]], path: Path) -> NDArray[Any]:
+    """A file's only array, or the one with a usual name."""
+    names = [name for name, array in arrays.items() if array.ndim]
+    name = names[0] if len(names) == 1 else next((name for name in _USUAL_NAMES if name in names), None)
+    if name is None:
+        found = show_all(names) or "none"
+        raise DataError(f"{path}: expected one array, or one named 'frames', 'series' or 'x'; found {found}")
+    if arrays[name].dtype.kind not in "biuf":
+        raise DataError(f"{path}: expected an array of real numbers, found one of {arrays[name].dtype}")
+    return arrays[name]
+
+
+def as_series(value: Any, place: str) -> NDArray[np.float64]:
+    """Numbers as (steps, channels), with NaN for a missing value. A flat list is one channel."""
+    try:
+        series = _floats(value.detach().cpu() if hasattr(value, "detach") else value, place)
+    except (TypeError, ValueError, OverflowError) as error:
+        if isinstance(error, DataError):
+            raise
+        raise DataError(f"{place}: expected a series with as many numbers in each step, found {show(value)}") from error
+    if series.ndim not in (1, 2):
+        raise DataError(f"{place}: expected a series of (steps, channels), found {show(value)}")
+    series = series[:, None] if series.ndim == 1 else series
+    if (beyond := np.abs(series) > np.finfo(np.float32).max).any():
+        step, channel = np.argwhere(beyond)[0]
+        found = f"{series[step, channel]} in step {step + 1}, channel {channel + 1}"
+        raise DataError(f"{place}: expected finite numbers, or NaN for a missing one; found {found}")
+    return series
+
+
+def _floats(value: Any, place: str) -> NDArray[np.float64]:
+    if np.iscomplexobj(value):
+        raise TypeError
+    try:
+        return np.asarray(value, np.float64)
+    except ValueError:
+        cells = np.asarray(value, object)
+        return np.array([_number(cell, place) for cell in cells.flat]).reshape(cells.shape)
+
+
+def _number(cell: Any, place: str) -> float:
+    if cell is None or (isinstance(cell, str) and cell.strip().casefold() in MISSING_NUMBERS):
+        return math.nan
+    try:
+        return float(cell.replace("−", "-") if isinstance(cell, str) else cell)
+    except ValueError:
+        raise DataError(f"{place}: expected a number in the series, found {show(cell)}") from None
