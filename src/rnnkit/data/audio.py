@@ -1,0 +1,88 @@
+"""Recordings, from a file that libsndfile reads or from an array, as one channel of samples between -1 and 1."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rnnkit.data.examples import Media
+from rnnkit.errors import DataError, require
+
+Samples = NDArray[np.float32]
+
+MOST_HOURS = 6
+RATES = 1000, 768_000
+_MOST_CHANNELS = 64  # of an array
+_LOUDEST = 1000  # floats may overshoot 1, but these are integers that were never scaled
+_VALUES_AT_ONCE = 1 << 23
+_IN_MEMORY = "audio in memory"
+
+
+def rate_of(recording: Media) -> int | None:
+    """Samples a second. A bare array has no rate of its own."""
+    if isinstance(recording, Path):
+        with _opened(recording) as file:
+            return checked_rate(file.samplerate, str(recording))
+    return checked_rate(recording[1]) if isinstance(recording, tuple) else None
+
+
+def read_audio(recording: Media, usual_rate: int) -> Iterator[tuple[Samples, int]]:
+    """A recording in pieces, each with its rate, which for a bare array is the usual one."""
+    if not isinstance(recording, Path):
+        yield mono(recording[0] if isinstance(recording, tuple) else recording), rate_of(recording) or usual_rate
+        return
+    with _opened(recording) as file:
+        rate, count = checked_rate(file.samplerate, str(recording)), 0
+        if file.frames > MOST_HOURS * 3600 * rate:
+            raise DataError(f"{recording}: is said to last over {MOST_HOURS} hours, which is the limit; cut it up")
+        while len(block := file.read(_VALUES_AT_ONCE // file.channels, "float32", always_2d=True)):
+            count += len(block)
+            yield _mixed(block, str(recording)), rate
+    if not count:
+        raise DataError(f"{recording}: holds no samples")
+
+
+def checked_rate(rate: Any, name: str = _IN_MEMORY) -> int:
+    if not isinstance(rate, Real) or not RATES[0] <= float(rate) <= RATES[1]:
+        raise DataError(f"{name}: expected {RATES[0]:,} to {RATES[1]:,} samples a second, found {rate!r}")
+    return round(float(rate))
+
+
+def mono(samples: Any) -> Samples:
+    """An array of floats or of PCM integers. Of two axes, the shorter is the channels."""
+    if not isinstance(samples, np.ndarray):
+        raise DataError(f"{_IN_MEMORY}: expected a NumPy array of samples, found {type(samples).__name__}")
+    if samples.ndim not in (1, 2) or (samples.ndim == 2 and min(samples.shape) > _MOST_CHANNELS):
+        raise DataError(f"{_IN_MEMORY}: expected the shape (samples,) or (samples, channels), found {samples.shape}")
+    if samples.dtype.kind in "iu" and samples.dtype.itemsize <= 4:
+        half = 2.0 ** (8 * samples.dtype.itemsize - 1)
+        samples = samples.astype(np.float32) / half - (samples.dtype.kind == "u")
+    elif samples.dtype.kind != "f":
+        raise DataError(f"{_IN_MEMORY}: expected floats, or integers of 8 to 32 bits, found {samples.dtype}")
+    if samples.ndim == 1 or not samples.size:
+        samples = samples.reshape(-1, 1)
+    return _mixed(samples.T if 0 < len(samples) < samples.shape[1] else samples, _IN_MEMORY)
+
+
+def _mixed(channels: NDArray[Any], name: str) -> Samples:
+    if not (peak := np.abs(channels).max(initial=0)) <= _LOUDEST:
+        raise DataError(f"{name}: expected samples between -1 and 1, found {peak:g}")
+    count = channels.shape[1]
+    return (channels[:, 0] if count == 1 else channels @ np.full(count, 1 / count, np.float32)).astype(np.float32)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    soundfile = require("soundfile", "audio")
+    try:
+        # Given a descriptor, libsndfile goes by the content alone, and the system says why a file cannot be opened.
+        with path.open("rb", buffering=0) as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+            yield file
+    except OSError as error:
+        raise DataError(f"{path}: cannot be read: {error.strerror}") from error
+    except soundfile.LibsndfileError as error:
+        raise DataError(f"{path}: cannot be read as WAV, FLAC, OGG or MP3: {error.error_string}") from error

@@ -1,0 +1,115 @@
+"""Log-mel frames as a vector for every 40 ms, and the ways in which training varies them."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from rnnkit.features.audio import BANDS, FRAMES_A_STEP, SILENCE, LogMel
+from rnnkit.features.batch import Rows
+from rnnkit.features.frames import FrameFeatures
+from rnnkit.networks.parts import Encoded, Encoder
+from rnnkit.nn import Linear, Ragged
+
+_DECIBEL = math.log(10) / 10
+_TEMPO = 0.15  # the most that the logarithm of a duration changes
+_PAUSE = 50  # the most frames of silence before and after; most pauses are far shorter
+_WARP = 1.0  # the most bands that the spectrum moves
+_GAIN, _TILT = 12 * _DECIBEL, 4 * _DECIBEL
+_NOISE = -70 * _DECIBEL, -25 * _DECIBEL  # beside the loudest band of the recording
+_TELEPHONE, _TELEPHONE_HERTZ = 0.15, 3900  # the share of recordings that lose all that 8 kHz cannot hold
+_MASKED_BANDS = 6
+_MASKED_STEPS = 0.05
+
+
+class AudioEncoder(Encoder):
+    """A step reads its own four frames and the four before them, and nothing later, so a recording can be streamed.
+
+    There is silence before a recording, and after it up to a whole step.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, features: FrameFeatures, size: int) -> None:
+        super().__init__()
+        assert isinstance(features.framer, LogMel)
+        self.output_size = size
+        self.project = Linear(2 * FRAMES_A_STEP * BANDS, size)
+        self.norm = nn.LayerNorm(size)
+        self.register_buffer("mean", torch.as_tensor(features.mean), persistent=False)
+        # A band that is all but silent in training must not magnify whatever it holds later.
+        self.register_buffer("deviation", torch.as_tensor(features.deviation).clamp(min=1), persistent=False)
+        self._telephone_bands = features.framer.bands_below(_TELEPHONE_HERTZ)
+
+    def forward(self, inputs: Rows) -> Encoded:
+        frames, lengths = torch.as_tensor(inputs.values).reshape(-1, BANDS), torch.as_tensor(inputs.lengths)
+        frames, steps = _in_steps(frames, lengths, self.training)
+        if self.training:
+            owners = torch.repeat_interleave(steps)
+            frames = _masked(
+                self._scaled(_distorted(frames, owners, len(steps), self._telephone_bands)), owners, len(steps)
+            )
+        else:
+            frames = self._scaled(frames)
+        before = frames.roll(1, 0)
+        before[(steps.cumsum(0) - steps)[steps > 0]] = self._scaled(torch.tensor(SILENCE))
+        return Encoded(Ragged(self.vectors(torch.cat([before, frames], 1).flatten(1)), steps))
+
+    def _scaled(self, frames: Tensor) -> Tensor:
+        return (frames - self.mean) / self.deviation
+
+    def vectors(self, windows: Tensor) -> Tensor:
+        """From each step's eight scaled frames, flattened."""
+        return torch.relu(self.norm(self.project(windows)))
+
+
+def _uniform(*shape: int) -> Tensor:
+    return torch.rand(shape) * 2 - 1
+
+
+def _in_steps(frames: Tensor, lengths: Tensor, vary: bool) -> tuple[Tensor, Tensor]:
+    """The frames as (steps, 4, bands), and each recording's steps. `vary` changes the tempo and adds pauses."""
+    count = len(lengths)
+    stretch = (_TEMPO * _uniform(count)).exp().double() if vary else torch.ones(count, dtype=torch.float64)
+    lead, trail = _PAUSE * torch.rand(2, count) ** 8 + torch.rand(2, count) if vary else torch.zeros(2, count)
+    steps = ((lead + lengths * stretch + trail) / FRAMES_A_STEP).ceil().long()
+    sizes = steps * FRAMES_A_STEP
+    owners = torch.repeat_interleave(sizes)
+    places = (
+        ((torch.arange(len(owners)) - (sizes.cumsum(0) - sizes + lead.double())[owners]) / stretch[owners])
+        .floor()
+        .long()
+    )
+    inside = (places >= 0) & (places < lengths[owners])
+    sources = torch.where(inside, places + (lengths.cumsum(0) - lengths)[owners], len(frames))
+    chosen = torch.cat([frames, torch.full((1, BANDS), SILENCE)]).index_select(0, sources)
+    return chosen.view(-1, FRAMES_A_STEP, BANDS), steps
+
+
+def _distorted(frames: Tensor, owners: Tensor, count: int, telephone_bands: int) -> Tensor:
+    """As if by another voice, through another microphone, in a noisier room. `owners` has each step's recording."""
+    bands, slope = torch.arange(BANDS), torch.linspace(-1, 1, BANDS)
+    shift = _uniform(count, 1, 1)[owners] * _WARP
+    neighbours = torch.cat([frames[..., :1], frames, frames[..., -1:]], 2)
+    frames = (
+        frames
+        + shift.clamp(min=0) * (neighbours[..., 2:] - frames)
+        - shift.clamp(max=0) * (neighbours[..., :-2] - frames)
+    )
+    floor = math.exp(SILENCE)
+    power = (frames.exp() - floor).clamp_(min=0)
+    loudest = torch.zeros(count).scatter_reduce(0, owners, power.flatten(1).amax(1), "amax")
+    level = torch.empty(count, 1).uniform_(*_NOISE) + 3 * _TILT * _uniform(count, 1) * slope
+    noise = level.exp() * loudest[:, None] * (torch.rand(count, 1) < 0.5)
+    power += noise[owners, None] * torch.rand(power.shape)
+    gain = (_GAIN * _uniform(count, 1) + _TILT * _uniform(count, 1) * slope).exp()
+    gain *= (bands < telephone_bands) | (torch.rand(count, 1) >= _TELEPHONE)
+    return (power * gain[owners, None] + floor).log_()
+
+
+def _masked(frames: Tensor, owners: Tensor, count: int) -> Tensor:
+    """SpecAugment (Park et al. 2019): some neighbouring bands of each recording, and some steps, are at their mean."""
+    distance = (torch.arange(BANDS) - BANDS * torch.rand(count, 1)).abs()
+    bands = distance >= _MASKED_BANDS / 2 * torch.rand(count, 1)
+    return frames * (bands[owners] & (torch.rand(len(owners), 1) >= _MASKED_STEPS))[:, None]
