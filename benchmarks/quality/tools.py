@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import rnnkit
 from benchmarks.quality import linear_peers, torch_peers
 from benchmarks.quality.sets import Data, Predict
+from benchmarks.settings import parse_settings
 
 _ANSWERS = {"tag": "tags", "classify": "label", "regress": "value", "keywords": "keywords", "lm": "log_prob"}
 
@@ -36,14 +37,7 @@ def find_tool(name: str) -> Tool:
     first, *settings = name.split(",")
     if first != "rnnkit":
         raise SystemExit(f"unknown tool {name!r}; expected rnnkit or one of {', '.join(PEERS)}")
-    options = {key: _value(text) for key, _, text in (setting.partition("=") for setting in settings)}
-    return Tool(partial(_train_rnnkit, options=options), _load_rnnkit)
-
-
-def _value(text: str) -> Any:
-    if text.replace(".", "", 1).isdecimal():
-        return float(text) if "." in text else int(text)
-    return {"true": True, "false": False}.get(text.lower(), text)
+    return Tool(partial(_train_rnnkit, options=parse_settings(settings)), _load_rnnkit)
 
 
 def _train_rnnkit(data: Data, seed: int, path: Path, options: dict[str, Any]) -> float:

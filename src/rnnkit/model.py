@@ -1,24 +1,22 @@
 """train, load and Model: the tasks from Python."""
 
 import gc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
-from typing import Any, overload
+from typing import Any
 
 import torch
 
 from rnnkit.cells import CELLS
-from rnnkit.data.examples import Dataset, FilePath, ReadOptions, Source, Text
-from rnnkit.data.inputs import check_inputs
+from rnnkit.data.examples import Dataset, FilePath, ReadOptions, Source
 from rnnkit.errors import OptionError
 from rnnkit.networks.build import CellFactory, build
 from rnnkit.networks.network import Predictor
 from rnnkit.networks.sampling import Writer
-from rnnkit.options import FIELDS, SAMPLING_FIELDS, Sampling, checked
+from rnnkit.options import DECODING_FIELDS, FIELDS, SAMPLING_FIELDS, Decoding, Sampling, checked, flag
 from rnnkit.tasks.base import Scores
-from rnnkit.tasks.classify import Classify
 from rnnkit.tasks.lm import LanguageModel
 from rnnkit.tasks.registry import task_named
 from rnnkit.training.progress import Progress
@@ -26,6 +24,8 @@ from rnnkit.training.run import Trained, run
 from rnnkit.training.saved import Saved, understood
 
 _CHUNK_CHARACTERS = 1 << 20
+_MEDIA_CHARACTERS = 1 << 11  # what any other input counts as
+_DEFAULT_DECODING = Decoding()
 
 
 class Model:
@@ -49,39 +49,40 @@ class Model:
     def _predictor(self) -> Predictor:
         return Predictor(self.network)
 
-    @overload
-    def predict(self, inputs: str, *, top: int | None = None) -> Any: ...
+    def predict(self, inputs: Any, **decoding: Any) -> Any:
+        """A result for each input, in order. A lone string, path or dict is one input, and gets one result.
 
-    @overload
-    def predict(self, inputs: Iterable[Text], *, top: int | None = None) -> list[Any]: ...
-
-    def predict(self, inputs: str | Iterable[Text], *, top: int | None = None) -> Any:
-        """A result for each input, in order. An input is text or a list of tokens; a lone string gets one result.
-
-        `top` keeps only so many of a classifier's probabilities.
+        An input is text, a list of tokens, or for media a `Path` or an array. `decoding` takes the fields of
+        `rnnkit.options.Decoding`.
         """
-        if isinstance(inputs, str):
-            return self.predict([inputs], top=top)[0]
-        if top is None:
-            return self._results(check_inputs(inputs))
-        if not isinstance(self.task, Classify):
-            raise OptionError(f"--top is for classify, not for {self.task.name}")
-        if not isinstance(top, int) or top < 1:
-            raise OptionError(f"--top must be a whole number, at least 1, not {top!r}")
-        return [result.top(top) for result in self._results(check_inputs(inputs))]
+        if isinstance(inputs, str | PathLike) or (isinstance(inputs, Mapping) and self.task.name == "answer"):
+            return self.predict([inputs], **decoding)[0]
+        options = self._decoding(decoding)
+        results = self._results(self.task.check_inputs(inputs), options)
+        return [result.top(options.top) for result in results] if options.top else results
 
-    def _results(self, texts: Sequence[Text]) -> list[Any]:
-        if len(texts) > 1 and sum(map(len, texts)) > _CHUNK_CHARACTERS:  # the features of all need not fit in memory
-            middle = len(texts) // 2
-            return self._results(texts[:middle]) + self._results(texts[middle:])
-        if len(texts) < 2:
-            return self._run(texts) if texts else []
+    def _decoding(self, given: dict[str, Any]) -> Decoding:
+        if not given:
+            return _DEFAULT_DECODING
+        options = checked(given, self.task.name, DECODING_FIELDS)
+        helpers = {"lm": "lm", "transcriber": "transcribe"}
+        return Decoding(
+            **options | {name: _opened(options[name], name, helpers[name]) for name in helpers if name in options}
+        )
+
+    def _results(self, inputs: Sequence[Any], decoding: Decoding) -> list[Any]:
+        if len(inputs) < 2:
+            return self._run(inputs, decoding) if inputs else []
+        size = sum(len(each) if isinstance(each, str | list) else _MEDIA_CHARACTERS for each in inputs)
+        if size > _CHUNK_CHARACTERS:  # the features of all need not fit in memory
+            middle = len(inputs) // 2
+            return self._results(inputs[:middle], decoding) + self._results(inputs[middle:], decoding)
         with _collector_paused():
-            return self._run(texts)
+            return self._run(inputs, decoding)
 
-    def _run(self, texts: Sequence[Text]) -> list[Any]:
-        split = self.task.split(texts)
-        return self.task.results(split, self._predictor(self.task.batch(split)))
+    def _run(self, inputs: Sequence[Any], decoding: Decoding) -> list[Any]:
+        split = self.task.split(inputs)
+        return self.task.results(split, self._predictor(self.task.batch(split), decoding))
 
     def examples(self, data: Source, **reading: Any) -> list[Any]:
         """The examples in labelled data. `reading` takes `encoding` and the other reading options of `train`."""
@@ -92,20 +93,21 @@ class Model:
         if other := [name for name in reading if name in FIELDS and FIELDS[name].metadata["group"] != "Reading"]:
             raise OptionError(f"{other[0]!r} is an option of training, not of reading")
         remembered = self.options.group("Reading") | {"encoding": None}
-        return ReadOptions(**checked(remembered | reading, self.task.name))
+        return ReadOptions(**checked(remembered | reading, self.task.name), kind=self.task.features.splitter.kind)
 
     def _read(self, data: Source, reading: dict[str, Any]) -> Dataset[Any]:
         return self.task.reader(self.options)(data, self.read_options(**reading))
 
-    def evaluate(self, data: Source, **reading: Any) -> Scores:
-        """The task's metrics on labelled data, with a confidence interval for the first."""
-        dataset = self._read(data, reading)
-        _, scores = self.assess(dataset.examples)
+    def evaluate(self, data: Source, **options: Any) -> Scores:
+        """The task's metrics on labelled data, with an interval for the first. `options` are of reading or decoding."""
+        decoding = {name: options.pop(name) for name in DECODING_FIELDS if name in options}
+        dataset = self._read(data, options)
+        _, scores = self.assess(dataset.examples, **decoding)
         return scores | {"skipped": dict(dataset.skipped)} if dataset.skipped else scores
 
-    def assess(self, examples: Sequence[Any]) -> tuple[list[Any], Scores]:
+    def assess(self, examples: Sequence[Any], **decoding: Any) -> tuple[list[Any], Scores]:
         """The result for each of `examples`, and the metrics that `evaluate` gives."""
-        results = self._results(list(map(self.task.input_of, examples)))
+        results = self._results(list(map(self.task.input_of, examples)), self._decoding(decoding | self.task.scoring))
         scores = self.task.scores(examples, results)
         if unseen := self.task.unseen(examples):
             scores["unseen_labels"] = unseen
@@ -134,6 +136,7 @@ def train(
     valid: Source | None = None,
     cell: str | CellFactory | None = None,
     start_from: FilePath | Model | None = None,
+    transcriber: FilePath | Model | None = None,
     quiet: bool = False,
     **options: Any,
 ) -> Model:
@@ -143,6 +146,7 @@ def train(
         valid: Validation data; by default a seeded slice of `data`.
         cell: The name of a built-in cell, or a `Cell` class.
         start_from: A model to continue from, which is left unchanged. New words and labels are added.
+        transcriber: For `answer`, a `transcribe` model that turns spoken passages into text.
         quiet: Print no progress on standard error.
         options: The fields of `rnnkit.options.Options`, which are the flags of `rnnkit train`.
     """
@@ -170,6 +174,16 @@ def load(path: FilePath, *, cell: CellFactory | None = None) -> Model:
         network = build(task, options, cell)
         network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
     return Model(Trained(task, network, options, history, cell))
+
+
+def _opened(model: Any, option: str, task: str) -> Model:
+    """The model that an option names."""
+    if not isinstance(model, Model | str | PathLike):
+        raise OptionError(f"{flag(option)} must be a Model or the path of one, not {model!r}")
+    opened = model if isinstance(model, Model) else load(model)
+    if opened.task.name != task:
+        raise OptionError(f"{flag(option)} must be a model for {task}, not for {opened.task.name}")
+    return opened
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rnnkit
+from rnnkit.options import Decoding
 from rnnkit.tasks.lm import LanguageModel
 
 ITEMS = ["abc", "abd", "ba"]
@@ -144,7 +145,7 @@ def test_the_sampler_and_the_scorer_are_one_model(running_text, options):
     samples = Counter(model.sample(4000, length=1, unknown=True, seed=0))
     split = model.task.split([text.strip() for text in samples])
     batch = model.task.batch(split)
-    chances = np.exp(model._predictor(batch)["log_probs"][batch.inputs.starts])
+    chances = np.exp(model._predictor(batch, Decoding())["log_probs"][batch.inputs.starts])
     assert np.array(list(samples.values())) / 4000 == pytest.approx(chances, abs=0.03)
 
 

@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from rnnkit.cli import commands
 from rnnkit.cli.demo import demo
+from rnnkit.cli.sample import sample
 from rnnkit.errors import Error
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -16,7 +17,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": commands.train,
     "test": commands.evaluate,
     "predict": commands.predict,
-    "sample": commands.sample,
+    "sample": sample,
     "info": commands.info,
     "inspect": commands.inspect,
 }

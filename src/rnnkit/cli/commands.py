@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import rnnkit
-from rnnkit.cli.flags import ReadingFlags, SamplingFlags, Switch, TrainingFlags, given
+from rnnkit.cli.flags import DecodingFlags, ReadingFlags, Switch, TrainingFlags, given
 
 
 def train(
@@ -17,29 +17,35 @@ def train(
     output: Annotated[str, Parameter(alias="-o")],
     valid: str | None = None,
     start_from: str | None = None,
+    transcriber: str | None = None,
     quiet: Switch = False,
     options: TrainingFlags = None,
 ) -> None:
     """Train a model on your own file. An option that you leave out is chosen from the data.
 
     Args:
-        task: tag, classify, regress, keywords or lm.
+        task: tag, classify, regress, keywords, lm, translate, embed, answer, transcribe or music.
         data: The training file or folder.
         output: Where to save the model.
         valid: Validation data. Default: a seeded slice of DATA.
         start_from: A model to continue from. New words and labels are added.
+        transcriber: For answer: a transcribe model that turns spoken passages into text.
         quiet: Print no progress.
     """
     from rnnkit.data.modelfile import check_writable
 
     settings = given(options)
     check_writable(output, protect=[path for path in (data, valid, settings.get("vectors")) if path])
-    rnnkit.train(task, data, valid=valid, start_from=start_from, quiet=quiet, **settings).save(output)
+    rnnkit.train(task, data, valid=valid, start_from=start_from, transcriber=transcriber, quiet=quiet, **settings).save(
+        output
+    )
     if not quiet:
         print(f"saved {output}", file=sys.stderr)
 
 
-def evaluate(model: str, data: str, /, *, json: Switch = False, reading: ReadingFlags = None) -> None:
+def evaluate(
+    model: str, data: str, /, *, json: Switch = False, decoding: DecodingFlags = None, reading: ReadingFlags = None
+) -> None:
     """Score a model on labelled data.
 
     Args:
@@ -49,7 +55,7 @@ def evaluate(model: str, data: str, /, *, json: Switch = False, reading: Reading
     """
     from rnnkit.cli import output
 
-    scores = rnnkit.load(model).evaluate(data, **given(reading))
+    scores = rnnkit.load(model).evaluate(data, **given(decoding), **given(reading))
     output.write([output.as_json(scores)] if json else output.score_lines(scores))
 
 
@@ -58,7 +64,7 @@ def predict(
     /,
     *files: Annotated[str, Parameter(allow_leading_hyphen=False)],
     json: Switch = False,
-    top: int | None = None,
+    decoding: DecodingFlags = None,
     reading: ReadingFlags = None,
 ) -> None:
     """Print one result for each input, in order.
@@ -67,37 +73,14 @@ def predict(
         model: The model file.
         files: Text with an input a line, tables or CoNLL files. Default: standard input.
         json: Print one JSON object a line.
-        top: Give the probabilities of this many classes.
     """
     from rnnkit.cli import output
-    from rnnkit.data.inputs import read_inputs
 
     loaded = rnnkit.load(model)
-    for inputs in read_inputs(files, loaded.read_options(**given(reading))):
-        results = loaded.predict(inputs, top=top)
-        output.write(map(output.as_json if json else output.top_line if top else output.result_line, results))
-
-
-def sample(
-    model: str, /, *, output: Annotated[str | None, Parameter(alias="-o")] = None, options: SamplingFlags = None
-) -> None:
-    """Print new text from a language model: 10 items of up to 200 tokens, unless you say otherwise.
-
-    Args:
-        model: The model file.
-        output: A file to write instead.
-    """
-    from rnnkit.cli.output import sample_lines, write
-    from rnnkit.data.modelfile import check_writable, write_whole
-
-    if output is not None:
-        check_writable(output, protect=[model])
-    loaded = rnnkit.load(model)
-    lines = sample_lines(loaded.sample(**given(options)), loaded.options.stream)
-    if output is None:
-        write(lines)
-    else:
-        write_whole(output, "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
+    options = given(decoding)
+    line = output.as_json if json else output.top_line if "top" in options else output.result_line
+    for inputs in loaded.task.read_inputs(files, loaded.read_options(**given(reading))):
+        output.write(map(line, loaded.predict(inputs, **options)))
 
 
 def info(model: str, /) -> None:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Group, Parameter, Token
 
 from rnnkit.errors import OptionError
-from rnnkit.options import FIELDS, SAMPLING_FIELDS, flag
+from rnnkit.options import DECODING_FIELDS, FIELDS, SAMPLING_FIELDS, flag
 
-_GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", "Reading", "Sampling")}
+_GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", "Reading", "Sampling", "Decoding")}
 
 
 def _whole_number(_: type, tokens: Sequence[Token]) -> int:
@@ -23,9 +23,9 @@ def _whole_number(_: type, tokens: Sequence[Token]) -> int:
 def _flags(*groups: str) -> Any:
     """A dataclass of the options in these groups, each None unless its flag is given."""
     columns = []
-    for name, option in [*FIELDS.items(), *SAMPLING_FIELDS.items()]:
+    for name, option in [*FIELDS.items(), *SAMPLING_FIELDS.items(), *DECODING_FIELDS.items()]:
         if (group := option.metadata["group"]) in groups:
-            kind: Any = option.type
+            kind: Any = str if option.type is Any else option.type
             converter = _whole_number if kind in (int, int | None) else None
             parameter = Parameter(
                 name=flag(name), help=option.metadata["help"], group=_GROUPS[group], converter=converter
@@ -40,10 +40,12 @@ if TYPE_CHECKING:
     TrainingFlags = Any
     ReadingFlags = Any
     SamplingFlags = Any
+    DecodingFlags = Any
 else:
     TrainingFlags = _flags("Network", "Training", "Reading")
     ReadingFlags = _flags("Reading")
     SamplingFlags = _flags("Sampling")
+    DecodingFlags = _flags("Decoding")
 
 Switch = Annotated[bool, Parameter(negative=())]
 

@@ -87,10 +87,18 @@ class Batch(NamedTuple):
     def take(self, items: Array) -> "Batch":
         return Batch(self.inputs.take(items), {name: rows.take(items) for name, rows in self.targets.items()})
 
-    def groups(self, tokens: int, random: np.random.Generator | None = None) -> list[Array]:
-        """The items in groups of about `tokens` steps, shuffled if `random` is given. No item is cut."""
-        lengths = self.inputs.lengths
-        order = np.arange(len(lengths)) if random is None else random.permutation(len(lengths))
+    def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
+        """The items in groups of about `tokens` steps, shuffled if `random` is given. No item is cut.
+
+        Where the inputs have `sources`, a number for each item, the items of one source stay together.
+        """
+        lengths, sources = self.inputs.lengths, getattr(self.inputs, "sources", None)
+        if random is None:
+            order = np.arange(len(lengths))
+        elif sources is None:
+            order = random.permutation(len(lengths))
+        else:
+            order = np.argsort(random.permutation(sources.max() + 1)[sources], kind="stable")
         sizes = np.maximum(lengths[order], 1)
         count = max(round(sizes.sum() / tokens), 1)
         group = starts_of(sizes) * count // max(sizes.sum(), 1)

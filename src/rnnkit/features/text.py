@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rnnkit.data.vectors import Vectors
+from rnnkit.features.base import Features
 from rnnkit.features.batch import Array, Rows, State, lengths_of
 from rnnkit.features.hashing import WordKeys, hash_phrases, hash_words
 from rnnkit.features.index import FeatureIndex
@@ -99,7 +100,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class TextFeatures:
+class TextFeatures(Features):
     """`embedded` features make each token's vector; `direct` ones are a linear model beside the network."""
 
     tokenizer: Tokenizer
@@ -107,6 +108,10 @@ class TextFeatures:
     direct: Table | None = None
     vectors: Vectors | None = None
     _memo: WordMemo = field(default_factory=WordMemo, init=False, repr=False, compare=False)
+
+    @property
+    def splitter(self) -> Tokenizer:
+        return self.tokenizer
 
     def extended(self, texts: Sequence[list[str]], embedded_limit: int, direct_limit: int = 0) -> Self:
         """With rows for the features of these tokens too, up to so many more in each table."""

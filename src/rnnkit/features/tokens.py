@@ -14,6 +14,7 @@ import regex
 
 from rnnkit.data.examples import Text
 from rnnkit.errors import DataError
+from rnnkit.features.base import Splitter
 from rnnkit.features.batch import Array, State, lengths_of, starts_of
 from rnnkit.options import Unit
 
@@ -81,7 +82,7 @@ def _search(text: str, tokens: list[str]) -> Iterator[int]:
         position += len(token)
 
 
-class Tokenizer:
+class Tokenizer(Splitter):
     """Splits text into tokens of one unit.
 
     An `aligned` tokenizer is for tasks that point into the text: its tokens are pieces of the text as written,
@@ -89,6 +90,9 @@ class Tokenizer:
     ("U.S.", "北京"): such tokens are often addresses or keys, which a model file should not spell out.
     With `lines`, a line feed is a token.
     """
+
+    kind = "text"
+    unit: Unit
 
     def __init__(
         self,
@@ -118,6 +122,9 @@ class Tokenizer:
         if unit == "subword":
             return cls(unit, subwords=_learn_subwords(texts, size))
         return cls(unit, aligned).extended(texts)
+
+    def split_all(self, inputs: Sequence[Text], broken: dict[int, str] | None = None) -> list[list[str]]:
+        return list(map(self.split, inputs))
 
     def split(self, text: Text) -> list[str]:
         if self.lines and isinstance(text, str) and self.unit != "char" and "\n" in text:

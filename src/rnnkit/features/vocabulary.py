@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from rnnkit.features.base import Features
 from rnnkit.features.batch import Rows, State, lengths_of
 from rnnkit.features.tokens import Tokenizer, compose
 
@@ -46,11 +47,15 @@ class Vocabulary:
 
 
 @dataclass(frozen=True)
-class SymbolFeatures:
+class SymbolFeatures(Features):
     """Text as the numbers of its tokens."""
 
     tokenizer: Tokenizer
     vocabulary: Vocabulary
+
+    @property
+    def splitter(self) -> Tokenizer:
+        return self.tokenizer
 
     def encode(self, texts: Sequence[list[str]]) -> Rows:
         return self.vocabulary.encode(texts)

@@ -7,7 +7,10 @@ from torch import nn
 
 from rnnkit.cells import CELLS, Cell
 from rnnkit.errors import OptionError
+from rnnkit.features.frames import FrameFeatures
+from rnnkit.features.text import TextFeatures
 from rnnkit.features.vocabulary import SymbolFeatures
+from rnnkit.networks.encoders.media import media_encoder
 from rnnkit.networks.encoders.symbols import SymbolEncoder
 from rnnkit.networks.encoders.text import TextEncoder
 from rnnkit.networks.heads.items import LabelHead, ValueHead
@@ -51,18 +54,41 @@ def build(task: Task[Any, Any], options: Options, cell: CellFactory) -> Network:
         )
         size = stack.output_size
     deep = nn.ModuleList(Linear(size, size) for _ in range(options.deep_output))
-    return Network(encoder, stack, deep, _head(task, options, size, encoder), options.dropout)
+    return Network(encoder, stack, deep, _head(task, options, size, encoder, cell), options.dropout)
 
 
 def _encoder(task: Task[Any, Any], options: Options) -> Encoder:
+    if task.name == "answer":
+        from rnnkit.networks.encoders.questions import QuestionEncoder
+
+        return QuestionEncoder(task.features, options)
+    if task.name == "music":
+        from rnnkit.networks.encoders.notes import music_encoder
+
+        return music_encoder(task.features, options)
+    if isinstance(task.features, FrameFeatures):
+        return media_encoder(task.features, options.embedding)
     if isinstance(task.features, SymbolFeatures):
         return SymbolEncoder(len(task.features.vocabulary), options.embedding)
+    assert isinstance(task.features, TextFeatures)
     direct_width = min(len(task.labels), DIRECT_WIDTH) if isinstance(task, Classify) else 1
     return TextEncoder(task.features, options.embedding, direct_width)
 
 
-def _head(task: Task[Any, Any], options: Options, size: int, encoder: Encoder) -> Head:
+def _head(task: Task[Any, Any], options: Options, size: int, encoder: Encoder, cell: CellFactory) -> Head:
     shortcut = encoder.output_size if options.direct and options.layers else 0
+    if task.name == "answer":
+        from rnnkit.networks.heads.reader import ReaderHead
+
+        return ReaderHead(task, options, size, encoder, cell)
+    if task.name == "transcribe":
+        from rnnkit.networks.heads.ctc import CTCHead
+
+        return CTCHead(task, options, size)
+    if task.name == "music":
+        from rnnkit.networks.heads.notes import music_head
+
+        return music_head(task, options, size, encoder)
     match task:
         case Tag():
             return TagHead(size, shortcut, task.allowed(), len(task.labels))

@@ -8,6 +8,7 @@ from rnnkit.features.batch import Batch
 from rnnkit.networks.carry import Stack, carrying
 from rnnkit.networks.parts import Encoded, Encoder, Head, Loss, Reading
 from rnnkit.nn import CRF, Ragged, Recurrent, dropout
+from rnnkit.options import Decoding
 from rnnkit.tasks.base import Outputs
 
 
@@ -61,13 +62,13 @@ class Predictor:
         self._head = network.head
         self._stack = None if network.stack is None else network.stack.freeze()
 
-    def __call__(self, batch: Batch, losses: list[Loss] | None = None) -> Outputs:
+    def __call__(self, batch: Batch, decoding: Decoding, losses: list[Loss] | None = None) -> Outputs:
         """The head's outputs for a batch of any size. The loss of each part of it is appended to `losses`."""
         parts, stack = [], carrying(self._stack, batch)
         with torch.inference_mode():
             for part in batch.parts(self._head.tokens_at_once):
                 reading = self._network.read(part, stack)
-                parts.append(self._head.predict(reading, part))
+                parts.append(self._head.search(reading, part, decoding))
                 if losses is not None:
                     losses.append(self._head.validation_loss(reading, part, parts[-1]))
         if len(parts) == 1:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rnnkit.features.batch import Batch
 from rnnkit.nn import Linear, Ragged
+from rnnkit.options import Decoding
 
 
 class Encoded(NamedTuple):
@@ -48,6 +49,10 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def predict(self, reading: Reading, batch: Batch) -> dict[str, Tensor]:
         """Values for each token, or each item, along their first axis. The batch may have no targets."""
+
+    def search(self, reading: Reading, batch: Batch, decoding: Decoding) -> dict[str, Tensor]:
+        """`predict`, for a head whose results depend on how hard it looks."""
+        return self.predict(reading, batch)
 
     def validation_loss(self, reading: Reading, batch: Batch, outputs: dict[str, Tensor]) -> Loss:
         """`loss`, for a head that cannot read it off what `predict` has just given."""

@@ -51,9 +51,9 @@ def _encoded(model: Model, texts: Sequence[Text], budget: int) -> tuple[list[lis
     """The tokens that the steps read, and the stack's input, for the first of the texts that fit in the budget."""
     texts = [str(text) if isinstance(text, str) else text for text in texts]  # a passage of running text is read alone
     split = model.task.split(texts)
-    tokens = [each[:_LONGEST] for each in split.tokens]
+    tokens = [each[:_LONGEST] for each in split.steps]
     tokens = tokens[: int(np.sum(starts_of(lengths_of(tokens)) < budget))]
-    batch = model.task.batch(split._replace(texts=texts[: len(tokens)], tokens=tokens))
+    batch = model.task.batch(split._replace(inputs=texts[: len(tokens)], steps=tokens))
     with torch.no_grad():
         steps = model.network.encoder(batch.inputs).steps
     # A language model's first step reads a boundary.

@@ -1,15 +1,16 @@
 """What every task provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
-from rnnkit.data.examples import Dataset, ReadOptions, Source, Text, show_all
+from rnnkit.data import inputs as user_inputs
+from rnnkit.data.examples import Dataset, FilePath, ReadOptions, Source, Text, show_all
+from rnnkit.features.base import Features, Splitter, Stored
 from rnnkit.features.batch import Array, Batch, Rows, State
-from rnnkit.features.text import TextFeatures
+from rnnkit.features.kinds import FRAMERS
 from rnnkit.features.tokens import Tokenizer, choose_unit
-from rnnkit.features.vocabulary import SymbolFeatures
 from rnnkit.options import Options, Unit
 
 Example = TypeVar("Example")
@@ -20,38 +21,46 @@ Outputs = dict[str, Array]
 
 Scores = dict[str, Any]
 
-_FEATURES: dict[str, type[TextFeatures | SymbolFeatures]] = {
-    "TextFeatures": TextFeatures,
-    "SymbolFeatures": SymbolFeatures,
-}
-
 
 class Split(NamedTuple):
-    """Inputs as the user gave them, their tokens, and the tokenizer that made those."""
+    """Inputs as the user gave them, the tokens or frames of each, and the splitter that made those."""
 
-    texts: Sequence[Text]
-    tokens: list[list[str]]
-    tokenizer: Tokenizer
+    inputs: Sequence[Any]
+    steps: Sequence[Any]
+    splitter: Splitter
 
     @classmethod
-    def of(cls, texts: Sequence[Text], tokenizer: Tokenizer) -> Self:
-        return cls(texts, list(map(tokenizer.split, texts)), tokenizer)
+    def of(cls, inputs: Sequence[Any], splitter: Splitter, broken: dict[int, str] | None = None) -> Self:
+        return cls(inputs, splitter.split_all(inputs, broken), splitter)
 
     @property
     def size(self) -> int:
-        return sum(map(len, self.tokens))
+        return sum(map(len, self.steps))
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The splitter, where the inputs are text."""
+        assert isinstance(self.splitter, Tokenizer)
+        return self.splitter
 
 
 @dataclass
 class Task(ABC, Generic[Example, Result]):
-    """A task as fitted to a training set. Its fields besides `features` are JSON values, saved in the model file."""
+    """A task as fitted to a training set. The model file keeps its fields: JSON values, arrays and features."""
 
-    features: TextFeatures | SymbolFeatures
+    features: Features
 
     name: ClassVar[str]
-    headline: ClassVar[str]
-    """The metric that picks the best epoch."""
     lower_is_better: ClassVar[bool] = False
+    tunes_each_epoch: ClassVar[bool] = True
+    """Otherwise `tune` is called once, for the weights that are kept."""
+    scoring: ClassVar[dict[str, Any]] = {}
+    """The options of `Decoding` that `scores` needs its results to be made with."""
+
+    @property
+    @abstractmethod
+    def headline(self) -> str:
+        """The metric that picks the best epoch."""
 
     @staticmethod
     @abstractmethod
@@ -64,7 +73,7 @@ class Task(ABC, Generic[Example, Result]):
 
     @staticmethod
     @abstractmethod
-    def input_of(example: Example) -> Text: ...
+    def input_of(example: Example) -> Any: ...
 
     @staticmethod
     def stratum(example: Example) -> Hashable:
@@ -77,13 +86,23 @@ class Task(ABC, Generic[Example, Result]):
         return [set() for _ in examples]
 
     @classmethod
+    def splitter(cls, data: Dataset[Example], inputs: Sequence[Any], given: dict[str, Any]) -> Splitter:
+        """What cuts inputs like these into steps, given the options that the user set."""
+        return cls.tokenizer(inputs, given.get("unit")) if data.kind == "text" else FRAMERS[data.kind].fit(inputs)
+
+    @classmethod
     def tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
         return Tokenizer.fit(texts, unit or choose_unit(texts))
 
     @staticmethod
+    def unfit(example: Example, steps: Any) -> str | None:
+        """Why training has to skip an example that has these steps, if it has to."""
+        return None
+
+    @staticmethod
     @abstractmethod
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
-        """The options that suit this training text, given those that the user set."""
+        """The options that suit these training inputs, given those that the user set."""
 
     @classmethod
     @abstractmethod
@@ -99,6 +118,14 @@ class Task(ABC, Generic[Example, Result]):
     @abstractmethod
     def scores(self, examples: Sequence[Example], results: Sequence[Result], interval: bool = True) -> Scores: ...
 
+    def check_inputs(self, batch: Iterable[Any]) -> list[Any]:
+        """The inputs that were given to `predict` in Python."""
+        return user_inputs.check_inputs(batch, self.features.splitter.kind)
+
+    def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Any]]:
+        """The inputs in the files that were given to `predict` on the command line, in chunks."""
+        return user_inputs.read_inputs(paths, options)
+
     def tune(self, examples: Sequence[Example], split: Split, outputs: Outputs) -> None:
         """Set whatever is chosen on validation data rather than by gradient, such as a threshold."""
 
@@ -113,20 +140,20 @@ class Task(ABC, Generic[Example, Result]):
         """What `train` and `info` say about the fitted task."""
         return {}
 
-    def split(self, texts: Sequence[Text]) -> Split:
-        return Split.of(texts, self.features.tokenizer)
+    def split(self, inputs: Sequence[Any], broken: dict[int, str] | None = None) -> Split:
+        return Split.of(inputs, self.features.splitter, broken)
 
     def batch(self, split: Split, examples: Sequence[Example] | None = None) -> Batch:
-        return Batch(self.features.encode(split.tokens), {} if examples is None else self.targets(examples, split))
+        return Batch(self.features.encode(split.steps), {} if examples is None else self.targets(examples, split))
 
     def state(self) -> State:
         own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return own | {"features": {"kind": type(self.features).__name__, **self.features.state()}}
+        return {name: value.pack() if isinstance(value, Stored) else value for name, value in own.items()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        features = _FEATURES[state["features"]["kind"]].from_state(state["features"])
-        return cls(**state | {"features": features})
+        packed = [name for name, value in state.items() if isinstance(value, dict) and set(value) == {"class", "state"}]
+        return cls(**state | {name: Stored.unpack(state[name]) for name in packed})
 
 
 def with_new(known: Sequence[str], found: Iterable[str]) -> list[str]:
@@ -148,7 +175,7 @@ def schedule(split: Split, *, batch_tokens: int, steps: int, epochs: tuple[int, 
     A batch holds `batch_items` items or more however long they are, and a small set is cut into several batches.
     """
     size = max(split.size, 1)
-    batch_tokens = max(batch_tokens, batch_items * size // len(split.tokens))
+    batch_tokens = max(batch_tokens, batch_items * size // len(split.steps))
     batch_tokens = max(min(batch_tokens, size // 8), 1)
     count = min(max(round(steps * batch_tokens / size), epochs[0]), epochs[1])
     return {"batch_tokens": batch_tokens, "epochs": count}

@@ -15,7 +15,7 @@ def item_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
         "cell": "gru",
         "hidden": 48,
         "embedding": 48,
-        "embedding_rate": 0.6 if given.get("vectors") else 1.0 if split.tokenizer.unit == "char" else 3.0,
+        "embedding_rate": 0.6 if given.get("vectors") else 1.0 if split.splitter.unit == "char" else 3.0,
         "weight_decay": 0.1,
         "dropout": 0.4,
         "vocabulary": 20_000,

@@ -61,7 +61,7 @@ class Keywords(Task[Keyworded, Keyphrases]):
 
     @classmethod
     def fit(cls, data: Dataset[Keyworded], split: Split, options: Options, earlier: Self | None) -> Self:
-        found = [_occurrences(*pair, split.tokenizer) for pair in zip(split.tokens, data.examples, strict=True)]
+        found = [_occurrences(*pair, split.tokenizer) for pair in zip(split.steps, data.examples, strict=True)]
         sizes = [size for occurrences in found for _, size in occurrences]
         if not sizes:
             raise DataError(f"{data.name}: no keyword occurs in its text; expected keywords taken from the text")
@@ -70,7 +70,7 @@ class Keywords(Task[Keyworded, Keyphrases]):
 
     def targets(self, examples: Sequence[Keyworded], split: Split) -> dict[str, Rows]:
         """Each occurrence of a keyword, numbered within its item as first token x width + tokens - 1."""
-        found = [_occurrences(*pair, split.tokenizer) for pair in zip(split.tokens, examples, strict=True)]
+        found = [_occurrences(*pair, split.tokenizer) for pair in zip(split.steps, examples, strict=True)]
         rows = [[first * self.width + size - 1 for first, size in spans if size <= self.width] for spans in found]
         return {"spans": Rows.of(rows)}
 
@@ -83,9 +83,9 @@ class Keywords(Task[Keyworded, Keyphrases]):
         confidences = outputs["spans"][firsts, extra]
         order = np.argsort(-confidences, kind="stable")
         firsts, lasts = firsts[order], (firsts + extra)[order]
-        items = lengths_of(split.tokens).cumsum().searchsorted(firsts, side="right")
-        starts, ends = locate(split.texts, split.tokens)
-        texts = [text if isinstance(text, str) else " ".join(text) for text in split.texts]
+        items = lengths_of(split.steps).cumsum().searchsorted(firsts, side="right")
+        starts, ends = locate(split.inputs, split.steps)
+        texts = [text if isinstance(text, str) else " ".join(text) for text in split.inputs]
         results = [Keyphrases([], []) for _ in texts]
         taken, seen = bytearray(len(starts)), set()
         columns = items, firsts, lasts + 1, starts[firsts], ends[lasts], confidences[order]

@@ -85,7 +85,7 @@ class LanguageModel(Task[Text, Likelihood]):
         if options.bidirectional:
             raise OptionError("a language model cannot be --bidirectional: it would see the token that it predicts")
         vocabulary = Vocabulary(["\n", RESERVED[UNKNOWN]] if options.stream else RESERVED)
-        vocabulary = (earlier.features.vocabulary if earlier else vocabulary).extended(split.tokens, options.vocabulary)
+        vocabulary = (earlier.features.vocabulary if earlier else vocabulary).extended(split.steps, options.vocabulary)
         task = cls(SymbolFeatures(split.tokenizer, vocabulary), options.window, np.empty(0), np.empty(0, np.uint32))
         task.counts = np.bincount(task.targets((), split)["next"].values, minlength=len(vocabulary))
         if earlier:
@@ -98,13 +98,13 @@ class LanguageModel(Task[Text, Likelihood]):
     def stream(self) -> bool:
         return self.features.tokenizer.lines
 
-    def split(self, texts: Sequence[Text]) -> Split:
+    def split(self, inputs: Sequence[Text], broken: dict[int, str] | None = None) -> Split:
         """An item loses its outer spaces, as it does when it is read from a file."""
-        return super().split([text.strip(" \t") if type(text) is str and not self.stream else text for text in texts])
+        return super().split([text.strip(" \t") if type(text) is str and not self.stream else text for text in inputs])
 
     def targets(self, examples: Sequence[Text], split: Split) -> dict[str, Rows]:
-        rows = self.features.encode(split.tokens)
-        if isinstance(split.texts[0], Passage):
+        rows = self.features.encode(split.steps)
+        if isinstance(split.inputs[0], Passage):
             rows = Rows(np.delete(rows.values, rows.starts + rows.lengths - 1), rows.lengths - 1)
         return {"next": rows}
 
@@ -112,10 +112,10 @@ class LanguageModel(Task[Text, Likelihood]):
         """A step's input is the token before its target."""
         targets = self.targets((), split)
         batch = Batch(Rows(np.insert(targets["next"].values, 0, END)[:-1], targets["next"].lengths), targets)
-        return Stream.of(batch, self.window) if isinstance(split.texts[0], Passage) else batch
+        return Stream.of(batch, self.window) if isinstance(split.inputs[0], Passage) else batch
 
     def results(self, split: Split, outputs: Outputs) -> list[Likelihood]:
-        lengths = lengths_of(split.tokens) + (not isinstance(split.texts[0], Passage))
+        lengths = lengths_of(split.steps) + (not isinstance(split.inputs[0], Passage))
         totals = np.bincount(np.arange(len(lengths)).repeat(lengths), outputs["log_probs"], len(lengths))
         return list(map(Likelihood, totals.tolist(), lengths.tolist()))
 
@@ -144,7 +144,7 @@ class LanguageModel(Task[Text, Likelihood]):
 
     def _remember(self, split: Split) -> None:
         if not self.stream:
-            items = (text if isinstance(text, str) else "".join(text) for text in split.texts)
+            items = (text if isinstance(text, str) else "".join(text) for text in split.inputs)
             self.known = np.union1d(self.known, np.fromiter(map(_checksum, items), np.uint32))
 
 

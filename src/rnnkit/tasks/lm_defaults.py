@@ -18,7 +18,7 @@ _MOST_EPOCHS = 30
 
 def language_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
     tokens, minutes = split.size, given.get("minutes", 1.0)
-    symbols = min(len(set(chain.from_iterable(split.tokens))), given.get("vocabulary", _VOCABULARY))
+    symbols = min(len(set(chain.from_iterable(split.steps))), given.get("vocabulary", _VOCABULARY))
     tied = symbols > _FEW_SYMBOLS
 
     # The stack is as wide as the data can fill, the time can train and the file can hold.

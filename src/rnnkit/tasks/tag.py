@@ -170,12 +170,12 @@ class Tag(Task[Tagged, Tagging]):
         return _TagTable(np.array(renamed or self.tags, object), not renamed, np.array(labels, object), inside, joins)
 
     def results(self, split: Split, outputs: Outputs) -> list[Tagging]:
-        lengths = lengths_of(split.tokens)
+        lengths = lengths_of(split.steps)
         tags = cut(self._table.names[outputs["tags"]].tolist(), lengths)
         if self._table.needs_converting:
             inner, scheme = Scheme(self.inner), Scheme(self.scheme)
             tags = [_convert(sequence, inner, scheme) for sequence in tags]
-        results = list(map(Tagging, split.tokens, tags, self._spans(split, lengths, outputs)))
+        results = list(map(Tagging, split.steps, tags, self._spans(split, lengths, outputs)))
         if self.labels:
             for result, probabilities in zip(results, ranked(self.labels, softmax(outputs["scores"])), strict=True):
                 result.label, result.probabilities = next(iter(probabilities)), probabilities
@@ -193,8 +193,8 @@ class Tag(Task[Tagged, Tagging]):
         inside = table.inside[tags[edges[:-1]]]
         firsts, lasts = edges[:-1][inside], edges[1:][inside] - 1
         items = item_ends.searchsorted(firsts, side="right")
-        starts, ends = locate(split.texts, split.tokens)
-        texts = [text if isinstance(text, str) else " ".join(text) for text in split.texts]
+        starts, ends = locate(split.inputs, split.steps)
+        texts = [text if isinstance(text, str) else " ".join(text) for text in split.inputs]
         spans: list[list[Span]] = [[] for _ in texts]
         columns = items, table.labels[tags[firsts]], starts[firsts], ends[lasts], confidences[inside]
         for item, label, start, end, confidence in zip(*(column.tolist() for column in columns), strict=True):
@@ -225,7 +225,7 @@ def _meets_new_words(split: Split) -> bool:
 
     Such a tagger must learn from context rather than by heart.
     """
-    counts = Counter(chain.from_iterable(split.tokens))
+    counts = Counter(chain.from_iterable(split.steps))
     return list(counts.values()).count(1) > 0.1 * counts.total()
 
 

@@ -13,7 +13,7 @@ from rnnkit.errors import ModelFileError
 from rnnkit.features.batch import Array, State
 from rnnkit.options import Options
 from rnnkit.tasks.base import Task
-from rnnkit.tasks.registry import TASKS
+from rnnkit.tasks.registry import task_named
 from rnnkit.training.history import History
 
 
@@ -44,7 +44,7 @@ class Saved(NamedTuple):
                 for parent in parents:
                     holder = holder[parent]
                 holder[key] = array
-            task = TASKS[state["name"]].from_state(state["task"])
+            task = task_named(state["name"]).from_state(state["task"])
             return cls(task, Options(**state["options"]), History.from_state(state["history"]), state["weights"])
 
 

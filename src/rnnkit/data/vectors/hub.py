@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import safetensors
 
-from rnnkit.data.vectors.table import PieceVectors, import_extra, standardise
-from rnnkit.errors import DataError
+from rnnkit.data.vectors.table import PieceVectors, standardise
+from rnnkit.errors import DataError, require
 
 _WEIGHTS, _SHARDS = "model.safetensors", "model.safetensors.index.json"
 
@@ -21,8 +21,8 @@ _TABLE_NAMES = (
 
 def read_hub_vectors(model: str | Path) -> PieceVectors:
     """Read a model that is in a folder (a path) or on the hub (a name)."""
-    import_extra("tokenizers")  # before any download
-    import_extra("ml_dtypes")  # importing it teaches NumPy, and so safetensors, bfloat16
+    require("tokenizers", "vectors")  # before any download
+    require("ml_dtypes", "vectors")  # importing it teaches NumPy, and so safetensors, bfloat16
     tokenizer = _fetch(model, "tokenizer.json")
     if tokenizer is None:
         raise DataError(f"{model}: expected a Hugging Face model with a tokenizer.json")
@@ -49,7 +49,7 @@ def _fetch(model: str | Path, name: str) -> Path | None:
     """One of the model's files, or None if it has no such file."""
     if isinstance(model, Path):
         return model / name if (model / name).is_file() else None
-    hub = import_extra("huggingface_hub")
+    hub = require("huggingface_hub", "vectors")
     try:
         return Path(hub.hf_hub_download(model, name))
     except hub.errors.RemoteEntryNotFoundError:

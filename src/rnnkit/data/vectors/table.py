@@ -1,18 +1,16 @@
 """A table of pretrained vectors, and the two ways in which a word finds its rows."""
 
-import importlib
 import json
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnkit.errors import OptionError
+from rnnkit.errors import require
 
 
 class Vectors(ABC):
@@ -73,7 +71,7 @@ class PieceVectors(Vectors):
     def __init__(self, table: NDArray[np.float16], tokenizer: str) -> None:
         super().__init__(table)
         self._definition = tokenizer
-        editable = import_extra("tokenizers").Tokenizer.from_str(tokenizer)
+        editable = require("tokenizers", "vectors").Tokenizer.from_str(tokenizer)
         editable.padding = editable.truncation = None
         self._tokenizer = editable.compile()
         # Byte-level tokenizers (GPT-2's, RoBERTa's) make the space before a word part of its first piece.
@@ -96,15 +94,6 @@ def standardise(table: NDArray[np.float32]) -> NDArray[np.float16]:
     """Centre a table and give it unit variance overall, so that one set of defaults suits every source."""
     centred = table - table.mean(axis=0)
     return (centred / (centred.std() or 1)).astype(np.float16)
-
-
-def import_extra(name: str) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise OptionError(
-            f"vectors from a Hugging Face model need the package {name}: pip install 'rnnkit[vectors]'"
-        ) from error
 
 
 def _bytes_of(text: str) -> NDArray[np.uint8]:
