@@ -8,6 +8,7 @@ from rnnkit.errors import DataError, Error, ModelFileError, OptionError
 if TYPE_CHECKING:
     from rnnkit import cells, nn
     from rnnkit.cells import Cell
+    from rnnkit.export.layers import export_layer
     from rnnkit.model import Model, load, train
     from rnnkit.nn import accelerate
     from rnnkit.report import inspect
@@ -21,13 +22,22 @@ __all__ = [
     "OptionError",
     "accelerate",
     "cells",
+    "export_layer",
     "inspect",
     "load",
     "nn",
     "train",
 ]
 
-_HOMES = {"Cell": "cells", "accelerate": "nn", "Model": "model", "load": "model", "train": "model", "inspect": "report"}
+_HOMES = {
+    "Cell": "cells",
+    "Model": "model",
+    "accelerate": "nn",
+    "export_layer": "export.layers",
+    "inspect": "report",
+    "load": "model",
+    "train": "model",
+}
 
 
 def __getattr__(name: str) -> Any:

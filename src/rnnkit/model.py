@@ -1,53 +1,84 @@
-"""train, load and Model: the tasks from Python."""
+"""train, load and Model: the tasks from Python. PyTorch is imported on demand, so an exported model needs none."""
+
+from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from importlib.util import find_spec
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
-import torch
-
-from rnnkit.cells import CELLS
 from rnnkit.data.examples import Dataset, FilePath, ReadOptions, Source
-from rnnkit.errors import OptionError
-from rnnkit.networks.build import CellFactory, build
-from rnnkit.networks.network import Predictor
-from rnnkit.networks.sampling import Writer
-from rnnkit.options import DECODING_FIELDS, FIELDS, SAMPLING_FIELDS, Decoding, Sampling, checked, flag
-from rnnkit.tasks.base import Scores
-from rnnkit.tasks.lm import LanguageModel
+from rnnkit.data.modelfile import is_onnx
+from rnnkit.errors import MissingExtraError, OptionError
+from rnnkit.options import DECODING_FIELDS, FIELDS, SAMPLING_FIELDS, Decoding, Options, Sampling, checked, flag
+from rnnkit.runtime.session import Session
+from rnnkit.tasks.base import Outputs, Scores
 from rnnkit.tasks.registry import task_named
-from rnnkit.training.progress import Progress
-from rnnkit.training.run import Trained, run
-from rnnkit.training.saved import Saved, understood
+from rnnkit.training.saved import Saved
+
+if TYPE_CHECKING:
+    from rnnkit.cells import CellFactory
+    from rnnkit.networks.network import Network
+    from rnnkit.training.run import Trained
 
 _CHUNK_CHARACTERS = 1 << 20
 _MEDIA_CHARACTERS = 1 << 11  # what any other input counts as
 _DEFAULT_DECODING = Decoding()
+_HELPERS = {"lm": "lm", "transcriber": "transcribe"}  # the options that name another model, and its task
+_CACHED = "_predictor", "_writer"
 
 
 class Model:
     """A trained network with its task, its options and the history of its training.
 
-    `network` is a PyTorch module with `encoder`, `stack`, `deep` and `head`. Prediction uses a snapshot of the
-    stack, taken at the first call.
+    Prediction uses a snapshot of the recurrent layers, taken at the first call; or, for an exported model, ONNX
+    Runtime. `int8` tells whether the model came from `quantize`.
     """
 
-    def __init__(self, trained: Trained) -> None:
-        self.task, self.network, self.options, self.history, self._cell = trained
-        self.network.eval()
+    def __init__(self, source: Trained | Session, int8: bool = False) -> None:
+        self._source, self.int8 = source, int8
+        known = source.saved if isinstance(source, Session) else source
+        self.task, self.options, self.history = known.task, known.options, known.history
+        if not isinstance(source, Session):
+            source.network.eval()
 
     def __repr__(self) -> str:
-        return f"<rnnkit.Model: {self.task.name}, {self.options.design()}>"
+        return f"<rnnkit.Model: {self.task.name}, {self.options.design()}{', int8' * self.int8}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_predictor", "_writer")}
+        return {name: value for name, value in vars(self).items() if name not in _CACHED}
+
+    @property
+    def _trained(self) -> Trained:
+        if isinstance(self._source, Session):
+            raise OptionError(f"{self._source.path} only predicts and is tested; use the model it was exported from")
+        return self._source._replace(task=self.task, options=self.options, history=self.history)
+
+    @property
+    def network(self) -> Network:
+        """A PyTorch module with `encoder`, `stack`, `deep` and `head`."""
+        return self._trained.network
+
+    def to(self, device: str) -> Self:
+        """Move the network to "cpu" or "cuda", and return the model."""
+        network = self.network
+        from rnnkit.networks.devices import device_named
+
+        network.to(device_named(device))
+        for name in _CACHED:
+            vars(self).pop(name, None)
+        return self
 
     @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor(self.network)
+    def _predictor(self) -> Callable[[Any, Decoding], Outputs]:
+        if isinstance(self._source, Session):
+            return self._source
+        from rnnkit.networks.network import Predictor
+
+        return Predictor(self.network, "int8" if self.int8 else "float32")
 
     def predict(self, inputs: Any, **decoding: Any) -> Any:
         """A result for each input, in order. A lone string, path or dict is one input, and gets one result.
@@ -65,10 +96,7 @@ class Model:
         if not given:
             return _DEFAULT_DECODING
         options = checked(given, self.task.name, DECODING_FIELDS)
-        helpers = {"lm": "lm", "transcriber": "transcribe"}
-        return Decoding(
-            **options | {name: _opened(options[name], name, helpers[name]) for name in helpers if name in options}
-        )
+        return Decoding(**options | {name: _opened(options[name], name) for name in _HELPERS if name in options})
 
     def _results(self, inputs: Sequence[Any], decoding: Decoding) -> list[Any]:
         if len(inputs) < 2:
@@ -81,7 +109,7 @@ class Model:
             return self._run(inputs, decoding)
 
     def _run(self, inputs: Sequence[Any], decoding: Decoding) -> list[Any]:
-        split = self.task.split(inputs)
+        split = self.task.split(inputs if decoding.transcriber is None else _heard(inputs, decoding.transcriber))
         return self.task.results(split, self._predictor(self.task.batch(split), decoding))
 
     def examples(self, data: Source, **reading: Any) -> list[Any]:
@@ -113,20 +141,68 @@ class Model:
             scores["unseen_labels"] = unseen
         return results, scores
 
-    def sample(self, n: int | None = None, **options: Any) -> list[str]:
-        """New text from a language model. `n` and `options` are the fields of `rnnkit.options.Sampling`."""
+    def _task_of(self, rule: str, *names: str) -> Any:
+        if self.task.name not in names:
+            raise OptionError(f"{rule}, and this model is for {self.task.name}")
+        return self.task
+
+    def sample(self, n: int | None = None, **options: Any) -> list[Any]:
+        """New text from a language model, or new pieces of music. The arguments are those of `options.Sampling`."""
         return self._writer(Sampling(**checked(options | {"n": n}, self.task.name, SAMPLING_FIELDS)))
 
     @cached_property
-    def _writer(self) -> Writer:
-        if not isinstance(self.task, LanguageModel):
-            raise OptionError(f"only a language model can sample, and this model is for {self.task.name}")
-        return Writer(self.task, self.network, self.options.precision)
+    def _writer(self) -> Callable[[Sampling], list[Any]]:
+        task, network = self._task_of("only a language model or a music model can sample", "lm", "music"), self.network
+        precision: Any = "int8" if self.int8 else self.options.precision
+        if task.name == "music":
+            from rnnkit.networks.composing import Composer
+
+            return Composer(task, network, precision)
+        from rnnkit.networks.sampling import Writer
+
+        return Writer(task, network, precision)
+
+    def listen(self) -> Any:
+        """A `Listener`, which transcribes a recording while it arrives."""
+        task, network = self._task_of("only a transcriber can listen", "transcribe"), self.network
+        from rnnkit.networks.listening import Listener
+
+        return Listener(task, network)
+
+    def decode(self, vectors: Any) -> list[Any]:
+        """What an `embed` model reconstructs from each of these vectors."""
+        task, network = self._task_of("only an embedding model can decode vectors", "embed"), self.network
+        from rnnkit.networks.heads.reconstruction import decode
+
+        return task.decoded(decode(network, task.check_vectors(vectors)))
+
+    def nearest(self, queries: Any, corpus: Any, n: int = 5) -> Any:
+        """For each query, the `n` inputs in `corpus` whose vectors are closest to its own."""
+        task = self._task_of("only an embedding model can find neighbours", "embed")
+        return task.nearest(self.predict(queries), self.predict(corpus), n)
+
+    def _saved(self, int8: bool) -> Saved:
+        weights = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
+        return Saved(self.task, self.options, self.history, weights, int8)
 
     def save(self, path: FilePath) -> None:
         """Write the model as one file. A file already there stays whole if this fails."""
-        weights = {name: value.numpy() for name, value in self.network.state_dict().items()}
-        Saved(self.task, self.options, self.history, weights).write(path)
+        self._saved(self.int8).write(path)
+
+    def quantize(self) -> Model:
+        """A copy that saves and exports its matrices in 8 bits, and runs its recurrent layers in them."""
+        rounded = Saved.from_state(self._saved(int8=True).state())
+        from rnnkit.training.restore import restored
+
+        return Model(restored(rounded, self._trained.cell), int8=True)
+
+    def export(self, path: FilePath) -> None:
+        """Write the network as one ONNX file, with all that `load` needs to use it without PyTorch."""
+        saved = self._saved(self.int8)
+        from rnnkit.export.networks import export_network
+        from rnnkit.training.restore import restored
+
+        export_network(saved, restored(saved, self._trained.cell).network, path)
 
 
 def train(
@@ -150,40 +226,60 @@ def train(
         quiet: Print no progress on standard error.
         options: The fields of `rnnkit.options.Options`, which are the flags of `rnnkit train`.
     """
+    _require_torch("training")
+    from rnnkit.training.progress import Progress
+    from rnnkit.training.restore import cell_name
+    from rnnkit.training.run import run
+
     kind = task_named(task)
     factory = cell if callable(cell) else None
-    given = checked(options | {"cell": _name_of(cell) if callable(cell) else cell}, task)
-    earlier = None
-    if start_from is not None:
-        if not isinstance(start_from, Model | str | PathLike):
-            raise OptionError(f"start_from must be a Model or the path of one, not {start_from!r}")
-        model = start_from if isinstance(start_from, Model) else load(start_from, cell=factory)
-        earlier = Trained(model.task, model.network, model.options, model.history, model._cell)
+    given = checked(options | {"cell": cell_name(cell) if callable(cell) else cell}, task)
+    earlier = None if start_from is None else _model(start_from, "start_from", factory)._trained
+    if checked({"transcriber": transcriber}, task, DECODING_FIELDS):
+        recogniser, reading = _opened(transcriber, "transcriber"), ReadOptions(**Options(**given).group("Reading"))
+        data = _heard(kind.read(data, reading).examples, recogniser)
+        valid = None if valid is None else _heard(kind.read(valid, reading).examples, recogniser)
     return Model(run(kind, data, valid, given, factory, earlier, Progress(quiet)))
 
 
-def load(path: FilePath, *, cell: CellFactory | None = None) -> Model:
-    """Open a saved model. One that was trained with your own cell needs its class as `cell`."""
-    task, options, history, weights = Saved.read(path)
-    if cell is None and options.cell not in CELLS:
-        raise OptionError(f"{path} uses its author's own {options.cell}: open it with rnnkit.load(path, cell=TheClass)")
-    if cell is not None and _name_of(cell) != options.cell:
-        raise OptionError(f"{path} was trained with {options.cell}, not with {_name_of(cell)}")
-    cell = cell or CELLS[options.cell]
-    with understood(path), torch.random.fork_rng(devices=[]):
-        network = build(task, options, cell)
-        network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
-    return Model(Trained(task, network, options, history, cell))
+def load(path: FilePath, *, cell: CellFactory | None = None, device: str = "cpu") -> Model:
+    """Open a saved or an exported model. A saved one that was trained with your own cell needs its class as `cell`."""
+    if is_onnx(path):
+        session = Session(path)
+        model = Model(session, session.saved.int8)
+    else:
+        saved = Saved.read(path)
+        _require_torch(f"{path}, unless it is exported,")
+        from rnnkit.training.restore import opened
+
+        model = Model(opened(saved, cell, path), saved.int8)
+    return model if device == "cpu" else model.to(device)
 
 
-def _opened(model: Any, option: str, task: str) -> Model:
-    """The model that an option names."""
+def _require_torch(purpose: str) -> None:
+    if find_spec("torch") is None:
+        raise MissingExtraError(f"{purpose} needs PyTorch: in rnnkit's folder, run pip install .")
+
+
+def _model(model: Any, option: str, cell: CellFactory | None = None) -> Model:
     if not isinstance(model, Model | str | PathLike):
-        raise OptionError(f"{flag(option)} must be a Model or the path of one, not {model!r}")
-    opened = model if isinstance(model, Model) else load(model)
-    if opened.task.name != task:
-        raise OptionError(f"{flag(option)} must be a model for {task}, not for {opened.task.name}")
+        raise OptionError(f"{option} must be a Model or the path of one, not {model!r}")
+    return model if isinstance(model, Model) else load(model, cell=cell)
+
+
+def _opened(model: Any, option: str) -> Model:
+    """The model that an option of decoding names."""
+    opened = _model(model, flag(option))
+    if opened.task.name != _HELPERS[option]:
+        raise OptionError(f"{flag(option)} must be a model for {_HELPERS[option]}, not for {opened.task.name}")
     return opened
+
+
+def _heard(questions: Sequence[Any], transcriber: Model) -> list[Any]:
+    """The questions with their spoken passages as text."""
+    from rnnkit.tasks.answer import transcribed
+
+    return transcribed(questions, lambda recordings: [result.text for result in transcriber.predict(recordings)])
 
 
 @contextmanager
@@ -196,8 +292,3 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
-
-
-def _name_of(cell: CellFactory) -> str:
-    built_in = (name for name, factory in CELLS.items() if factory is cell)
-    return next(built_in, f"cell {getattr(cell, '__name__', type(cell).__name__)}")

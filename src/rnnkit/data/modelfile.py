@@ -5,6 +5,7 @@ The safetensors metadata has one key, `rnnkit`, whose value is the JSON object
 name, type, shape and bytes, catches damage; it is not a signature.
 """
 
+import base64
 import json
 import os
 import secrets
@@ -23,15 +24,48 @@ from rnnkit.data.examples import FilePath, show
 from rnnkit.errors import ModelFileError
 
 FORMAT_VERSION = 0
-_KEY = "rnnkit"
+KEY = "rnnkit"
+
+
+def write_state(path: FilePath, state: Mapping[str, Any]) -> None:
+    """Save nested dicts of JSON values and arrays."""
+    arrays: dict[str, NDArray[Any]] = {}
+    write_model(path, arrays, _without_arrays(state, arrays))
+
+
+def read_state(path: FilePath) -> dict[str, Any]:
+    """What `write_state` was given."""
+    arrays, model = read_model(path)
+    with _reading(path):
+        return _with_arrays(model, arrays)
+
+
+def state_as_text(state: Mapping[str, Any]) -> str:
+    """For another format's metadata: the same JSON object, with `arrays` as a safetensors file in base64."""
+    found: dict[str, NDArray[Any]] = {}
+    arrays, envelope = _sealed(found, _without_arrays(state, found))
+    return json.dumps(envelope | {"arrays": base64.b64encode(safetensors.numpy.save(arrays)).decode()})
+
+
+def state_from_text(text: str, path: FilePath) -> dict[str, Any]:
+    """What `state_as_text` was given. `path` is the file to blame."""
+    with _reading(path):
+        envelope = json.loads(text)
+        _check_version(envelope["version"], path)
+        arrays = safetensors.numpy.load(base64.b64decode(envelope["arrays"]))
+        return _with_arrays(_unsealed(arrays, envelope, path), arrays)
+
+
+def is_onnx(path: FilePath) -> bool:
+    """By how it opens: with field 1 of a protocol buffer, and without the JSON header of a safetensors file."""
+    opening = _opening(path)
+    return opening[:1] == b"\x08" and opening[8:9] != b"{"
 
 
 def write_model(path: FilePath, tensors: Mapping[str, NDArray[Any]], metadata: Mapping[str, Any]) -> None:
     """Save a model. If writing fails or the process dies, a file already at `path` stays whole."""
-    arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
-    model = json.loads(json.dumps(metadata))  # as a reader will see it
-    envelope = {"version": FORMAT_VERSION, "checksum": _checksum(arrays, model), "model": model}
-    write_whole(path, safetensors.numpy.save(arrays, {_KEY: json.dumps(envelope, separators=(",", ":"))}))
+    arrays, envelope = _sealed(tensors, metadata)
+    write_whole(path, safetensors.numpy.save(arrays, {KEY: json.dumps(envelope, separators=(",", ":"))}))
 
 
 def write_whole(path: FilePath, content: bytes) -> None:
@@ -48,26 +82,15 @@ def write_whole(path: FilePath, content: bytes) -> None:
 
 def read_model(path: FilePath) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     """The arrays and the metadata that `write_model` was given."""
-    file = Path(path).expanduser()
-    try:
-        with file.open("rb") as stream:
-            opening = stream.read(64)
-        if _KEY.encode() not in opening or opening[8:9] != b"{":
-            raise ModelFileError(f"{path}: not an rnnkit model; `rnnkit train` writes one")
-        with safetensors.safe_open(file, framework="np") as content:
-            envelope = json.loads(content.metadata()[_KEY])
-            _check_version(envelope["version"], path)
-            names = content.keys()
-            arrays = {name: content.get_tensor(name) for name in names}
-        model = envelope["model"]
-        intact = isinstance(model, dict) and envelope["checksum"] == _checksum(arrays, model)
-    except OSError as error:
-        raise ModelFileError(f"{path}: cannot be read: {error.strerror or error}") from error
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise ModelFileError(f"{path}: the model file is truncated or damaged; copy it again or retrain") from error
-    if not intact:
-        raise ModelFileError(f"{path}: the model file was altered after it was saved; copy it again or retrain")
-    return arrays, model
+    opening = _opening(path)
+    if KEY.encode() not in opening or opening[8:9] != b"{":
+        raise ModelFileError(f"{path}: not an rnnkit model; `rnnkit train` writes one")
+    with _reading(path), safetensors.safe_open(Path(path).expanduser(), framework="np") as content:
+        envelope = json.loads(content.metadata()[KEY])
+        _check_version(envelope["version"], path)
+        names = content.keys()
+        arrays = {name: content.get_tensor(name) for name in names}
+        return arrays, _unsealed(arrays, envelope, path)
 
 
 def check_writable(path: FilePath, protect: Iterable[FilePath] = ()) -> None:
@@ -97,6 +120,56 @@ def _draft_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise ModelFileError(f"{path}: cannot be written: {error.strerror or error}") from error
+
+
+def _opening(path: FilePath) -> bytes:
+    with _reading(path), Path(path).expanduser().open("rb") as stream:
+        return stream.read(64)
+
+
+@contextmanager
+def _reading(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelFileError(f"{path}: cannot be read: {error.strerror or error}") from error
+    except (safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ModelFileError(f"{path}: the model file is truncated or damaged; copy it again or retrain") from error
+
+
+def _without_arrays(state: Mapping[str, Any], arrays: dict[str, NDArray[Any]], prefix: str = "") -> dict[str, Any]:
+    """The JSON part of a state. Its arrays go to `arrays`, each named by its path."""
+    rest = {}
+    for key, value in state.items():
+        if isinstance(value, np.ndarray):
+            arrays[prefix + key] = value
+        else:
+            rest[key] = _without_arrays(value, arrays, f"{prefix}{key}/") if isinstance(value, dict) else value
+    return rest
+
+
+def _with_arrays(state: dict[str, Any], arrays: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
+    for name, array in arrays.items():
+        *parents, key = name.split("/")
+        holder = state
+        for parent in parents:
+            holder = holder[parent]
+        holder[key] = array
+    return state
+
+
+def _sealed(tensors: Mapping[str, NDArray[Any]], metadata: object) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+    """The arrays as safetensors takes them, and the JSON object that goes with them."""
+    arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
+    model = json.loads(json.dumps(metadata))  # as a reader will see it
+    return arrays, {"version": FORMAT_VERSION, "checksum": _checksum(arrays, model), "model": model}
+
+
+def _unsealed(arrays: Mapping[str, NDArray[Any]], envelope: Mapping[str, Any], path: FilePath) -> dict[str, Any]:
+    model = envelope["model"]
+    if not isinstance(model, dict) or envelope["checksum"] != _checksum(arrays, model):
+        raise ModelFileError(f"{path}: the model file was altered after it was saved; copy it again or retrain")
+    return model
 
 
 def _check_version(version: object, path: FilePath) -> None:

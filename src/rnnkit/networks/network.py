@@ -5,7 +5,9 @@ import torch
 from torch import nn
 
 from rnnkit.features.batch import Batch
+from rnnkit.kernels.precision import Precision
 from rnnkit.networks.carry import Stack, carrying
+from rnnkit.networks.devices import placed
 from rnnkit.networks.parts import Encoded, Encoder, Head, Loss, Reading
 from rnnkit.nn import CRF, Ragged, Recurrent, dropout
 from rnnkit.options import Decoding
@@ -55,22 +57,25 @@ class Network(nn.Module):
 
 
 class Predictor:
-    """Runs a network without gradients, on a snapshot of its recurrent layers."""
+    """Runs a network without gradients, and on the CPU with a snapshot of its recurrent layers."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, precision: Precision = "float32") -> None:
         self._network = network.eval()
         self._head = network.head
-        self._stack = None if network.stack is None else network.stack.freeze()
+        self._device = next(network.parameters()).device
+        self._stack: Stack | None = network.stack
+        if network.stack is not None and self._device.type == "cpu":
+            self._stack = network.stack.freeze(precision)
 
     def __call__(self, batch: Batch, decoding: Decoding, losses: list[Loss] | None = None) -> Outputs:
         """The head's outputs for a batch of any size. The loss of each part of it is appended to `losses`."""
         parts, stack = [], carrying(self._stack, batch)
-        with torch.inference_mode():
+        with torch.inference_mode(), placed(self._device):
             for part in batch.parts(self._head.tokens_at_once):
                 reading = self._network.read(part, stack)
                 parts.append(self._head.search(reading, part, decoding))
                 if losses is not None:
                     losses.append(self._head.validation_loss(reading, part, parts[-1]))
         if len(parts) == 1:
-            return {name: values.numpy() for name, values in parts[0].items()}
-        return {name: np.concatenate([part[name].numpy() for part in parts]) for name in parts[0]}
+            return {name: values.cpu().numpy() for name, values in parts[0].items()}
+        return {name: np.concatenate([part[name].cpu().numpy() for part in parts]) for name in parts[0]}

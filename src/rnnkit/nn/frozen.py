@@ -23,8 +23,11 @@ from rnnkit.nn.ragged import Ragged
 _MOST_SHAPES = 256
 
 
-def _private_copy(layer: Any) -> Any:
+def private_copy(layer: Any) -> Any:
     """In evaluation mode, in float32 on the CPU, and without gradients."""
+    owner = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
+    if "freeze" not in vars(owner):
+        raise OptionError(f"{owner.__name__} has a forward of its own, which a snapshot would leave out")
     values = (value for module in layer.modules() for value in vars(module).values())
     flat = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
     computed = {id(each): each.detach().clone() for each in flat if isinstance(each, Tensor) and not each.is_leaf}
@@ -61,15 +64,12 @@ class Frozen(torch.nn.Module):
         super().__init__()
         if precision not in get_args(Precision):
             raise OptionError(f"precision must be one of {', '.join(get_args(Precision))}, not {precision!r}")
-        owner = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
-        if "freeze" not in vars(owner):
-            raise OptionError(f"{owner.__name__} has a forward of its own, which a snapshot would leave out")
         self.precision, self._nesting, self._stacked = precision, nesting, stacked
         self.input_size: int = layer.input_size
         self.hidden_size, self.num_layers = layer.hidden_size, layer.num_layers
         self.bidirectional, self.batch_first = bool(layer.bidirectional), bool(layer.batch_first)
         # The copy is kept out of the module tree, so that `train` and `to` leave it alone.
-        vars(self)["_layer"] = _private_copy(layer)
+        vars(self)["_layer"] = private_copy(layer)
         self._snapshots: dict[bool, Snapshot | None] = {}
         self._callers: dict[tuple[int, ...], Caller] = {}
         self._snapshot(reset=False)

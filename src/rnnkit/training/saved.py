@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from rnnkit.data.examples import FilePath
-from rnnkit.data.modelfile import read_model, write_model
+from rnnkit.data.int8 import Int8, to_int8
+from rnnkit.data.modelfile import read_state, write_state
 from rnnkit.errors import ModelFileError
 from rnnkit.features.batch import Array, State
+from rnnkit.features.index import shortened
 from rnnkit.options import Options
 from rnnkit.tasks.base import Task
 from rnnkit.tasks.registry import task_named
@@ -22,30 +24,35 @@ class Saved(NamedTuple):
     options: Options
     history: History
     weights: dict[str, Array]
+    int8: bool = False
+    """Whether the file rounds matrices to 8 bits. Here they are always float32."""
 
-    def write(self, path: FilePath) -> None:
+    def state(self) -> State:
         state = {
             "name": self.task.name,
             "options": asdict(self.options),
             "task": self.task.state(),
             "history": self.history.state(),
             "weights": self.weights,
+            "int8": self.int8,
         }
-        arrays: dict[str, Array] = {}
-        write_model(path, arrays, _without_arrays(state, arrays))
+        return _shrunk(state) if self.int8 else state
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        int8 = bool(state.get("int8"))
+        state = _expanded(state) if int8 else state
+        task = task_named(state["name"]).from_state(state["task"])
+        return cls(task, Options(**state["options"]), History.from_state(state["history"]), state["weights"], int8)
+
+    def write(self, path: FilePath) -> None:
+        write_state(path, self.state())
 
     @classmethod
     def read(cls, path: FilePath) -> Self:
-        arrays, state = read_model(path)
+        state = read_state(path)
         with understood(path):
-            for name, array in arrays.items():
-                *parents, key = name.split("/")
-                holder = state
-                for parent in parents:
-                    holder = holder[parent]
-                holder[key] = array
-            task = task_named(state["name"]).from_state(state["task"])
-            return cls(task, Options(**state["options"]), History.from_state(state["history"]), state["weights"])
+            return cls.from_state(state)
 
 
 @contextmanager
@@ -57,12 +64,22 @@ def understood(path: FilePath) -> Iterator[None]:
         raise ModelFileError(f"{path}: not a model that this version of rnnkit can use ({error!r})") from error
 
 
-def _without_arrays(state: State, arrays: dict[str, Array], prefix: str = "") -> State:
-    """The JSON part of a state. Its arrays go to `arrays`, each named by its path."""
-    rest = {}
+def _shrunk(state: State, name: str = "") -> State:
+    """With the weights and the pretrained vectors in int8, and the feature indexes in their short form."""
+    if name == "index" and "keys" in state:
+        return shortened(state)
+    smaller = dict(state)
     for key, value in state.items():
-        if isinstance(value, np.ndarray):
-            arrays[prefix + key] = value
-        else:
-            rest[key] = _without_arrays(value, arrays, f"{prefix}{key}/") if isinstance(value, dict) else value
-    return rest
+        if isinstance(value, dict):
+            smaller[key] = _shrunk(value, key)
+        elif name in ("weights", "vectors") and isinstance(value, np.ndarray) and (rounded := to_int8(value)):
+            smaller[key] = rounded._asdict()
+    return smaller
+
+
+def _expanded(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if set(value) == set(Int8._fields):
+        return Int8(**value).values()
+    return {key: _expanded(each) for key, each in value.items()}

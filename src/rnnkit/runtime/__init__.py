@@ -1,0 +1,1 @@
+"""Exported models in ONNX Runtime, with no PyTorch."""

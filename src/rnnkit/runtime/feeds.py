@@ -1,0 +1,51 @@
+"""A batch's features as the inputs of an exported graph."""
+
+import numpy as np
+
+from rnnkit.features.base import Features
+from rnnkit.features.batch import Array, Inputs, Rows
+from rnnkit.features.text import Lookups, TextFeatures, TextInputs
+
+Feed = dict[str, Array]
+
+
+def real_steps(lengths: Array, time: int) -> Array:
+    return np.arange(time) < lengths[:, None]
+
+
+def padded(values: Array, lengths: Array) -> Array:
+    """Rows that lie end to end as (batch, time, ...), with zeros past each length. There is at least one step."""
+    mask = real_steps(lengths, max(lengths.max(), 1))
+    result = np.zeros((*mask.shape, *values.shape[1:]), values.dtype)
+    result[mask] = values
+    return result
+
+
+def feed(features: Features, inputs: Inputs) -> Feed:
+    """`inputs` are what `features` made."""
+    if isinstance(inputs, TextInputs):
+        assert isinstance(features, TextFeatures)
+        return _hashed(features, inputs)
+    assert isinstance(inputs, Rows)
+    name = "tokens" if features.splitter.kind in ("text", "music") else "frames"
+    return {name: padded(inputs.values, inputs.lengths), "lengths": inputs.lengths}
+
+
+def _hashed(features: TextFeatures, inputs: TextInputs) -> Feed:
+    lengths = inputs.lengths
+    result = {"tokens": padded(inputs.tokens.values, lengths), "lengths": lengths}
+    result |= _lookups("embedded", inputs.embedded, features.embedded.index.reliability, lengths)
+    if features.direct and inputs.direct:
+        result |= _lookups("direct", inputs.direct, features.direct.index.rarity, lengths)
+    if inputs.vectors is not None:
+        result["vectors"] = np.pad(inputs.vectors, ((0, 1), (0, 0)))  # padding is word 0, even if there are no words
+    return result
+
+
+def _lookups(name: str, lookups: Lookups, factors: Array, lengths: Array) -> Feed:
+    rows = lookups.words.values
+    result = {"rows": rows, "weights": lookups.weights * factors[rows], "words": lookups.words.owners()}
+    if lookups.phrases.shape[1]:
+        phrases = padded(lookups.phrases, lengths)
+        result |= {"phrases": phrases, "phrase_weights": factors[phrases]}
+    return {f"{name}_{part}": values for part, values in result.items()}

@@ -1,0 +1,119 @@
+"""Runs an exported file on a batch, and gives the outputs that the network's own head would."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnnkit.data.examples import FilePath
+from rnnkit.data.modelfile import KEY, state_from_text
+from rnnkit.errors import ModelFileError, OptionError, require
+from rnnkit.features.batch import Array, Batch, Rows
+from rnnkit.features.streams import Stream
+from rnnkit.options import Decoding
+from rnnkit.runtime.feeds import Feed, feed, padded, real_steps
+from rnnkit.tasks.base import Outputs
+from rnnkit.training.saved import Saved, understood
+
+_MOST_ITEMS = 128
+_MOST_STEPS = 4096  # in a call, padding included
+_SCORES_AT_ONCE = 8_000_000
+_FATAL_ONLY = 4  # the runtime's errors arrive as exceptions, and need not be printed as well
+
+
+class Session:
+    """`saved` is the model without its weights, which are the graph's."""
+
+    def __init__(self, path: FilePath, content: bytes | None = None) -> None:
+        runtime = require("onnxruntime", "onnx")
+        self.path, self._content = path, content or Path(path).expanduser().read_bytes()
+        options = runtime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        try:
+            self._session = runtime.InferenceSession(self._content, options, ["CPUExecutionProvider"])
+        except Exception as error:  # the runtime's exceptions share no other base
+            raise ModelFileError(f"{path}: not an ONNX file that can be run, or a damaged one ({error})") from error
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        if KEY not in metadata:
+            raise ModelFileError(f"{path}: an ONNX file, but not of an rnnkit model; `rnnkit export` writes one")
+        state = state_from_text(metadata[KEY], path)
+        with understood(path):
+            self.saved = Saved.from_state(state)
+        self._inputs = {each.name: each.shape for each in self._session.get_inputs()}
+        self._outputs = {each.name: each.shape for each in self._session.get_outputs()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self._content)
+
+    def run(self, inputs: Feed) -> Outputs:
+        """The graph's outputs by name."""
+        try:
+            return dict(zip(self._outputs, self._session.run(None, inputs), strict=True))
+        except Exception as error:
+            raise ModelFileError(f"{self.path}: ONNX Runtime failed on this model ({error})") from error
+
+    def __call__(self, batch: Batch, decoding: Decoding) -> Outputs:
+        if "previous" in self._inputs:
+            raise OptionError(
+                f"{self.path}: the search of {self.saved.task.name} needs PyTorch; predict with the model it was "
+                "exported from, or call the graph a step at a time"
+            )
+        if isinstance(batch, Stream):
+            state = self._blank_state(1)
+            pieces = [self._part(part, state) for part in batch.parts(_MOST_STEPS)]
+            return {name: np.concatenate([piece[name].values for piece in pieces]) for name in pieces[0]}
+        if len(batch.inputs.lengths) == 1:
+            return {name: rows.values for name, rows in self._part(batch, self._blank_state(1)).items()}
+        groups = list(_alike(batch.inputs.lengths))
+        pieces = [self._part(batch.take(items), self._blank_state(len(items))) for items in groups]
+        back = np.concatenate(groups).argsort()
+        return {name: _joined([piece[name] for piece in pieces]).take(back).values for name in pieces[0]}
+
+    def _blank_state(self, items: int) -> Feed:
+        states = (name for name in self._inputs if name.startswith("state_"))
+        return {name: np.zeros((items, self._inputs[name][1]), np.float32) for name in states}
+
+    def _part(self, batch: Batch, state: Feed) -> dict[str, Rows]:
+        """Each output with a row an item. `state` is brought up to date."""
+        lengths = batch.inputs.lengths
+        inputs = feed(self.saved.task.features, batch.inputs)
+        targets = {name: padded(rows.values, lengths) for name, rows in batch.targets.items()}
+        if "next" in targets:
+            return {"log_probs": self._scored(inputs, targets["next"], state)}
+        outputs = self.run(inputs | targets | state)
+        found = {}
+        for name, values in outputs.items():
+            axes = self._outputs[name]
+            if axes[1:2] in (["time"], ["steps"]):
+                own = lengths if axes[1] == "time" else outputs["step_lengths"]
+                found[name] = Rows(values[real_steps(own, values.shape[1])], own)
+            else:
+                found[name] = Rows.singles(values)
+        return found
+
+    def _scored(self, inputs: Feed, targets: Array, state: Feed) -> Rows:
+        """A language model's log probabilities of `targets`, in windows, since a step scores the whole vocabulary."""
+        lengths, (items, time) = inputs["lengths"], targets.shape
+        window = max(_SCORES_AT_ONCE // (items * self._outputs["log_probs"][2]), 1)
+        scores = np.empty(targets.shape, np.float32)
+        for start in range(0, time, window):
+            steps = slice(start, start + window)
+            left = (lengths - start).clip(0, window)
+            outputs = self.run({"tokens": inputs["tokens"][:, steps], "lengths": left} | state)
+            state.update({name: outputs[f"next_{name}"] for name in state})
+            scores[:, steps] = np.take_along_axis(outputs["log_probs"], targets[:, steps, None], 2)[..., 0]
+        return Rows(scores[real_steps(lengths, time)], lengths)
+
+
+def _alike(lengths: Array) -> Iterator[Array]:
+    """The items in groups of like length, longest first, so that little of a call is padding."""
+    order = np.argsort(-lengths, kind="stable")
+    while len(order):
+        count = int(np.clip(_MOST_STEPS // max(lengths[order[0]], 1), 1, _MOST_ITEMS))
+        yield order[:count]
+        order = order[count:]
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    return Rows(np.concatenate([part.values for part in parts]), np.concatenate([part.lengths for part in parts]))
