@@ -1,6 +1,7 @@
 """Recordings, from a file that libsndfile reads or from an array, as one channel of samples between -1 and 1."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
@@ -19,6 +20,7 @@ RATES = 1000, 768_000
 _MOST_CHANNELS = 64  # of an array
 _LOUDEST = 1000  # floats may overshoot 1, but these are integers that were never scaled
 _VALUES_AT_ONCE = 1 << 23
+_RAW = {"format": "RAW", "subtype": "PCM_16", "endian": "LITTLE", "channels": 1}
 _IN_MEMORY = "audio in memory"
 
 
@@ -30,20 +32,30 @@ def rate_of(recording: Media) -> int | None:
     return checked_rate(recording[1]) if isinstance(recording, tuple) else None
 
 
-def read_audio(recording: Media, usual_rate: int) -> Iterator[tuple[Samples, int]]:
+def read_audio(recording: Media, usual_rate: int) -> Iterable[tuple[Samples, int]]:
     """A recording in pieces, each with its rate, which for a bare array is the usual one."""
-    if not isinstance(recording, Path):
-        yield mono(recording[0] if isinstance(recording, tuple) else recording), rate_of(recording) or usual_rate
-        return
-    with _opened(recording) as file:
-        rate, count = checked_rate(file.samplerate, str(recording)), 0
-        if file.frames > MOST_HOURS * 3600 * rate:
-            raise DataError(f"{recording}: is said to last over {MOST_HOURS} hours, which is the limit; cut it up")
-        while len(block := file.read(_VALUES_AT_ONCE // file.channels, "float32", always_2d=True)):
+    if isinstance(recording, Path):
+        return stream_audio(recording)
+    return [(mono(recording[0] if isinstance(recording, tuple) else recording), rate_of(recording) or usual_rate)]
+
+
+def stream_audio(source: Path | int, raw_rate: int | None = None) -> Iterator[tuple[Samples, int]]:
+    """A file in long pieces, or a pipe in short ones. A number is the descriptor of standard input.
+
+    With `raw_rate`, the sound is one channel of 16-bit samples without a header.
+    """
+    name, count = _name(source), 0
+    raw = {} if raw_rate is None else {"samplerate": checked_rate(raw_rate, name), **_RAW}
+    with _opened(source, **raw) as file:
+        rate = checked_rate(file.samplerate, name)
+        if file.seekable() and file.frames > MOST_HOURS * 3600 * rate:
+            raise DataError(f"{name}: is said to last over {MOST_HOURS} hours, which is the limit; cut it up")
+        size = _VALUES_AT_ONCE // file.channels if file.seekable() else rate // 10
+        while len(block := file.read(size, "float32", always_2d=True)):
             count += len(block)
-            yield _mixed(block, str(recording)), rate
+            yield _mixed(block, name), rate
     if not count:
-        raise DataError(f"{recording}: holds no samples")
+        raise DataError(f"{name}: holds no samples")
 
 
 def checked_rate(rate: Any, name: str = _IN_MEMORY) -> int:
@@ -75,14 +87,21 @@ def _mixed(channels: NDArray[Any], name: str) -> Samples:
     return (channels[:, 0] if count == 1 else channels @ np.full(count, 1 / count, np.float32)).astype(np.float32)
 
 
+def _name(source: Path | int) -> str:
+    return str(source) if isinstance(source, Path) else "standard input"
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(source: Path | int, **raw: Any) -> Iterator[Any]:
     soundfile = require("soundfile", "audio")
     try:
         # Given a descriptor, libsndfile goes by the content alone, and the system says why a file cannot be opened.
-        with path.open("rb", buffering=0) as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+        # It gets a copy of its own, since it closes the one that it cannot read.
+        with open(source, "rb", buffering=0, closefd=isinstance(source, Path)) as stream:
+            descriptor = os.dup(stream.fileno())
+        with soundfile.SoundFile(descriptor, **raw) as file:
             yield file
     except OSError as error:
-        raise DataError(f"{path}: cannot be read: {error.strerror}") from error
+        raise DataError(f"{_name(source)}: cannot be read: {error.strerror}") from error
     except soundfile.LibsndfileError as error:
-        raise DataError(f"{path}: cannot be read as WAV, FLAC, OGG or MP3: {error.error_string}") from error
+        raise DataError(f"{_name(source)}: cannot be read as WAV, FLAC, OGG or MP3: {error.error_string}") from error
