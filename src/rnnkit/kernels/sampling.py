@@ -57,6 +57,29 @@ def _draw(weights: Value, size: Value, top_k: Value, top_p: Value, uniform: Valu
     return chosen.get()
 
 
+def _weigh(weights: Value, logits: Value, size: Value, coldness: Value, barred: Value) -> None:
+    """Weights whose largest is 1, from logits that are multiplied by `coldness`."""
+    b = weights.builder
+    b.copy(weights, logits, size)
+    with b.when(barred >= 0):
+        weights[barred] = -math.inf
+    highest = largest(weights, size)
+    for at, count in b.vectors(size):
+        b.store(weights + at, (b.load(weights + at, count) - highest) * coldness, count)
+    exponentiate(weights, weights, size, b.value(0.0))
+
+
+@kernel
+def choose(
+    b: Builder, part: Int, parts: Int, logits: Floats, classes: Int, weights: Floats, tokens: Ints, uniforms: Floats,
+    rows: Int, coldness: Float, top_k: Int, top_p: Float, barred: Int,
+) -> None:  # fmt: skip
+    """Draw one of `tokens` from each row of `logits`, as a step of `generate` does. It has one part."""
+    for row in b.range(rows):
+        _weigh(weights, logits + row * classes, classes, coldness, barred)
+        tokens[row] = _draw(weights, classes, top_k, top_p, uniforms[row])
+
+
 @kernel
 def generate(
     b: Builder, part: Int, parts: Int, calls: Ints, table: Floats, width: Int, inputs: Floats, logits: Floats,
@@ -82,13 +105,7 @@ def generate(
         going.set(0)
         for row in b.range(rows):
             with b.when((last[row] >= 0) & (drawn[row] < 0)):
-                b.copy(weights, logits + row * classes, classes)
-                with b.when(barred >= 0):
-                    weights[barred] = -math.inf
-                highest = largest(weights, classes)
-                for at, count in b.vectors(classes):
-                    b.store(weights + at, (b.load(weights + at, count) - highest) * coldness, count)
-                exponentiate(weights, weights, classes, b.value(0.0))
+                _weigh(weights, logits + row * classes, classes, coldness, barred)
                 token = _draw(weights, classes, top_k, top_p, uniforms[step.get() * rows + row])
                 drawn[row] = b.select(token.equals(end), -1, token)
             going.add((drawn[row] >= 0).to("i64"))

@@ -28,6 +28,23 @@ class Choice(NamedTuple):
     barred: int | None = None  # a token that is never drawn
     end: int | None = None  # a token that ends its sequence, and is left out of it
 
+    def rule(self, classes: int) -> tuple[float, int, float, int]:
+        """As the kernels take it."""
+        if self.barred is not None and not 0 <= self.barred < classes:
+            raise OptionError(f"expected tokens from 0 to {classes - 1}, got {self.barred}")
+        top_k = min(self.top_k or classes, classes)
+        return 1 / max(self.temperature, 1e-30), top_k, self.top_p, -1 if self.barred is None else self.barred
+
+
+def choose(logits: Tensor, choice: Choice, random: np.random.Generator) -> np.ndarray:
+    """A token for each row of `logits` (rows, classes), for a loop that is written in Python."""
+    if logits.ndim != 2 or not logits.numel():
+        raise OptionError(f"expected logits of shape (rows, classes), got {tuple(logits.shape)}")
+    (rows, classes), logits = logits.shape, logits.detach().to("cpu", torch.float32).contiguous()
+    tokens, uniforms = np.empty(rows, np.int64), random.random(rows, np.float32)
+    spread(sampling.choose(), 1, logits, classes, empty(1, classes), tokens, uniforms, rows, *choice.rule(classes))
+    return tokens
+
 
 class Sampler:
     """A token's row of `table` passes through each of the frozen `layers`; the last one's output is the logits."""
@@ -57,9 +74,7 @@ class Sampler:
         steps = self._idle.pop(key, None) or _Steps(self._layers, rows)
         steps.reset()
         buffers = steps.calls, self._table, width, steps.values[0], steps.values[-1], classes, empty(1, classes)
-        top_k = min(choice.top_k or classes, classes)
-        barred, end = (-1 if token is None else token for token in (choice.barred, choice.end))
-        rule = 1 / max(choice.temperature, 1e-30), top_k, choice.top_p, barred, end
+        rule = *choice.rule(classes), -1 if choice.end is None else choice.end
 
         total, last = len(prefix) - 1 + length, np.full(rows, prefix[0])
         drawn = [np.empty((0, rows), np.int64)]

@@ -1,0 +1,122 @@
+"""Standard MIDI files, to and from notes."""
+
+import io
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rnnkit.data.notes import MARK, MOST_BEATS, TEMPI, TEMPO, Notes, as_notes, tidy
+from rnnkit.errors import DataError, require
+
+SUFFIXES = (".mid", ".midi", ".kar", ".smf")
+_MOST_BYTES = 16_000_000
+_TICKS = 960  # a beat, in the files that are written
+_DRUMS = 9
+_CHANNELS = [channel for channel in range(16) if channel != _DRUMS]
+_SUSTAIN = 64
+
+
+def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
+    """The notes of all tracks, and the mean tempo in beats a minute. `changes` counts what was dropped or mended."""
+    mido = require("mido", "music")
+    if (size := path.stat().st_size) > _MOST_BYTES:
+        raise DataError(f"{path}: expected a MIDI file of at most {_MOST_BYTES:,} bytes, found {size:,}")
+    try:
+        file = mido.MidiFile(file=io.BytesIO(path.read_bytes()), clip=True)
+    except (OSError, EOFError, ValueError, LookupError, TypeError, mido.KeySignatureError) as error:
+        raise DataError(f"{path}: cannot be read as MIDI: {str(error) or 'it ends too soon'}") from error
+    if file.type not in (0, 1):
+        raise DataError(f"{path}: expected MIDI of type 0 or 1, found type {file.type}; export it as type 1")
+    if file.ticks_per_beat <= 0:
+        raise DataError(f"{path}: expected MIDI timed in beats, found timecode (SMPTE); export it with a tempo")
+
+    programs: dict[int, int] = {}  # shared by the tracks, since one track may set up the channels of the others
+    notes = as_notes(note for track in file.tracks for note in _track_notes(track, programs, changes))
+    end = (notes["start"] + notes["duration"]).max(initial=0)
+    if end > MOST_BEATS * file.ticks_per_beat:
+        raise DataError(f"{path}: expected at most {MOST_BEATS:,} beats, found {end / file.ticks_per_beat:,.0f}")
+    notes = tidy(notes, changes)
+    notes["start"] /= file.ticks_per_beat
+    notes["duration"] /= file.ticks_per_beat
+    return notes, _mean_tempo(file.tracks, end)
+
+
+def _track_notes(track: Iterable[Any], programs: dict[int, int], changes: Counter[str]) -> list[list[int]]:
+    """In ticks. A note ends at its first release or, if it was struck while it still sounded, at the last of them."""
+    notes: list[list[int]] = []
+    latest: dict[tuple[int, int], list[int]] = {}
+    presses: Counter[tuple[int, int]] = Counter()  # that no release has answered yet
+    now = 0
+    for message in track:
+        now += message.time
+        kind = message.type
+        if kind in ("note_on", "note_off"):
+            key, struck = (message.channel, message.note), kind == "note_on" and message.velocity > 0
+            if message.channel == _DRUMS:
+                changes["drum notes dropped"] += struck
+            elif struck:
+                if presses[key] and latest[key][1] < 0:
+                    latest[key][1] = now - latest[key][0]
+                    changes["notes ended by being struck again"] += latest[key][1] > 0
+                latest[key] = [now, -1, message.note, message.velocity, programs.get(message.channel, 0)]
+                notes.append(latest[key])
+                presses[key] += 1
+            elif presses[key]:
+                latest[key][1] = now - latest[key][0]
+                presses[key] -= 1
+        elif kind == "program_change":
+            programs[message.channel] = message.program
+        elif kind == "pitchwheel":
+            changes["pitch bends ignored"] += message.pitch != 0
+        elif kind == "control_change" and message.control == _SUSTAIN:
+            changes["presses of the sustain pedal ignored"] += message.value >= 64
+    for note in latest.values():
+        if note[1] < 0:
+            note[1] = now - note[0]
+            changes["unreleased notes ended with their track"] += 1
+    kept = [note for note in notes if note[1] > 0]
+    changes["notes of no length dropped"] += len(notes) - len(kept)
+    return kept
+
+
+def _mean_tempo(tracks: Iterable[Any], end: float) -> float:
+    """The steady tempo at which the first `end` ticks would last as long as they do."""
+    marks = [(0, 60e6 / TEMPO)]  # microseconds a beat
+    for track in tracks:
+        now = 0
+        for message in track:
+            now += message.time
+            if message.type == "set_tempo" and now < end:
+                marks.append((now, message.tempo))
+    ticks, beats = np.array(sorted(marks, key=lambda mark: mark[0])).T
+    beat = np.average(beats, weights=np.diff(ticks, append=max(end, 1)))
+    return round(float(np.clip(60e6 / max(beat, 1), *TEMPI)), 2)
+
+
+def midi_bytes(notes: Notes, tempo: float) -> bytes:
+    """A file of type 1, with a track and a channel for each instrument."""
+    mido = require("mido", "music")
+    ticks = notes.copy()
+    ticks["start"] = np.rint(notes["start"] * _TICKS)
+    ticks["duration"] = np.maximum(np.rint((notes["start"] + notes["duration"]) * _TICKS) - ticks["start"], 1)
+    ticks = tidy(ticks)
+    tracks = [[mido.MetaMessage("text", text=MARK), mido.MetaMessage("set_tempo", tempo=mido.bpm2tempo(tempo))]]
+    for number, program in enumerate(np.unique(ticks["program"]).tolist()):
+        port, channel = number // len(_CHANNELS), _CHANNELS[number % len(_CHANNELS)]
+        own = ticks[ticks["program"] == program].tolist()
+        presses = [(int(start), velocity, pitch) for start, _, pitch, velocity, _ in own]
+        releases = [(int(start + duration), 0, pitch) for start, duration, pitch, _, _ in own]
+        track = [mido.MetaMessage("midi_port", port=port)] if port else []
+        track.append(mido.Message("program_change", channel=channel, program=program))
+        now = 0
+        for tick, velocity, pitch in sorted(presses + releases):  # within a tick, releases come first
+            kind = "note_on" if velocity else "note_off"
+            track.append(mido.Message(kind, channel=channel, note=pitch, velocity=velocity, time=tick - now))
+            now = tick
+        tracks.append(track)
+    stream = io.BytesIO()
+    mido.MidiFile(ticks_per_beat=_TICKS, tracks=list(map(mido.MidiTrack, tracks))).save(file=stream)
+    return stream.getvalue()

@@ -1,0 +1,109 @@
+"""music: a model of MIDI notes or of piano rolls, which scores pieces and writes new ones."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from rnnkit.data.examples import Dataset, FilePath, ReadOptions
+from rnnkit.data.music import check_pieces, piece_inputs, read_pieces
+from rnnkit.data.notes import pitch_name
+from rnnkit.data.pieces import Piece
+from rnnkit.errors import OptionError
+from rnnkit.features.batch import Batch, Rows, lengths_of
+from rnnkit.features.events import FIELDS, NONE, PITCH, Notation
+from rnnkit.features.excerpts import Excerpts
+from rnnkit.features.notes import NoteFeatures
+from rnnkit.options import Options
+from rnnkit.tasks.base import Outputs, Scores, Split, Task
+from rnnkit.tasks.lm import Likelihood
+from rnnkit.tasks.metrics.bootstrap import confidence_interval
+
+
+@dataclass
+class Music(Task[Piece, Likelihood]):
+    """A piece's probability is that of its notes or steps, given its tempo and its length."""
+
+    features: NoteFeatures
+    window: int
+    transpose: int
+
+    name = "music"
+    headline = "nll"
+    lower_is_better = True
+    read = staticmethod(read_pieces)
+
+    @staticmethod
+    def input_of(example: Piece) -> Piece:
+        return example
+
+    @classmethod
+    def splitter(cls, data: Dataset[Piece], inputs: Sequence[Piece], given: dict[str, Any]) -> Notation:
+        if "unit" in given:
+            raise OptionError("--unit is for text; music is always read as notes")
+        return Notation(rolls=all(piece.steps is not None for piece in inputs))
+
+    @staticmethod
+    def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "bidirectional": False,
+            "embedding": 64,
+            "hidden": 192,
+            "precision": "bfloat16",
+            "epochs": 10,
+            "window": 96,
+            "batch_tokens": 1024,
+            "learning_rate": 0.008,
+            "weight_decay": 0.1,
+            "dropout": 0.1,
+            "transpose": 3,
+        }
+
+    @classmethod
+    def fit(cls, data: Dataset[Piece], split: Split, options: Options, earlier: Self | None) -> Self:
+        if options.bidirectional:
+            raise OptionError("a model of music cannot be --bidirectional: it would see the note that it predicts")
+        assert isinstance(split.splitter, Notation)
+        features = NoteFeatures.fit(split.splitter, split.inputs, split.steps)
+        if earlier:
+            features = replace(features, fields=earlier.features.fields)
+        return cls(features, options.window, options.transpose)
+
+    def check_inputs(self, batch: Iterable[Any]) -> list[Piece]:
+        return check_pieces(batch)
+
+    def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Piece]]:
+        return piece_inputs(paths, options)
+
+    def targets(self, examples: Sequence[Piece], split: Split) -> dict[str, Rows]:
+        return self.batch(split).targets
+
+    def batch(self, split: Split, examples: Sequence[Piece] | None = None) -> Batch:
+        rows = Rows(np.concatenate(split.steps), lengths_of(split.steps))
+        if examples is None:
+            return self.features.batch(rows)
+        return Excerpts.of(rows, self.features, self.window, self.transpose)
+
+    def results(self, split: Split, outputs: Outputs) -> list[Likelihood]:
+        totals = Rows(outputs["log_probs"].astype(np.float64), lengths_of(split.steps)).sums()
+        rolls = self.features.notation.rolls
+        lengths = [int((rows[:, PITCH] == NONE).sum()) if rolls else len(rows) for rows in split.steps]
+        return list(map(Likelihood, totals.tolist(), lengths))
+
+    def scores(self, examples: Sequence[Piece], results: Sequence[Likelihood], interval: bool = True) -> Scores:
+        losses, lengths = [-result.log_prob for result in results], [result.length for result in results]
+        return {
+            "nll": sum(losses) / max(sum(lengths), 1),
+            "items": len(results),
+            "steps" if self.features.notation.rolls else "notes": sum(lengths),
+            "interval": confidence_interval("nll", [losses, lengths], np.divide) if interval else None,
+        }
+
+    def describe(self) -> dict[str, Any]:
+        features = self.features
+        fields = ", ".join(FIELDS[field] for field in features.fields)
+        return {
+            "predicts": "the pitches of each step" if features.notation.rolls else f"each note's {fields}",
+            "range": " to ".join(map(pitch_name, features.range)),
+        }
