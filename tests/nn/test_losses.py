@@ -31,3 +31,11 @@ def test_bad_arguments(dtype):
     for targets, message in ([0, 3], r"0 to 2, got \[3\]"), ([-100, 0], "0 to 2"), ([0], "for each row"):
         with pytest.raises(OptionError, match=message):
             cross_entropy(logits, torch.tensor(targets))
+
+
+def test_smoothing_is_pytorchs():
+    logits, targets = torch.randn(9, 37, requires_grad=True), torch.randint(37, (9,))
+    found = cross_entropy(logits, targets, 0.2)
+    expected = torch.nn.functional.cross_entropy(logits, targets, reduction="none", label_smoothing=0.2)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, logits, torch.arange(9.0)) for each in (found, expected)))

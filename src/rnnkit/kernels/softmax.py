@@ -6,7 +6,7 @@ from rnnkit.kernels import maths
 from rnnkit.kernels.bags import outside
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
-from rnnkit.kernels.values import Floats, Int, Ints, Value
+from rnnkit.kernels.values import Float, Floats, Int, Ints, Value
 
 LOWEST = -3.4e38  # stands for the maximum of scores that are all -inf, so that subtracting it gives no NaN
 
@@ -35,7 +35,7 @@ def exponentiate(results: Value | None, values: Value, size: Value, shift: Value
 @kernel
 def losses(
     b: Builder, part: Int, parts: Int, results: Floats, normalisers: Floats,
-    logits: Floats, rows: Int, classes: Int, targets: Ints, failed: Ints,
+    logits: Floats, rows: Int, classes: Int, targets: Ints, smoothing: Float, failed: Ints,
 ) -> None:  # fmt: skip
     """`normalisers` receives each row's maximum and its sum of exp(logit - maximum). A stray target sets `failed`."""
     for row in b.range(*b.share(rows, part, parts)):
@@ -47,17 +47,24 @@ def losses(
                 failed[0] = 1
             else:
                 results[row] = maths.log(total) + (shift - scores[target])
+                with b.when(smoothing > 0.0):
+                    sums = b.variable(b.splat(0.0))
+                    for at, count in b.vectors(classes):
+                        sums.add(b.load(scores + at, count))
+                    mean = b.reduce(sums.get()) / classes.to("float")
+                    results[row] = results[row] + smoothing * (scores[target] - mean)
 
 
 @kernel
 def gradients(
     b: Builder, part: Int, parts: Int, results: Floats, normalisers: Floats,
-    logits: Floats, rows: Int, classes: Int, targets: Ints, factors: Floats,
+    logits: Floats, rows: Int, classes: Int, targets: Ints, smoothing: Float, factors: Floats,
 ) -> None:  # fmt: skip
-    """results = (softmax(logits) - one_hot(targets)), each row times its factor."""
+    """results = (softmax(logits) - the smoothed one_hot(targets)), each row times its factor."""
     for row in b.range(*b.share(rows, part, parts)):
         scores, result, factor = logits + row * classes, results + row * classes, factors[row]
         shift, scale, target = normalisers[2 * row], factor / normalisers[2 * row + 1], targets[row]
+        even = factor * smoothing / classes.to("float")
         for at, count in b.vectors(classes):
-            chosen = b.select(b.iota().equals((target - at).to("i32")), factor, 0.0)
+            chosen = b.select(b.iota().equals((target - at).to("i32")), factor * (1.0 - smoothing) + even, even)
             b.store(result + at, maths.exp(b.load(scores + at, count) - shift) * scale - chosen, count)

@@ -1,7 +1,9 @@
 """Layers for PyTorch."""
 
 from rnnkit.nn.adamw import AdamW
+from rnnkit.nn.attention import attend, attention_weights
 from rnnkit.nn.bags import embedding_bag
+from rnnkit.nn.beam import beam_search
 from rnnkit.nn.crf import CRF, Decoded
 from rnnkit.nn.dense import Linear, linear
 from rnnkit.nn.dropins import GRU, LSTM, RNN, accelerate
@@ -26,6 +28,9 @@ __all__ = [
     "Recording",
     "Recurrent",
     "accelerate",
+    "attend",
+    "attention_weights",
+    "beam_search",
     "cross_entropy",
     "dropout",
     "embedding_bag",

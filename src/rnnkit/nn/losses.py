@@ -16,17 +16,20 @@ from rnnkit.kernels.memory import empty
 _GRAIN = 20_000  # logits that repay a thread
 
 
-def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """-log softmax(logits)[target] for each row of `logits` (rows, classes), given int64 `targets` (rows,)."""
+def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+    """-log softmax(logits)[target] for each row of `logits` (rows, classes), given int64 `targets` (rows,).
+
+    With `smoothing`, that share of the target is spread evenly over all the classes.
+    """
     if logits.ndim != 2 or targets.shape != logits.shape[:1] or targets.dtype is not torch.int64:
         raise OptionError(
             "expected logits of shape (rows, classes) and an int64 target for each row, "
             f"got {tuple(logits.shape)} and {targets.dtype} of shape {tuple(targets.shape)}"
         )
     if readable(logits) and readable(targets, dtype=torch.int64):
-        return _CrossEntropy.apply(logits.contiguous(), targets.contiguous())
+        return _CrossEntropy.apply(logits.contiguous(), targets.contiguous(), float(smoothing))
     _check_targets(targets, logits.shape[1])
-    return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+    return torch.nn.functional.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
 
 
 def _check_targets(targets: Tensor, classes: int) -> None:
@@ -37,21 +40,33 @@ def _check_targets(targets: Tensor, classes: int) -> None:
 
 class _CrossEntropy(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
         rows, classes = logits.shape
         losses, normalisers, failed = empty(rows), empty(2 * rows), np.zeros(1, np.int64)
         parts = parts_for(rows * classes, _GRAIN)
-        spread(softmax.losses(), parts, losses, normalisers, logits, rows, classes, targets, failed)
+        spread(softmax.losses(), parts, losses, normalisers, logits, rows, classes, targets, smoothing, failed)
         if failed[0]:
             _check_targets(targets, classes)
         ctx.save_for_backward(logits, targets, normalisers)
+        ctx.smoothing = smoothing
         return losses
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, factors: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, factors: Tensor) -> tuple[Tensor, None, None]:
         logits, targets, normalisers = ctx.saved_tensors
         rows, classes = logits.shape
         gradients, parts = empty(rows, classes), parts_for(rows * classes, _GRAIN)
-        spread(softmax.gradients(), parts, gradients, normalisers, logits, rows, classes, targets, factors.contiguous())
-        return gradients, None
+        spread(
+            softmax.gradients(),
+            parts,
+            gradients,
+            normalisers,
+            logits,
+            rows,
+            classes,
+            targets,
+            ctx.smoothing,
+            factors.contiguous(),
+        )
+        return gradients, None, None

@@ -1,0 +1,96 @@
+"""Attention from one ragged batch to another, with no padding."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.utils.rnn import pad_sequence
+
+from rnnkit.errors import OptionError
+from rnnkit.kernels import attention
+from rnnkit.kernels.calls import readable, spread
+from rnnkit.kernels.launch import parts_for
+from rnnkit.kernels.memory import empty
+from rnnkit.nn.ragged import Ragged, checked_lengths
+
+_GRAIN = 100_000  # multiplications that repay a thread
+_WIDEST_HEAD = 1024  # the kernels unroll a head
+
+
+def attend(queries: Ragged, keys: Ragged, values: Tensor, heads: int = 1) -> Tensor:
+    """For each query, softmax(query . keys / sqrt(size)) . values over the keys of its own sequence; 0 if it has none.
+
+    All three are (tokens, heads x size), and each head works on its own columns. The result has the queries' shape.
+    """
+    query_sizes, key_sizes = _checked(queries, keys, heads)
+    if values.shape != keys.data.shape:
+        raise OptionError(f"expected values of the keys' shape {tuple(keys.data.shape)}, got {tuple(values.shape)}")
+    if not readable(queries.data, keys.data, values) or values.shape[1] > heads * _WIDEST_HEAD:
+        mixed = attention_weights(queries, keys, heads) @ _padded(values, key_sizes, heads)
+        return mixed.transpose(1, 2).flatten(2)[_inside(query_sizes, mixed)]
+    lengths = queries.lengths.cpu().contiguous(), keys.lengths.cpu().contiguous()
+    tensors = queries.data.contiguous(), keys.data.contiguous(), values.contiguous()
+    return _Attend.apply(*tensors, *lengths, heads, max(key_sizes, default=0))
+
+
+def attention_weights(queries: Ragged, keys: Ragged, heads: int = 1) -> Tensor:
+    """The weights that `attend` uses, as (batch, heads, most queries, most keys). Those past the last key are 0."""
+    query_sizes, key_sizes = _checked(queries, keys, heads)
+    asking, asked = _padded(queries.data, query_sizes, heads), _padded(keys.data, key_sizes, heads)
+    scores = asking @ asked.mT * asked.shape[-1] ** -0.5
+    inside = _inside(key_sizes, scores)[:, None, None]
+    return scores.masked_fill(~inside, torch.finfo(scores.dtype).min).softmax(-1) * inside
+
+
+def _checked(queries: Ragged, keys: Ragged, heads: int) -> tuple[list[int], list[int]]:
+    shapes = tuple(queries.data.shape), tuple(keys.data.shape)
+    if (
+        queries.data.ndim != 2
+        or shapes[0][1:] != shapes[1][1:]
+        or not 0 < heads <= shapes[0][1]
+        or shapes[0][1] % heads
+    ):
+        raise OptionError(f"expected queries and keys of one width that {heads} heads can share, got shapes {shapes}")
+    query_sizes, key_sizes = checked_lengths(queries), checked_lengths(keys)
+    if len(query_sizes) != len(key_sizes) or not key_sizes:
+        raise OptionError(
+            f"expected one or more sequences, as many of each; got {len(query_sizes)} and {len(key_sizes)}"
+        )
+    return query_sizes, key_sizes
+
+
+def _padded(data: Tensor, sizes: list[int], heads: int) -> Tensor:
+    """(batch, heads, longest, size)."""
+    return pad_sequence(list(data.split(sizes)), batch_first=True).unflatten(2, (heads, -1)).transpose(1, 2)
+
+
+def _inside(sizes: list[int], like: Tensor) -> Tensor:
+    return torch.arange(max(sizes), device=like.device) < torch.tensor(sizes, device=like.device)[:, None]
+
+
+class _Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, asking: Tensor, asked: Tensor, heads: int, longest: int
+    ) -> Tensor:
+        results, batch = empty(*queries.shape), len(asking)
+        parts = parts_for(queries.shape[0] * keys.numel() // batch, _GRAIN)
+        ctx.settings = parts, heads, longest
+        ctx.save_for_backward(queries, keys, values, asking, asked)
+        spread(
+            attention.attend(size=queries.shape[1] // heads), parts, results, queries, keys, values, asking, asked,
+            batch, heads, empty(parts * (longest + 32)), longest + 32,
+        )  # fmt: skip
+        return results
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+        (parts, heads, longest), (queries, keys, _, asking, _) = ctx.settings, ctx.saved_tensors
+        gradients = empty(*queries.shape), empty(*keys.shape).zero_(), empty(*keys.shape).zero_()
+        spread(
+            attention.gradients(size=queries.shape[1] // heads), parts, *gradients, incoming.contiguous(),
+            *ctx.saved_tensors, len(asking), heads, empty(2 * parts * (longest + 32)), longest + 32,
+        )  # fmt: skip
+        return *gradients, None, None, None, None
