@@ -26,7 +26,7 @@ class Options:
     """Every setting of a run. A task replaces the defaults below by its own, which follow the size of the data."""
 
     unit: Unit | None = _option(None, "Network", "What a token is. Default: chosen from the data.")
-    target_unit: Unit | None = _option(None, "Network", "The same for the output.", tasks=_DECODED)
+    target_unit: Unit | None = _option(None, "Network", "The same for the output.", tasks=("translate",))
     cell: str = _option("lstm", "Network", "The recurrent cell, such as lstm, gru or rnn.")
     hidden: int = _option(128, "Network", "Units in each layer and direction.", least=1, most=8192)
     layers: int = _option(1, "Network", "Recurrent layers; 0 shows what the features do alone.", least=0, most=64)
@@ -80,6 +80,7 @@ class Options:
     clip: float = _option(5.0, "Training", "The gradient clipping threshold; 0 turns clipping off.", least=0)
     clip_by: Literal["norm", "value"] = _option("norm", "Training", "Clip the whole gradient's norm, or each value.")
     patience: int = _option(5, "Training", "Epochs without improvement before training winds down.", least=1)
+    keep: Literal["best", "last"] = _option("best", "Training", "Keep the best epoch on validation data, or the last.")
     balance: bool = _option(False, "Training", "Give every class the same total weight.", tasks=("classify",))
     precision: Literal["float32", "bfloat16"] = _option(
         "float32", "Training", "Of the products in training. bfloat16 is used only if the processor has it."
@@ -135,7 +136,7 @@ class Decoding:
         "How many hypotheses the search keeps; 1 is greedy.",
         least=1,
         most=1000,
-        tasks=("translate", "transcribe"),
+        tasks=("translate", "transcribe", "embed"),
     )
     n_best: int = _option(1, "Decoding", "Give this many translations.", least=1, most=1000, tasks=("translate",))
     length_penalty: float = _option(

@@ -9,7 +9,10 @@ from cyclopts import App, CycloptsError, Parameter
 
 from rnnkit.cli import commands
 from rnnkit.cli.demo import demo
+from rnnkit.cli.export import export
+from rnnkit.cli.listen import listen
 from rnnkit.cli.sample import sample
+from rnnkit.cli.vectors import decode, nearest
 from rnnkit.errors import Error
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -17,9 +20,13 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": commands.train,
     "test": commands.evaluate,
     "predict": commands.predict,
+    "listen": listen,
+    "nearest": nearest,
+    "decode": decode,
     "sample": sample,
     "info": commands.info,
     "inspect": commands.inspect,
+    "export": export,
 }
 
 

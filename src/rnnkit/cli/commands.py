@@ -1,12 +1,15 @@
 """The commands. Their docstrings are their help."""
 
 import sys
+from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import rnnkit
-from rnnkit.cli.flags import DecodingFlags, ReadingFlags, Switch, TrainingFlags, given
+from rnnkit.cli.flags import DecodingFlags, Files, ReadingFlags, Switch, TrainingFlags, given
+from rnnkit.cli.vectors import npy_file
+from rnnkit.errors import OptionError
 
 
 def train(
@@ -32,15 +35,10 @@ def train(
         transcriber: For answer: a transcribe model that turns spoken passages into text.
         quiet: Print no progress.
     """
-    from rnnkit.data.modelfile import check_writable
+    from rnnkit.cli.training import train_and_save
 
-    settings = given(options)
-    check_writable(output, protect=[path for path in (data, valid, settings.get("vectors")) if path])
-    rnnkit.train(task, data, valid=valid, start_from=start_from, transcriber=transcriber, quiet=quiet, **settings).save(
-        output
-    )
-    if not quiet:
-        print(f"saved {output}", file=sys.stderr)
+    settings = given(options) | ({"transcriber": transcriber} if transcriber else {})
+    train_and_save(task, data, output, settings, valid=valid, start_from=start_from, quiet=quiet)
 
 
 def evaluate(
@@ -62,8 +60,9 @@ def evaluate(
 def predict(
     model: str,
     /,
-    *files: Annotated[str, Parameter(allow_leading_hyphen=False)],
+    *files: Files,
     json: Switch = False,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
     decoding: DecodingFlags = None,
     reading: ReadingFlags = None,
 ) -> None:
@@ -71,16 +70,29 @@ def predict(
 
     Args:
         model: The model file.
-        files: Text with an input a line, tables or CoNLL files. Default: standard input.
+        files: Text with an input a line, tables, CoNLL files or media. Default: standard input.
         json: Print one JSON object a line.
+        output: A file to write instead. If it ends in .npy, an embed model's vectors as one matrix.
     """
-    from rnnkit.cli import output
+    from rnnkit.cli.output import as_json, result_line, top_line, write
+    from rnnkit.data.modelfile import check_writable, write_whole
 
-    loaded = rnnkit.load(model)
-    options = given(decoding)
-    line = output.as_json if json else output.top_line if "top" in options else output.result_line
-    for inputs in loaded.task.read_inputs(files, loaded.read_options(**given(reading))):
-        output.write(map(line, loaded.predict(inputs, **options)))
+    options, loaded = given(decoding), rnnkit.load(model)
+    chunks = loaded.task.read_inputs(files, loaded.read_options(**given(reading)))
+    results = (loaded.predict(inputs, **options) for inputs in chunks)
+    line = top_line if "top" in options else partial(result_line, loaded.task.name)
+    line = as_json if json or (output or "").lower().endswith(".jsonl") else line
+    if output is None:
+        for chunk in results:
+            write(map(line, chunk))
+        return
+    check_writable(output, protect=[model, *files, *(value for value in options.values() if isinstance(value, str))])
+    if not output.lower().endswith(".npy"):
+        write_whole(output, "".join(f"{line(result)}\n" for chunk in results for result in chunk).encode())
+    elif loaded.task.name == "embed":
+        write_whole(output, npy_file(loaded, results))
+    else:
+        raise OptionError(f"only an embed model writes .npy files, and this model is for {loaded.task.name}")
 
 
 def info(model: str, /) -> None:

@@ -12,7 +12,7 @@ from rnnkit.options import DECODING_FIELDS, FIELDS, SAMPLING_FIELDS, flag
 _GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", "Reading", "Sampling", "Decoding")}
 
 
-def _whole_number(_: type, tokens: Sequence[Token]) -> int:
+def whole_number(_: type, tokens: Sequence[Token]) -> int:
     """Cyclopts itself would round 1.5."""
     try:
         return int(tokens[0].value)
@@ -26,7 +26,7 @@ def _flags(*groups: str) -> Any:
     for name, option in [*FIELDS.items(), *SAMPLING_FIELDS.items(), *DECODING_FIELDS.items()]:
         if (group := option.metadata["group"]) in groups:
             kind: Any = str if option.type is Any else option.type
-            converter = _whole_number if kind in (int, int | None) else None
+            converter = whole_number if kind in (int, int | None) else None
             parameter = Parameter(
                 name=flag(name), help=option.metadata["help"], group=_GROUPS[group], converter=converter
             )
@@ -48,6 +48,7 @@ else:
     DecodingFlags = _flags("Decoding")
 
 Switch = Annotated[bool, Parameter(negative=())]
+Files = Annotated[str, Parameter(allow_leading_hyphen=False)]
 
 
 def given(flags: Any) -> dict[str, Any]:

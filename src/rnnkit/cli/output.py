@@ -11,17 +11,17 @@ from rich.cells import cell_len
 from rnnkit.data.examples import printable
 from rnnkit.options import FIELDS, flag
 from rnnkit.tasks.base import Scores
-from rnnkit.tasks.classify import Classification
-from rnnkit.tasks.keywords import Keyphrases
-from rnnkit.tasks.lm import Likelihood
-from rnnkit.tasks.regress import Regression
-from rnnkit.tasks.tag import Tagging
 from rnnkit.training.saved import Saved
 
 _WIDEST_CONFUSION = 12
-_ENCODER = json.JSONEncoder(
-    ensure_ascii=False, default=lambda item: {key: getattr(item, key) for key in item.__slots__}
-)
+
+
+def _as_plain(value: Any) -> Any:
+    """An array as lists, or a result as a dict."""
+    return value.tolist() if hasattr(value, "tolist") else {key: getattr(value, key) for key in value.__slots__}
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_as_plain)
 
 
 def write(lines: Iterable[str]) -> None:
@@ -39,25 +39,33 @@ def as_json(value: Any) -> str:
     return printable(_ENCODER.encode(value))
 
 
-def result_line(result: Any) -> str:
+def result_line(task: str, result: Any) -> str:
     """A result on one line, its fields separated by tabs."""
-    match result:
-        case Tagging(tokens, tags, _, label):
-            fields = [" ".join(map("/".join, zip(tokens, tags, strict=True))), *([] if label is None else [label])]
-        case Classification(_, labels):
-            fields = labels
-        case Regression(value):
-            fields = [f"{value:.7g}"]
-        case Keyphrases(keywords):
-            fields = keywords
-        case Likelihood(log_prob):
-            fields = [f"{log_prob:.4f}"]
+    match task:
+        case "tag":
+            tagged = " ".join(map("/".join, zip(result.tokens, result.tags, strict=True)))
+            fields = [tagged, *([] if result.label is None else [result.label])]
+        case "classify":
+            fields = result.labels
+        case "regress":
+            fields = [f"{result.value:.7g}"]
+        case "keywords":
+            fields = result.keywords
+        case "lm" | "music":
+            fields = [f"{result.log_prob:.4f}"]
+        case "translate":
+            fields = [result.text, *(other.text for other in result.alternatives)]
+        case "embed":
+            back = [result.reconstruction] if isinstance(result.reconstruction, str) else []
+            fields = [" ".join(map("{:.6g}".format, result.vector.tolist())), *back]
+        case "answer":
+            fields = result.answers
         case _:
-            raise TypeError(f"no line is defined for a {type(result).__name__}")
+            fields = [result.text]
     return "\t".join(map(printable, fields))
 
 
-def top_line(result: Classification) -> str:
+def top_line(result: Any) -> str:
     return "\t".join(f"{printable(label)}\t{probability:.4f}" for label, probability in result.probabilities.items())
 
 
@@ -96,7 +104,7 @@ def _confusion_lines(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> 
 
 
 def info_lines(saved: Saved) -> Iterator[str]:
-    task, options, history, weights = saved
+    task, options, history, weights = saved[:4]
     facts = {"task": task.name, "network": options.design(), "weights": sum(array.size for array in weights.values())}
     yield from (printable(f"{name}: {_cell(value)}") for name, value in (facts | task.describe()).items())
     yield ""
@@ -106,7 +114,7 @@ def info_lines(saved: Saved) -> Iterator[str]:
     yield ""
     header = ["epoch", "steps", "seconds", "train loss", "valid loss", history.metric]
     yield from _table([header, *(list(asdict(epoch).values()) for epoch in history.epochs)])
-    yield printable(f"kept epoch {history.best_epoch}; {history.stopped}")
+    yield printable(f"kept epoch {history.best_epoch:.4g}; {history.stopped}")
 
 
 def _cell(value: Any) -> str:

@@ -1,21 +1,9 @@
 """The framer of each kind of media."""
 
-from contextlib import suppress
-
 from rnnkit.data.examples import Kind
+from rnnkit.features.audio import LogMel
 from rnnkit.features.frames import Framer
+from rnnkit.features.series import Series
+from rnnkit.features.video import Clips, Pictures
 
-FRAMERS: dict[Kind, type[Framer]] = {}
-
-with suppress(ImportError):
-    from rnnkit.features.audio import LogMel
-
-    FRAMERS["audio"] = LogMel
-with suppress(ImportError):
-    from rnnkit.features.series import Series
-
-    FRAMERS["series"] = Series
-with suppress(ImportError):
-    from rnnkit.features.video import Clips, Pictures
-
-    FRAMERS["video"], FRAMERS["image"] = Clips, Pictures
+FRAMERS: dict[Kind, type[Framer]] = {"audio": LogMel, "series": Series, "video": Clips, "image": Pictures}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, filterfalse, groupby
-from typing import Any, Self
+from typing import Any, Literal, Self
 from unicodedata import normalize
 from zlib import crc32
 
@@ -33,6 +33,8 @@ _GAP_IN_UNSPACED = regex.compile(rf"(?<={_UNSPACED}|[，。、：；！？]) | (
 _MOST_PIECES = 12
 _SAMPLE = 2000
 
+Case = Literal["upper", "lower"]
+
 compose = partial(normalize, "NFC")
 
 
@@ -42,9 +44,13 @@ def choose_unit(texts: Sequence[Text]) -> Unit:
     words = [word for text in sample for word in (text.split() if isinstance(text, str) else text)]
     if all(not isinstance(text, str) for text in sample):
         return "char" if _single_share(words) > 0.95 else "word"
-    letters = "".join(words)
-    unspaced = len(_HAS_UNSPACED.findall(letters)) > 0.3 * len(letters)
-    return "char" if unspaced or len(words) < 1.5 * len(sample) else "word"
+    return "char" if is_unspaced(words) or len(words) < 1.5 * len(sample) else "word"
+
+
+def is_unspaced(texts: Sequence[str]) -> bool:
+    """Whether the texts are largely in scripts that put no spaces between words."""
+    letters = "".join(texts)
+    return len(_HAS_UNSPACED.findall(letters)) > 0.3 * len(letters)
 
 
 def checksum(text: str) -> int:
@@ -88,7 +94,7 @@ class Tokenizer(Splitter):
     An `aligned` tokenizer is for tasks that point into the text: its tokens are pieces of the text as written,
     and never spaces. `whole` has a checksum of each token of the training data that the rules alone would split
     ("U.S.", "北京"): such tokens are often addresses or keys, which a model file should not spell out.
-    With `lines`, a line feed is a token.
+    With `lines`, a line feed is a token. With `case`, text is read as if it were all in that case.
     """
 
     kind = "text"
@@ -101,12 +107,14 @@ class Tokenizer(Splitter):
         whole: Iterable[int] = (),
         subwords: bytes | None = None,
         lines: bool = False,
+        case: Case | None = None,
     ) -> None:
         self.unit = unit
         self.aligned = aligned
         self.whole = frozenset(whole)
         self.subwords = subwords
         self.lines = lines
+        self.case = case
 
     def extended(self, texts: Sequence[Text]) -> Self:
         """A tokenizer that also keeps whole the ready tokens in `texts`."""
@@ -114,7 +122,7 @@ class Tokenizer(Splitter):
             return self
         ready = set(map(compose, {token for text in texts if not isinstance(text, str) for token in text}))
         whole = self.whole | {checksum(word) for word in ready if not _WORD.fullmatch(word)}
-        return type(self)(self.unit, self.aligned, whole, lines=self.lines)
+        return type(self)(self.unit, self.aligned, whole, lines=self.lines, case=self.case)
 
     @classmethod
     def fit(cls, texts: Sequence[Text], unit: Unit, *, aligned: bool = False, size: int = 4000) -> Self:
@@ -127,6 +135,9 @@ class Tokenizer(Splitter):
         return list(map(self.split, inputs))
 
     def split(self, text: Text) -> list[str]:
+        if self.case:
+            cased = str.upper if self.case == "upper" else str.lower
+            text = cased(text) if isinstance(text, str) else list(map(cased, text))
         if self.lines and isinstance(text, str) and self.unit != "char" and "\n" in text:
             return list(chain.from_iterable([*self.split(line), "\n"] for line in text.split("\n")))[:-1]
         if not isinstance(text, str):
@@ -198,12 +209,13 @@ class Tokenizer(Splitter):
             "whole": np.array(sorted(self.whole), np.uint32),
             "subwords": subwords,
             "lines": self.lines,
+            "case": self.case,
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         subwords = None if state["subwords"] is None else state["subwords"].tobytes()
-        return cls(state["unit"], state["aligned"], state["whole"].tolist(), subwords, state["lines"])
+        return cls(state["unit"], state["aligned"], state["whole"].tolist(), subwords, state["lines"], state["case"])
 
 
 def _learn_subwords(texts: Sequence[Text], size: int) -> bytes:

@@ -61,8 +61,8 @@ class SymbolFeatures(Features):
         return self.vocabulary.encode(texts)
 
     def state(self) -> State:
-        return {"tokenizer": self.tokenizer.state(), "vocabulary": self.vocabulary.tokens}
+        return {"tokenizer": self.tokenizer.pack(), "vocabulary": self.vocabulary.tokens}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(Tokenizer.from_state(state["tokenizer"]), Vocabulary(state["vocabulary"]))
+        return cls(Tokenizer.unpack(state["tokenizer"]), Vocabulary(state["vocabulary"]))

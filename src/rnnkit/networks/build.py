@@ -8,26 +8,41 @@ from torch import nn
 from rnnkit.cells import CELLS, Cell
 from rnnkit.errors import OptionError
 from rnnkit.features.frames import FrameFeatures
+from rnnkit.features.notes import NoteFeatures
+from rnnkit.features.questions import QuestionFeatures
 from rnnkit.features.text import TextFeatures
 from rnnkit.features.vocabulary import SymbolFeatures
 from rnnkit.networks.encoders.media import media_encoder
+from rnnkit.networks.encoders.notes import NoteEncoder
+from rnnkit.networks.encoders.questions import QuestionEncoder
 from rnnkit.networks.encoders.symbols import SymbolEncoder
 from rnnkit.networks.encoders.text import TextEncoder
+from rnnkit.networks.heads.ctc import CTCHead
+from rnnkit.networks.heads.decoder import DecoderHead
 from rnnkit.networks.heads.items import LabelHead, ValueHead
 from rnnkit.networks.heads.next_token import NextTokenHead
+from rnnkit.networks.heads.notes import NoteHead
+from rnnkit.networks.heads.reader import ReaderHead
+from rnnkit.networks.heads.reconstruction import FrameReconstruction, TextReconstruction
 from rnnkit.networks.heads.spans import SpanHead
 from rnnkit.networks.heads.tags import TagHead
 from rnnkit.networks.network import Network
 from rnnkit.networks.parts import Encoder, Head
 from rnnkit.nn import Linear, Recurrent
 from rnnkit.options import Options
+from rnnkit.tasks.answer import Answer
 from rnnkit.tasks.base import Task
 from rnnkit.tasks.classify import Classify
+from rnnkit.tasks.embed import Embed
+from rnnkit.tasks.generated import Target
 from rnnkit.tasks.hashed import DIRECT_WIDTH
 from rnnkit.tasks.keywords import Keywords
 from rnnkit.tasks.lm import LanguageModel
+from rnnkit.tasks.music import Music
 from rnnkit.tasks.regress import Regress
 from rnnkit.tasks.tag import Tag
+from rnnkit.tasks.transcribe import Transcribe
+from rnnkit.tasks.translate import Translate
 
 CellFactory = Callable[[int, int], Cell]
 
@@ -58,14 +73,10 @@ def build(task: Task[Any, Any], options: Options, cell: CellFactory) -> Network:
 
 
 def _encoder(task: Task[Any, Any], options: Options) -> Encoder:
-    if task.name == "answer":
-        from rnnkit.networks.encoders.questions import QuestionEncoder
-
+    if isinstance(task.features, QuestionFeatures):
         return QuestionEncoder(task.features, options)
-    if task.name == "music":
-        from rnnkit.networks.encoders.notes import music_encoder
-
-        return music_encoder(task.features, options)
+    if isinstance(task.features, NoteFeatures):
+        return NoteEncoder(task.features, options.embedding)
     if isinstance(task.features, FrameFeatures):
         return media_encoder(task.features, options.embedding)
     if isinstance(task.features, SymbolFeatures):
@@ -77,19 +88,19 @@ def _encoder(task: Task[Any, Any], options: Options) -> Encoder:
 
 def _head(task: Task[Any, Any], options: Options, size: int, encoder: Encoder, cell: CellFactory) -> Head:
     shortcut = encoder.output_size if options.direct and options.layers else 0
-    if task.name == "answer":
-        from rnnkit.networks.heads.reader import ReaderHead
-
-        return ReaderHead(task, options, size, encoder, cell)
-    if task.name == "transcribe":
-        from rnnkit.networks.heads.ctc import CTCHead
-
-        return CTCHead(task, options, size)
-    if task.name == "music":
-        from rnnkit.networks.heads.notes import music_head
-
-        return music_head(task, options, size, encoder)
     match task:
+        case Answer():
+            return ReaderHead(task, options, size, encoder, cell)
+        case Transcribe():
+            return CTCHead(task, size)
+        case Music():
+            return NoteHead(task.features, size)
+        case Embed(target=None, features=FrameFeatures() as features):
+            return FrameReconstruction(features, options, size, cell)
+        case Embed(target=Target() as target):
+            return TextReconstruction(target, options, size, cell, attention=False)
+        case Translate():
+            return DecoderHead(task.target, options, size, cell, options.attention)
         case Tag():
             return TagHead(size, shortcut, task.allowed(), len(task.labels))
         case Classify():

@@ -88,7 +88,12 @@ class Task(ABC, Generic[Example, Result]):
     @classmethod
     def splitter(cls, data: Dataset[Example], inputs: Sequence[Any], given: dict[str, Any]) -> Splitter:
         """What cuts inputs like these into steps, given the options that the user set."""
-        return cls.tokenizer(inputs, given.get("unit")) if data.kind == "text" else FRAMERS[data.kind].fit(inputs)
+        if data.kind != "text":
+            return FRAMERS[data.kind].fit(inputs)
+        tokenizer = cls.tokenizer(inputs, given.get("unit"))
+        if data.upper_case:
+            tokenizer.case = "upper"
+        return tokenizer
 
     @classmethod
     def tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:

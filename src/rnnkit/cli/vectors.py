@@ -1,0 +1,92 @@
+"""The commands of an embedding model: vectors to a file, back to text, and the nearest items of a corpus."""
+
+from collections.abc import Iterable, Sequence
+from io import BytesIO
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+import rnnkit
+from rnnkit.cli.flags import Files, ReadingFlags, Switch, given, whole_number
+from rnnkit.errors import DataError, OptionError
+
+
+def nearest(
+    model: str,
+    corpus: str,
+    /,
+    *files: Files,
+    n: Annotated[int, Parameter(name="-n", converter=whole_number)] = 5,
+    json: Switch = False,
+    reading: ReadingFlags = None,
+) -> None:
+    """Print the items of a corpus that an embed model finds nearest to each input.
+
+    Args:
+        model: The model file.
+        corpus: The items to search, in any form that predict reads.
+        files: The queries. Default: standard input.
+        n: How many items for each query. Default: 5.
+        json: Print one JSON list for each query, a line each.
+    """
+    from rnnkit.cli import output
+    from rnnkit.data.examples import printable
+    from rnnkit.tasks import embed
+
+    loaded = _embedder(model, "nearest")
+    options = loaded.read_options(**given(reading))
+    items = [item for chunk in loaded.task.read_inputs([corpus], options) for item in chunk]
+    if not items:
+        raise DataError(f"{corpus}: there is nothing to search")
+    vectors = loaded.task.matrix(loaded.predict(items))
+    for queries in loaded.task.read_inputs(files, options):
+        for near in embed.nearest(loaded.task.matrix(loaded.predict(queries)), vectors, n):
+            rows = [(each.index, each.similarity, _written(items[each.index])) for each in near]
+            if json:
+                output.write(
+                    [output.as_json([dict(zip(("index", "similarity", "item"), row, strict=True)) for row in rows])]
+                )
+            else:
+                output.write([*(f"{similarity:.4f}\t{printable(item)}" for _, similarity, item in rows), ""])
+
+
+def decode(model: str, vectors: str, /) -> None:
+    """Print the text that an embed model reconstructs from each vector.
+
+    Args:
+        model: The model file.
+        vectors: A .npy file, as predict -o writes one.
+    """
+    import numpy as np
+
+    from rnnkit.cli import output
+    from rnnkit.data.examples import printable
+
+    loaded = _embedder(model, "decode")
+    if loaded.task.features.splitter.kind != "text":
+        raise OptionError("a recording's vector decodes to frames, not to text: use model.decode in Python")
+    try:
+        array = np.lib.format.open_memmap(Path(vectors).expanduser(), "r")
+    except (OSError, ValueError) as error:
+        raise DataError(f"{vectors}: expected a .npy file of vectors: {error}") from error
+    output.write(map(printable, loaded.decode(np.atleast_2d(array))))
+
+
+def npy_file(model: Any, chunks: Iterable[Sequence[Any]]) -> bytes:
+    """The results' vectors as the bytes of a .npy file, a row each."""
+    import numpy as np
+
+    np.save(content := BytesIO(), model.task.matrix(chain.from_iterable(chunks)))
+    return content.getvalue()
+
+
+def _embedder(path: str, command: str) -> Any:
+    if (model := rnnkit.load(path)).task.name != "embed":
+        raise OptionError(f"{command} needs a model for embed, and {path} is for {model.task.name}")
+    return model
+
+
+def _written(item: Any) -> str:
+    return " ".join(item) if isinstance(item, list) else str(item)

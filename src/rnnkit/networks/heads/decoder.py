@@ -1,0 +1,149 @@
+"""A recurrent decoder that writes text, given a summary of the input and, with attention, its steps."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rnnkit.cells import CellFactory
+from rnnkit.features.batch import Batch
+from rnnkit.features.vocabulary import END, UNKNOWN
+from rnnkit.networks.encoders.symbols import SymbolEncoder
+from rnnkit.networks.heads.summary import Summary, positions
+from rnnkit.networks.parts import Head, Loss, Reading
+from rnnkit.nn import Linear, Ragged, Recurrent, attend, attention_weights, cross_entropy, dropout, linear
+from rnnkit.nn.beam import Beams, beam_search
+from rnnkit.nn.recurrent import State
+from rnnkit.options import Decoding, Options
+from rnnkit.tasks.generated import Target
+
+BEAM = 5
+_HEAD_SIZE = 64
+_SMOOTHING = 0.1
+
+
+class Memory(NamedTuple):
+    """What the decoder knows of each input."""
+
+    vectors: Tensor
+    keys: Ragged | None = None
+    values: Tensor | None = None
+
+
+class DecoderLayer(nn.Module):
+    """A recurrent layer and then attention, each added to what it read.
+
+    Attention feeds the next layer, not the next step, so a layer runs over a whole target as one compiled loop
+    (as in Wu et al. 2016). The layer above knows what was attended to so far.
+    """
+
+    def __init__(self, options: Options, cell: CellFactory, attention: bool) -> None:
+        super().__init__()
+        width, self.dropout = options.embedding, options.dropout
+        self.heads = 1 if width % _HEAD_SIZE else width // _HEAD_SIZE
+        self.norm = nn.LayerNorm(width)
+        self.recurrent = Recurrent(
+            cell, width, width, recurrent_dropout=options.recurrent_dropout, zoneout=options.zoneout
+        )
+        self.query = nn.Sequential(nn.LayerNorm(width), Linear(width, width)) if attention else None
+        self.context = Linear(width, width) if attention else None
+
+    def forward(
+        self, x: Ragged, counts: Tensor, memory: Memory, state: State | None, maps: list[Tensor] | None
+    ) -> tuple[Ragged, State]:
+        """`counts` has the number of rows of `x` that belong to each input."""
+        output, state = self.recurrent(Ragged(self.norm(x.data), x.lengths), state)
+        data = x.data + dropout(output.data, self.dropout, self.training)
+        if self.query is not None and self.context is not None:
+            assert memory.keys is not None
+            assert memory.values is not None
+            queries = Ragged(self.query(data), counts)
+            context = self.context(attend(queries, memory.keys, memory.values, self.heads))
+            data = data + dropout(context, self.dropout, self.training)
+            if maps is not None:
+                maps.append(attention_weights(queries, memory.keys, self.heads))
+        return Ragged(data, x.lengths), state
+
+
+class DecoderHead(Head):
+    """The loss is the smoothed cross-entropy of every reference of each input. The output weights are the embeddings."""
+
+    tokens_at_once = 2048
+
+    def __init__(self, target: Target, options: Options, size: int, cell: CellFactory, attention: bool) -> None:
+        super().__init__()
+        width, self.target, self.dropout = options.embedding, target, options.dropout
+        self.join = Linear(size, width)
+        self.joined_norm = nn.LayerNorm(width)
+        self.keys = Linear(width, width, bias=False) if attention else None
+        self.summary = Summary(width, options.vector_size, width)
+        self.symbols = SymbolEncoder(len(target.symbols.vocabulary), width)
+        self.layers = nn.ModuleList(DecoderLayer(options, cell, attention) for _ in range(options.decoder_layers))
+        self.norm = nn.LayerNorm(width)
+        frequencies = torch.as_tensor(target.counts + 1.0).float()
+        self.bias = nn.Parameter((frequencies / frequencies.mean()).log())
+
+    def remember(self, reading: Reading) -> Memory:
+        lengths = reading.states.lengths
+        steps = self.joined_norm(self.join(reading.states.data) + reading.encoded.steps.data)
+        vectors = self.summary(Ragged(steps, lengths), positions(lengths))
+        return Memory(vectors) if self.keys is None else Memory(vectors, Ragged(self.keys(steps), lengths), steps)
+
+    def _logits(
+        self,
+        before: Ragged,
+        places: Tensor,
+        counts: Tensor,
+        memory: Memory,
+        states: Sequence[State | None],
+        maps: list[Tensor] | None = None,
+    ) -> tuple[Tensor, list[State]]:
+        """For the token at each of `places`, given the one `before` it. `counts` has the number of each input's."""
+        vectors = memory.vectors.index_select(0, torch.repeat_interleave(counts))
+        data = self.symbols.vectors(before.data) + self.summary.recall(vectors, places)
+        x, after = Ragged(dropout(data, self.dropout, self.training), before.lengths), []
+        for layer, state in zip(self.layers, states, strict=True):
+            x, state = layer(x, counts, memory, state, maps)
+            after.append(state)
+        return linear(self.norm(x.data), self.symbols.embeddings, self.bias), after
+
+    def follow(self, reading: Reading, batch: Batch, maps: list[Tensor] | None = None) -> Tensor:
+        """The logits of each token of the references, given those before it. `maps` receives the attention weights."""
+        references = batch.targets["references"]
+        tokens, counts = torch.as_tensor(references.values), torch.as_tensor(references.lengths)
+        lengths = (tokens == END).nonzero()[:, 0].diff(prepend=torch.tensor([-1]))
+        before, memory = Ragged(tokens.roll(1), lengths), self.remember(reading)
+        return self._logits(before, positions(lengths), counts, memory, [None] * len(self.layers), maps)[0]
+
+    def loss(self, reading: Reading, batch: Batch) -> Loss:
+        tokens = torch.as_tensor(batch.targets["references"].values)
+        costs = cross_entropy(self.follow(reading, batch), tokens, _SMOOTHING if self.training else 0.0)
+        return Loss(costs.sum(), len(tokens))
+
+    def write(self, memory: Memory, limits: Tensor, decoding: Decoding) -> dict[str, Tensor]:
+        """The `n_best` hypotheses of each input, as `Target.texts` reads them."""
+        states: Sequence[State | None] = [None] * len(self.layers)
+
+        def step(beams: Beams) -> Tensor:
+            nonlocal states
+            kept = [state and [tuple(each.index_select(0, beams.parents) for each in state[0])] for state in states]
+            before = Ragged(beams.tokens, torch.ones_like(beams.tokens))
+            logits, states = self._logits(before, torch.tensor([beams.position]), beams.counts, memory, kept)
+            return logits
+
+        width = max(decoding.beam or BEAM, decoding.n_best)
+        found = beam_search(step, limits, width, END, UNKNOWN, decoding.length_penalty)
+        wanted = positions(found.counts) < decoding.n_best
+        return {
+            "tokens": found.tokens[torch.repeat_interleave(wanted, found.lengths)],
+            "lengths": found.lengths[wanted],
+            "log_probs": found.log_probs[wanted],
+            "counts": found.counts.clamp(max=decoding.n_best),
+        }
+
+    def search(self, reading: Reading, batch: Batch, decoding: Decoding) -> dict[str, Tensor]:
+        return self.write(self.remember(reading), torch.as_tensor(self.target.limits(batch.inputs.lengths)), decoding)
+
+    def predict(self, reading: Reading, batch: Batch) -> dict[str, Tensor]:
+        return self.search(reading, batch, Decoding())

@@ -1,0 +1,41 @@
+"""How near written texts are to their references."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rnnkit.features.tokens import compose, is_unspaced
+from rnnkit.tasks.metrics.bootstrap import Floats, confidence_interval
+
+
+def translation_scores(
+    references: Sequence[Sequence[str]], texts: Sequence[str], headline: str = "bleu", interval: bool = True
+) -> dict[str, Any]:
+    """sacreBLEU's cased BLEU and chrF, from 0 to 100, and the share of texts that equal one of their references.
+
+    Without `interval`, only the headline metric is computed.
+    """
+    from sacrebleu import BLEU, CHRF
+
+    texts, references = list(map(compose, texts)), [list(map(compose, own)) for own in references]
+    hits = [text in own for text, own in zip(texts, references, strict=True)]
+    scores: dict[str, Any] = {}
+    spans = {"exact_match": ([hits], lambda mean: mean)}
+    streams = [[own[at] if at < len(own) else None for own in references] for at in range(max(map(len, references)))]
+    words = "zh" if is_unspaced([own[0] for own in references]) else "13a"
+    for name, metric in ("bleu", BLEU(tokenize=words, force=True)), ("chrf", CHRF()):
+        if interval or name == headline:
+            counts = np.array(metric._extract_corpus_statistics(texts, streams))
+
+            def of_means(*means: Floats, metric: Any = metric) -> Floats:
+                return np.array(
+                    [metric._compute_score_from_stats(list(each * len(texts))).score for each in np.array(means).T]
+                )
+
+            scores[name], spans[name] = (
+                metric._compute_score_from_stats(counts.sum(0).tolist()).score,
+                (counts.T, of_means),
+            )
+    scores["exact_match"] = float(np.mean(hits))
+    return scores | {"interval": confidence_interval(headline, *spans[headline])} if interval else scores

@@ -1,0 +1,93 @@
+"""translate: text for an input that it is not aligned with, such as a sentence in another language or a word's sounds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rnnkit.data.examples import Dataset, FilePath, Input, ReadOptions, Text
+from rnnkit.data.inputs import read_inputs
+from rnnkit.data.pairs import TRANSLATED, Pair, read_pairs
+from rnnkit.features.batch import Rows, lengths_of
+from rnnkit.features.reversible import ReversibleTokenizer, joined
+from rnnkit.features.tokens import Tokenizer
+from rnnkit.options import Options, Unit
+from rnnkit.tasks.base import Outputs, Scores, Split, Task
+from rnnkit.tasks.decoder_defaults import translation_defaults
+from rnnkit.tasks.generated import Target, source_features
+from rnnkit.tasks.metrics.texts import translation_scores
+
+_SHORT = 20  # tokens; a target of so few is right or wrong as a whole
+
+
+@dataclass(slots=True)
+class Alternative:
+    text: str
+    log_prob: float
+
+
+@dataclass(slots=True)
+class Translation:
+    text: str
+    log_prob: float
+    """In nats, the end symbol included."""
+    alternatives: list[Alternative]
+    """With `n_best`, the other translations, best first."""
+
+
+@dataclass
+class Translate(Task[Pair, Translation]):
+    target: Target
+
+    name = "translate"
+    read = staticmethod(read_pairs)
+    defaults = staticmethod(translation_defaults)
+
+    @property
+    def headline(self) -> str:
+        if self.target.symbols.tokenizer.unit == "subword":
+            return "bleu"
+        return "exact_match" if self.target.counts.sum() <= (_SHORT + 1) * self.target.counts[0] else "chrf"
+
+    @staticmethod
+    def input_of(example: Pair) -> Input:
+        return example.source
+
+    @classmethod
+    def tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
+        return ReversibleTokenizer.learn(texts, unit, richness=8)
+
+    @classmethod
+    def fit(cls, data: Dataset[Pair], split: Split, options: Options, earlier: Self | None) -> Self:
+        texts = [text for example in data.examples for text in example.targets]
+        tokenizer = (
+            earlier.target.symbols.tokenizer if earlier else ReversibleTokenizer.learn(texts, options.target_unit)
+        )
+        steps = lengths_of(split.steps).repeat([len(example.targets) for example in data.examples])
+        target = Target.fit(tokenizer, tokenizer.split_all(texts), steps, options, earlier.target if earlier else None)
+        return cls(source_features(split, options, earlier.features if earlier else None), target)
+
+    def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Any]]:
+        return read_inputs(paths, options, TRANSLATED)
+
+    def targets(self, examples: Sequence[Pair], split: Split) -> dict[str, Rows]:
+        return {"references": self.target.references([example.targets for example in examples])}
+
+    def results(self, split: Split, outputs: Outputs) -> list[Translation]:
+        results = []
+        for steps, hypotheses in zip(split.steps, self.target.texts(outputs), strict=True):
+            distinct: dict[str, float] = {}  # two runs of subwords can spell one text
+            for text, log_prob in hypotheses if len(steps) else ():
+                distinct.setdefault(text, log_prob)
+            best, *others = distinct.items() or [("", 0.0)]
+            results.append(Translation(*best, [Alternative(*other) for other in others]))
+        return results
+
+    def scores(self, examples: Sequence[Pair], results: Sequence[Translation], interval: bool = True) -> Scores:
+        references = [list(map(joined, example.targets)) for example in examples]
+        return translation_scores(references, [result.text for result in results], self.headline, interval)
+
+    def describe(self) -> dict[str, Any]:
+        symbols = self.target.symbols
+        return {
+            "target": f"{len(symbols.vocabulary):,} {symbols.tokenizer.unit}s, up to {self.target.longest:,} an item"
+        }
