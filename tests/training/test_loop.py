@@ -10,7 +10,7 @@ import rnnkit
 from rnnkit.data.demo import travel_sentences
 from rnnkit.networks.network import Network
 from rnnkit.networks.parts import Loss
-from rnnkit.training import loop, run, schedule
+from rnnkit.training import loop, run, schedule, validation
 from rnnkit.training.history import History
 
 DATA = travel_sentences(80)
@@ -38,9 +38,9 @@ def test_a_stalled_run_stops_early_with_its_best_weights(monkeypatch):
 
     def validate(self):
         weights.append(self._network.head.crf.transitions.detach().clone())
-        return loop.Validation(1.0, 0.9 if len(weights) == 2 else 0.5)
+        return validation.Validation(1.0, 0.9 if len(weights) == 2 else 0.5)
 
-    monkeypatch.setattr(run._Validator, "__call__", validate)
+    monkeypatch.setattr(validation.Validator, "__call__", validate)
     model = train(epochs=50, patience=3)
     assert (len(model.history.epochs), model.history.best_epoch) == (6, 2)
     assert torch.equal(model.network.head.crf.transitions, weights[1])

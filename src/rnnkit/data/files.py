@@ -43,20 +43,28 @@ def read_lines(path: Path, encoding: str) -> list[str]:
 
 def file_lines(path: Path, encoding: str) -> Iterator[list[str]]:
     """The lines of a plain or compressed file, a block at a time."""
-    if kind := _NOT_TEXT.get(extension(path)):
-        raise DataError(f"{path}: expected a text file, found {kind}")
-    try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
-            yield from stream_lines(stream, str(path), encoding)
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        raise DataError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
+    return _lines(file_text(path, encoding))
 
 
 def stream_lines(stream: io.BufferedIOBase, name: str, encoding: str) -> Iterator[list[str]]:
     """The lines of a stream in blocks: as many as have arrived, so that a pipe is answered at once."""
+    return _lines(_stream_text(stream, name, encoding))
+
+
+def file_text(path: Path, encoding: str) -> Iterator[str]:
+    """A plain or compressed file in blocks that may end anywhere, with LF for each line end."""
+    if kind := _NOT_TEXT.get(extension(path)):
+        raise DataError(f"{path}: expected a text file, found {kind}")
+    try:
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+            yield from _stream_text(stream, str(path), encoding)
+    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+        raise DataError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _stream_text(stream: io.BufferedIOBase, name: str, encoding: str) -> Iterator[str]:
     decoder = io.IncrementalNewlineDecoder(_decoder(encoding), translate=True)
     lines_read = 0
-    unfinished: list[str] = []  # the pieces of a line whose end has not arrived
     more = True
     while more:
         block = stream.read1(_BLOCK_BYTES)
@@ -68,16 +76,20 @@ def stream_lines(stream: io.BufferedIOBase, name: str, encoding: str) -> Iterato
             raise _not_text(name, lines_read, valid.decode(encoding, "ignore"), encoding, "other bytes") from error
         if "\0" in text:  # UTF-16 with no byte-order mark can pass for UTF-8
             raise _not_text(name, lines_read, text.partition("\0")[0], encoding, "a NUL character")
+        lines_read += text.count("\n")
+        yield text
+
+
+def _lines(blocks: Iterator[str]) -> Iterator[list[str]]:
+    unfinished: list[str] = []  # the pieces of a line whose end has not arrived
+    for text in blocks:
         unfinished.append(text)
-        if more and "\n" not in text:
-            continue
-        *lines, rest = "".join(unfinished).split("\n")
-        unfinished = [rest]
-        if not more and rest.lstrip("\ufeff"):
-            lines.append(rest)
-        if lines:
-            lines_read += len(lines)
+        if "\n" in text:
+            *lines, rest = "".join(unfinished).split("\n")
+            unfinished = [rest]
             yield [line.lstrip("\ufeff") for line in lines]  # files joined by `cat` have a mark at each join
+    if rest := "".join(unfinished).lstrip("\ufeff"):
+        yield [rest]
 
 
 def visible_entries(folder: Path, pattern: str = "*") -> list[Path]:

@@ -58,11 +58,17 @@ class AdamW:
 
     @torch.no_grad()
     def step(
-        self, rate_scale: float = 1.0, *, clip_norm: float | None = None, clip_value: float | None = None
+        self,
+        rate_scale: float = 1.0,
+        *,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        gradient_scale: float = 1.0,
     ) -> float:
         """Update the weights and drop their gradients. Returns the norm of the gradient before any clipping.
 
-        Each group's learning rate is multiplied by `rate_scale`. If the norm is not finite, nothing is updated.
+        Each group's learning rate is multiplied by `rate_scale`, and the gradient, first of all, by `gradient_scale`.
+        If the norm is not finite, nothing is updated.
         """
         if any(limit is not None and not limit > 0 for limit in (clip_norm, clip_value)):
             raise OptionError(f"expected a positive limit for clipping, got {clip_norm=} and {clip_value=}")
@@ -82,10 +88,11 @@ class AdamW:
             norm = math.sqrt(sum(totals.tolist()))
         else:
             norm = math.hypot(*(float(update.gradient.norm()) for update in updates))
+        norm *= gradient_scale
         if not math.isfinite(norm):
             return norm
 
-        scale = 1.0 if clip_norm is None else min(1.0, clip_norm / (norm + 1e-6))
+        scale = gradient_scale * (1.0 if clip_norm is None else min(1.0, clip_norm / (norm + 1e-6)))
         if compiled:
             fresh = [1.0 - beta for beta in self.betas]
             spread(adamw.update(), parts, records, len(updates), scale, *fresh, self.eps)
@@ -96,6 +103,20 @@ class AdamW:
         for update in updates:
             update.state.steps += 1
         return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        """The step count and the moments of each parameter that has been updated, under its position."""
+        return {
+            str(number): {"steps": state.steps, "moments": state.moments}
+            for number, state in enumerate(self._states)
+            if state.moments is not None
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        for number, state in enumerate(self._states):
+            own = saved.get(str(number))
+            state.steps = own["steps"] if own else 0
+            state.moments = own and own["moments"].to(state.weights, copy=True).contiguous()
 
     def _settings(self, state: _State, rate_scale: float, limit: float | None) -> tuple[float, float, float, float]:
         """`kept`, `rate`, `correction` and `limit` for a parameter's next step, as the kernel describes them."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -25,6 +24,7 @@ from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import readable
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn.batches import Lengths, as_float32, like, read_batch
+from rnnkit.nn.cudnn import run_packed
 from rnnkit.nn.frozen import Frozen, FrozenDropIn
 from rnnkit.nn.ragged import Ragged
 from rnnkit.nn.torch_cells import torch_step
@@ -157,29 +157,28 @@ class _DropIn(torch.nn.RNNBase):
         return output.squeeze(axis), _each_state(final, lambda state: state.squeeze(1))
 
     def _packed(self, input: Any, x: Tensor, hx: Any, layout: Layout) -> tuple[Any, Any]:
-        """Sequences of different lengths through torch.nn, which takes them packed and refuses empty ones."""
-        count, steps = self.num_layers * self._directions, layout.steps()
+        """Sequences of different lengths through torch.nn."""
+        count, paired = self.num_layers * self._directions, self.mode == "LSTM"
         if hx is None:
-            zeros = tuple(x.new_zeros(count, layout.batch, size) for size in self._state_sizes)
-            hx = zeros if self.mode == "LSTM" else zeros[0]
+            states = [x.new_zeros(count, layout.batch, size) for size in self._state_sizes]
         elif self._states(hx, layout.batch) is None:
             raise OptionError(f"expected initial states of {count} x {layout.batch} x {self._state_sizes}")
-        output = x.new_zeros(x.shape[:-1].numel(), self._directions * self._state_sizes[0])
-        if steps:
-            rows = torch.tensor(np.concatenate(steps), device=x.device)
-            active = torch.tensor(layout.order[: len(steps[0])], device=x.device)
-            packed = PackedSequence(x.flatten(0, -2)[rows], torch.tensor([len(each) for each in steps], device="cpu"))
-            result, final = self._original.forward(self, packed, _each_state(hx, lambda state: state[:, active]))
-            output = output.index_copy(0, rows, result.data.to(output.dtype))
-            hx = _each_state(hx, lambda old, new: old.index_copy(1, active, new.to(old.dtype)), final)
-        return like(input, output.view(*x.shape[:-1], output.shape[1])), hx
+        else:
+            states = list(hx) if paired else [hx]
+
+        def run(packed: PackedSequence, initial: list[Tensor]) -> list[Tensor]:
+            result, final = self._original.forward(self, packed, tuple(initial) if paired else initial[0])
+            return [result.data, *(final if paired else [final])]
+
+        output, states = run_packed(run, x, states, layout, self._directions * self._state_sizes[0])
+        return like(input, output), tuple(states) if paired else states[0]
 
 
-def _each_state(hx: Any, function: Any, *others: Any) -> Any:
+def _each_state(hx: Any, function: Any) -> Any:
     """Apply a function to a state, or to each of an LSTM's two."""
     if isinstance(hx, tuple | list):
-        return tuple(map(function, hx, *others))
-    return hx if hx is None else function(hx, *others)
+        return tuple(map(function, hx))
+    return hx if hx is None else function(hx)
 
 
 class RNN(_DropIn, torch.nn.RNN):

@@ -17,6 +17,7 @@ from rnnkit.compiler.trace import Trace
 from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import readable
 from rnnkit.kernels.precision import Precision
+from rnnkit.nn import cudnn
 from rnnkit.nn.batches import Batch, Lengths, as_float32, like, read_batch, reset_masks
 from rnnkit.nn.frozen import FrozenRecurrent
 from rnnkit.nn.noise import check_probability, dropout
@@ -48,7 +49,7 @@ class _Run(NamedTuple):
 
 
 class Recurrent(torch.nn.Module):
-    """Runs a cell over sequences: compiled for float32 on the CPU, and in a PyTorch loop elsewhere.
+    """Runs a cell over sequences: compiled for float32 on the CPU, else on cuDNN if it can, or in a PyTorch loop.
 
     Args:
         cell: a built-in cell's name, or any callable `(input_size, hidden_size) -> Cell`.
@@ -211,6 +212,13 @@ class Recurrent(torch.nn.Module):
         precision: Precision,
         recording: bool,
     ) -> tuple[Tensor, list[_Run]]:
+        if cudnn.serves(x) and not (recording or self.zoneout or any(masks)):
+            cells = [step.cell for step in steps]
+            kinds = {(cudnn.operator_for(cell), cell.state_sizes) for cell in cells}
+            if len(kinds) == 1 and kinds.pop()[0]:
+                output, finals = cudnn.run_layer(cells, x, initial, layout)
+                return output, [_Run([], final, []) for final in finals]
+
         compiled = layout.total > 0 and readable(x, *(each for states in initial for each in states))
         reasons: list[str] = []
         traces = [_trace(step, reasons, recording) if compiled or recording else None for step in steps]

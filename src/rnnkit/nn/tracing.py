@@ -34,9 +34,10 @@ def trace_step(step: Step, with_gates: bool = False) -> Trace:
     hooked = any(vars(module)[kind] for module in modules for kind in _HOOKS)
     if hooked or any(getattr(torch.nn.modules.module, f"_global{kind}") for kind in _HOOKS):
         raise UnsupportedError("a hook")
-    if not _SEALED.issuperset(map(type, modules)):
+    if not all(kind in _SEALED or vars(kind).get("sealed") for kind in map(type, modules)):
         return _checked_trace(step, modules, with_gates)
     # These read nothing but their own attributes and parameters, so a trace holds until one is replaced.
+    # Another class promises the same with `sealed = True`, which its subclasses do not inherit.
     parameters = [each for module in modules for each in module._parameters.values() if each is not None]
     read = [*parameters, *modules[1:], *(value for module in modules for value in vars(module).values())]
     settings = step.input_size, step.reset, step.dropout, step.zoneout, step.training, with_gates

@@ -50,7 +50,7 @@ class LanguageModel(Task[Text, Likelihood]):
     counts: Array
     """How often each token occurred in training."""
     known: Array
-    """A sorted checksum of each item that the model was trained or validated on."""
+    """A sorted checksum of each item that the model was trained or validated on; empty after a large corpus."""
 
     name = "lm"
     headline = "nll"
@@ -87,12 +87,16 @@ class LanguageModel(Task[Text, Likelihood]):
         vocabulary = Vocabulary(["\n", RESERVED[UNKNOWN]] if options.stream else RESERVED)
         vocabulary = (earlier.features.vocabulary if earlier else vocabulary).extended(split.steps, options.vocabulary)
         task = cls(SymbolFeatures(split.tokenizer, vocabulary), options.window, np.empty(0), np.empty(0, np.uint32))
-        task.counts = np.bincount(task.targets((), split)["next"].values, minlength=len(vocabulary))
+        task.count(np.bincount(task.targets((), split)["next"].values, minlength=len(vocabulary)), earlier)
         if earlier:
-            task.counts[: len(earlier.counts)] += earlier.counts
             task.known = earlier.known
         task._remember(split)
         return task
+
+    def count(self, counts: Array, earlier: Self | None) -> None:
+        self.counts = counts
+        if earlier:
+            self.counts[: len(earlier.counts)] += earlier.counts
 
     @property
     def stream(self) -> bool:
@@ -138,6 +142,10 @@ class LanguageModel(Task[Text, Likelihood]):
 
     def new_among(self, items: list[str]) -> list[str]:
         """Those that are neither blank nor, whatever their case and spacing, in the data."""
+        if not len(self.known):
+            raise OptionError(
+                "--only-new needs a record of the training items, and this model had too many to keep one"
+            )
         checksums = np.array(list(map(_checksum, items)), np.uint32)
         known = self.known.take(self.known.searchsorted(checksums), mode="clip") == checksums
         return [item for item, old in zip(items, known, strict=True) if item.strip() and not old]

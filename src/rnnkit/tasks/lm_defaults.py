@@ -16,8 +16,9 @@ _MOST_WEIGHTS = 3_550_000  # a file of under 15 MB
 _MOST_EPOCHS = 30
 
 
-def language_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
-    tokens, minutes = split.size, given.get("minutes", 1.0)
+def language_defaults(split: Split, given: dict[str, Any], whole: int | None = None) -> dict[str, Any]:
+    """If the split is a sample of a large corpus, `whole` is the number of tokens in that."""
+    tokens, minutes = whole or split.size, given.get("minutes", 1.0)
     symbols = min(len(set(chain.from_iterable(split.steps))), given.get("vocabulary", _VOCABULARY))
     tied = symbols > _FEW_SYMBOLS
 
@@ -33,7 +34,7 @@ def language_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
 
     work = _weights(min(symbols, 2000), embedding, hidden, layers)  # a large vocabulary is sampled in training
     affordable = minutes * _WORK_A_MINUTE / (work * tokens)
-    epochs = max(round(min(affordable, _MOST_EPOCHS)), 2)
+    epochs = max(round(min(affordable, _MOST_EPOCHS)), 1 if whole else 2)
     passes = given.get("epochs", max(min(affordable, 3 * epochs), 1) if "minutes" in given else epochs)
     window = given.get("window", 32 if split.tokenizer.unit == "word" else 64)
     batch_tokens = max(round(min(2 * tokens**0.5, max(passes * tokens / 3000, 256), 2048)), 256)

@@ -8,11 +8,13 @@ import numpy as np
 from rnnkit.features.batch import State
 
 _MOST_NORMS = 4096
+INTERRUPTED = "it was interrupted"
 
 
 @dataclass(frozen=True)
 class Epoch:
-    number: int
+    number: float
+    """The passes over the data so far: a fraction inside a very long epoch, or after Ctrl-C."""
     steps: int
     """Updates so far."""
     seconds: float
@@ -30,7 +32,7 @@ class History:
     """The clipping threshold; 0 if there was none."""
     clip_by: str
     epochs: list[Epoch] = field(default_factory=list)
-    best_epoch: int = 0
+    best_epoch: float = 0
     """The number of the epoch whose weights were kept."""
     stopped: str = ""
     """Why training ended."""
@@ -41,7 +43,7 @@ class History:
 
     @property
     def best(self) -> Epoch:
-        return self.epochs[self.best_epoch - 1]
+        return next(epoch for epoch in self.epochs if epoch.number == self.best_epoch)
 
     def record(self, norm: float) -> None:
         """Note one step's gradient norm. A long run is thinned by taking maxima, so that no spike is lost."""

@@ -3,65 +3,105 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from itertools import count
+from dataclasses import asdict, dataclass
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rnnkit.errors import OptionError
-from rnnkit.features.batch import Batch
+from rnnkit.features.batch import Array, Batch, State
 from rnnkit.kernels.target import host
-from rnnkit.networks.carry import carrying
+from rnnkit.networks.carry import Carry, Stack, carrying
+from rnnkit.networks.devices import generators
 from rnnkit.networks.network import Network
+from rnnkit.networks.parts import Loss
 from rnnkit.nn import AdamW
 from rnnkit.options import Options
-from rnnkit.tasks.base import Task
-from rnnkit.training.history import Epoch, History
+from rnnkit.training.checkpoint import Checkpoint, as_tensors
+from rnnkit.training.gradients import Gradients, SharedGradients, Signals, dense_parameters
+from rnnkit.training.history import INTERRUPTED, Epoch, History
+from rnnkit.training.interrupt import Interrupt
 from rnnkit.training.progress import Progress
 from rnnkit.training.schedule import Schedule
+from rnnkit.training.team import Team
+from rnnkit.training.validation import Validator
 
 _LINEAR_MODEL_RATE = 6.0  # times the learning rate: its weights start at 0 and its inputs are small
-
-
-class Validation(NamedTuple):
-    loss: float
-    score: float
+_VALIDATION_STEPS = 5000  # an epoch of more than twice as many steps is also validated after every so many
 
 
 class _NotFinite(Exception):
     pass
 
 
+@dataclass
+class _Position:
+    shuffler: Any
+    """The state of the generator that orders the batches, as the epoch began."""
+    epoch: int = 1
+    steps: int = 0
+    """In this epoch."""
+    loss: float = 0.0
+    """Summed over `terms` tokens or items since the last validation."""
+    terms: int = 0
+    stalled: bool = False
+
+
 class Trainer:
     """`started` is when the user's clock began, by `time.monotonic`."""
 
     def __init__(
-        self, network: Network, task: Task[Any, Any], data: Batch, options: Options, progress: Progress, started: float
+        self,
+        network: Network,
+        data: Batch,
+        validate: Validator,
+        options: Options,
+        team: Team,
+        progress: Progress,
+        started: float,
     ) -> None:
         self._network = network
         self._data = data
-        self._stack = carrying(network.stack, data)
-        self._lowered = options.precision == "bfloat16" and host().bfloat16
+        self._validate = validate
         self._options = options
+        self._team = team
         self._progress = progress
         self._started = started
-        self._sign = -1 if task.lower_is_better else 1
+        self._stack = carrying(network.stack, data)
+        self._lowered = options.precision == "bfloat16" and team.device.type == "cpu" and host().bfloat16
+        self._tokens = options.batch_tokens * team.size
+        self._epoch_steps = len(data.groups(self._tokens))
+        self._gradients = Gradients(data, self._loss) if team.size == 1 else self._shared_gradients()
         self._optimizer = _optimizer(network, options)
         self._random = np.random.default_rng(options.seed)
-        self._epoch_steps = len(data.groups(options.batch_tokens))
+        self._position = _Position(self._random.bit_generator.state)
         deadline = None if options.minutes is None else started + 60 * options.minutes
         self._schedule = Schedule(options.epochs * self._epoch_steps, deadline)
         self._best_weights: dict[str, Tensor] = {}
-        self.history = History(task.headline, options.clip, options.clip_by)
+        self.history = History(validate.task.headline, options.clip, options.clip_by)
 
-    def run(self, validate: Callable[[], Validation]) -> History:
+    def _shared_gradients(self) -> Gradients:
+        """The processes start from the same weights, but each draws dropout masks of its own."""
+        probe = self._data.take(self._data.groups(self._options.batch_tokens)[0])
+        self._network.train()
+        dense = dense_parameters(self._network, self._loss(probe, self._network.stack))
+        self._team.copy_leader(self._network.state_dict().values())
+        for generator in generators(self._team.device):
+            generator.manual_seed(self._options.seed + 1 + self._team.rank)
+        return SharedGradients(self._data, self._loss, self._network, dense, self._team)
+
+    def run(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> History:
         """Train, and leave the network with the weights of its best epoch."""
+        if checkpoint and checkpoint.saved:
+            self._restore(checkpoint.saved)
+            checkpoint.saved = None
+            self._progress.say(f"resuming from {checkpoint.path}, after step {self.history.steps:,}")
         try:
-            with self._progress:
-                self.history.stopped = self._epochs(validate)
+            with self._progress.bar(self._schedule.progress):
+                self.history.stopped = self._epochs(checkpoint, interrupt)
         except _NotFinite:
             self.history.stopped = f"the loss or its gradient was not finite at step {self.history.steps + 1}"
             if not self._best_weights:
@@ -69,68 +109,125 @@ class Trainer:
         self._network.load_state_dict(self._best_weights)
         return self.history
 
-    def _epochs(self, validate: Callable[[], Validation]) -> str:
+    def _epochs(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> str:
         """Returns why training ended."""
-        stalled = False
-        for number in count(1):
-            train_loss = self._epoch()
-            began = monotonic()
-            loss, score = validate()
-            if not math.isfinite(loss + score):
-                raise _NotFinite
-            self._note(Epoch(number, self.history.steps, monotonic() - self._started, train_loss, loss, score))
-            if self._schedule.progress >= 1 and self._schedule.out_of_time:
+        position, schedule = self._position, self._schedule
+        while self._epoch(checkpoint, interrupt):
+            if schedule.out_of_time:
                 return "the time was up"
-            if number == self._options.epochs:
+            if position.epoch == self._options.epochs:
                 return "all epochs were done"
-            if stalled:
-                break
-            self._schedule.reserve(monotonic() - began)
+            if position.stalled:
+                return "validation stopped improving"
             # A stalled run gets one last epoch on a rate that falls to 0, which is often its best.
-            if stalled := number - self.history.best_epoch >= self._options.patience:
-                self._schedule.wind_down(self._epoch_steps)
-        return "validation stopped improving"
+            position.stalled = position.epoch - self.history.best_epoch >= self._options.patience
+            if position.stalled:
+                schedule.wind_down(self._epoch_steps)
+            position.epoch, position.steps, position.shuffler = position.epoch + 1, 0, self._random.bit_generator.state
+        return INTERRUPTED
 
-    def _epoch(self) -> float:
-        """One pass, or as much of one as there is time for. Returns the mean loss."""
+    def _epoch(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> bool:
+        """The rest of this pass, or as much as there is time for, and its validation. False after Ctrl-C."""
+
+        def signals() -> Signals:
+            return Signals(self._schedule.clock(), checkpoint is not None and checkpoint.due, interrupt.requested)
+
+        position, groups = self._position, self._data.groups(self._tokens, self._random)
+        long, stop = len(groups) > 2 * _VALIDATION_STEPS, False
         self._network.train()
-        total, terms = 0.0, 0
-        for items in self._data.groups(self._options.batch_tokens, self._random):
-            loss, size = self.step(self._data.take(items))
-            total, terms = total + loss, terms + size
-            self._schedule.advance()
+        while position.steps < len(groups) and not stop:
+            if long and position.terms and position.steps % _VALIDATION_STEPS == 0:
+                self._assess(position.epoch - 1 + position.steps / len(groups))
+                self._network.train()
+            clock, save, stop = self._step(groups[position.steps], signals)
+            self._schedule.advance(clock)
             self._progress.step(self._schedule.progress)
             if self._schedule.progress >= 1:
+                stop = False  # the run is at its end anyway
                 break
-        return total / max(terms, 1)
+            if checkpoint and (save or stop):
+                checkpoint.write(self._state, self._team.leads)
+        partial = (long or stop) and position.steps < len(groups)
+        self._assess(position.epoch - 1 + position.steps / len(groups) if partial else position.epoch)
+        return not stop
 
-    def step(self, batch: Batch) -> tuple[float, int]:
-        """One update. Returns the summed loss and the number of its terms."""
+    def _loss(self, batch: Batch, stack: Stack | None = None) -> Loss:
         with torch.autocast("cpu", torch.bfloat16) if self._lowered else nullcontext():
-            total, terms = self._network(batch, self._stack)
-        (total / max(terms, 1)).backward()
+            return self._network(batch, stack or self._stack)
+
+    def _step(self, group: Array, signals: Callable[[], Signals]) -> Signals:
+        """One update. Returns the signals that all processes have agreed on."""
+        loss, terms, scale, agreed = self._gradients(group, signals)
         clipping = {f"clip_{self._options.clip_by}": self._options.clip or None}
-        norm = self._optimizer.step(self._schedule.rate, **clipping)
-        if not math.isfinite((loss := total.item()) + norm):
+        norm = self._optimizer.step(self._schedule.rate, gradient_scale=scale, **clipping)
+        if not math.isfinite(loss + norm):
             raise _NotFinite
         self.history.record(norm)
-        return loss, terms
+        self._position.steps += 1
+        self._position.loss += loss
+        self._position.terms += terms
+        return agreed
 
-    def _note(self, epoch: Epoch) -> None:
-        history = self.history
-        history.epochs.append(epoch)
-        best = max(history.epochs, key=lambda each: (self._sign * each.score, -each.valid_loss))
-        if best is epoch:
+    def _assess(self, number: float) -> None:
+        """Validate, and keep the weights if they are the best so far."""
+        began, history, position = monotonic(), self.history, self._position
+        loss, score = self._validate()
+        if not math.isfinite(loss + score):
+            raise _NotFinite
+        train_loss, position.loss, position.terms = position.loss / max(position.terms, 1), 0.0, 0
+        epoch = Epoch(number, history.steps, monotonic() - self._started, train_loss, loss, score)
+        sign = -1 if self._validate.task.lower_is_better else 1
+        best = max([*history.epochs, epoch], key=lambda each: (sign * each.score, -each.valid_loss))
+        if kept := best is epoch or self._options.keep == "last":
             weights = {name: value.clone() for name, value in self._network.state_dict().items()}
-            if not all(np.isfinite(value.numpy()).all() for value in weights.values()):
-                history.epochs.pop()
+            if not all(np.isfinite(value.cpu().numpy()).all() for value in weights.values()):
                 raise _NotFinite
-            history.best_epoch, self._best_weights = epoch.number, weights
-        self._progress.epoch(epoch, history.metric, best is epoch)
+            history.best_epoch, self._best_weights = number, weights
+        history.epochs.append(epoch)
+        self._progress.epoch(epoch, history.metric, kept)
+        self._schedule.reserve(monotonic() - began)
+
+    def _state(self) -> State:
+        """All that the rest of the run depends on. Generators and carried states differ between processes."""
+        own = {"generators": {each.device.type: each.get_state() for each in generators(self._team.device)}}
+        if isinstance(self._stack, Carry):
+            own["carried"] = self._stack.state_dict()
+        tensors = {
+            "weights": self._network.state_dict(),
+            "best": self._best_weights,
+            "optimizer": self._optimizer.state_dict(),
+            "processes": {str(rank): each for rank, each in enumerate(self._team.gathered(own))},
+        }
+        return {
+            "tensors": tensors,
+            "tuned": self._validate.tuned(),
+            "position": asdict(self._position),
+            "schedule": self._schedule.state(),
+            "history": self.history.state(),
+            "seconds": monotonic() - self._started,
+        }
+
+    def _restore(self, state: State) -> None:
+        tensors = as_tensors(state["tensors"])
+        self._network.load_state_dict(tensors["weights"])
+        self._best_weights = tensors["best"]
+        self._optimizer.load_state_dict(tensors["optimizer"])
+        own = tensors["processes"][str(self._team.rank)]
+        for generator in generators(self._team.device):  # the run may have begun on another kind of device
+            generator.set_state(own["generators"].get(generator.device.type, generator.get_state()))
+        if isinstance(self._stack, Carry):
+            self._stack.load_state_dict(own["carried"], self._team.device)
+        self._validate.set_tuned(state["tuned"])
+        self._position = _Position(**state["position"])
+        self._random.bit_generator.state = self._position.shuffler
+        self._schedule.restore(state["schedule"])
+        self.history = History.from_state(state["history"])
+        self._started = monotonic() - state["seconds"]
 
 
 def _optimizer(network: Network, options: Options) -> AdamW:
-    factors = {"encoder.embedding.table": options.embedding_rate, "encoder.linear.weights": _LINEAR_MODEL_RATE}
+    factors = dict.fromkeys(["encoder.embedding.table", "encoder.table"], options.embedding_rate)
+    factors["encoder.linear.weights"] = _LINEAR_MODEL_RATE
     groups = []
     for name, parameter in network.named_parameters():
         decay = options.weight_decay if parameter.dim() > 1 else 0.0

@@ -1,8 +1,10 @@
 """What a run tells the user, on standard error: a bar with the time left on a terminal, plain lines elsewhere."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from rnnkit.training.history import Epoch
 
@@ -17,11 +19,12 @@ class Progress:
         self._quiet = quiet
         self._bar: rich.progress.Progress | None = None
         self._started = self._last_line = monotonic()
-        self._fraction = 0.0
+        self._first = self._fraction = 0.0
 
-    def __enter__(self) -> Self:
-        """Show the bar."""
-        self._started = monotonic()
+    @contextmanager
+    def bar(self, fraction: float) -> Iterator[None]:
+        """Show the bar, for a run that has already come so far."""
+        self._started, self._first = monotonic(), fraction
         if not self._quiet and sys.stderr.isatty():
             from rich import console, progress
 
@@ -30,12 +33,12 @@ class Progress:
             self._bar = progress.Progress(*columns, console=terminal, transient=True, refresh_per_second=4)
             self._task = self._bar.add_task("", total=1)
             self._bar.start()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        if self._bar is not None:
-            self._bar.stop()
-            self._bar = None
+        try:
+            yield
+        finally:
+            if self._bar is not None:
+                self._bar.stop()
+                self._bar = None
 
     def say(self, line: str) -> None:
         self._last_line = monotonic()
@@ -54,9 +57,9 @@ class Progress:
     def epoch(self, epoch: Epoch, metric: str, best: bool) -> None:
         losses = f"train loss {epoch.train_loss:.4f}  valid loss {epoch.valid_loss:.4f}"
         mark = "*" if best else " "
-        self.say(f"epoch {epoch.number:>3}  {losses}  {metric} {epoch.score:.4f}{mark}  {self._time_left()}")
+        self.say(f"epoch {epoch.number:>3.5g}  {losses}  {metric} {epoch.score:.4f}{mark}  {self._time_left()}")
 
     def _time_left(self) -> str:
-        seconds = (monotonic() - self._started) * (1 - self._fraction) / max(self._fraction, 1e-9)
+        seconds = (monotonic() - self._started) * (1 - self._fraction) / max(self._fraction - self._first, 1e-9)
         minutes, seconds = divmod(round(seconds), 60)
         return f"{minutes}:{seconds:02} left"

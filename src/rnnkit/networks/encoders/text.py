@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor, from_numpy, nn
+from torch import Tensor, as_tensor, nn
 
 from rnnkit.features.batch import Array, Rows
 from rnnkit.features.index import FeatureIndex
@@ -10,7 +10,7 @@ from rnnkit.features.text import Lookups, TextFeatures, TextInputs
 from rnnkit.networks.parts import Encoded, Encoder
 from rnnkit.nn import Linear, Ragged, dropout, embedding_bag
 
-_VECTOR_SCALE = 0.25
+VECTOR_SCALE = 0.25
 _VECTOR_DROPOUT = 0.2
 
 
@@ -26,13 +26,13 @@ class TextEncoder(Encoder):
         words = self.embedding.words(inputs.embedded)
         if self.projection is not None and inputs.vectors is not None:
             words = words + self.projection(
-                dropout(from_numpy(inputs.vectors * _VECTOR_SCALE), _VECTOR_DROPOUT, self.training)
+                dropout(as_tensor(inputs.vectors * VECTOR_SCALE), _VECTOR_DROPOUT, self.training)
             )
-        steps = words.index_select(0, from_numpy(inputs.tokens.values))
+        steps = words.index_select(0, as_tensor(inputs.tokens.values))
         if inputs.embedded.phrases.shape[1]:
             steps = steps + self.embedding.phrases(inputs.embedded)
         direct = None if self.linear is None else self.linear(inputs.tokens, inputs.direct)
-        return Encoded(Ragged(steps, from_numpy(inputs.lengths)), direct)
+        return Encoded(Ragged(steps, as_tensor(inputs.lengths)), direct)
 
 
 class HashedEmbedding(nn.Module):
@@ -45,7 +45,7 @@ class HashedEmbedding(nn.Module):
     def __init__(self, index: FeatureIndex, size: int) -> None:
         super().__init__()
         self.table = nn.Parameter(torch.randn(len(index), size) * 0.1)
-        self._kept = index.counts / (index.counts + 1)
+        self._kept = index.reliability
 
     def words(self, lookups: Lookups) -> Tensor:
         """A vector for each distinct word."""
@@ -60,8 +60,8 @@ class HashedEmbedding(nn.Module):
     def _sums(self, rows: Array, lengths: Array, weights: Array) -> Tensor:
         weights = weights * self._kept[rows]
         if self.training:
-            weights *= torch.rand(len(lengths)).numpy().repeat(lengths) < self._kept[rows]
-        return embedding_bag(self.table, from_numpy(rows), from_numpy(lengths), from_numpy(weights))
+            weights *= torch.rand(len(lengths), device="cpu").numpy().repeat(lengths) < self._kept[rows]
+        return embedding_bag(self.table, as_tensor(rows), as_tensor(lengths), as_tensor(weights))
 
 
 class LinearModel(nn.Module):
@@ -70,29 +70,28 @@ class LinearModel(nn.Module):
     def __init__(self, index: FeatureIndex, width: int) -> None:
         super().__init__()
         self.weights = nn.Parameter(torch.zeros(len(index), width))
-        self._rarity = np.log1p(index.counts.max() / np.maximum(index.counts, 1))
-        self._rarity[0] = 0
+        self._rarity = index.rarity
 
     def forward(self, tokens: Rows, lookups: Lookups) -> Tensor:
         words, phrases = lookups.words, lookups.phrases
         feature_weights = lookups.weights * self._rarity[words.values]
-        per_word = embedding_bag(self.weights, *map(from_numpy, (words.values, words.lengths, feature_weights)))
+        per_word = embedding_bag(self.weights, *map(as_tensor, (words.values, words.lengths, feature_weights)))
         terms, word_weights = _damped_counts(tokens)
         scores = nn.functional.embedding_bag(
-            from_numpy(terms.values),
+            as_tensor(terms.values),
             per_word,
-            from_numpy(terms.starts),
+            as_tensor(terms.starts),
             mode="sum",
-            per_sample_weights=from_numpy(word_weights),
+            per_sample_weights=as_tensor(word_weights),
         )
         word_squares = Rows(feature_weights**2, words.lengths).sums()
         squares = Rows(word_squares[terms.values] * word_weights**2, terms.lengths).sums()
 
         terms, weights = _damped_counts(Rows(phrases.ravel(), tokens.lengths * phrases.shape[1]))
         weights *= self._rarity[terms.values]
-        scores = scores + embedding_bag(self.weights, *map(from_numpy, (terms.values, terms.lengths, weights)))
+        scores = scores + embedding_bag(self.weights, *map(as_tensor, (terms.values, terms.lengths, weights)))
         squares += Rows(weights**2, terms.lengths).sums()
-        return scores * from_numpy((squares + 1) ** -0.5)[:, None]
+        return scores * as_tensor((squares + 1) ** -0.5)[:, None]
 
 
 def _damped_counts(rows: Rows) -> tuple[Rows, Array]:

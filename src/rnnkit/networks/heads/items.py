@@ -3,8 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
 import torch
-from torch import Tensor, from_numpy, nn
+from torch import Tensor, as_tensor, nn
 from torch.nn import functional
 
 from rnnkit.features.batch import Batch
@@ -48,15 +49,18 @@ class ItemHead(Head):
 class LabelHead(ItemHead):
     """Cross-entropy of a softmax over the labels or, for `several` labels an item, of a sigmoid for each."""
 
+    class_weights: Tensor
+
     def __init__(self, size: int, class_weights: Sequence[float], several: bool = False) -> None:
         super().__init__(size, len(class_weights))
-        self.class_weights = torch.tensor(class_weights)
+        self.register_buffer("class_weights", torch.tensor(class_weights), persistent=False)
         self.several = several
 
     def cost(self, scores: Tensor, batch: Batch) -> Tensor:
         labels = batch.targets["labels"]
-        truth = torch.zeros(scores.shape)
-        truth.numpy()[labels.owners(), labels.values] = 1
+        marks = np.zeros(scores.shape, np.float32)
+        marks[labels.owners(), labels.values] = 1
+        truth = as_tensor(marks)
         if self.several:
             weights = self.class_weights
             return functional.binary_cross_entropy_with_logits(scores, truth, reduction="sum", pos_weight=weights)
@@ -70,4 +74,4 @@ class ValueHead(ItemHead):
         super().__init__(size, 1)
 
     def cost(self, scores: Tensor, batch: Batch) -> Tensor:
-        return functional.mse_loss(scores[:, 0], from_numpy(batch.targets["value"].values), reduction="sum")
+        return functional.mse_loss(scores[:, 0], as_tensor(batch.targets["value"].values), reduction="sum")

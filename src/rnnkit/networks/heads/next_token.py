@@ -21,16 +21,18 @@ class NextTokenHead(Head):
     """
 
     tokens_at_once = 4096  # each has a score for the whole vocabulary
+    _seen_once: Tensor
+    _chances: Tensor | None
 
     def __init__(self, size: int, counts: Array, tied: SymbolEncoder | None) -> None:
         super().__init__()
-        frequencies = torch.from_numpy(counts + 1.0).float()
+        frequencies = torch.as_tensor(counts + 1.0).float()
         self._tied = (tied,)  # in a tuple, so that the embeddings are registered, and saved, once
         self.weights = None if tied else nn.Parameter(torch.randn(len(counts), size) * 0.3 * size**-0.5)
         self.projection = Linear(size, tied.output_size, bias=False) if tied and size != tied.output_size else None
         self.bias = nn.Parameter((frequencies / frequencies.mean()).log())
-        self._seen_once = torch.from_numpy(counts == 1)
-        self._chances = _chances(frequencies) if len(counts) > 2 * _RIVALS else None
+        self.register_buffer("_seen_once", torch.as_tensor(counts == 1), persistent=False)
+        self.register_buffer("_chances", _chances(frequencies) if len(counts) > 2 * _RIVALS else None, persistent=False)
 
     def _factors(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The two matrices whose rows' products, with the bias, are the logits."""
@@ -42,7 +44,7 @@ class NextTokenHead(Head):
         return linear(*self._factors(states), self.bias)
 
     def loss(self, reading: Reading, batch: Batch) -> Loss:
-        states, targets = reading.states.data, torch.from_numpy(batch.targets["next"].values)
+        states, targets = reading.states.data, torch.as_tensor(batch.targets["next"].values)
         if self.training:  # tokens seen once show how often, and where, new text has a token that was never seen
             targets = targets.masked_fill(self._seen_once[targets] & (torch.rand(len(targets)) < 0.5), UNKNOWN)
         if self.training and self._chances is not None:
@@ -74,7 +76,7 @@ class NextTokenHead(Head):
 
     def predict(self, reading: Reading, batch: Batch) -> dict[str, Tensor]:
         rows = _LOGITS_AT_ONCE // len(self.bias) + 1
-        targets = torch.from_numpy(batch.targets["next"].values)
+        targets = torch.as_tensor(batch.targets["next"].values)
         parts = zip(reading.states.data.split(rows), targets.split(rows), strict=True)
         return {"log_probs": -torch.cat([cross_entropy(self.logits(states), tokens) for states, tokens in parts])}
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor, from_numpy, nn
+from torch import Tensor, as_tensor, nn
 from torch.nn import functional
 
 from rnnkit.features.batch import Array, Batch, Rows, starts_of
@@ -10,8 +10,8 @@ from rnnkit.features.text import TextInputs
 from rnnkit.networks.parts import Head, Loss, Reading, StepScores
 
 _SIZE = 32
-_OPENING = 10  # tokens: about a title
-_REPEAT_GAIN = 3.0  # lets the few weights of the repeat count keep up with the many of the states
+OPENING = 10  # tokens: about a title
+REPEAT_GAIN = 3.0  # lets the few weights of the repeat count keep up with the many of the states
 _BASE = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -39,23 +39,23 @@ class SpanHead(Head):
         width, steps = len(self.widths), len(tokens.values)
         positions = np.arange(steps) - tokens.starts.repeat(tokens.lengths)
         possible = (tokens.lengths.repeat(tokens.lengths) - positions)[:, None] > np.arange(width)
-        repeats = from_numpy(_repeats(tokens, possible))
+        repeats = as_tensor(_repeats(tokens, possible))
 
         first, last, inside = functional.pad(self.parts(reading), (0, 0, 0, width)).chunk(3, dim=1)
-        total = torch.addr(first[:steps], from_numpy(np.exp(-positions / _OPENING, dtype=np.float32)), self.early)
+        total = torch.addr(first[:steps], as_tensor(np.exp(-positions / OPENING, dtype=np.float32)), self.early)
         scores = []
-        for extra, (offset, log_repeats) in enumerate(zip(self.widths, _REPEAT_GAIN * repeats.log().T, strict=True)):
+        for extra, (offset, log_repeats) in enumerate(zip(self.widths, REPEAT_GAIN * repeats.log().T, strict=True)):
             total = total + inside[extra : extra + steps]
             hidden = torch.addr(total + last[extra : extra + steps] + offset, log_repeats, self.repeated)
             scores.append(torch.relu(hidden) @ self.weight)
-        return torch.stack(scores, dim=1) + self.bias, from_numpy(possible) / repeats
+        return torch.stack(scores, dim=1) + self.bias, as_tensor(possible) / repeats
 
     def loss(self, reading: Reading, batch: Batch) -> Loss:
         scores, shares = self._scores(reading, batch)
         spans = batch.targets["spans"]
-        truth = torch.zeros(scores.shape)
-        truth.view(-1).numpy()[starts_of(batch.inputs.lengths)[spans.owners()] * scores.shape[1] + spans.values] = 1
-        total = functional.binary_cross_entropy_with_logits(scores, truth, shares, reduction="sum")
+        truth = np.zeros(scores.shape, np.float32)
+        truth.ravel()[starts_of(batch.inputs.lengths)[spans.owners()] * scores.shape[1] + spans.values] = 1
+        total = functional.binary_cross_entropy_with_logits(scores, as_tensor(truth), shares, reduction="sum")
         return Loss(total, len(scores))
 
     def predict(self, reading: Reading, batch: Batch) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """A tag for each step, through a linear-chain CRF (Huang, Xu and Yu 2015), and optionally a label for the item."""
 
-from torch import Tensor, from_numpy
+from torch import Tensor, as_tensor
 
 from rnnkit.features.batch import Array, Batch
 from rnnkit.networks.heads.items import LabelHead
@@ -19,7 +19,7 @@ class TagHead(Head):
         self.item = LabelHead(size, [1.0] * labels) if labels else None
 
     def loss(self, reading: Reading, batch: Batch) -> Loss:
-        tags = from_numpy(batch.targets["tags"].values)
+        tags = as_tensor(batch.targets["tags"].values)
         total = self.crf.loss(Ragged(self.output(reading), reading.states.lengths), tags)
         if self.item is not None:
             total = total + self.item.loss(reading, batch).total

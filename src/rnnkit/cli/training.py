@@ -1,0 +1,41 @@
+"""What `train` does round the Python call: it checks the paths, keeps a checkpoint, and saves the model."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import rnnkit
+from rnnkit.errors import OptionError
+
+
+def train_and_save(
+    task: str,
+    data: str,
+    output: str,
+    settings: dict[str, Any],
+    *,
+    valid: str | None,
+    start_from: str | None,
+    quiet: bool,
+) -> None:
+    from rnnkit.data.modelfile import check_writable
+    from rnnkit.training.history import INTERRUPTED
+    from rnnkit.training.team import place
+
+    settings = {"checkpoint": f"{output}.checkpoint"} | settings
+    checkpoint, leads = Path(settings["checkpoint"]).expanduser(), place()[0] == 0
+    if os.path.realpath(checkpoint) == os.path.realpath(os.path.expanduser(output)):
+        raise OptionError("--checkpoint and --output must be different files")
+    if leads:
+        check_writable(output, protect=[path for path in (data, valid, settings.get("vectors")) if path])
+    model = rnnkit.train(task, data, valid=valid, start_from=start_from, quiet=quiet, **settings)
+    interrupted = model.history.stopped == INTERRUPTED
+    if leads:
+        model.save(output)
+        if not interrupted:
+            checkpoint.unlink(missing_ok=True)
+        if not quiet:
+            print(f"saved {output}" + ("; --resume continues the run" if interrupted else ""), file=sys.stderr)
+    if interrupted:
+        raise KeyboardInterrupt

@@ -1,0 +1,115 @@
+"""The tokens of a corpus as numbers on disk, and batches that read them through a memory map."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rnnkit.features.batch import Array, Batch, Rows, starts_of
+from rnnkit.features.streams import Groups, Stream, at_positions
+from rnnkit.features.tokens import compose
+from rnnkit.features.vocabulary import END, UNKNOWN, SymbolFeatures
+
+_CODE_POINTS = 0x110000
+_MOST_REMEMBERED = 1_000_000  # words, at about 150 bytes each
+_LINE_FEED = "\0"  # stands in for it between spaces; the readers refuse text that has one
+
+
+def _number_type(features: SymbolFeatures) -> np.dtype[np.unsignedinteger]:
+    return np.min_scalar_type(len(features.vocabulary) - 1)
+
+
+def numberer(features: SymbolFeatures) -> Callable[[str], Array]:
+    """Gives the numbers that `features` would, with the end symbol for each line feed, without a call a token."""
+    if features.tokenizer.unit != "char":
+        return _Words(features)
+    table = np.full(_CODE_POINTS, UNKNOWN, _number_type(features))
+    for number, token in enumerate(features.vocabulary.tokens):
+        if len(token) == 1:
+            table[ord(token)] = number
+    table[ord("\n")] = END
+    return lambda text: table.take(np.frombuffer(compose(text).encode("utf-32-le", "surrogatepass"), np.uint32))
+
+
+class _Words(dict[str, bytes]):
+    """The numbers for each run of text between spaces. No token crosses a space, so each run is split only once."""
+
+    def __init__(self, features: SymbolFeatures) -> None:
+        self._features = features
+        self._type = _number_type(features)
+
+    def __missing__(self, word: str) -> bytes:
+        tokenizer, vocabulary = self._features.tokenizer, self._features.vocabulary
+        numbers = [END] if word == _LINE_FEED else vocabulary.numbers(tokenizer.split(word))
+        self[word] = found = np.fromiter(numbers, self._type).tobytes()
+        return found
+
+    def __call__(self, text: str) -> Array:
+        if len(self) > _MOST_REMEMBERED:
+            self.clear()
+        words = text.replace("\n", f" {_LINE_FEED} ").split(None if self._features.tokenizer.unit == "word" else " ")
+        return np.frombuffer(b"".join(map(self.__getitem__, words)), self._type)
+
+
+def write_tokens(folder: Path, blocks: Iterable[str], features: SymbolFeatures) -> Array:
+    """Returns how often each token occurs.
+
+    The file `tokens` opens with an end symbol. Unless the text is a stream, `ends` has the place of each end symbol.
+    """
+    numbers_of, counts, written = numberer(features), np.zeros(len(features.vocabulary), np.int64), 0
+    with (folder / "tokens").open("wb") as tokens, (folder / "ends").open("wb") as ends:
+
+        def write(numbers: Array) -> int:
+            tokens.write(numbers.data)
+            if not features.tokenizer.lines:
+                ends.write((np.flatnonzero(numbers == END).astype(np.int64) + written).data)
+            return len(numbers)
+
+        written += write(np.array([END], _number_type(features)))
+        for numbers in map(numbers_of, blocks):
+            written += write(numbers)
+            counts += np.bincount(numbers, minlength=len(counts))
+        for file in tokens, ends:
+            file.flush()
+            os.fsync(file.fileno())
+    return counts
+
+
+def mapped_tokens(folder: Path, features: SymbolFeatures, window: int) -> Batch:
+    """What `write_tokens` wrote, to train on. A step's input is the token before its target."""
+    tokens = np.asarray(np.memmap(folder / "tokens", _number_type(features), "r"))
+    size = np.array([len(tokens) - 1])
+    whole = Batch(Rows(tokens[:-1], size), {"next": Rows(tokens[1:], size)})
+    if features.tokenizer.lines:
+        return Stream.of(whole, window)
+    items = _Items(*whole)
+    items.ends = np.asarray(np.memmap(folder / "ends", np.int64, "r"))
+    return items
+
+
+class _Items(Batch):
+    """Items that lie between the `ends` of one long row. Nothing that is kept in memory grows with their number."""
+
+    inputs: Rows
+    ends: Array
+
+    def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
+        """The order steps round the items by a stride that shares no factor with their count, so it meets each once."""
+        count = len(self.ends) - 1
+        size = max(round(tokens * count / len(self.inputs.values)), 1)
+        first, stride = (0, 1) if random is None else random.integers(count // 4, count // 2 + 1, 2).tolist()
+        while math.gcd(stride, count) != 1:
+            stride += 1
+
+        def group(number: int) -> Array:
+            start = (first + number * size * stride) % count
+            return (start + np.arange(min(size, count - number * size)) * stride) % count
+
+        return Groups(-(-count // size), group)
+
+    def take(self, items: Array) -> Batch:
+        starts = self.ends[items]
+        lengths = self.ends[items + 1] - starts
+        return at_positions(self, (starts - starts_of(lengths)).repeat(lengths) + np.arange(lengths.sum()), lengths)

@@ -1,0 +1,81 @@
+"""Batches and cells as PyTorch's own recurrent operators take them. On a GPU, those operators call cuDNN."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from rnnkit import cells
+from rnnkit.compiler.layout import Layout
+
+_ELMAN = cells.Elman, cells.ElmanRelu, cells.IRNN
+_BY_ACTIVATION: dict[Any, Any] = {torch.tanh: torch.rnn_tanh, torch.relu: torch.rnn_relu}
+
+PackedRun = Callable[[PackedSequence, list[Tensor]], Sequence[Tensor]]
+"""From a batch and its initial states to the output's data and the final states."""
+
+
+def serves(x: Tensor) -> bool:
+    return x.is_cuda
+
+
+def operator_for(cell: Any) -> Any:
+    """The operator that computes this cell, or None: a subclass or a hook may change the equations."""
+    for module in cell.modules():
+        if module._forward_hooks or module._forward_pre_hooks or (module is not cell and not _is_linear(module)):
+            return None
+    if type(cell) in _ELMAN:
+        return _BY_ACTIVATION.get(cell.activation)
+    if type(cell) is cells.LSTM and cell.projection is None:
+        return torch.lstm
+    return torch.gru if type(cell) is cells.GRU else None
+
+
+def _is_linear(module: torch.nn.Module) -> bool:
+    return type(module) is torch.nn.Linear
+
+
+def run_layer(
+    directions: Sequence[Any], x: Tensor, initial: Sequence[tuple[Tensor, ...]], layout: Layout
+) -> tuple[Tensor, list[tuple[Tensor, ...]]]:
+    """One layer of cells that have an operator. Each direction's initial states are empty for zeros."""
+    operator, sizes = operator_for(directions[0]), directions[0].state_sizes
+    weights = []
+    for cell in directions:
+        maps = cell.input, cell.recurrent
+        weights += [each.weight for each in maps]
+        weights += [each.weight.new_zeros(each.out_features) if each.bias is None else each.bias for each in maps]
+
+    def run(packed: PackedSequence, states: list[Tensor]) -> Sequence[Tensor]:
+        given = packed.data, packed.batch_sizes, states if operator is torch.lstm else states[0], weights
+        with warnings.catch_warnings():  # the weights stay the cells' own parameters, and cuDNN copies them
+            warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
+            # With biases, one layer and no dropout. cuDNN has a backward pass only in its training mode.
+            return operator(*given, True, 1, 0.0, torch.is_grad_enabled(), len(directions) == 2)
+
+    zeros = tuple(x.new_zeros(layout.batch, size) for size in sizes)
+    stacked = [torch.stack(each) for each in zip(*(own or zeros for own in initial), strict=True)]
+    output, final = run_packed(run, x, stacked, layout, len(directions) * sizes[0])
+    return output, list(zip(*final, strict=True))
+
+
+def run_packed(
+    run: PackedRun, x: Tensor, states: list[Tensor], layout: Layout, width: int
+) -> tuple[Tensor, list[Tensor]]:
+    """Sequences in any layout through an operator that takes them packed, and refuses empty ones.
+
+    Each state is (layers and directions, batch, size). The output is laid out as `x` is, with `width` features.
+    """
+    output = x.new_zeros(x.shape[:-1].numel(), width)
+    if steps := layout.steps():
+        rows = torch.tensor(np.concatenate(steps), device=x.device)
+        active = torch.tensor(layout.order[: len(steps[0])], device=x.device)
+        packed = PackedSequence(x.flatten(0, -2)[rows], torch.tensor([len(each) for each in steps], device="cpu"))
+        result, *final = run(packed, [state[:, active] for state in states])
+        output = output.index_copy(0, rows, result.to(output.dtype))
+        states = [old.index_copy(1, active, new.to(old.dtype)) for old, new in zip(states, final, strict=True)]
+    return output.view(*x.shape[:-1], width), states

@@ -1,0 +1,122 @@
+"""The state of a run in a file of the model's format, with what the run was, so that no other run continues it."""
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+import torch
+
+from rnnkit.data.modelfile import read_state, write_state
+from rnnkit.errors import ModelFileError, OptionError
+from rnnkit.features.batch import State
+from rnnkit.options import flag
+
+_LEAST_SECONDS = 2.0
+_WORK_TO_SAVING = 40  # the least ratio of the time between two checkpoints to the time that one takes
+_BLOCK_BYTES = 1 << 20
+
+
+class Checkpoint:
+    """`run` is a `description`. `saved` is the state to continue from, if there is one."""
+
+    def __init__(self, path: str, run: State, saved: State | None) -> None:
+        self.path = path
+        self.saved = saved
+        self._run = run
+        self._next = monotonic() + _LEAST_SECONDS
+
+    @property
+    def due(self) -> bool:
+        return monotonic() >= self._next
+
+    def write(self, state: Callable[[], State], leads: bool) -> None:
+        """Every process gives its part of the state, and the one that leads writes it."""
+        began, content = monotonic(), state()
+        if leads:
+            write_state(self.path, {"run": self._run, "checkpoint": _converted(content, _as_array)})
+        now = monotonic()
+        self._next = now + max(_LEAST_SECONDS, _WORK_TO_SAVING * (now - began)) if leads else np.inf
+
+
+def read_checkpoint(path: str) -> State | None:
+    """The `run` and the `checkpoint` in the file, or None if there is no file. Any other file is refused."""
+    if not os.path.exists(os.path.expanduser(path)):
+        return None
+    advice = "remove it, or choose another file with --checkpoint"
+    try:
+        content = read_state(path)
+    except ModelFileError as error:
+        raise ModelFileError(f"{path}: not a checkpoint, or a damaged one; {advice}") from error
+    if set(content) != {"run", "checkpoint"}:
+        raise ModelFileError(f"{path}: a model, not a checkpoint; {advice}. --start-from continues from a model")
+    return content
+
+
+def description(task: str, contents: dict[str, Any], options: dict[str, Any], processes: int) -> State:
+    """All that decides a run's result. `contents` are its data, each under the name that a message should give it."""
+    checksums = {name: checksum(content) for name, content in contents.items()}
+    return {"task": task, "contents": checksums, "options": options, "processes": processes}
+
+
+def check_same(theirs: State, ours: State, problem: str, advice: str) -> None:
+    """Name what differs between two descriptions. Defaults follow from the data, so other data is named alone."""
+    if theirs["task"] != ours["task"]:
+        differences = [f"the task is {theirs['task']} there, {ours['task']} here"]
+    elif theirs["processes"] != ours["processes"]:
+        differences = [f"the number of processes is {theirs['processes']} there, {ours['processes']} here"]
+    elif not (differences := [f"other {name}" for name, _, _ in _changes(theirs, ours, "contents")]):
+        differences = [
+            f"{flag(name)} is {old} there, {new} here" for name, old, new in _changes(theirs, ours, "options")
+        ]
+    if differences:
+        raise OptionError(f"{problem}: {'; '.join(differences)}. {advice}")
+
+
+def _changes(theirs: State, ours: State, part: str) -> Iterable[tuple[str, Any, Any]]:
+    for name in theirs[part] | ours[part]:
+        if (old := theirs[part].get(name)) != (new := ours[part].get(name)):
+            yield name, *("not set" if each is None else each for each in (old, new))  # type: ignore[misc]
+
+
+def checksum(content: Any) -> int:
+    """Of examples or a state. A media file counts by its bytes, so that data can move between folders and machines."""
+    return crc32(json.dumps(content, default=_plain).encode())
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return [value.shape, str(value.dtype), crc32(np.ascontiguousarray(value).data)]
+    if isinstance(value, Path):
+        return [_file_checksum(file) for file in (sorted(value.iterdir()) if value.is_dir() else [value])]
+    if is_dataclass(value):
+        return [getattr(value, field.name) for field in fields(value)]
+    return sorted(map(checksum, value)) if isinstance(value, set | frozenset) else str(value)
+
+
+def _file_checksum(path: Path) -> int | None:
+    total = 0
+    try:
+        with path.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                total = crc32(block, total)
+    except OSError:  # training skips such a file, and names it
+        return None
+    return total
+
+
+def as_tensors(state: State) -> State:
+    return _converted(state, lambda value: torch.from_numpy(value) if isinstance(value, np.ndarray) else value)
+
+
+def _as_array(value: Any) -> Any:
+    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else value
+
+
+def _converted(state: State, convert: Callable[[Any], Any]) -> State:
+    return {key: _converted(each, convert) if isinstance(each, dict) else convert(each) for key, each in state.items()}

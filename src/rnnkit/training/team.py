@@ -1,0 +1,87 @@
+"""The processes that `torchrun` has started for one run. A process that was started alone is a team of one."""
+
+import atexit
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Self, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from rnnkit.errors import Error
+from rnnkit.networks.devices import device_named
+
+T = TypeVar("T")
+
+
+def place() -> tuple[int, int]:
+    """This process's rank, and the number of processes."""
+    if "RANK" not in os.environ:
+        return 0, 1
+    return int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1))
+
+
+def restarts() -> int:
+    """How often `torchrun` has started this job again after a failure."""
+    return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
+
+
+class Team(NamedTuple):
+    rank: int
+    size: int
+    device: torch.device
+
+    @classmethod
+    def join(cls, device_name: str) -> Self:
+        """Waits for the other processes. The group stays open for later runs, until the process ends."""
+        rank, size = place()
+        if size > 1 and device_name == "cuda":
+            device_name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        device = device_named(device_name)
+        if size > 1 and not distributed.is_initialized():
+            if device.type == "cuda":
+                torch.cuda.set_device(device)
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+            atexit.register(_leave)
+        return cls(rank, size, device)
+
+    @property
+    def leads(self) -> bool:
+        """The first process reports, and reads and writes the checkpoint."""
+        return self.rank == 0
+
+    def share(self, count: int) -> slice:
+        """This process's part of so many things. The first process always has one, if there is any."""
+        first, stop = (-(-count * rank // self.size) for rank in (self.rank, self.rank + 1))
+        return slice(first, stop)
+
+    def gathered(self, value: T) -> list[T]:
+        """The value of every process."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def from_leader(self, work: Callable[[], T]) -> T:
+        """The result of work that only the first process does. A user's error is raised in all."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None]
+        if self.leads:
+            try:
+                outcome = [work()]
+            except Error as error:
+                outcome = [error]
+        distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], Error):
+            raise outcome[0]
+        return outcome[0]
+
+    def copy_leader(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            distributed.broadcast(tensor, 0)
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
