@@ -1,5 +1,6 @@
 """The building blocks of networks, on padded batches."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -40,12 +41,31 @@ def affine(x: Value, matrix: Tensor, bias: Tensor | None = None) -> Value:
     return product if bias is None else product + bias
 
 
-def linear(layer: nn.Linear, x: Value) -> Value:
-    return affine(x, layer.weight, layer.bias)
+def apply(layer: nn.Module, x: Value) -> Value:
+    """`layer(x)`, for the feed-forward layers that networks are made of."""
+    match layer:
+        case nn.Linear():
+            return affine(x, layer.weight, layer.bias)
+        case nn.LayerNorm():
+            return op.LayerNormalization(x, layer.weight, layer.bias, epsilon=layer.eps)
+        case nn.ReLU():
+            return op.Relu(x)
+        case nn.Conv2d():
+            return op.Conv(x, layer.weight, layer.bias, strides=layer.stride, pads=layer.padding * 2)
+        case nn.GroupNorm():
+            ones, zeros = [1.0] * layer.num_groups, [0.0] * layer.num_groups
+            normal = op.InstanceNormalization(x.reshape(0, layer.num_groups, -1), ones, zeros, epsilon=layer.eps)
+            return op.Reshape(normal, op.Shape(x)) * layer.weight[:, None, None] + layer.bias[:, None, None]
+        case nn.Sequential():
+            return reduce(lambda value, each: apply(each, value), layer, x)
+    raise TypeError(f"no graph is defined for a {type(layer).__name__}")
 
 
-def layer_norm(layer: nn.LayerNorm, x: Value) -> Value:
-    return op.LayerNormalization(x, layer.weight, layer.bias, axis=-len(layer.normalized_shape), epsilon=layer.eps)
+def gathered(steps: Steps, places: Value) -> Value:
+    """The steps at `places` (time, ...) of each item, as (batch, time, ...). Past its end, an item repeats its last."""
+    last = (steps.lengths - 1).maximum(0)[:, None]
+    chosen = op.GatherND(steps.data, places.reshape(-1).minimum(last)[..., None], batch_dims=1)
+    return op.Reshape(chosen, op.Concat([0], op.Shape(places), op.Shape(steps.data, start=2), axis=0))
 
 
 def max_pool(steps: Steps) -> Value:

@@ -28,7 +28,7 @@ Shape = Sequence[int | str | None]
 """A size, or the name of one that varies, for each axis."""
 
 _INTEGER = ("Shape", "Size", "ArgMax")
-_BOOLEAN = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "OptionalHasElement")
+_BOOLEAN = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal")
 _END = 2**62
 
 
@@ -119,7 +119,7 @@ class Graph:
         self.outputs: list[onnx.ValueInfoProto] = []
         self.constants: dict[str, onnx.TensorProto] = outer.constants if outer else {}
         self._numbers: Iterator[int] = outer._numbers if outer else count()
-        self._outer = outer
+        self.outer = outer
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -134,7 +134,7 @@ class Graph:
 
     def proto(self) -> onnx.GraphProto:
         """The outermost graph holds the constants of all."""
-        constants = [] if self._outer else list(self.constants.values())
+        constants = [] if self.outer else list(self.constants.values())
         return helper.make_graph(self.nodes, self.fresh_name("graph"), self.inputs, self.outputs, constants)
 
 
@@ -145,11 +145,15 @@ def _element(dtype: DTypeLike) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def graph_input(name: str, dtype: DTypeLike, *shape: int | str | None, optional: bool = False) -> Value:
-    """An `optional` input may be left out, and is read with `OptionalGetElement`."""
+def graph_input(name: str, dtype: DTypeLike, *shape: int | str | None) -> Value:
+    """One that is declared inside a `branch` is optional: only the calls that take that branch need to give it."""
+    graph, value = _current.get(), Value(name, np.dtype(dtype))
     kind = helper.make_tensor_type_proto(_element(dtype), shape)
-    _current.get().inputs.append(helper.make_value_info(name, helper.make_optional_type_proto(kind) if optional else kind))
-    return Value(name, np.dtype(dtype))
+    if graph.outer is None:
+        graph.inputs.append(helper.make_value_info(name, kind))
+        return value
+    graph.outer.inputs.append(helper.make_value_info(name, helper.make_optional_type_proto(kind)))
+    return op.OptionalGetElement(value)
 
 
 def graph_output(name: str, value: Value, shape: Shape | None) -> None:
@@ -235,7 +239,9 @@ def _inner(function: Callable[..., Sequence[Value]], like: Sequence[Value], shap
     outer = _current.get()
     inner = Graph(outer.int8, outer)
     with inner.building():
-        results = function(*(graph_input(inner.fresh_name("step"), each.dtype, *shape or ()) for each in like))
+        given = [Value(inner.fresh_name("step"), each.dtype) for each in like]
+        inner.inputs = [helper.make_tensor_value_info(each.name, _element(each.dtype), shape) for each in given]
+        results = function(*given)
         for each in results:
             graph_output(inner.fresh_name("result"), each, shape)
     return inner.proto(), [each.dtype for each in results]
@@ -261,7 +267,8 @@ def scan(
     )
 
 
-def branch(test: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]) -> list[Value]:
-    """The results of one of two functions. The other does not run."""
-    (first, dtypes), (second, _) = _inner(then, (), None), _inner(otherwise, (), None)
+def branch(name: str, given: Callable[[], Sequence[Value]], missing: Callable[[], Sequence[Value]]) -> list[Value]:
+    """The results of the first function if a call has the input `name`, else of the second. The other does not run."""
+    (first, dtypes), (second, _) = _inner(given, (), None), _inner(missing, (), None)
+    test = op.OptionalHasElement(Value(name, np.dtype(bool)))
     return node("If", test, dtypes=dtypes, then_branch=first, else_branch=second)

@@ -4,47 +4,65 @@ from typing import Any
 
 from rnnkit.data.examples import FilePath
 from rnnkit.data.modelfile import KEY, state_as_text
-from rnnkit.export import heads, text
-from rnnkit.export.blocks import Encoded, Steps, linear
-from rnnkit.export.builder import graph_input, graph_output, op
+from rnnkit.export import decoder, heads, music, text
+from rnnkit.export.blocks import Encoded, Steps, apply
+from rnnkit.export.builder import graph_input, op
 from rnnkit.export.files import write_graph
-from rnnkit.export.recurrent import State, recurrent, state_inputs, state_outputs
+from rnnkit.export.media import media
+from rnnkit.export.recurrent import recurrent, state_inputs, state_outputs
+from rnnkit.features.frames import FrameFeatures
+from rnnkit.features.text import TextFeatures
 from rnnkit.networks.network import Network
-from rnnkit.tasks.base import Task
 from rnnkit.training.saved import Saved
 
 
 def export_network(saved: Saved, network: Network, path: FilePath) -> None:
     """`network` is on the CPU and in evaluation mode. All else of the model goes into the file's metadata."""
     metadata = {KEY: state_as_text(saved._replace(weights={}).state())}
-    write_graph(path, lambda: _build(saved.task, network), saved.int8, metadata)
+    write_graph(path, lambda: _build(saved, network), saved.int8, metadata)
 
 
-def _build(task: Task[Any, Any], network: Network) -> None:
-    encoded = _encoded(task, network.encoder)
-    stepwise = task.name in ("lm", "music")
-    states, final = _read(network, encoded.steps, state_inputs(network.stack) if stepwise else None)
-    _HEADS[task.name](network.head, states, encoded)
-    if stepwise:
-        state_outputs(network.stack, final)
+def _build(saved: Saved, network: Network) -> None:
+    task: Any = saved.task
+    head: Any = network.head
+    stepwise = task.name in ("lm", "music", "transcribe") and not saved.options.bidirectional
+
+    def read() -> tuple[Steps, Encoded]:
+        encoded = _encoded(task, network.encoder, stepwise)
+        (states, lengths), final = recurrent(
+            network.stack, encoded.steps, state_inputs(network.stack) if stepwise else None
+        )
+        if stepwise:
+            state_outputs(network.stack, final)
+        for layer in network.deep:
+            states = op.Relu(apply(layer, states))
+        return Steps(states, lengths), encoded
+
+    match task.name:
+        case "tag":
+            heads.tags(head, *read())
+        case "classify" | "regress":
+            heads.items(head, *read())
+        case "keywords":
+            heads.keywords(head, *read())
+        case "lm":
+            heads.next_token(head, read()[0])
+        case "transcribe":
+            heads.alignments(head, read()[0])
+        case "music":
+            music.next_event(head, task.features, read()[0])
+        case "embed" if task.target is None:
+            decoder.frame_coder(head, read()[0])
+        case "translate" | "embed":
+            decoder.translator(head, read)
 
 
-def _encoded(task: Task[Any, Any], encoder: Any) -> Encoded:
+def _encoded(task: Any, encoder: Any, stepwise: bool) -> Encoded:
+    if task.name == "music":
+        return Encoded(music.notes(encoder))
+    if isinstance(task.features, FrameFeatures):
+        return Encoded(media(encoder, task.features.framer, stepwise))
     tokens = Steps(graph_input("tokens", "int64", "batch", "time"), graph_input("lengths", "int64", "batch"))
-    if isinstance(encoder, text.SymbolEncoder):
-        return Encoded(Steps(text.symbol_vectors(encoder, tokens.data), tokens.lengths))
-    return text.hashed(encoder, task.features, tokens)
-
-
-def _read(network: Network, steps: Steps, initial: State | None) -> tuple[Steps, State]:
-    (states, lengths), final = recurrent(network.stack, steps, initial)
-    for layer in network.deep:
-        states = op.Relu(linear(layer, states))
-    return Steps(states, lengths), final
-
-
-def _next_token(head: Any, states: Steps, _: Encoded) -> None:
-    graph_output("log_probs", heads.next_token(head, states.data), ("batch", "time", len(head.bias)))
-
-
-_HEADS: dict[str, Any] = {"tag": heads.tags, "classify": heads.items, "regress": heads.items, "keywords": heads.keywords, "lm": _next_token}
+    if isinstance(task.features, TextFeatures):
+        return text.hashed(encoder, task.features, tokens)
+    return Encoded(Steps(text.symbol_vectors(encoder, tokens.data), tokens.lengths))

@@ -68,9 +68,9 @@ def recurrent(layer: Any, steps: Steps, initial: State | None = None) -> tuple[S
     return Steps(outputs.transpose(1, 0, 2), steps.lengths), final
 
 
-def state_sizes(layer: Recurrent | None) -> list[dict[str, int]]:
+def state_sizes(*layers: Recurrent | None) -> list[dict[str, int]]:
     """For each layer and direction, the name and size of each state."""
-    cells = [] if layer is None else layer.cells
+    cells = [cell for layer in layers if layer is not None for cell in layer.cells]
     return [
         {f"state_{entry}_{part}": size for part, size in enumerate(cell.state_sizes)}
         for entry, cell in enumerate(cells)

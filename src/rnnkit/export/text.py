@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from rnnkit.export.blocks import Encoded, Steps, bag_sums, groups, linear, paired
+from rnnkit.export.blocks import Encoded, Steps, apply, bag_sums, groups, paired
 from rnnkit.export.builder import Value, arange, graph_input, lookup, op
 from rnnkit.features.text import Table, TextFeatures
 from rnnkit.networks.encoders import text
 from rnnkit.networks.encoders.symbols import SymbolEncoder
+from rnnkit.runtime.feeds import BUNDLE
 
 
 def symbol_vectors(encoder: SymbolEncoder, tokens: Value) -> Value:
@@ -17,7 +18,7 @@ def symbol_vectors(encoder: SymbolEncoder, tokens: Value) -> Value:
 
 
 class _Lookups(NamedTuple):
-    """The features of the distinct words, end to end, and those (batch, time, windows) of the phrases, if any."""
+    """The distinct words' features in bundles, the word of each bundle, and any phrases (batch, time, windows)."""
 
     rows: Value
     weights: Value
@@ -27,8 +28,9 @@ class _Lookups(NamedTuple):
 
     @classmethod
     def declared(cls, name: str, table: Table) -> "_Lookups":
-        kinds = {"rows": "int64", "weights": "float32", "words": "int64"}
-        rows, weights, words = (graph_input(f"{name}_{part}", kind, name) for part, kind in kinds.items())
+        rows = graph_input(f"{name}_rows", "int64", name, BUNDLE)
+        weights = graph_input(f"{name}_weights", "float32", name, BUNDLE)
+        words = graph_input(f"{name}_words", "int64", name)
         if not table.windows:
             return cls(rows, weights, words, None, None)
         shape = "batch", "time", len(table.windows)
@@ -36,19 +38,21 @@ class _Lookups(NamedTuple):
         return cls(rows, weights, words, phrases, graph_input(f"{name}_phrase_weights", "float32", *shape))
 
     def of_words(self, values: Value, width: int, tokens: Value) -> Value:
-        """For each token, the sum of `values` (features, width) over its word's features."""
-        return bag_sums(values, self.words, tokens.max() + 1, width)[tokens]
+        """For each token, the weighted sum of `values` (bundles, features, width) over its word's features."""
+        return bag_sums((self.weights[:, None] @ values).reshape(-1, width), self.words, tokens.max() + 1, width)[
+            tokens
+        ]
 
 
 def hashed(encoder: text.TextEncoder, features: TextFeatures, tokens: Steps) -> Encoded:
     """`tokens` are the numbers of distinct words."""
     found, table = _Lookups.declared("embedded", features.embedded), encoder.embedding.table
-    steps = found.of_words(lookup(table, found.rows) * found.weights[:, None], table.shape[1], tokens.data)
+    steps = found.of_words(lookup(table, found.rows), table.shape[1], tokens.data)
     if found.phrases and found.phrase_weights:
         steps = steps + (lookup(table, found.phrases) * found.phrase_weights[..., None]).sum(2)
     if encoder.projection is not None:
         vectors = graph_input("vectors", "float32", "words", encoder.projection.in_features)
-        steps = steps + linear(encoder.projection, vectors * text._VECTOR_SCALE)[tokens.data]
+        steps = steps + apply(encoder.projection, vectors * text.VECTOR_SCALE)[tokens.data]
     direct = None
     if encoder.linear is not None and features.direct is not None:
         direct = _linear_model(encoder.linear.weights, _Lookups.declared("direct", features.direct), tokens)
@@ -57,12 +61,11 @@ def hashed(encoder: text.TextEncoder, features: TextFeatures, tokens: Steps) -> 
 
 def _linear_model(table: Tensor, found: _Lookups, tokens: Steps) -> Value:
     """A term that occurs n times in an item counts 1 + log n, which its n occurrences share."""
-    weights = found.weights[:, None]
     terms = [
         (
             tokens.data[..., None],
-            found.of_words(lookup(table, found.rows) * weights, table.shape[1], tokens.data)[:, :, None],
-            found.of_words(weights * weights, 1, tokens.data),
+            found.of_words(lookup(table, found.rows), table.shape[1], tokens.data)[:, :, None],
+            found.of_words(found.weights[..., None], 1, tokens.data),
         )
     ]
     if found.phrases and (weights := found.phrase_weights):

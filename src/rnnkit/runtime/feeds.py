@@ -3,10 +3,13 @@
 import numpy as np
 
 from rnnkit.features.base import Features
-from rnnkit.features.batch import Array, Inputs, Rows
+from rnnkit.features.batch import Array, Inputs, Rows, starts_of
 from rnnkit.features.text import Lookups, TextFeatures, TextInputs
 
 Feed = dict[str, Array]
+
+BUNDLE = 8
+"""A word's features come in bundles of so many, which one product adds up. Scattering each by itself is far slower."""
 
 
 def real_steps(lengths: Array, time: int) -> Array:
@@ -43,8 +46,12 @@ def _hashed(features: TextFeatures, inputs: TextInputs) -> Feed:
 
 
 def _lookups(name: str, lookups: Lookups, factors: Array, lengths: Array) -> Feed:
-    rows = lookups.words.values
-    result = {"rows": rows, "weights": lookups.weights * factors[rows], "words": lookups.words.owners()}
+    words = lookups.words
+    bundles = -(-words.lengths // BUNDLE)
+    places = (starts_of(bundles) * BUNDLE - words.starts).repeat(words.lengths) + np.arange(len(words.values))
+    rows, weights = (np.zeros((bundles.sum(), BUNDLE), kind) for kind in (np.int64, np.float32))
+    rows.ravel()[places], weights.ravel()[places] = words.values, lookups.weights * factors[words.values]
+    result = {"rows": rows, "weights": weights, "words": np.arange(len(bundles)).repeat(bundles)}
     if lookups.phrases.shape[1]:
         phrases = padded(lookups.phrases, lengths)
         result |= {"phrases": phrases, "phrase_weights": factors[phrases]}

@@ -40,7 +40,8 @@ class Session:
         state = state_from_text(metadata[KEY], path)
         with understood(path):
             self.saved = Saved.from_state(state)
-        self._inputs = {each.name: each.shape for each in self._session.get_inputs()}
+        required = (each for each in self._session.get_inputs() if not each.type.startswith("optional"))
+        self._states = {each.name: each.shape[1] for each in required if each.name.startswith("state_")}
         self._outputs = {each.name: each.shape for each in self._session.get_outputs()}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,11 +55,19 @@ class Session:
             raise ModelFileError(f"{self.path}: ONNX Runtime failed on this model ({error})") from error
 
     def __call__(self, batch: Batch, decoding: Decoding) -> Outputs:
-        if "previous" in self._inputs:
-            raise OptionError(
-                f"{self.path}: the search of {self.saved.task.name} needs PyTorch; predict with the model it was "
-                "exported from, or call the graph a step at a time"
-            )
+        task: Any = self.saved.task
+        if task.name == "translate" or decoding.reconstruct or decoding.lm is not None:
+            search = "--lm" if task.name == "transcribe" else "writing a translation or a reconstruction"
+            raise OptionError(f"{self.path}: {search} needs PyTorch; use the model that this was exported from")
+        outputs = self.outputs(batch)
+        if task.name == "embed":
+            return {"vectors": outputs["vector" if "vector" in outputs else "next_vector"]}
+        if task.name == "transcribe":
+            return task.decode(outputs | _likeliest(outputs["log_probs"]), decoding)
+        return outputs
+
+    def outputs(self, batch: Batch) -> Outputs:
+        """The graph's outputs for a batch of any size, in its order and without padding."""
         if isinstance(batch, Stream):
             state = self._blank_state(1)
             pieces = [self._part(part, state) for part in batch.parts(_MOST_STEPS)]
@@ -71,25 +80,26 @@ class Session:
         return {name: _joined([piece[name] for piece in pieces]).take(back).values for name in pieces[0]}
 
     def _blank_state(self, items: int) -> Feed:
-        states = (name for name in self._inputs if name.startswith("state_"))
-        return {name: np.zeros((items, self._inputs[name][1]), np.float32) for name in states}
+        return {name: np.zeros((items, size), np.float32) for name, size in self._states.items()}
 
     def _part(self, batch: Batch, state: Feed) -> dict[str, Rows]:
-        """Each output with a row an item. `state` is brought up to date."""
+        """Each output with a row an item. A language model's `state` is brought up to date."""
         lengths = batch.inputs.lengths
         inputs = feed(self.saved.task.features, batch.inputs)
         targets = {name: padded(rows.values, lengths) for name, rows in batch.targets.items()}
         if "next" in targets:
             return {"log_probs": self._scored(inputs, targets["next"], state)}
         outputs = self.run(inputs | targets | state)
+        counts = {
+            "time": lengths
+        } | outputs  # an axis that is not the input's has its lengths in the output of its name
         found = {}
         for name, values in outputs.items():
-            axes = self._outputs[name]
-            if axes[1:2] in (["time"], ["steps"]):
-                own = lengths if axes[1] == "time" else outputs["step_lengths"]
-                found[name] = Rows(values[real_steps(own, values.shape[1])], own)
-            else:
+            _, *axes = self._outputs[name]
+            if not axes or isinstance(axes[0], int):
                 found[name] = Rows.singles(values)
+            elif (own := counts.get(axes[0])) is not None and not name.endswith("_log_probs"):
+                found[name] = Rows(values[real_steps(own, values.shape[1])], own)
         return found
 
     def _scored(self, inputs: Feed, targets: Array, state: Feed) -> Rows:
@@ -117,3 +127,10 @@ def _alike(lengths: Array) -> Iterator[Array]:
 
 def _joined(parts: list[Rows]) -> Rows:
     return Rows(np.concatenate([part.values for part in parts]), np.concatenate([part.lengths for part in parts]))
+
+
+def _likeliest(log_probs: Array) -> Outputs:
+    from rnnkit.tasks.transcribe import CHOICES
+
+    choices = np.argsort(-log_probs, axis=1, kind="stable")[:, :CHOICES]
+    return {"choices": choices, "log_probs": np.take_along_axis(log_probs, choices, 1)}

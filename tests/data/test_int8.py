@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from rnnkit.data.int8 import to_int8
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("shape", [(40, 33), (600, 2), (12, 5, 3, 7)])
+def test_rounding_is_within_half_a_step_and_final(shape):
+    array = (RANDOM.normal(size=shape).T * np.logspace(-8, 3, shape[0])).T.astype(np.float32)
+    array[3] = 0
+    rounded = to_int8(array)
+    assert (np.abs(rounded.values() - array) <= rounded.scales.astype(np.float32) * 0.5001).all()
+    assert rounded.codes.nbytes + rounded.scales.nbytes < array.nbytes / 3.5
+    np.testing.assert_array_equal(to_int8(rounded.values()).values(), rounded.values())
+
+
+@pytest.mark.parametrize(
+    "array", [np.ones(5000), np.ones((9, 9)), np.ones((50, 50), int), np.full((50, 50), 1e9), np.full((50, 50), np.nan)]
+)
+def test_what_would_not_gain_or_not_fit_is_left_alone(array):
+    assert to_int8(array) is None
