@@ -9,7 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from rnnkit.cli import commands
 from rnnkit.cli.demo import demo
-from rnnkit.cli.export import export
+from rnnkit.cli.export import export, quantize
 from rnnkit.cli.listen import listen
 from rnnkit.cli.sample import sample
 from rnnkit.cli.vectors import decode, nearest
@@ -27,6 +27,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "info": commands.info,
     "inspect": commands.inspect,
     "export": export,
+    "quantize": quantize,
 }
 
 
@@ -55,6 +56,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.flush()
     except (Error, CycloptsError) as error:
         print(f"rnnkit: {error}", file=sys.stderr)
+        sys.exit(2)
+    except ModuleNotFoundError as error:  # an install for prediction alone has no PyTorch
+        print(f"rnnkit: this needs the package {error.name}: in rnnkit's folder, run pip install .", file=sys.stderr)
         sys.exit(2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits

@@ -102,9 +102,11 @@ def info(model: str, /) -> None:
         model: The model file.
     """
     from rnnkit.cli import output
+    from rnnkit.data.modelfile import is_onnx
+    from rnnkit.runtime.session import Session
     from rnnkit.training.saved import Saved
 
-    output.write(output.info_lines(Saved.read(model)))
+    output.write(output.info_lines(Session(model).saved if is_onnx(model) else Saved.read(model)))
 
 
 def inspect(

@@ -1,4 +1,4 @@
-"""translate: text for an input that it is not aligned with, such as a sentence in another language or a word's sounds."""
+"""translate: text for an input that it is not aligned with, such as a sentence in English or a word's sounds."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -67,7 +67,7 @@ class DecoderLayer(nn.Module):
 
 
 class DecoderHead(Head):
-    """The loss is the smoothed cross-entropy of every reference of each input. The output weights are the embeddings."""
+    """The loss is the smoothed cross-entropy of each input's references. The output weights are the embeddings."""
 
     tokens_at_once = 2048
 

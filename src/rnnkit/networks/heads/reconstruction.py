@@ -84,7 +84,8 @@ def relative_positions(lengths: Tensor) -> Tensor:
 
 def decode(network: Network, vectors: Array) -> Outputs:
     """What an auto-encoder makes of vectors (items, vector size) of any length."""
-    assert isinstance(head := network.eval().head, TextReconstruction | FrameReconstruction)
+    head = network.eval().head
+    assert isinstance(head, TextReconstruction | FrameReconstruction)
     with torch.inference_mode(), placed(next(network.parameters()).device):
         chunks = nn.functional.normalize(torch.as_tensor(vectors)).split(_VECTORS_AT_ONCE)
         parts = list(map(head.decode, chunks))
