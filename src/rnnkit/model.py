@@ -96,7 +96,8 @@ class Model:
         if not given:
             return _DEFAULT_DECODING
         options = checked(given, self.task.name, DECODING_FIELDS)
-        return Decoding(**options | {name: _opened(options[name], name) for name in _HELPERS if name in options})
+        options.update({name: _opened(options[name], name) for name in _HELPERS if name in options})
+        return Decoding(**options)
 
     def _results(self, inputs: Sequence[Any], decoding: Decoding) -> list[Any]:
         if len(inputs) < 2:
@@ -162,12 +163,12 @@ class Model:
 
         return Writer(task, network, precision)
 
-    def listen(self) -> Any:
-        """A `Listener`, which transcribes a recording while it arrives."""
+    def listen(self, **decoding: Any) -> Any:
+        """A `Listener`, which transcribes a recording while it arrives. `decoding` is as in `predict`."""
         task, network = self._task_of("only a transcriber can listen", "transcribe"), self.network
         from rnnkit.networks.listening import Listener
 
-        return Listener(task, network)
+        return Listener(task, network, self._decoding(decoding))
 
     def decode(self, vectors: Any) -> list[Any]:
         """What an `embed` model reconstructs from each of these vectors."""

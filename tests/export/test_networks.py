@@ -7,6 +7,7 @@ import torch
 from toy_tasks import DATA, SENTENCES, SMALL, TEXTS, Leaky
 
 import rnnkit
+from rnnkit.features.batch import Rows
 from rnnkit.features.streams import Passage
 from rnnkit.features.vocabulary import END
 from rnnkit.networks.network import Predictor
@@ -36,9 +37,8 @@ def labelled(kind, make, length):
 
 
 def notes(count):
-    return [
-        (at / 2, RANDOM.integers(1, 4) / 2, int(RANDOM.integers(50, 70)), 40 + 20 * (at % 3)) for at in range(count)
-    ]
+    rows = [[at / 2, 0.5 + at % 2, int(RANDOM.integers(50, 70)), 40 + at % 3 * 20, at % 2 * 40] for at in range(count)]
+    return {"notes": rows}
 
 
 def roll(count):
@@ -62,6 +62,7 @@ CASES = {
     "video": ("classify", labelled("video", video, 4), {}, [video(length) for length in (5, 1, 0, 2)]),
     "image": ("classify", labelled("image", lambda _: video(1)[0], 1), {}, [*video(2), np.zeros(0)]),
     "music": ("music", [roll(9) for _ in range(3)], {}, [roll(5), roll(1), roll(11)]),
+    "music notes": ("music", [notes(9) for _ in range(3)], {}, [notes(5), notes(0), notes(11)]),
     "embed": ("embed", TEXTS[:12], {}, NEW_TEXTS),
     "embed audio": ("embed", [recording for recording, _ in SPOKEN], {}, [*RECORDINGS, np.zeros(0)]),
     "transcribe": ("transcribe", SPOKEN, {}, [*RECORDINGS, np.zeros(0)]),
@@ -117,7 +118,7 @@ def test_a_decoder_goes_on_from_its_state(task, data, options, inputs, tmp_path)
     batch, head = batch_of(model, inputs), model.network.head
     written = RANDOM.integers(2, len(head.bias), (len(inputs), 4))
     written[:, -1] = END
-    batch.targets["references"] = rnnkit.features.batch.Rows.of(written)
+    batch.targets["references"] = Rows.of(written)
     with torch.no_grad():
         expected = head.follow(model.network.read(batch), batch).log_softmax(1).view(*written.shape, -1)
     outputs = session.run(feed(model.task.features, batch.inputs))

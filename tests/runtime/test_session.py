@@ -62,7 +62,7 @@ def _linked(name, site):
 
 
 def test_the_documented_install_predicts_without_torch(folder, tmp_path):
-    (names,) = re.findall(r"pip install --no-deps \.\npip install (.*)", (ROOT / "docs/export.md").read_text("utf-8"))
+    (names,) = re.findall(r"pip install (.*)\npip install --no-deps \.", (ROOT / "docs/export.md").read_text("utf-8"))
     for name in names.split():
         _linked(name, tmp_path)
     (tmp_path / "rnnkit").symlink_to(Path(rnnkit.__file__).parent)

@@ -77,9 +77,7 @@ def translator(head: DecoderHead, read: Callable[[], tuple[Steps, Encoded]]) -> 
 
     previous, *values = branch("previous", going_on, starting)
     held = dict(zip(shapes, values, strict=True))
-    x = (symbol_vectors(head.symbols, previous) + recalled(head.summary, held["vector"], held["position"]) * 0.5)[
-        :, None
-    ]
+    x = (symbol_vectors(head.symbols, previous) + recalled(head.summary, held["vector"], held["position"]))[:, None]
     one = constant(1).expand(previous.size(0))
     for layer, names in zip(layers, states, strict=True):
         output, (final,) = recurrent(

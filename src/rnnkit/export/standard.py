@@ -24,8 +24,8 @@ class Standard(NamedTuple):
     form: Form
     input: Tensor
     recurrent: Tensor
-    input_bias: Tensor | None
-    recurrent_bias: Tensor | None
+    input_bias: Tensor | None = None
+    recurrent_bias: Tensor | None = None
     peepholes: Tensor | None = None
 
 
@@ -64,10 +64,7 @@ def of_cell(cell: Any) -> Standard | None:
 
 def of_drop_in(layer: Any) -> list[Standard | None]:
     """For each layer and direction. ONNX's LSTM has no projection."""
-    return [
-        None if layer.proj_size else Standard(_MODES[layer.mode], *[*weights, None, None][:4])
-        for weights in layer.all_weights
-    ]
+    return [None if layer.proj_size else Standard(_MODES[layer.mode], *weights) for weights in layer.all_weights]
 
 
 def fused(
@@ -94,7 +91,7 @@ def fused(
         joined([each.recurrent for each in both], len(gates) * size, -1),
         joined([bias for each in both for bias in (each.input_bias, each.recurrent_bias)], -1),
         lengths.astype(np.int32),
-        *states or [None] * count,
+        *(states if initial else [None for _ in range(count)]),
         *[weight(torch.cat(peepholes), directions, -1)] if peepholes else [],
         dtypes=[np.float32] * (1 + count),
         hidden_size=size,

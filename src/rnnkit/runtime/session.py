@@ -90,9 +90,7 @@ class Session:
         if "next" in targets:
             return {"log_probs": self._scored(inputs, targets["next"], state)}
         outputs = self.run(inputs | targets | state)
-        counts = {
-            "time": lengths
-        } | outputs  # an axis that is not the input's has its lengths in the output of its name
+        counts = {"time": lengths} | outputs  # any other axis has its lengths in the output of its name
         found = {}
         for name, values in outputs.items():
             _, *axes = self._outputs[name]
