@@ -72,6 +72,15 @@ class Model:
             vars(self).pop(name, None)
         return self
 
+    def on_cpu(self) -> Model:
+        """This model or, if it is on a GPU, a copy on the CPU."""
+        return self if next(self.network.parameters()).is_cpu else self._rebuilt(self._saved(self.int8))
+
+    def _rebuilt(self, saved: Saved) -> Model:
+        from rnnkit.training.restore import restored
+
+        return Model(restored(saved, self._trained.cell), saved.int8)
+
     @cached_property
     def _predictor(self) -> Callable[[Any, Decoding], Outputs]:
         if isinstance(self._source, Session):
@@ -153,7 +162,10 @@ class Model:
 
     @cached_property
     def _writer(self) -> Callable[[Sampling], list[Any]]:
-        task, network = self._task_of("only a language model or a music model can sample", "lm", "music"), self.network
+        task, network = (
+            self._task_of("only a language model or a music model can sample", "lm", "music"),
+            self.on_cpu().network,
+        )
         precision: Any = "int8" if self.int8 else self.options.precision
         if task.name == "music":
             from rnnkit.networks.composing import Composer
@@ -165,7 +177,7 @@ class Model:
 
     def listen(self, **decoding: Any) -> Any:
         """A `Listener`, which transcribes a recording while it arrives. `decoding` is as in `predict`."""
-        task, network = self._task_of("only a transcriber can listen", "transcribe"), self.network
+        task, network = self._task_of("only a transcriber can listen", "transcribe"), self.on_cpu().network
         from rnnkit.networks.listening import Listener
 
         return Listener(task, network, self._decoding(decoding))
@@ -192,18 +204,14 @@ class Model:
 
     def quantize(self) -> Model:
         """A copy that saves and exports its matrices in 8 bits, and runs its recurrent layers in them."""
-        rounded = Saved.from_state(self._saved(int8=True).state())
-        from rnnkit.training.restore import restored
-
-        return Model(restored(rounded, self._trained.cell), int8=True)
+        return self._rebuilt(Saved.from_state(self._saved(int8=True).state()))
 
     def export(self, path: FilePath) -> None:
         """Write the network as one ONNX file, with all that `load` needs to use it without PyTorch."""
         saved = self._saved(self.int8)
         from rnnkit.export.networks import export_network
-        from rnnkit.training.restore import restored
 
-        export_network(saved, restored(saved, self._trained.cell).network, path)
+        export_network(saved, self.on_cpu().network.eval(), path)
 
 
 def train(
@@ -235,7 +243,7 @@ def train(
     kind = task_named(task)
     factory = cell if callable(cell) else None
     given = checked(options | {"cell": cell_name(cell) if callable(cell) else cell}, task)
-    earlier = None if start_from is None else _model(start_from, "start_from", factory)._trained
+    earlier = None if start_from is None else _model(start_from, "start_from", factory).on_cpu()._trained
     if checked({"transcriber": transcriber}, task, DECODING_FIELDS):
         recogniser, reading = _opened(transcriber, "transcriber"), ReadOptions(**Options(**given).group("Reading"))
         data = _heard(kind.read(data, reading).examples, recogniser)
