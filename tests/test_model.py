@@ -5,35 +5,45 @@ import sys
 
 import numpy as np
 import pytest
-from toy_tasks import DATA, SENTENCES, SMALL, TEXTS, Leaky
+from toy_tasks import DATA, SENTENCES, SMALL, TASKS, TEXTS, TOYS, Leaky
 
 import rnnkit
 from rnnkit.cells import CELLS
 from rnnkit.data.modelfile import read_model, write_model
+from rnnkit.tasks import registry
+
+# A cell's kernels are then compiled once for all tasks, decoders included.
+ONE_SIZE = SMALL | {"embedding": SMALL["hidden"], "precision": "float32", "batch_tokens": 10_000, "dropout": 0}
 
 
-@pytest.mark.parametrize("task", DATA)
-def test_a_saved_model_is_the_same_model(task, tmp_path):
-    model = rnnkit.train(task, DATA[task], layers=2, deep_output=1, **SMALL)
+def test_every_task_has_toy_data():
+    assert set(TASKS) == set(registry.TASKS)
+
+
+@pytest.mark.parametrize("toy", TOYS)
+def test_a_saved_model_is_the_same_model(toy, tmp_path):
+    task, data, inputs = TOYS[toy]
+    model = rnnkit.train(task, data, layers=2, deep_output=1, **SMALL)
     model.save(tmp_path / "model.rnn")
     loaded = rnnkit.load(tmp_path / "model.rnn")
-    inputs = [*TEXTS[:5], "", "unheard-of wörds"]
     expected = model.predict(inputs)
+    assert len(expected) == len(inputs)
     for twin in loaded, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
         assert twin.predict(inputs) == expected
-    assert loaded.evaluate(DATA[task]) == model.evaluate(DATA[task])
+    assert loaded.evaluate(data) == model.evaluate(data)
     assert (loaded.options, loaded.history.epochs) == (model.options, model.history.epochs)
     assert loaded.history.gradient_norms == pytest.approx(model.history.gradient_norms)
     assert loaded.predict([]) == []
     assert len(loaded.network.deep) == 1
 
 
-@pytest.mark.parametrize("task", DATA)
+@pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("cell", [*CELLS, Leaky])
 def test_every_cell_trains_in_every_task(cell, task, compiled_runs):
-    epochs = rnnkit.train(task, DATA[task], cell=cell, **SMALL).history.epochs
+    data = TASKS[task].data[:12]
+    epochs = rnnkit.train(task, data, valid=data, cell=cell, **ONE_SIZE).history.epochs
     assert "backward" in compiled_runs
-    assert epochs[-1].train_loss < epochs[0].train_loss
+    assert epochs[-1].valid_loss < epochs[0].valid_loss  # the training loss has the noise of augmentation
 
 
 def test_a_users_cell(tmp_path, compiled_runs):
