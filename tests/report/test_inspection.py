@@ -1,27 +1,155 @@
+import re
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
-from toy_tasks import DATA, SMALL, TEXTS, Leaky
+from toy_speech import say
+from toy_tasks import DATA, SMALL, TEXTS, TOYS, Leaky, asked, audio, image, story, video
 
 import rnnkit
 from rnnkit.cli import main
+from rnnkit.data.examples import Tagged
 from rnnkit.report.charts import Chart, Line
+from rnnkit.report.excerpts import differences, tag_columns
+from rnnkit.report.mistakes import confusions, worst
+from rnnkit.tasks.tag import Tagging
+from rnnkit.tasks.transcribe import Transcript
+from rnnkit.tasks.translate import Translation
 
 
-@pytest.mark.parametrize("task", DATA)
-def test_every_task_has_a_report(task):
-    model = rnnkit.train(task, DATA[task], layers=2, **SMALL)
-    report = rnnkit.inspect(model, DATA[task])
-    assert report.scores == model.evaluate(DATA[task])
-    assert list(report.gradient_flow) == (["forward"] if task == "lm" else ["forward", "backward"])
-    assert bool(report.confusions) == (task in ("tag", "classify"))
+@cache
+def trained(toy):
+    return rnnkit.train(*TOYS[toy][:2], layers=2, **SMALL)
+
+
+@pytest.mark.parametrize("toy", TOYS)
+def test_every_task_has_a_report(toy):
+    model, (task, data, _) = trained(toy), TOYS[toy]
+    report = rnnkit.inspect(model, data)
+    assert report.scores == model.evaluate(data)
+    assert list(report.gradient_flow) == (["forward"] if task in ("lm", "music") else ["forward", "backward"])
+    assert bool(report.confusions) == (task in ("tag", "classify", "transcribe", "answer") and toy != "answer choices")
+    assert bool(report.attention) == (task == "translate")
+    assert report.activations
     costs = [mistake.cost for mistake in report.mistakes]
     assert costs == sorted(costs, reverse=True)
     for item in report.activations:
         assert len(item.values) == 2 * len(report.gradient_flow)
         assert {values.shape for values in item.values["layer 2 forward"].values()} == {(len(item.tokens), 9)}
-    assert report.html().count("<figure>") == 4
+    assert report.html().count("<figure>") == 4 + len(report.attention)
     assert all(weight.grad is None for weight in model.network.parameters())
+
+
+@pytest.mark.parametrize(
+    ("toy", "item", "labels"),
+    [
+        ("embed", "to Oslo", None),
+        ("classify audio", {"audio": audio(10), "label": "a"}, [["0.00 s", "0.04 s", "0.08 s"]]),
+        ("tag series", {"series": np.ones((3, 3)), "tags": ["rest"] * 3}, [["0", "1", "2"]]),
+        ("classify video", {"video": video(5), "label": "a"}, [["0", "2", "4"]]),
+        ("music roll", [[60, 64], [62]], [["▸", "E4", "C4", "|", "D4"]]),
+        ("answer", story(0), [["where", "is", "ann"], ["ann", "went", "to", "the", "hall"], ["bob", "slept"]]),
+        ("answer audio", asked("audio", [audio(6)])[0], [["which", "is", "it"], ["0.00 s", "0.04 s"]]),
+    ],
+)
+def test_steps_are_labelled(toy, item, labels):
+    model = trained(toy)
+    labels = labels or [[*model.task.split([item]).steps[0], "◂"]]
+    assert [each.tokens for each in rnnkit.inspect(model, [item]).activations] == labels
+
+
+def test_the_steps_of_a_strided_series_and_of_an_image():
+    stride = trained("regress series").task.features.framer.stride
+    item = rnnkit.inspect(trained("regress series"), TOYS["regress series"].data).activations[0]
+    assert stride > 1
+    assert item.tokens == list(map(str, range(0, 200, stride)))
+    wide = [{"image": np.tile(image(seed), (1, 2, 1)), "label": "ab"[seed % 2]} for seed in range(4)]
+    report = rnnkit.inspect(rnnkit.train("classify", wide, **SMALL), [each | {"label": "c"} for each in wide])
+    rows, columns = (side // 16 for side in report.mistakes[0].frames.shape[1:3])
+    assert rows < columns
+    assert report.activations[0].tokens == [f"{row},{column}" for row in range(rows) for column in range(columns)]
+
+
+def test_attention_follows_a_reversal():
+    words = ["".join(each) for each in np.random.default_rng(0).permuted([list("abcdefgh")] * 600, axis=1)[:, :5]]
+    pairs = [(word, word[::-1].upper()) for word in words]
+    model = rnnkit.train("translate", pairs, **SMALL | {"hidden": 16, "embedding": 32, "epochs": 8})
+    maps = rnnkit.inspect(model, pairs[:4]).attention
+    assert [item.index for item in maps] == [0, 1, 2, 3]
+    for item, word in zip(maps, words, strict=False):
+        assert (item.source, item.target) == ([*word, "◂"], [*model.predict(word).text, "◂"])
+        assert item.weights.shape == (2, 1, len(item.target), 6)
+        np.testing.assert_allclose(item.weights.sum(axis=-1), 1, atol=1e-5)
+    means = np.mean([item.weights[:, 0, :5] for item in maps], axis=0)
+    assert [4, 3, 2, 1, 0] in means.argmax(axis=-1).tolist()
+
+
+def test_a_translator_without_attention_has_no_maps():
+    task, data, _ = TOYS["translate"]
+    report = rnnkit.inspect(rnnkit.train(task, data, attention=False, **SMALL), data)
+    assert report.attention == []
+    assert "Attention" not in report.html()
+
+
+def test_long_inputs_make_a_small_page():
+    text = " ".join(TEXTS * 10)
+    items = {
+        "translate": (text, text),
+        "translate audio": {"audio": audio(6000), "target": text},
+        "transcribe": (audio(1000), text),
+        "answer": {"context": ". ".join(TEXTS * 10), "question": "Who?", "answer": "x" * 100_000},
+        "classify": ("x" * 100_000, "y"),
+    }
+    for toy, item in items.items():
+        report = rnnkit.inspect(trained(toy), [item])
+        assert len(report.mistakes) == 1
+        assert len(report.html()) < 300_000, toy
+        assert all(len(each.source) == each.weights.shape[-1] > 1000 for each in report.attention)
+
+
+def test_a_transcripts_errors():
+    model = trained("transcribe")
+    examples = model.examples([(say("ab"), text) for text in ("one two three", "four", "five six")])
+    results = [Transcript(text, []) for text in ("one three", "four", "hive six six")]
+    assert [(each.index, each.cost) for each in worst(model.task, examples, results)] == [(2, 2), (0, 1)]
+    found = confusions(model.task, examples[:2], results[:2])
+    assert found == {("one", "one"): 1, ("two", ""): 1, ("three", "three"): 1, ("four", "four"): 1}
+
+
+def test_a_translation_is_judged_by_its_closest_reference():
+    model = trained("translate")
+    examples = model.examples([(source, target) for source in "abcd" for target in ("a dog runs", "the hound ran")])
+    results = [Translation(text, 0, []) for text in ("the hound ran", "the hound runs", "", "a cat sits")]
+    assert [each.index for each in worst(model.task, examples, results)] == [2, 3, 1]
+
+
+def test_the_wrong_answers_are_the_mistakes():
+    data = [story(number) | {"answer": "Hall"} for number in range(6)]
+    model = rnnkit.train("answer", TOYS["answer"].data, **SMALL | {"epochs": 20})
+    report = rnnkit.inspect(model, data)
+    assert sorted(mistake.index for mistake in report.mistakes) == [1, 3, 5]
+    assert report.confusions == {("hall", "hall"): 3, ("Hall", "garden"): 3}
+    assert len(re.findall("<mark.*(garden|slept)", report.html())) >= 3
+
+
+def test_differences_are_marked():
+    def marked(wanted, given):
+        sides = differences(wanted, given)
+        return ["".join(f"[{text}]" if differs else text for text, differs in side).strip() for side in sides]
+
+    assert marked("a big dog runs", "a dog runs off") == ["a [big] dog runs", "a dog runs [off]"]
+    assert marked("night", "nite") == ["ni[gh]t", "nit[e]"]
+    assert marked("a b", "") == ["[a b]", ""]
+    words = list(map(str, range(1000)))
+    wanted, given = marked(" ".join(words), " ".join(words).replace(" 500 ", " x "))
+    assert wanted == f"… {' '.join(words[490:640])} …".replace("500", "[500]")
+    assert given == wanted.replace("500", "x")
+
+
+def test_the_steps_of_a_series_are_shown_in_runs():
+    columns = tag_columns(Tagged(np.zeros((5, 1)), list("aabbb")), Tagging(list("01234"), list("aaabb"), []))
+    assert columns == [("0–1", "a", "a"), ("2", "b", "a"), ("3–4", "b", "b")]
 
 
 def test_activations_obey_the_cells_equations():
@@ -105,6 +233,17 @@ def test_a_chart_keeps_its_points_inside(values, log):
     assert len(points) == np.isfinite(values).sum()
     assert 0 <= np.min(points) <= np.max(points) <= 100
     assert len(set(chart.y.ticks.values())) == len(chart.y.ticks) >= 2
+
+
+def test_a_chart_of_part_of_an_epoch_has_ticks():
+    assert len(Chart("x", "y", [Line("", "", [0.1, 0.25, 0.4], [1, 2, 3])]).x.ticks) >= 3
+
+
+def test_an_exported_model_is_refused(tmp_path, capsys):
+    trained("lm").export(model := tmp_path / "model.onnx")
+    with pytest.raises(SystemExit, match="2"):
+        main(["inspect", str(model), str(tmp_path / "unread.txt"), "-o", str(tmp_path / "report.html")])
+    assert "use the model it was exported from" in capsys.readouterr().err
 
 
 def test_the_command(tmp_path, capsys):

@@ -66,7 +66,8 @@ def _axis(title: str, values: Array, *, whole: bool = False, log: bool = False) 
 class Chart:
     def __init__(self, x: str, y: str, lines: Sequence[Line], log: bool = False) -> None:
         self.lines = lines
-        self.x = _axis(x, np.concatenate([np.asarray(line.x, float) for line in lines]), whole=True)
+        across = np.concatenate([np.asarray(line.x, float) for line in lines])
+        self.x = _axis(x, across, whole=not (across % 1).any())
         self.y = _axis(y, np.concatenate([np.asarray(line.y, float) for line in lines]), log=log)
 
     def points(self, line: Line, width: int, height: int) -> list[tuple[float, float]]:

@@ -1,21 +1,21 @@
-"""Inside the recurrent stack: how far its gradient reaches, and what its gates and states do on a text."""
+"""Inside the recurrent stack: how far its gradient reaches, and what its gates and states do on an input."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from inspect import signature
+from typing import Any
 
 import numpy as np
 import torch
 
-from rnnkit.data.examples import Text
-from rnnkit.features.batch import Array, lengths_of, starts_of
+from rnnkit.features.batch import Array, starts_of
 from rnnkit.model import Model
 from rnnkit.nn import Ragged, Recurrent
+from rnnkit.report.steps import Steps, read
 
 _DIRECTIONS = ("forward", "backward")
-_START = "▸"
 
-_LONGEST = 2000  # tokens of an item that are read
+_LONGEST = 2000  # steps of an item that are read
 _PROBED_ITEMS = 128
 _PROBED_TOKENS = 20_000
 _FARTHEST = 200
@@ -40,38 +40,41 @@ class GradientFlow:
 
 @dataclass(frozen=True)
 class Activations:
-    """One item. `values[layer][name]` is (tokens, units), for a layer such as "layer 1 forward"."""
+    """One sequence of an item. `values[layer][name]` is (steps, units), for a layer such as "layer 1 forward"."""
 
     index: int
     tokens: list[str]
+    """The label of each step: its token or note, or its time or place in other inputs."""
     values: dict[str, dict[str, Array]]
 
 
-def _encoded(model: Model, texts: Sequence[Text], budget: int) -> tuple[list[list[str]], Ragged]:
-    """The tokens that the steps read, and the stack's input, for the first of the texts that fit in the budget."""
-    texts = [str(text) if isinstance(text, str) else text for text in texts]  # a passage of running text is read alone
-    split = model.task.split(texts)
-    tokens = [each[:_LONGEST] for each in split.steps]
-    tokens = tokens[: int(np.sum(starts_of(lengths_of(tokens)) < budget))]
-    batch = model.task.batch(split._replace(inputs=texts[: len(tokens)], steps=tokens))
-    with torch.no_grad():
-        steps = model.network.encoder(batch.inputs).steps
-    # A language model's first step reads a boundary.
-    return [[_START] * (size - len(own)) + own for own, size in zip(tokens, steps.lengths.tolist(), strict=True)], steps
+def _gathered(model: Model, inputs: Iterable[Any], count: int, budget: int) -> list[tuple[int, Steps]]:
+    """The first `count` sequences that have steps, or as many as fill the budget, each with its input's index."""
+    found: list[tuple[int, Steps]] = []
+    for index, input in enumerate(inputs):
+        for steps in read(model, input, _LONGEST):
+            found.append((index, steps))
+            if (budget := budget - len(steps.labels)) <= 0 or len(found) == count:
+                return found
+    return found
+
+
+def _joined(found: list[tuple[int, Steps]]) -> Ragged:
+    vectors = [steps.vectors for _, steps in found]
+    return Ragged(torch.cat(vectors), torch.tensor(list(map(len, vectors))))
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def gradient_flow(model: Model, texts: Sequence[Text]) -> dict[str, GradientFlow]:
-    """For each direction, on a seeded sample of the texts. The state is projected on a random vector for each."""
-    if (stack := model.network.stack) is None:
+def gradient_flow(model: Model, inputs: Sequence[Any]) -> dict[str, GradientFlow]:
+    """For each direction, on a seeded sample of the inputs. The state is projected on a random vector for each."""
+    random, stack = np.random.default_rng(0), model.network.stack
+    sample = (inputs[at] for at in random.permutation(len(inputs)))
+    if stack is None or not (found := _gathered(model, sample, _PROBED_ITEMS, _PROBED_TOKENS)):
         return {}
-    random = np.random.default_rng(0)
-    _, steps = _encoded(model, [texts[at] for at in random.permutation(len(texts))[:_PROBED_ITEMS]], _PROBED_TOKENS)
+    steps = _joined(found)
     lengths = steps.lengths.numpy()
-    firsts, lengths = starts_of(lengths)[lengths > 0], lengths[lengths > 0]
-    if not len(lengths):
-        return {}
+    firsts = starts_of(lengths)
     x = steps.data.detach().requires_grad_()
     halves = stack(Ragged(x, steps.lengths))[0].data.chunk(stack.directions, dim=1)
     flows = {}
@@ -93,15 +96,16 @@ def _by_distance(norms: Array, ends: Array, lengths: Array, back: int) -> Gradie
 
 
 @torch.no_grad()
-def activations(model: Model, texts: Sequence[Text]) -> list[Activations]:
-    """For the first few texts, as far as a page can hold their values."""
-    if (stack := model.network.stack) is None:
+def activations(model: Model, inputs: Sequence[Any]) -> list[Activations]:
+    """For the first few inputs, as far as a page can hold their values."""
+    stack = model.network.stack
+    if stack is None or not (found := _gathered(model, inputs, _SHOWN_ITEMS, _SHOWN_ITEMS * _LONGEST)):
         return []
-    tokens, steps = _encoded(model, texts[:_SHOWN_ITEMS], _SHOWN_ITEMS * _LONGEST)
+    steps = _joined(found)
     layers = _recorded(stack, steps)
     width = sum(values.shape[1] for named in layers.values() for values in named.values())
     items, room = [], max(_SHOWN_VALUES // width, 1)
-    for index, (own, first) in enumerate(zip(tokens, starts_of(steps.lengths.numpy()).tolist(), strict=True)):
+    for (index, (own, _)), first in zip(found, starts_of(steps.lengths.numpy()).tolist(), strict=True):
         if shown := min(len(own), _SHOWN_TOKENS, room):
             room -= shown
             values = {

@@ -1,6 +1,7 @@
 """Gathers a report's numbers."""
 
 from collections import Counter
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,11 @@ from rnnkit.data.examples import FilePath, Source
 from rnnkit.data.modelfile import write_whole
 from rnnkit.model import Model
 from rnnkit.report import dynamics, mistakes, page
+from rnnkit.report.attention import Attention, attention_maps
 from rnnkit.tasks.base import Scores
 from rnnkit.training.history import History
+
+_FIRST_MAPPED, _WORST_MAPPED = 4, 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,6 +30,8 @@ class Report:
     gradient_flow: dict[str, dynamics.GradientFlow]
     """For "forward" and, in a bidirectional stack, "backward"."""
     activations: list[dynamics.Activations]
+    attention: list[Attention]
+    """For a translator with attention: of the first few items, then of the worst."""
     confusions: Counter[tuple[str, str]]
     """(true, predicted) -> how often."""
     mistakes: list[mistakes.Mistake]
@@ -44,17 +50,23 @@ class Report:
 
 def inspect(model: Model, data: Source, **reading: Any) -> Report:
     """Study a model on labelled data. `reading` takes `encoding` and the other reading options of `train`."""
+    weights = list(model.network.parameters())  # an exported model has no network, and says so
+    if weights[0].device.type != "cpu":
+        model = deepcopy(model).to("cpu")
     task, examples = model.task, model.examples(data, **reading)
-    texts = list(map(task.input_of, examples))
+    inputs, kind = list(map(task.input_of, examples)), task.features.splitter.kind
     results, scores = model.assess(examples)
-    weights = sum(each.numel() for each in model.network.parameters())
+    worst = mistakes.worst(task, examples, results)
+    mapped = [*range(min(len(inputs), _FIRST_MAPPED)), *(mistake.index for mistake in worst[:_WORST_MAPPED])]
+    facts = {"network": model.options.design(), "weights": sum(each.numel() for each in weights)}
     return Report(
         task=task.name,
-        facts={"network": model.options.design(), "weights": weights, "unit": model.options.unit, **task.describe()},
+        facts=facts | ({"unit": model.options.unit} if kind == "text" else {"input": kind}) | task.describe(),
         history=model.history,
         scores=scores,
-        gradient_flow=dynamics.gradient_flow(model, texts),
-        activations=dynamics.activations(model, texts),
-        confusions=mistakes.confusions(examples, results),
-        mistakes=mistakes.worst(examples, results),
+        gradient_flow=dynamics.gradient_flow(model, inputs),
+        activations=dynamics.activations(model, inputs),
+        attention=attention_maps(model, {index: inputs[index] for index in mapped}),
+        confusions=mistakes.confusions(task, examples, results),
+        mistakes=worst,
     )

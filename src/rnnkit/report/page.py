@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import operator
 from collections import Counter
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,8 @@ import numpy as np
 
 from rnnkit.data.examples import printable
 from rnnkit.features.batch import Array
+from rnnkit.report import excerpts
+from rnnkit.report.attention import Attention
 from rnnkit.report.charts import Chart, Line
 from rnnkit.report.dynamics import Activations, GradientFlow
 from rnnkit.tasks.metrics import phrase_key
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
     from rnnkit.report.inspection import Report
 
 _MOST_CONFUSED = 14
-_LEVELS = 127  # an activation is stored as a signed byte
+_LEVELS = 127  # an activation or a weight is stored as a signed byte
+_MOST_COLUMNS = 64  # of an attention map
+_LONGEST_LABEL = 60
 
 
 def _learning_charts(history: History) -> dict[str, Chart]:
@@ -68,12 +71,20 @@ def _confused_labels(confusions: Counter[tuple[str, str]]) -> tuple[list[str], i
     return sorted(ranked[:_MOST_CONFUSED]), len(errors)
 
 
+def _as_text(shares: Array) -> str:
+    """Values from -1 to 1."""
+    return base64.b64encode(np.round(shares * _LEVELS).astype(np.int8).tobytes()).decode()
+
+
+def _labels(tokens: list[str]) -> list[str]:
+    return [token if token == "\n" else printable(excerpts.brief(token, _LONGEST_LABEL)) for token in tokens]
+
+
 def _packed(values: Array) -> dict[str, Any]:
     """Each unit is scaled by its largest size."""
     values = np.nan_to_num(values)
     scales = np.maximum(np.abs(values).max(axis=0), 1e-9).astype(float)
-    levels = np.round(values / scales * _LEVELS).astype(np.int8)
-    return {"scales": [float(f"{each:.4g}") for each in scales], "levels": base64.b64encode(levels.tobytes()).decode()}
+    return {"scales": [float(f"{each:.4g}") for each in scales], "levels": _as_text(values / scales)}
 
 
 def _activation_data(items: list[Activations]) -> dict[str, Any]:
@@ -88,12 +99,19 @@ def _activation_data(items: list[Activations]) -> dict[str, Any]:
         }
         for layer, named in items[0].values.items()
     ]
-    tokens = [[token if token == "\n" else printable(token) for token in item.tokens] for item in items]
-    return {"items": tokens, "layers": layers, "levels": _LEVELS}
+    return {"items": [_labels(item.tokens) for item in items], "layers": layers}
 
 
-def _first_difference(wanted: list[str], given: list[str]) -> int:
-    return int(np.argmax(list(map(operator.ne, wanted, given))))
+def _steps_a_column(item: Attention) -> int:
+    return -(-len(item.source) // _MOST_COLUMNS)
+
+
+def _attention_data(item: Attention) -> dict[str, Any]:
+    """A column of a long source has the total weight of several steps, and the label of their first."""
+    size = _steps_a_column(item)
+    weights = np.add.reduceat(np.nan_to_num(item.weights), np.arange(0, len(item.source), size), axis=-1)
+    layers = [list(map(_as_text, heads)) for heads in weights]
+    return {"source": _labels(item.source[::size]), "target": _labels(item.target), "layers": layers}
 
 
 def _number(value: Any) -> str:
@@ -117,8 +135,13 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": _number, "phrase_key": phrase_key}
-    environment.globals |= {"zip": zip, "first_difference": _first_difference}
-    script = files("rnnkit.report").joinpath("templates/activations.js").read_text("utf-8")
+    environment.globals |= {"zip": zip, "excerpts": excerpts, "steps_a_column": _steps_a_column}
+    sections = {
+        "activations": report.activations and _activation_data(report.activations),
+        "attention": list(map(_attention_data, report.attention)),
+    }
+    names = ["shared", *(name for name, data in sections.items() if data)]
+    script = "\n".join(files("rnnkit.report").joinpath(f"templates/{name}.js").read_text("utf-8") for name in names)
     return environment.get_template("report.html").render(
         report=report,
         charts={
@@ -127,7 +150,7 @@ def render(report: Report) -> str:
             "flow": _flow_chart(report.gradient_flow),
         },
         confused=_confused_labels(report.confusions),
-        activations=_activation_data(report.activations) if report.activations else None,
+        data=sections | {"levels": _LEVELS},
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
