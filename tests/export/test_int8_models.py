@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from toy_tasks import DATA, SMALL, TEXTS
+from toy_tasks import DATA, SMALL, TASKS, TEXTS
 
 import rnnkit
 from rnnkit.cli import main
 from rnnkit.features.index import FeatureIndex, shortened
+from rnnkit.options import Decoding
 
 
 @pytest.mark.parametrize("task", ["tag", "classify", "lm"])
@@ -26,6 +27,26 @@ def test_an_int8_model_is_smaller_and_scores_alike(task, tmp_path, monkeypatch):
     small.save("again.rnn")
     assert (tmp_path / "again.rnn").read_bytes() == (tmp_path / "int8.rnn").read_bytes()
     assert not rnnkit.train(task, DATA[task], start_from=small, epochs=1, quiet=True).int8
+
+
+@pytest.mark.parametrize("task", ["regress", "keywords", "translate", "embed", "answer", "transcribe", "music"])
+def test_int8_serves_every_task(task, tmp_path):
+    toy = TASKS[task]
+    model = rnnkit.train(task, toy.data, **SMALL | {"hidden": 32, "embedding": 32, "epochs": 1})
+    model.quantize().save(tmp_path / "int8.rnn")
+    small = rnnkit.load(tmp_path / "int8.rnn")
+    small.export(tmp_path / "int8.onnx")
+    assert len(small.predict(toy.inputs)) == len(toy.inputs)
+    examples = model.examples(toy.data)
+    batch = model.task.batch(model.task.split(list(map(model.task.input_of, examples))), examples)
+    losses = [[], []]
+    for each, found in zip((model, small), losses, strict=True):
+        each._predictor(batch, Decoding(beam=1), found)
+    before, after = (sum(loss.total.item() for loss in found) for found in losses)
+    assert after != before
+    assert after == pytest.approx(before, rel=0.02)
+    if task != "translate":
+        assert len(rnnkit.load(tmp_path / "int8.onnx").predict(toy.inputs)) == len(toy.inputs)
 
 
 def test_a_short_index_finds_the_same_rows_and_grows():

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from toy_tasks import DATA, SENTENCES, SMALL, TEXTS, Leaky
+from toy_tasks import SENTENCES, SMALL, SPOKEN, TEXTS, TOYS, Leaky, audio, labelled, series, story
 
 import rnnkit
 from rnnkit.features.batch import Rows
@@ -19,53 +19,22 @@ RANDOM = np.random.default_rng(0)
 NEW_TEXTS = [TEXTS[0], "", "to Oslo to Oslo to Oslo unheard-of wörds", " ".join(TEXTS[1:5]), "x"]
 
 
-def series(length):
-    values = RANDOM.normal(size=(length, 3))
-    return np.where(RANDOM.random(values.shape) < 0.05, np.nan, values)
-
-
-def audio(length):
-    return RANDOM.normal(0, 0.1, 80 * length + 1).astype(np.float32), 8000
-
-
-def video(length):
-    return RANDOM.integers(256, size=(length, 32, 32, 3), dtype=np.uint8)
-
-
-def labelled(kind, make, length):
-    return [{kind: make(length + number), "label": "ab"[number % 2]} for number in range(6)]
-
-
-def notes(count):
-    rows = [[at / 2, 0.5 + at % 2, int(RANDOM.integers(50, 70)), 40 + at % 3 * 20, at % 2 * 40] for at in range(count)]
-    return {"notes": rows}
-
-
-def roll(count):
-    return [RANDOM.choice(range(50, 70), RANDOM.integers(4), replace=False).tolist() for _ in range(count)]
-
-
 RECORDINGS = [audio(length) for length in (37, 4, 22, 23, 61)]
-SPOKEN = [(audio(40 + number), text) for number, text in enumerate(["a b", "ba", "cab", "b c"])]
-PAIRS = [(text, text.split()[-1]) for text in TEXTS[:12]]
-CASES = {
+CASES = {name: (toy.task, toy.data, {}, toy.inputs) for name, toy in TOYS.items() if toy.task != "translate"} | {
     "tag": ("tag", SENTENCES, {"direct": True, "layers": 2, "deep_output": 1}, NEW_TEXTS),
     "tag characters": ("tag", [(list("abcd"), ["B-X", "I-X", "O", "B-Y"])] * 2, {"cell": Leaky}, ["dcab", "", "aab"]),
-    "classify": ("classify", DATA["classify"], {}, NEW_TEXTS),
     "classify 40": ("classify", [(text, str(at % 40)) for at, text in enumerate(TEXTS)], {"unit": "char"}, NEW_TEXTS),
-    "regress": ("regress", DATA["regress"], {"layers": 0}, NEW_TEXTS),
+    "classify series": ("classify", labelled("series", series, 200), {}, [series(size) for size in (50, 1, 0, 7)]),
+    "regress": ("regress", TOYS["regress"].data, {"layers": 0}, NEW_TEXTS),
     "keywords": ("keywords", [(text, [" ".join(text.split()[1:4])]) for text in TEXTS], {}, NEW_TEXTS),
     "lm": ("lm", TEXTS, {"tied": True, "layers": 2}, NEW_TEXTS),
     "lm stream": ("lm", TEXTS, {"stream": True, "tied": False}, [Passage(text) for text in TEXTS[:3]]),
-    "series": ("classify", labelled("series", series, 200), {}, [series(length) for length in (50, 1, 0, 7)]),
-    "audio": ("classify", labelled("audio", audio, 30), {}, [*RECORDINGS, np.zeros(0)]),
-    "video": ("classify", labelled("video", video, 4), {}, [video(length) for length in (5, 1, 0, 2)]),
-    "image": ("classify", labelled("image", lambda _: video(1)[0], 1), {}, [*video(2), np.zeros(0)]),
-    "music": ("music", [roll(9) for _ in range(3)], {}, [roll(5), roll(1), roll(11)]),
-    "music notes": ("music", [notes(9) for _ in range(3)], {}, [notes(5), notes(0), notes(11)]),
-    "embed": ("embed", TEXTS[:12], {}, NEW_TEXTS),
-    "embed audio": ("embed", [recording for recording, _ in SPOKEN], {}, [*RECORDINGS, np.zeros(0)]),
-    "transcribe": ("transcribe", SPOKEN, {}, [*RECORDINGS, np.zeros(0)]),
+    "answer several": (
+        "answer",
+        [story(0, "hall", "shed", "attic") | {"answer": ["hall", "shed"]}, story(1)],
+        {"hops": 2},
+        [story(0, "attic", "old hall"), story(2), story(1) | {"question": ""}],
+    ),
 }
 
 
@@ -107,8 +76,8 @@ def test_a_network_agrees_with_onnx_runtime(case, tmp_path):
 @pytest.mark.parametrize(
     ("task", "data", "options", "inputs"),
     [
-        ("translate", PAIRS, {"embedding": 128, "cell": "gru"}, NEW_TEXTS),
-        ("translate", PAIRS, {"attention": False, "cell": Leaky}, NEW_TEXTS),
+        ("translate", TOYS["translate"].data, {"embedding": 128, "cell": "gru"}, NEW_TEXTS),
+        ("translate", TOYS["translate"].data, {"attention": False, "cell": Leaky}, NEW_TEXTS),
         ("translate", SPOKEN, {}, RECORDINGS),
         ("embed", TEXTS[:12], {}, NEW_TEXTS),
     ],
@@ -124,7 +93,7 @@ def test_a_decoder_goes_on_from_its_state(task, data, options, inputs, tmp_path)
     outputs = session.run(feed(model.task.features, batch.inputs))
     for step, previous in enumerate(written.T):
         assert_close(outputs.pop("log_probs"), expected[:, step])
-        state = {name.removeprefix("next_"): values for name, values in outputs.items()}
+        state = {name.removeprefix("next_"): values for name, values in outputs.items() if name != "vectors"}
         outputs = session.run(state | {"previous": previous.copy()})
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rnnkit.export.blocks import LOWEST, Encoded, Steps, affine, apply
-from rnnkit.export.builder import Shape, Value, arange, branch, constant, graph_input, graph_output, op
+from rnnkit.export.builder import Value, arange, branch, constant, graph_input, graph_output, lookup, op
 from rnnkit.export.recurrent import recurrent, state_sizes
 from rnnkit.export.text import symbol_vectors
 from rnnkit.features.vocabulary import END
@@ -27,7 +27,11 @@ def _codes(summary: Summary, places: Value) -> Value:
 
 def summarised(summary: Summary, steps: Steps, places: Value) -> Value:
     bound = apply(summary.write, steps.data) * _codes(summary, places)
-    total = Steps(bound, steps.lengths).filled().sum(1)
+    return _unit_sum(Steps(bound, steps.lengths))
+
+
+def _unit_sum(steps: Steps) -> Value:
+    total = steps.filled().sum(1)
     return total / op.ReduceL2(total, [1]).maximum(1e-12)
 
 
@@ -37,9 +41,11 @@ def recalled(summary: Summary, vectors: Value, places: Value) -> Value:
 
 def _remembered(head: DecoderHead, states: Steps, encoded: Encoded) -> dict[str, Value]:
     steps = Steps(apply(head.joined_norm, apply(head.join, states.data) + encoded.steps.data), states.lengths)
-    memory = {"vector": summarised(head.summary, steps, arange(steps.data.size(1)))}
+    memory = {"summary": summarised(head.summary, steps, arange(steps.data.size(1)))}
     if head.keys is not None:
         memory |= {"keys": apply(head.keys, steps.filled()), "values": steps.filled(), "key_counts": steps.lengths}
+    if isinstance(head, reconstruction.TextReconstruction) and encoded.words:
+        memory["topic"] = _unit_sum(Steps(lookup(head.topic.table, encoded.words), steps.lengths))
     return memory
 
 
@@ -60,9 +66,11 @@ def translator(head: DecoderHead, read: Callable[[], tuple[Steps, Encoded]]) -> 
     layers: Any = head.layers
     states = state_sizes(*(layer.recurrent for layer in layers))
     sizes = dict(chain.from_iterable(each.items() for each in states))
-    shapes: dict[str, Shape] = {"position": (), "vector": (head.summary.write.out_features,)}
+    shapes: dict[str, Any] = {"position": (), "summary": (head.summary.write.out_features,)}
     if head.keys is not None:
         shapes |= dict.fromkeys(("keys", "values"), ("steps", head.keys.out_features)) | {"key_counts": ()}
+    if isinstance(head, reconstruction.TextReconstruction):
+        shapes["topic"] = head.topic.table.shape[1:]
     shapes |= {name: (size,) for name, size in sizes.items()}
 
     def going_on() -> list[Value]:
@@ -71,13 +79,13 @@ def translator(head: DecoderHead, read: Callable[[], tuple[Steps, Encoded]]) -> 
 
     def starting() -> list[Value]:
         memory = _remembered(head, *read())
-        batch = memory["vector"].size(0)
+        batch = memory["summary"].size(0)
         zeros = (constant(0.0).expand(batch, size) for size in sizes.values())
         return [constant(END).expand(batch), constant(0).expand(batch), *memory.values(), *zeros]
 
     previous, *values = branch("previous", going_on, starting)
     held = dict(zip(shapes, values, strict=True))
-    x = (symbol_vectors(head.symbols, previous) + recalled(head.summary, held["vector"], held["position"]))[:, None]
+    x = (symbol_vectors(head.symbols, previous) + recalled(head.summary, held["summary"], held["position"]))[:, None]
     one = constant(1).expand(previous.size(0))
     for layer, names in zip(layers, states, strict=True):
         output, (final,) = recurrent(
@@ -91,10 +99,13 @@ def translator(head: DecoderHead, read: Callable[[], tuple[Steps, Encoded]]) -> 
     graph_output("log_probs", op.LogSoftmax(logits, axis=-1), ("batch", len(head.bias)))
     for name, value in (held | {"position": held["position"] + 1}).items():
         graph_output(f"next_{name}", value, ("batch", *shapes[name]))
+    if "topic" in held:
+        vectors = op.Concat(held["topic"], held["summary"], axis=1) * 0.5**0.5
+        graph_output("vectors", vectors, ("batch", sum(shapes[name][0] for name in ("topic", "summary"))))
 
 
 def frame_coder(head: reconstruction.FrameReconstruction, states: Steps) -> None:
-    """Gives each recording's `vector` and, to a call with `decoded_lengths`, so many frames decoded from it."""
+    """Gives the recordings' `vectors` and, to a call with `decoded_lengths`, so many frames decoded from each."""
 
     def places(time: Value, lengths: Value) -> Value:
         shares = (arange(time).astype(np.float32) + 0.5) * reconstruction._SLOTS
@@ -107,5 +118,5 @@ def frame_coder(head: reconstruction.FrameReconstruction, states: Steps) -> None
 
     vector = summarised(head.summary, states, places(states.data.size(1), states.lengths))
     (frames,) = branch("decoded_lengths", decoded, lambda: [constant(0.0).expand(vector.size(0), 0, len(head.mean))])
-    graph_output("vector", vector, ("batch", head.summary.write.out_features))
+    graph_output("vectors", vector, ("batch", head.summary.write.out_features))
     graph_output("decoded", frames, ("batch", "decoded_time", len(head.mean)))

@@ -12,12 +12,12 @@ from rnnkit.networks.encoders.audio import AudioEncoder
 from rnnkit.networks.encoders.frames import FrameEncoder, ImageEncoder
 
 
-def media(encoder: Any, framer: Any, streaming: bool = False) -> Steps:
+def media(encoder: Any, framer: Any, streaming: bool = False, items: str = "batch") -> Steps:
     """Declares the inputs `frames` and `lengths`. A `streaming` recording goes on from the call before."""
     pictures = isinstance(encoder, FrameEncoder)
     shape = framer.shape if pictures else encoder.mean.shape
-    data = graph_input("frames", "uint8" if pictures else "float32", "batch", "time", *shape)
-    frames = Steps(data, graph_input("lengths", "int64", "batch"))
+    data = graph_input("frames", "uint8" if pictures else "float32", items, "time", *shape)
+    frames = Steps(data, graph_input("lengths", "int64", items))
     if pictures:
         return (_image if isinstance(encoder, ImageEncoder) else _video)(encoder, frames, shape)
     return _audio(encoder, frames, streaming) if isinstance(encoder, AudioEncoder) else _series(encoder, frames)

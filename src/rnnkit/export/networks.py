@@ -9,6 +9,7 @@ from rnnkit.export.blocks import Encoded, Steps, apply
 from rnnkit.export.builder import graph_input, op
 from rnnkit.export.files import write_graph
 from rnnkit.export.media import media
+from rnnkit.export.reader import reader
 from rnnkit.export.recurrent import recurrent, state_inputs, state_outputs
 from rnnkit.features.frames import FrameFeatures
 from rnnkit.features.text import TextFeatures
@@ -24,19 +25,21 @@ def export_network(saved: Saved, network: Network, path: FilePath) -> None:
 
 def _build(saved: Saved, network: Network) -> None:
     task: Any = saved.task
+    encoder: Any = network.encoder
     head: Any = network.head
     stepwise = task.name in ("lm", "music", "transcribe") and not saved.options.bidirectional
 
-    def read() -> tuple[Steps, Encoded]:
-        encoded = _encoded(task, network.encoder, stepwise)
-        (states, lengths), final = recurrent(
-            network.stack, encoded.steps, state_inputs(network.stack) if stepwise else None
-        )
+    def stack(steps: Steps) -> Steps:
+        (states, lengths), final = recurrent(network.stack, steps, state_inputs(network.stack) if stepwise else None)
         if stepwise:
             state_outputs(network.stack, final)
         for layer in network.deep:
             states = op.Relu(apply(layer, states))
-        return Steps(states, lengths), encoded
+        return Steps(states, lengths)
+
+    def read() -> tuple[Steps, Encoded]:
+        encoded = _encoded(task, encoder, stepwise)
+        return stack(encoded.steps), encoded
 
     match task.name:
         case "tag":
@@ -55,6 +58,10 @@ def _build(saved: Saved, network: Network) -> None:
             decoder.frame_coder(head, read()[0])
         case "translate" | "embed":
             decoder.translator(head, read)
+        case "answer":
+            reader(encoder, head, task.features, stack)
+        case _:
+            raise TypeError(f"no graph is defined for {task.name}")
 
 
 def _encoded(task: Any, encoder: Any, stepwise: bool) -> Encoded:
@@ -65,4 +72,4 @@ def _encoded(task: Any, encoder: Any, stepwise: bool) -> Encoded:
     tokens = Steps(graph_input("tokens", "int64", "batch", "time"), graph_input("lengths", "int64", "batch"))
     if isinstance(task.features, TextFeatures):
         return text.hashed(encoder, task.features, tokens)
-    return Encoded(Steps(text.symbol_vectors(encoder, tokens.data), tokens.lengths))
+    return Encoded(Steps(text.symbol_vectors(encoder, tokens.data), tokens.lengths), words=tokens.data)

@@ -1,10 +1,15 @@
 """A batch's features as the inputs of an exported graph."""
 
+from typing import TYPE_CHECKING, cast
+
 import numpy as np
 
 from rnnkit.features.base import Features
 from rnnkit.features.batch import Array, Inputs, Rows, starts_of
 from rnnkit.features.text import Lookups, TextFeatures, TextInputs
+
+if TYPE_CHECKING:
+    from rnnkit.features.questions import QuestionInputs
 
 Feed = dict[str, Array]
 
@@ -29,7 +34,8 @@ def feed(features: Features, inputs: Inputs) -> Feed:
     if isinstance(inputs, TextInputs):
         assert isinstance(features, TextFeatures)
         return _hashed(features, inputs)
-    assert isinstance(inputs, Rows)
+    if not isinstance(inputs, Rows):
+        return _questions(cast("QuestionInputs", inputs))
     name = "tokens" if features.splitter.kind in ("text", "music") else "frames"
     return {name: padded(inputs.values, inputs.lengths), "lengths": inputs.lengths}
 
@@ -56,3 +62,36 @@ def _lookups(name: str, lookups: Lookups, factors: Array, lengths: Array) -> Fee
         phrases = padded(lookups.phrases, lengths)
         result |= {"phrases": phrases, "phrase_weights": factors[phrases]}
     return {f"{name}_{part}": values for part, values in result.items()}
+
+
+def _questions(inputs: "QuestionInputs") -> Feed:
+    """A candidate is its line, its first and last token there, 1 + its number among the known answers, and whether it
+    is a choice.
+    """
+    arrays = inputs.arrays
+    lengths, counts = arrays.line_lengths, inputs.candidates.lengths[inputs.candidate_sets]
+    candidates = arrays.candidates[:, 1:].copy()
+    candidates[:, 1:3] -= starts_of(lengths)[candidates[:, :1]]
+    result = {
+        "tokens": padded(arrays.symbols, lengths),
+        "line_lengths": lengths,
+        "questions": arrays.questions,
+        "candidates": padded(candidates, counts),
+        "candidate_counts": counts,
+    }
+    if arrays.vectors.shape[1]:
+        result["vectors"] = padded(arrays.vectors[arrays.token_words], lengths)
+    if inputs.frames is not None:
+        media = inputs.media
+        return result | {
+            "frames": padded(media.values, media.lengths),
+            "lengths": media.lengths,
+            "contexts": arrays.contexts,
+        }
+    return result | {
+        "codes": padded(arrays.codes, lengths),
+        "cues": padded(arrays.cues, lengths),
+        "sentences": padded(arrays.sentences, arrays.sentence_counts),
+        "sentence_counts": arrays.sentence_counts,
+        "candidate_codes": padded(arrays.candidate_codes, counts),
+    }

@@ -60,8 +60,6 @@ class Session:
             search = "--lm" if task.name == "transcribe" else "writing a translation or a reconstruction"
             raise OptionError(f"{self.path}: {search} needs PyTorch; use the model that this was exported from")
         outputs = self.outputs(batch)
-        if task.name == "embed":
-            return {"vectors": outputs["vector" if "vector" in outputs else "next_vector"]}
         if task.name == "transcribe":
             return task.decode(outputs | _likeliest(outputs["log_probs"]), decoding)
         return outputs
@@ -90,7 +88,7 @@ class Session:
         if "next" in targets:
             return {"log_probs": self._scored(inputs, targets["next"], state)}
         outputs = self.run(inputs | targets | state)
-        counts = {"time": lengths} | outputs  # any other axis has its lengths in the output of its name
+        counts = {"time": lengths} | inputs | outputs  # any other axis has its lengths in the value of its name
         found = {}
         for name, values in outputs.items():
             _, *axes = self._outputs[name]
