@@ -98,3 +98,15 @@ def test_bad_arguments():
     table.grad = torch.sparse_coo_tensor([[4]], torch.ones(1, 2), (4, 2), check_invariants=False)
     with pytest.raises(OptionError, match="rows from 0 to 3"):
         optimizer.step()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("clipping", [{"clip_norm": 0.5}, {"clip_value": 0.1}])
+def test_a_gradient_scale_acts_before_clipping(dtype, clipping):
+    first, second = (torch.nn.Parameter(torch.ones(5, 7, dtype=dtype)) for _ in range(2))
+    plain, scaled = (AdamW([{"params": [weights], "lr": 0.1}]) for weights in (first, second))
+    for size in 1, 0.01, 0.2:
+        first.grad = size * torch.randn_like(first)
+        second.grad = 8 * first.grad
+        assert scaled.step(gradient_scale=1 / 8, **clipping) == pytest.approx(plain.step(**clipping))
+    torch.testing.assert_close(second, first)

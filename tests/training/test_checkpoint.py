@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 import torch
-from toy_tasks import DATA, SMALL, TEXTS
+from toy_tasks import DATA, SMALL, TEXTS, TOYS
 
 import rnnkit
 from rnnkit.cli import main
@@ -13,7 +13,7 @@ from rnnkit.nn import AdamW
 from rnnkit.training import checkpoint, loop, run, schedule
 from rnnkit.training.checkpoint import Checkpoint, checksum
 
-CASES = {task: (task, data, {}) for task, data in DATA.items()} | {
+CASES = {name: (toy.task, toy.data, {}) for name, toy in TOYS.items()} | {
     "stream": ("lm", ["\n".join(TEXTS)], {"stream": True, "window": 5, "layers": 2, "recurrent_dropout": 0.2}),
     "stalled": ("classify", DATA["classify"], {"epochs": 50, "patience": 1, "learning_rate": 0.3}),
 }

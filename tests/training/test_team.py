@@ -1,4 +1,4 @@
-"""Two processes under torchrun. This file is also their program, so that they start only once."""
+"""Two processes under torchrun. This file is also their program, so that all cases share their start."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from toy_tasks import DATA, SMALL, TEXTS
+from toy_tasks import DATA, SMALL, TASKS, TEXTS
 
 import rnnkit
 from rnnkit.features.batch import Batch, Rows
@@ -17,9 +17,9 @@ from rnnkit.networks.parts import Loss
 from rnnkit.nn import AdamW, embedding_bag
 from rnnkit.training.checkpoint import Checkpoint, checksum
 from rnnkit.training.gradients import Gradients, SharedGradients, Signals
-from rnnkit.training.team import Team
+from rnnkit.training.team import Team, restarts
 
-CASES = {task: (task, data, {}) for task, data in DATA.items()} | {
+CASES = {name: (toy.task, toy.data, {}) for name, toy in TASKS.items()} | {
     "stream": ("lm", ["\n".join(TEXTS)], {"stream": True, "window": 5, "tied": True}),
     "single items": ("classify", DATA["classify"][:3], {"batch_tokens": 1}),
 }
@@ -45,7 +45,9 @@ class Patchy(torch.nn.Module):
 
 def gradients(team):
     network, data, found = Patchy(), Batch(Rows.singles(np.arange(6)), {}), []
-    step = SharedGradients(data, network.forward, network, {"weight", "rare"}, team) if team else Gradients(data, network)
+    step = (
+        SharedGradients(data, network.forward, network, {"weight", "rare"}, team) if team else Gradients(data, network)
+    )
     for group in GROUPS:
         loss, terms, scale, signals = step(np.array(group), lambda: Signals(0.5 * team.rank if team else 0.5, 0, 0))
         own = {name: each.grad for name, each in network.named_parameters() if each.grad is not None}
@@ -60,10 +62,10 @@ def summary(model):
     return [weights, checksum(model.task.state()), model.history.steps, model.history.best.score]
 
 
-def stop_at_step_3(step, taken):
+def stop_at_step_2(step, taken):
     def stopping(self, *args, **kwargs):
         taken.append(None)
-        if len(taken) == 3:
+        if len(taken) == 2:
             raise InterruptedError
         return step(self, *args, **kwargs)
 
@@ -72,6 +74,9 @@ def stop_at_step_3(step, taken):
 
 def work(folder):
     team = Team.join("cpu")
+    if not restarts():  # all that follows is the second attempt, which must not meet the first one's addresses
+        team.gathered(None)
+        os._exit(1)
     found = {"gradients": gradients(team)}
     for case, (task, data, options) in CASES.items():
         options = SMALL | {"epochs": 2} | options
@@ -80,7 +85,7 @@ def work(folder):
         options |= {"checkpoint": folder / f"{case} {team.rank}", "resume": True}  # as on machines that share no disk
         with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError):  # noqa: PT012
             patch.setattr(Checkpoint, "due", team.leads)
-            patch.setattr(AdamW, "step", stop_at_step_3(AdamW.step, []))
+            patch.setattr(AdamW, "step", stop_at_step_2(AdamW.step, []))
             rnnkit.train(task, data, **options)
         found[f"{case} resumed"] = summary(rnnkit.train(task, data, **options))
     found["timed"] = summary(rnnkit.train("lm", TEXTS, **SMALL | {"epochs": 10**6, "minutes": 0.004, "quiet": False}))
@@ -96,7 +101,11 @@ def job(tmp_path_factory):
     paths = os.pathsep.join([str(Path(__file__).parent.parent), *sys.path])
     environment = os.environ | {"PYTHONPATH": paths, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     done = subprocess.run(
-        [*launch, "--nproc-per-node=2", __file__, folder], env=environment, capture_output=True, text=True, timeout=900
+        [*launch, "--nproc-per-node=2", "--max-restarts=1", __file__, folder],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=900,
     )
     assert done.returncode == 0, done.stderr
     return folder, done.stderr, [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
@@ -123,6 +132,7 @@ def test_the_processes_agree_when_the_time_is_up_and_one_reports(job):
     folder, printed, (first, second) = job
     assert first["timed"] == second["timed"]
     assert printed.count("the time was up") == 1
+    assert "find_unused_parameters" not in printed
     assert (folder / "tag 0").exists()
     assert not (folder / "tag 1").exists()
 

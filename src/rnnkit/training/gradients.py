@@ -10,6 +10,7 @@ from rnnkit.features.batch import Array, Batch
 from rnnkit.networks.parts import Loss
 from rnnkit.training.team import Team
 
+_MESSAGE_MB = 25  # PyTorch's default, but without its small first message
 _UNUSED, _DENSE = -1, -2  # in place of the number of rows of a sparse gradient
 
 
@@ -58,6 +59,7 @@ class SharedGradients(Gradients):
         self._parallel = nn.parallel.DistributedDataParallel(
             _Calling([parameter for name, parameter in parameters.items() if name in dense], loss),
             init_sync=False,
+            bucket_cap_mb=_MESSAGE_MB,
             find_unused_parameters=True,
             gradient_as_bucket_view=True,
         )
@@ -125,6 +127,9 @@ class _Calling(nn.Module):
     def __init__(self, parameters: list[nn.Parameter], function: Callable[[Batch], Loss]) -> None:
         super().__init__()
         self.own = nn.ParameterList(parameters)
+        self.idle = nn.Parameter(
+            parameters[0].new_zeros(1)
+        )  # else PyTorch warns that it looked for unused ones in vain
         self._function = function
 
     def forward(self, batch: Batch) -> Loss:

@@ -2,7 +2,10 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterable
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
@@ -12,6 +15,8 @@ from rnnkit.errors import Error
 from rnnkit.networks.devices import device_named
 
 T = TypeVar("T")
+
+_POLL_SECONDS = 0.02
 
 
 def place() -> tuple[int, int]:
@@ -41,7 +46,9 @@ class Team(NamedTuple):
         if size > 1 and not distributed.is_initialized():
             if device.type == "cuda":
                 torch.cuda.set_device(device)
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+            backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+            with _batch_priority():
+                distributed.init_process_group(backend, store=_fresh_store(rank, size), rank=rank, world_size=size)
             atexit.register(_leave)
         return cls(rank, size, device)
 
@@ -80,6 +87,40 @@ class Team(NamedTuple):
     def copy_leader(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors if self.size > 1 else ():
             distributed.broadcast(tensor, 0)
+
+
+def _fresh_store(rank: int, size: int) -> distributed.Store:
+    """A part of torchrun's store for this attempt. The store outlives a restart, with the dead processes' addresses.
+
+    Nodes may count restarts differently, so the first process names the attempt, in answer to each other's ticket.
+    """
+    store = distributed.PrefixStore("rnnkit", next(distributed.rendezvous("env://"))[0])
+    if rank:
+        attempt = store.get(f"answer/{store.add('tickets', 1)}").decode()
+        store.add(f"joined/{attempt}", 1)
+    else:
+        attempt, answered = str(store.add("attempts", 1)), 0
+        while store.add(f"joined/{attempt}", 0) < size - 1:
+            for ticket in range(answered + 1, (answered := store.add("tickets", 0)) + 1):
+                store.set(f"answer/{ticket}", attempt)
+            time.sleep(_POLL_SECONDS)
+    return distributed.PrefixStore(attempt, store)
+
+
+@contextmanager
+def _batch_priority() -> Iterator[None]:
+    """Threads that start meanwhile do not displace a running one when they wake, on Linux.
+
+    Gloo's socket thread would displace the thread whose lock it then spins on. Where every core has a worker, that
+    made each exchange take milliseconds longer.
+    """
+    with ExitStack() as stack:
+        if sys.platform == "linux":
+            with suppress(OSError):
+                usual = os.sched_getscheduler(0), os.sched_getparam(0)
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, *usual)
+        yield
 
 
 def _leave() -> None:
