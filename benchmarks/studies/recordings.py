@@ -13,7 +13,7 @@ import soundfile
 
 from benchmarks.studies.run import Run
 
-DIGITS = "zero one two three four five six seven eight nine".split()
+DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 _NUMERALS = "零一二三四五六七八九"
 _STRINGS = {"train": 2000, "valid": 200, "test": 300}
 _RATE = 8000

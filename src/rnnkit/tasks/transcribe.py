@@ -10,9 +10,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
-from rnnkit.data.examples import Dataset, ReadOptions, Source, show
+from rnnkit.data.examples import Dataset, show
 from rnnkit.data.transcripts import Utterance, read_utterances
 from rnnkit.errors import OptionError
 from rnnkit.features.audio import FRAMES_A_SECOND, FRAMES_A_STEP
@@ -30,11 +28,11 @@ CHOICES = 12
 """The search sees so many of the likeliest symbols of each slot."""
 
 _SLOTS_A_SECOND = SLOTS * FRAMES_A_SECOND / FRAMES_A_STEP
-_BEAM = 16
+_BEAM = 8
 _WEIGHTS = 0.5, 0.25, 1.0, 0.0, 1.5  # of the training words; of equally good ones, the first
 _LM_WEIGHT = 0.5
 _SLOTS_TO_TUNE = 30_000
-_MOST_CELLS = 100_000_000  # slots x symbols of one recording: the loss keeps a table of 16 bytes for each
+_MOST_CELLS = 25_000_000  # slots x symbols of one recording: the loss keeps a table of 16 bytes for each
 
 
 @dataclass(slots=True)
@@ -103,9 +101,10 @@ class Transcribe(Task[Utterance, Transcript]):
         hours = split.size / FRAMES_A_SECOND / 3600
         hidden = given.get("hidden", 128 if hours < 0.75 else 192 if hours < 10 else 256)
         return {
+            "cell": "gru",  # it leaves the early plateau of blanks sooner than an LSTM
             "embedding": hidden,
             "hidden": hidden,
-            "layers": 2 if hours < 10 else 3,
+            "layers": 2,
             "precision": "bfloat16",
             "learning_rate": 0.005,
             "weight_decay": 0.1,

@@ -16,6 +16,7 @@ Frame = list[tuple[str, float]]
 
 _NEGLIGIBLE = math.exp(-12)  # beside the best. No guide can bring back what the sound makes this unlikely
 _LARGEST_EXPONENT = 200
+_CLEARLY = 1.001  # more by this factor, so that rounding does not decide between frames that tie
 _SETTLE_EVERY, _SETTLE_AFTER = 25, 75  # frames
 
 
@@ -125,7 +126,7 @@ class Search:
                         continue
                     child = self._child(prefix, symbol)
                 mass *= child.factor
-                if mass > child.peak:
+                if mass > child.peak * _CLEARLY:
                     child.peak, child.frame = mass, self._time
                 if child in new:
                     new[child][1] += mass

@@ -1,4 +1,4 @@
-"""Word and character error rates: the edits that turn the transcripts into the references, over the references' size."""
+"""Word and character error rates: the edits between transcripts and references, over the size of the references."""
 
 from collections.abc import Sequence
 from typing import Any
