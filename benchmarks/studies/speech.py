@@ -92,10 +92,9 @@ def stories(run: Run) -> dict[str, Any]:
     """bAbI task 1 in synthetic speech. The reader learns from the written stories, the recogniser from a few aloud."""
     folder = _stories(run)
     recogniser = run.train("transcribe", folder / "train.tsv")
-    seconds = run.seconds
-    reader = rnnkit.train("answer", folder / "train.txt", seed=run.seed, quiet=True)
+    recogniser.save(folder / "model.rnn")
+    reader = rnnkit.train("answer", folder / "train.txt", epochs=5, seed=run.seed, quiet=True)
     return {
-        "recogniser_seconds": seconds,
         "wer": recogniser.evaluate(folder / "test.tsv")["wer"],
         "written_accuracy": reader.evaluate(folder / "test.txt")["accuracy"],
         "spoken_accuracy": reader.evaluate(folder / "test.jsonl", transcriber=recogniser)["accuracy"],

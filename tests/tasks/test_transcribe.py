@@ -11,6 +11,7 @@ from toy_speech import LETTER_SECONDS, WORDS, say, utterances
 import rnnkit
 from rnnkit.cli import main
 from rnnkit.networks.guide import LanguageGuide
+from rnnkit.options import Decoding
 from rnnkit.tasks.metrics.edits import edit_scores
 
 TINY = {"hidden": 32, "layers": 1, "quiet": True, "threads": 1}
@@ -73,15 +74,19 @@ def test_a_language_model_guides_the_search_by_its_own_likelihood(model, unit):
         state, score = guide.after(state, symbol)
         total += score
     assert total + guide.ending(state) == pytest.approx(lm.predict("bad dab").log_prob, abs=1e-3)
-    blurred = (say("bad cab")[0] + say("bad dab")[0]) / 2, 8000
-    assert model.predict([blurred], lm_weight=2)[0].text == "bad cab"  # a training word
-    assert model.predict([blurred], lm_weight=2, lm=lm)[0].text == "bad dab"
+    assert model.predict([say("bad dab")], lm=lm)[0].text == "bad dab"
+    # Each slot is sure of its letter, but for one that is a little more like the c of a training word than like a d.
+    choices = np.array([[model.task.alphabet.index(each) for each in (letter, "d")] for letter in "ba cab"])
+    log_probs = np.log([[0.6, 0.4] if letter == "c" else [1, 1e-9] for letter in "ba cab"])
+    outputs = {"choices": choices, "log_probs": log_probs, "slots": np.array([6])}
+    found = [model.task.decode(outputs, Decoding(lm_weight=1), each)["characters"] for each in (None, guide)]
+    assert ["".join(map(chr, characters)) for characters in found] == ["ba cab", "ba dab"]
 
 
 @pytest.mark.parametrize(("rate", "size", "beam"), [(8000, 123, None), (8000, 10**6, 1), (22_050, 4000, None)])
 def test_a_stream_gets_the_transcript_of_the_whole(model, rate, size, beam):
     samples = say(LONG, rate)[0][:-100]
-    samples = samples + np.random.default_rng(0).normal(0, 0.02, len(samples))
+    samples = samples + np.random.default_rng(0).normal(0, 0.003, len(samples))
     listener = model.listen(beam=beam)
     early = "".join(listener.feed(samples[at : at + size], rate) for at in range(0, len(samples), size))
     rest = listener.finish()

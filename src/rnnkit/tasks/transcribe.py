@@ -110,7 +110,7 @@ class Transcribe(Task[Utterance, Transcript]):
             "weight_decay": 0.1,
             "dropout": 0.1,
             "clip": 1.0,
-        } | schedule(split, batch_tokens=1200, steps=3000, epochs=(15, 100), batch_items=4)
+        } | schedule(split, batch_tokens=1200, steps=3000, epochs=(25 if hours < 10 else 12, 150), batch_items=4)
 
     @classmethod
     def fit(cls, data: Dataset[Utterance], split: Split, options: Options, earlier: Self | None) -> Self:

@@ -19,7 +19,7 @@ _GAIN, _TILT = 12 * _DECIBEL, 4 * _DECIBEL
 _NOISE = -70 * _DECIBEL, -25 * _DECIBEL  # beside the loudest band of the recording
 _TELEPHONE, _TELEPHONE_HERTZ = 0.15, 3900  # the share of recordings that lose all that 8 kHz cannot hold
 _MASKED_BANDS = 6
-_MASKED_STEPS = 0.05
+_MASKED_STEPS = 0.03
 
 
 class AudioEncoder(Encoder):
