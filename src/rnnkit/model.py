@@ -54,7 +54,7 @@ class Model:
     @property
     def _trained(self) -> Trained:
         if isinstance(self._source, Session):
-            raise OptionError(f"{self._source.path} only predicts and is tested; use the model it was exported from")
+            raise OptionError(f"{self._source.path} can only predict; for this, use the model it was exported from")
         return self._source._replace(task=self.task, options=self.options, history=self.history)
 
     @property
