@@ -137,8 +137,9 @@ class Notation(Splitter):
             return [(0, pitch, 0, 0, 0) for step in piece.roll() for pitch in [*step[::-1], NONE]]
         ticks = np.rint(piece.notes["start"] * TICKS)
         order = np.lexsort((-piece.notes["pitch"], ticks))
-        notes, waits = piece.notes[order], np.diff(ticks[order], prepend=0)
-        durations = np.maximum(_nearest_time(notes["duration"] * TICKS), 1)
+        notes, ticks = piece.notes[order], ticks[order]
+        waits, ends = np.diff(ticks, prepend=0), np.rint((notes["start"] + notes["duration"]) * TICKS)
+        durations = np.maximum(_nearest_time(ends - ticks), 1)
         fields = _nearest_time(waits), notes["pitch"], durations, notes["velocity"] // LEVEL, notes["program"] // FAMILY
         return list(zip(*(field.tolist() for field in fields), strict=True))
 

@@ -1,7 +1,7 @@
 """The rows of music's events, as the numbers of the vectors that a network adds up."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -15,14 +15,17 @@ from rnnkit.features.batch import Array, Batch, Rows, State, lengths_of, starts_
 
 MOST_SHIFT = 24
 REACH = 24
-"""In semitones: wider intervals are not told apart."""
+"""Wider intervals are not told apart."""
 INTERVALS = 2 * REACH + 2
 
 _PITCHES = np.arange(ev.NONE + 1)
 INTERVAL = np.clip(_PITCHES - _PITCHES[:, None], -REACH, REACH) + REACH
 """The number of the interval from one pitch to another; the last number, if either is `NONE`."""
 INTERVAL[ev.NONE, :] = INTERVAL[:, ev.NONE] = INTERVALS - 1
+ANCHORS = [ev.LAST + ev.DURATION], [ev.LAST + ev.PITCH, ev.VOICE], [], [ev.LAST + ev.VELOCITY], []
+"""For each field, the columns from which it is also scored as an interval. Most notes start as the last one ends."""
 _CLASS = np.append(_PITCHES[:-1] % 12, 12)
+_COARSE = np.rint(2 * np.log2(ev.TIMES + 1)).astype(np.int64)  # similar times share a vector
 _NUMBERS = "velocity", "program"
 _NO_ROWS = np.zeros((0, ev.TEMPO + 1), np.int64)
 
@@ -30,7 +33,7 @@ _Columns = list[tuple[Array, int]]
 """Each has a value for each row, and the number of values that it can have."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class NoteFeatures(Features):
     """`fields` are those that the network predicts. Any other had one value throughout training."""
 
@@ -42,6 +45,8 @@ class NoteFeatures(Features):
     """MIDI's number for each level: the commonest in training. `programs` are the same for each family."""
     programs: Array
     tempo: float
+    monophonic: bool
+    """Whether next to no note in training sounded with another."""
 
     @classmethod
     def fit(cls, notation: ev.Notation, pieces: Sequence[Piece], steps: Sequence[Array]) -> Self:
@@ -52,7 +57,10 @@ class NoteFeatures(Features):
         fields = [ev.PITCH] if notation.rolls else [ev.WAIT, ev.PITCH, ev.DURATION, *varied]
         velocities, programs = (np.concatenate([each.notes[name] for each in pieces]) for name in _NUMBERS)
         tempo = float(np.median([piece.tempo for piece in pieces]))
-        return cls(notation, fields, counts, _commonest(velocities, ev.LEVEL), _commonest(programs, ev.FAMILY), tempo)
+        overlaps = sum(int((rows[1:, ev.WAIT] < rows[:-1, ev.DURATION]).sum()) for rows in steps)
+        monophonic = not notation.rolls and overlaps < 0.01 * len(programs)
+        numbers = _commonest(velocities, ev.LEVEL), _commonest(programs, ev.FAMILY)
+        return cls(notation, fields, counts, *numbers, tempo, monophonic)
 
     @property
     def splitter(self) -> ev.Notation:
@@ -79,8 +87,8 @@ class NoteFeatures(Features):
         return _numbered(self._input_columns(rows, shifts))
 
     def guides(self, rows: Array) -> Array:
-        """(rows, fields + 2): the echo's fields, and then the two pitches from which intervals are scored."""
-        return rows[:, [*(ev.ECHO + field for field in self.fields), ev.LAST + ev.PITCH, ev.VOICE]]
+        """(rows, columns): for each field in turn, the echo's value and then the field's anchors."""
+        return rows[:, [column for field in self.fields for column in (ev.ECHO + field, *ANCHORS[field])]]
 
     def clues(self, rows: Array) -> Array:
         """(rows, columns): the vectors for what each field tells the fields after it, in the order of the fields."""
@@ -101,6 +109,7 @@ class NoteFeatures(Features):
         last, echo, voice = rows[:, ev.LAST + ev.PITCH], rows[:, ev.ECHO + ev.PITCH], rows[:, ev.VOICE]
         return [
             *((rows[:, event + field], ev.SIZES[field]) for event in (ev.LAST, ev.ECHO) for field in self.fields),
+            *((_COARSE[rows[:, ev.LAST + field]], ev.GRADES) for field in (ev.WAIT, ev.DURATION)),
             *((_CLASS[pitch], 13) for pitch in (last, echo, voice)),
             *((INTERVAL[pitch, last], INTERVALS) for pitch in (rows[:, ev.BEFORE], echo, voice)),
             *((rows[:, column], ev.GRADES) for column in (ev.MATCH, ev.AGE, ev.TEMPO)),
@@ -114,7 +123,7 @@ class NoteFeatures(Features):
         values = rows[:, field]
         columns = [(values, ev.SIZES[field]), (values == rows[:, ev.ECHO + field], 2)]
         if field == ev.WAIT:
-            columns += _metre(rows[:, ev.CLOCK] + ev.TIMES[values])
+            columns += [(_COARSE[values], ev.GRADES), *_metre(rows[:, ev.CLOCK] + ev.TIMES[values])]
         if field == ev.PITCH:
             columns.append((INTERVAL[rows[:, ev.LAST + ev.PITCH], values], INTERVALS))
         return columns
@@ -127,6 +136,8 @@ class NoteFeatures(Features):
         notes = np.zeros(len(events), NOTE)
         ticks = np.rint(after["start"].max(initial=0) * ev.TICKS) + ev.TIMES[events[:, ev.WAIT]].cumsum()
         notes["start"], notes["duration"] = ticks / ev.TICKS, ev.TIMES[events[:, ev.DURATION]] / ev.TICKS
+        if self.monophonic:
+            notes["duration"] = np.minimum(notes["duration"], np.diff(notes["start"], append=np.inf))
         notes["pitch"], notes["velocity"] = events[:, ev.PITCH], self.velocities[events[:, ev.VELOCITY]]
         notes["program"] = programs[events[:, ev.INSTRUMENT]]
         for field, name in zip((ev.VELOCITY, ev.INSTRUMENT), _NUMBERS, strict=True):
@@ -135,8 +146,8 @@ class NoteFeatures(Features):
         return notes
 
     def state(self) -> State:
-        arrays = {"counts": self.counts, "velocities": self.velocities, "programs": self.programs}
-        return {"notation": self.notation.state(), "fields": self.fields, "tempo": self.tempo, **arrays}
+        own = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return own | {"notation": self.notation.state()}
 
     @classmethod
     def from_state(cls, state: State) -> Self:

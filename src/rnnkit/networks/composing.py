@@ -61,16 +61,15 @@ class Composer:
         state = self._read(heard, 1, None)[1] if len(heard) else None
         state = state and [tuple(each.repeat(options.n, 1) for each in layer) for layer in state]
         listeners = [listener.copy() for _ in range(options.n)]
-        barred = self._unheard() * (0.0 if options.unknown else IMPOSSIBLE)
-        opening_barred = barred.clone()
-        opening_barred[ev.WAIT, 0] += IMPOSSIBLE * bool(len(heard))  # the opening's last chord gains no notes
+        barred_first = self._barred(options.unknown, chords=not len(heard))  # the opening's last chord gains no notes
+        barred = self._barred(options.unknown, chords=not self._features.monophonic)
 
         usual = tuple(self._features.counts.argmax(axis=1).tolist())  # for the fields that are not drawn
         added = np.zeros(options.n, np.int64)
         while (going := added < options.length).any():
             rows = np.array([usual + each.known for each in listeners])
             states, state = self._read(rows, options.n, state)
-            self._draw(rows, states, barred if added.any() else opening_barred, choice, random)
+            self._draw(rows, states, barred if added.any() else barred_first, choice, random)
             for at in np.flatnonzero(going).tolist():
                 listeners[at].hear(tuple(rows[at, : ev.LAST].tolist()))
             added += going & (rows[:, ev.PITCH] == ev.NONE if notation.rolls else True)
@@ -91,9 +90,10 @@ class Composer:
             logits = self._head.logits(number, states, guides, torch.as_tensor(self._features.clues(rows)))
             rows[:, field] = choose(logits + barred[field, : ev.SIZES[field]], choice, random)
 
-    def _unheard(self) -> Tensor:
-        """(all fields, values): true for what training lacked; for a pitch, that is one outside training's range."""
-        unheard = self._features.counts == 0
+    def _barred(self, unknown: bool, chords: bool) -> Tensor:
+        """(all fields, values), to add to the logits. Without `unknown`, a value must be one that training had."""
+        barred = (self._features.counts == 0) & (not unknown)
         lowest, highest = self._features.range
-        unheard[ev.PITCH, lowest:highest] = False
-        return torch.as_tensor(unheard)
+        barred[ev.PITCH, lowest:highest] = False
+        barred[ev.WAIT, 0] |= not chords
+        return torch.as_tensor(barred) * IMPOSSIBLE

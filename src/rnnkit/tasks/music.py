@@ -1,5 +1,6 @@
 """music: a model of MIDI notes or of piano rolls, which scores pieces and writes new ones."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -19,6 +20,8 @@ from rnnkit.options import Options
 from rnnkit.tasks.base import Outputs, Scores, Split, Task
 from rnnkit.tasks.lm import Likelihood
 from rnnkit.tasks.metrics.bootstrap import confidence_interval
+
+_EVENTS_A_MINUTE = 5e6  # that two recent cores train on
 
 
 @dataclass
@@ -46,18 +49,29 @@ class Music(Task[Piece, Likelihood]):
 
     @staticmethod
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
+        """Rules on the number of events, fitted on validation data. They plan under a minute's work on two cores."""
+        events, minutes = split.size, given.get("minutes", 1.0)
+        widest = min(192 * (events / 100_000) ** 0.2, 256 * minutes**0.25)
+        hidden = given.get("hidden", 32 * max(round(widest / 32), 2))
+        passes = epochs = min(max(round(20 * (70_000 / events) ** 0.5), 2), 30)
+        if "minutes" in given:
+            epochs = max(3 * epochs, 30)
+            passes = min(max(minutes * _EVENTS_A_MINUTE / events, 1), epochs)
+        # A network overfits as it has more weights for each event, and sees each event more often.
+        exposure = given.get("epochs", passes) * 8 * hidden**2 / events
         return {
             "bidirectional": False,
             "embedding": 64,
-            "hidden": 192,
-            "precision": "bfloat16",
-            "epochs": 10,
+            "hidden": hidden,
+            "precision": "bfloat16" if hidden >= 128 else "float32",
+            "epochs": epochs,
+            "patience": max(given.get("epochs", epochs) // 2, 3),
             "window": 96,
-            "batch_tokens": 1024,
+            "batch_tokens": max(min(round(4 * events**0.5), events // 8, 1024), 1),
             "learning_rate": 0.008,
-            "weight_decay": 0.1,
-            "dropout": 0.1,
-            "transpose": 3,
+            "weight_decay": 0.15,
+            "dropout": round(min(max(0.05 * math.log2(exposure / 3), 0.0), 0.35), 2),
+            "transpose": 3 if exposure > 20 else 1,
         }
 
     @classmethod

@@ -23,7 +23,3 @@ class NoteEncoder(Encoder):
 def summed(table: Tensor, numbers: Tensor) -> Tensor:
     """For each row of `numbers`, the sum of those rows of `table`."""
     return embedding_bag(table, numbers.reshape(-1), torch.full_like(numbers[:, 0], numbers.shape[1]))
-
-
-def music_encoder(features, options):
-    return NoteEncoder(features, options.embedding)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rnnkit.features.batch import Batch
 from rnnkit.features.events import NONE, PITCH, SIZES
-from rnnkit.features.notes import INTERVAL, INTERVALS, NoteFeatures
+from rnnkit.features.notes import ANCHORS, INTERVAL, INTERVALS, NoteFeatures
 from rnnkit.networks.encoders.notes import summed
 from rnnkit.networks.parts import Head, Loss, Reading
 from rnnkit.nn import Linear, cross_entropy
@@ -27,12 +27,13 @@ class NoteHead(Head):
         self.fields = nn.ModuleList(_Field(features, field, size, _WIDTH) for field in features.fields)
         self.clues = nn.Parameter(torch.randn(sum(map(sum, features.clue_sizes)), _WIDTH) * 0.1)
         self._clues_before = [0, *accumulate(map(len, features.clue_sizes))]
+        self._guides_before = [0, *accumulate(1 + len(ANCHORS[field]) for field in features.fields)]
 
     def logits(self, number: int, states: Tensor, guides: Tensor, clues: Tensor) -> Tensor:
         """For one of the fields. Of `clues`, only those of the fields before it are read."""
         known = self._clues_before[number]
         told = summed(self.clues, clues[:, :known]) if known else None
-        return self.fields[number](states, told, guides[:, number : number + 1], guides[:, -2:])
+        return self.fields[number](states, told, guides[:, slice(*self._guides_before[number : number + 2])])
 
     def _costs(self, reading: Reading, batch: Batch) -> Tensor:
         events, guides, clues = (torch.as_tensor(batch.targets[name].values) for name in ("events", "guides", "clues"))
@@ -51,39 +52,34 @@ class NoteHead(Head):
 
 
 class _Field(nn.Module):
-    """A value's logit is a score of its own, plus one for agreeing with the echo.
+    """A value's logit is a score of its own, one for agreeing with the echo, and one for its interval from each anchor.
 
-    A pitch also gets a score for its interval from each of two earlier pitches, which holds in any key. In a piano
-    roll only the pitches below the last, and the end of the step, are possible. Each set of pitches then has exactly
-    one spelling, so that the probabilities of all sets add up to 1.
+    In a piano roll only the pitches below the last, and the end of the step, are possible. Each set of pitches then
+    has exactly one spelling, so that the probabilities of all sets add up to 1.
     """
 
     intervals: Tensor
-    order: Tensor
+    order: Tensor | None
 
     def __init__(self, features: NoteFeatures, field: int, size: int, width: int) -> None:
         super().__init__()
         self.hidden = Linear(size, width)
         self.values = Linear(width, SIZES[field])
         self.echo = Linear(width, 1)
-        self.leaps = nn.ModuleList(Linear(width, INTERVALS) for _ in range(2 if field == PITCH else 0))
+        self.leaps = nn.ModuleList(Linear(width, INTERVALS) for _ in ANCHORS[field])
         counts = torch.as_tensor(features.counts[field, : SIZES[field]]).float()
         with torch.no_grad():
             self.values.bias.copy_(((counts + 1) / (counts + 1).max()).log())
-        if field == PITCH:
-            pitches = torch.arange(NONE + 1)
-            possible = (pitches < pitches[:, None]) | (pitches == NONE) if features.notation.rolls else pitches < NONE
-            order = torch.where(possible, 0.0, IMPOSSIBLE).expand(NONE + 1, -1)
-            self.register_buffer("order", order.contiguous(), persistent=False)
-            self.register_buffer("intervals", torch.as_tensor(INTERVAL), persistent=False)
+        pitches = torch.arange(NONE + 1)
+        possible = (pitches < pitches[:, None]) | (pitches == NONE) if features.notation.rolls else pitches < NONE
+        order = torch.where(possible, 0.0, IMPOSSIBLE).expand(NONE + 1, -1).contiguous()
+        self.register_buffer("order", order if field == PITCH else None, persistent=False)
+        self.register_buffer("intervals", torch.as_tensor(INTERVAL[:, : SIZES[field]].copy()), persistent=False)
 
-    def forward(self, states: Tensor, told: Tensor | None, echo: Tensor, anchors: Tensor) -> Tensor:
+    def forward(self, states: Tensor, told: Tensor | None, guides: Tensor) -> Tensor:
+        """`guides` are the echo's value and the anchors, of which a pitch's first is the last pitch."""
         hidden = torch.relu(self.hidden(states) if told is None else self.hidden(states) + told)
-        logits = self.values(hidden).scatter_add(1, echo, self.echo(hidden))
-        for number, leaps in enumerate(self.leaps):
-            logits = logits + leaps(hidden).gather(1, self.intervals.index_select(0, anchors[:, number]))
-        return logits + self.order.index_select(0, anchors[:, 0]) if self.leaps else logits
-
-
-def music_head(task, options, size, encoder):
-    return NoteHead(task.features, size)
+        logits = self.values(hidden).scatter_add(1, guides[:, :1], self.echo(hidden))
+        for number, leaps in enumerate(self.leaps, 1):
+            logits = logits + leaps(hidden).gather(1, self.intervals.index_select(0, guides[:, number]))
+        return logits if self.order is None else logits + self.order.index_select(0, guides[:, 1])
