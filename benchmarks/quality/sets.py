@@ -68,7 +68,7 @@ class Data:
             return readers.read_stream(path).examples, []
         if self.set.task == "classify":
             labelled = readers.read_labelled(path).examples
-            return [example.text for example in labelled], [example.labels[0] for example in labelled]
+            return [example.input for example in labelled], [example.labels[0] for example in labelled]
         read = {"tag": readers.read_tagged, "regress": readers.read_scored, "keywords": readers.read_keyworded}
         examples = read[self.set.task](path).examples
         inputs, targets = [example[0] for example in examples], [example[1] for example in examples]

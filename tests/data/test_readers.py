@@ -19,7 +19,7 @@ def test_labels_lose_only_outer_spaces_and_case_twins_are_reported():
 
 def test_text_is_kept_as_written():
     text = "cafe\u0301  很好吃ok"
-    assert readers.read_labelled([(text, "x")]).examples[0].text == text
+    assert readers.read_labelled([(text, "x")]).examples[0].input == text
 
 
 @pytest.mark.parametrize(

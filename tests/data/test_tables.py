@@ -83,13 +83,13 @@ def test_a_doubtful_first_row_is_asked_about(write):
 
 def test_a_quote_in_tsv_is_a_character(write):
     path = write("a.tsv", 'text\tlabel\n"open\tx\nmiddle\ty\nclose"\tx\n')
-    assert [example.text for example in read_labelled(path).examples] == ['"open', "middle", 'close"']
+    assert [example.input for example in read_labelled(path).examples] == ['"open', "middle", 'close"']
 
 
 def test_tsv_as_a_spreadsheet_quotes_it(write):
     def texts(*cells):
         path = write("a.tsv", "text\tlabel\n" + "".join(f"{cell}\tx\n" for cell in cells))
-        return [example.text for example in read_labelled(path).examples]
+        return [example.input for example in read_labelled(path).examples]
 
     assert texts('"a ""b"" c"', "d") == ['a "b" c', "d"]
     assert texts('"a"', "d") == ['"a"', "d"]
@@ -104,7 +104,7 @@ def test_a_closing_total_is_not_an_example(write):
 
 def test_a_long_field_is_whole_and_the_csv_module_is_left_as_it_was(write):
     limit, text = csv.field_size_limit(), "word " * 100_000 + "end"
-    assert read_labelled(write("a.csv", f'text,label\n"{text}",x\n')).examples[0].text == text
+    assert read_labelled(write("a.csv", f'text,label\n"{text}",x\n')).examples[0].input == text
     assert csv.field_size_limit() == limit
 
 

@@ -20,6 +20,41 @@ _MOST_BYTES = 4 << 30
 _DAMAGED = (OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, TokenError)
 
 
+class _Named(np.ndarray[Any, Any]):
+    """A series that knows the names of its channels."""
+
+    names: list[str] | None
+
+    def __array_finalize__(self, source: Any) -> None:
+        same_channels = self.shape[1:] == np.shape(source)[1:]
+        self.names = getattr(source, "names", None) if same_channels else None
+
+
+def with_names(series: NDArray[np.float64], names: list[str] | None) -> NDArray[np.float64]:
+    if names is None:
+        return series
+    named = series.view(_Named)
+    named.names = names
+    return named
+
+
+def channel_names(series: object) -> list[str] | None:
+    """In lower case, for a series from a table or a data frame."""
+    if isinstance(series, _Named):
+        return series.names
+    columns = list(getattr(series, "columns", [None]))
+    return [name.strip().casefold() for name in columns] if all(isinstance(name, str) for name in columns) else None
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell holds a number, or stands for a missing one."""
+    try:
+        _number(cell, "")
+    except DataError:
+        return False
+    return True
+
+
 def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
     """The arrays of a `.npz` file by name, in lower case, or the one of a `.npy` file as `x`. Never a pickle."""
     try:
@@ -66,7 +101,7 @@ def as_series(value: Any, place: str) -> NDArray[np.float64]:
         step, channel = np.argwhere(beyond)[0]
         found = f"{series[step, channel]} in step {step + 1}, channel {channel + 1}"
         raise DataError(f"{place}: expected finite numbers, or NaN for a missing one; found {found}")
-    return series
+    return with_names(series, channel_names(value))
 
 
 def _floats(value: Any, place: str) -> NDArray[np.float64]:

@@ -32,9 +32,9 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 
 
 class Tagged(NamedTuple):
-    """A sentence with a tag for each token, and perhaps a label for the whole."""
+    """A sentence with a tag for each token, or a series with one for each step, and perhaps a label for the whole."""
 
-    tokens: list[str]
+    tokens: list[str] | NDArray[Any]
     tags: list[str]
     label: str | None = None
 
@@ -42,14 +42,14 @@ class Tagged(NamedTuple):
 class Labelled(NamedTuple):
     """An input with its classes: exactly one, unless the set has several labels an item."""
 
-    text: Input
+    input: Input
     labels: tuple[str, ...]
 
 
 class Scored(NamedTuple):
     """An input with a finite number."""
 
-    text: Input
+    input: Input
     value: float
 
 
@@ -85,6 +85,8 @@ class Dataset(Generic[E]):
     notes: list[str] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     kind: Kind = "text"
+    upper_case: bool = False
+    """Whether the format ignores case, so that the texts were put in upper case."""
 
     def summary(self) -> list[str]:
         """Lines that tell the user what was understood."""
@@ -123,6 +125,8 @@ def _describe(example: object) -> str:
     if hasattr(example, "describe"):
         return str(example.describe())
     match example:
+        case Tagged(np.ndarray() as series, tags):
+            return f"{show(series)} -> {show_all(tags, 8)}"
         case Tagged(tokens, tags, label):
             pairs = " ".join(f"{token}/{tag}" for token, tag in zip(tokens, tags, strict=True))
             return show(pairs, 120) + ("" if label is None else f" -> {show(label)}")

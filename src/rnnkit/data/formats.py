@@ -5,10 +5,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from rnnkit.data import conll, folders
+from rnnkit.data import conll, fasta, folders, series, uea
+from rnnkit.data.arrays import ARRAY_SUFFIXES
 from rnnkit.data.examples import Dataset, Kind, ReadOptions, Source
 from rnnkit.data.files import extension, files_under, read_lines
-from rnnkit.data.media import MEDIA_KINDS, fits, settled_kind
+from rnnkit.data.media import MEDIA_KINDS, fits, settled_kind, wanted_kinds
 from rnnkit.data.records import (
     Layout,
     Record,
@@ -19,6 +20,7 @@ from rnnkit.data.records import (
     split_fasttext,
     with_kind,
 )
+from rnnkit.data.rows import read_table
 from rnnkit.data.tables import table_records
 from rnnkit.errors import DataError
 
@@ -27,15 +29,20 @@ _TEXT_NAMES = (
     *("body", "query", "question", "abstract", "文本", "评论"),
 )
 _CLASS_NAMES = ("label", "labels", "class", "category", "intent", "sentiment", "target", "topic", "标签", "类别")
-_TABLE = "Expected a CSV, TSV or JSONL table, fastText lines or a folder a class. For example:\n  text,label\n"
+_TABLE = (
+    "Expected a CSV, TSV or JSONL table with `label` and one of `text`, `audio`, `video`, `image` or `series`; "
+    "fastText lines; FASTA; a .ts or .npz file; or a folder a class. For example:\n  text,label\n"
+)
 _ANY: tuple[Kind, ...] = ("text", *MEDIA_KINDS)
 
 TAGGED = Layout(
     Target.TAGS,
     ("tokens", "words", "text"),
     ("tags", "ner_tags", "labels", "slots"),
-    "Expected CoNLL columns (a token and its tag a line, a blank line between sentences), CoNLL-U, or JSONL with "
-    "lists `tokens` and `tags`. For example:\n  leave O\n  Taipei B-city",
+    "Expected CoNLL columns (a token and its tag a line, a blank line between sentences), CoNLL-U, JSONL with "
+    "lists `tokens` (or `series`) and `tags`, FASTA with tags, or a table of numbers with a step a row. "
+    "For example:\n  leave O\n  Taipei B-city",
+    ("text", "series"),
 )
 LABELLED = Layout(
     Target.CLASS, _TEXT_NAMES, _CLASS_NAMES, _TABLE + "  a fine film,positive\n  a dull film,negative", _ANY
@@ -61,7 +68,7 @@ UNLABELLED = Layout(
 )
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-STRUCTURED_SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv", *conll.SUFFIXES)
+STRUCTURED_SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv", *conll.SUFFIXES, *fasta.SUFFIXES, uea.SUFFIX)
 """Files whose lines are not themselves the texts."""
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
@@ -85,7 +92,8 @@ def read_records(source: Source, layout: Layout, options: ReadOptions) -> Datase
     if (kind := folders.folder_kind(path, files, layout, options)) != "text":
         return folders.media_records(path, files, kind)
     parts = [_file_records(file, layout, options) for file in files]
-    return Dataset([record for part in parts for record in part.examples], str(path), f"{len(parts)} file(s)")
+    records = [record for part in parts for record in part.examples]
+    return Dataset(records, str(path), f"{len(parts)} file(s)", upper_case=all(part.upper_case for part in parts))
 
 
 def existing_path(source: str | os.PathLike[str]) -> Path:
@@ -98,33 +106,47 @@ def existing_path(source: str | os.PathLike[str]) -> Path:
 
 
 def _file_records(path: Path, layout: Layout, options: ReadOptions) -> Dataset[Record]:
-    name, suffix = str(path), extension(path)
-    if (
-        layout.target is Target.NONE
-        and suffix not in STRUCTURED_SUFFIXES
-        and any(fits(path, kind) for kind in layout.kinds)
-    ):
-        return with_kind(Dataset([Record(name, path.absolute())], name, "one file"), "", layout, options)
+    name, suffix, kinds = str(path), extension(path), wanted_kinds(layout.kinds, options)
+    if suffix in ARRAY_SUFFIXES and "series" in kinds:
+        return series.array_records(path, layout)
+    is_plain = layout.target is Target.NONE and suffix not in STRUCTURED_SUFFIXES
+    if is_plain and any(fits(path, kind) for kind in kinds):
+        return with_kind(Dataset([Record(name, Path(path.name))], name, "one file"), "", layout, options)
     lines = read_lines(path, options.encoding)
     top = [line for line in lines[:1000] if line.strip()] or [line for line in lines if line.strip()]
     if not top:
         return Dataset([], name, "empty file")
-    if layout.target is Target.NONE and suffix not in STRUCTURED_SUFFIXES:
+    if fasta.is_fasta(suffix, top):
+        return fasta.fasta_records(lines, name, layout, options)
+    if suffix == uea.SUFFIX:
+        return uea.uea_records(lines, name, layout)
+    if is_plain:
         records = [Record(f"{name}, line {number}", line) for number, line in enumerate(lines, 1)]
         dataset = with_kind(Dataset(records, name, "text, an item a line"), "", layout, options)
         return dataset if dataset.kind == "text" else replace(dataset, format="a path a line")
     if suffix in _JSON_SUFFIXES or _JSON_OBJECT.match(top[0]):
         return json_records(lines, name, layout, options)
+    return _column_records(lines, top, name, suffix, layout, options)
+
+
+def _column_records(
+    lines: list[str], top: list[str], name: str, suffix: str, layout: Layout, options: ReadOptions
+) -> Dataset[Record]:
+    """fastText lines, CoNLL columns or a table. `top` has the first lines that are not blank."""
+    tags = layout.target is Target.TAGS
     if 2 * sum(bool(split_fasttext(line)[1]) for line in top) > len(top):
-        found = "fastText lines"
         if layout.target in (Target.CLASS, Target.NUMBER, Target.NONE):
             return fasttext_records(lines, name)
-    elif suffix in conll.SUFFIXES or (layout.target is Target.TAGS and suffix != ".csv"):
-        found = "CoNLL columns"
-        if layout.target in (Target.TAGS, Target.NONE):
-            return conll.conll_records(lines, name, suffix, layout, options)
-    else:
-        found = "a table"
-        if layout.target is not Target.TAGS:
-            return table_records(lines, name, suffix, layout, options)
-    raise DataError(f"{name}: this task cannot read {found}\n{layout.expected}")
+        raise DataError(f"{name}: this task cannot read fastText lines\n{layout.expected}")
+    may_be_conll = suffix in conll.SUFFIXES or (tags and suffix != ".csv")
+    if not may_be_conll or (suffix == ".tsv" and (options.kind == "series" or series.names_a_label(top[0]))):
+        table = read_table(lines, name, suffix, layout, options)
+        if (dataset := series.long_records(table, layout, options)) is not None:
+            return dataset
+        if not tags:
+            return table_records(table, layout, options)
+    if may_be_conll and layout.target in (Target.TAGS, Target.NONE):
+        return conll.conll_records(lines, name, suffix, layout, options)
+    raise DataError(
+        f"{name}: this task cannot read {'CoNLL columns' if may_be_conll else 'a table'}\n{layout.expected}"
+    )

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, cast
 
-from rnnkit.data import formats
+from rnnkit.data import fasta, formats
 from rnnkit.data.examples import DEFAULT_OPTIONS, FilePath, Input, Kind, ReadOptions, show
 from rnnkit.data.files import extension, file_lines, stream_lines
 from rnnkit.data.media import SUFFIX_KINDS, as_media, is_media, suffix_of
@@ -89,6 +89,8 @@ def _file_inputs(file: Path | None, layout: Layout, options: ReadOptions) -> Ite
         yield from _line_inputs(_standard_input(options), _STDIN, layout, options)
     elif kind != "text":
         yield from _chunks(_inputs(formats.read_records(file, layout, options).examples, kind))
+    elif extension(file) in fasta.SUFFIXES:
+        yield from _sequences(file_lines(file, options.encoding), str(file))
     elif extension(file) not in formats.STRUCTURED_SUFFIXES:
         yield from _line_inputs(file_lines(file, options.encoding), str(file), layout, options)
     elif records := formats.read_records(file, layout, options).examples:
@@ -101,8 +103,12 @@ def _is_batch(value: object) -> bool:
 
 
 def _line_inputs(blocks: Iterator[list[str]], name: str, layout: Layout, options: ReadOptions) -> Iterator[list[Input]]:
-    """The first line that is not blank decides whether the lines are JSONL or plain."""
+    """The first line that is not blank decides whether the lines are JSONL or plain; with the second, FASTA."""
     (kind,) = layout.kinds
+    top, blocks = _opening(blocks)
+    if kind == "text" and fasta.is_fasta("", top):
+        yield from _sequences(blocks, name)
+        return
     is_jsonl, start = None, 1
     for lines in blocks:
         if is_jsonl is None:
@@ -116,6 +122,22 @@ def _line_inputs(blocks: Iterator[list[str]], name: str, layout: Layout, options
             numbered = enumerate(lines, start)
             yield from _chunks([as_media(line, kind, f"{name}, line {number}") for number, line in numbered])
         start += len(lines)
+
+
+def _opening(blocks: Iterator[list[str]]) -> tuple[list[str], Iterator[list[str]]]:
+    """The first lines that are not blank, and all the blocks. Only after a `>` does this wait for more lines."""
+    read: list[list[str]] = []
+    top: list[str] = []
+    for lines in blocks:
+        read.append(lines)
+        top += islice(filter(str.strip, lines), 2)
+        if len(top) != 1 or not top[0].startswith(">"):
+            break
+    return top, chain(read, blocks)
+
+
+def _sequences(blocks: Iterator[list[str]], name: str) -> Iterator[list[Input]]:
+    return ([fasta.untagged(entry) for entry in found] for found in fasta.entries(blocks, name) if found)
 
 
 def _is_json_input(line: str, layout: Layout, options: ReadOptions) -> bool:

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import cast
 
-from rnnkit.data import formats
+from rnnkit.data import fasta, formats
 from rnnkit.data.examples import (
     DEFAULT_OPTIONS,
     Dataset,
@@ -23,11 +24,12 @@ from rnnkit.data.examples import (
     show,
     show_all,
 )
-from rnnkit.data.files import files_under, read_lines
+from rnnkit.data.files import extension, files_under, read_lines
 from rnnkit.data.labels import label_notes
 from rnnkit.data.media import is_media
 from rnnkit.data.records import MEMORY, Layout, Record, is_list
 from rnnkit.data.schemes import Scheme, stray_tags
+from rnnkit.data.series import load_series
 from rnnkit.data.values import as_label, as_labels, as_number, as_text, as_tokens, has_decimal_commas, is_missing
 from rnnkit.errors import DataError
 
@@ -39,18 +41,18 @@ class SkipError(Exception):
 
 
 def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Tagged]:
-    """Sentences with a tag for each token."""
+    """Sentences with a tag for each token, or series with one for each step."""
     known = cache(lambda tag: as_label(tag, ""))
 
     def example(record: Record) -> Tagged:
-        tokens = as_tokens(record.input, record.place)
+        tokens = load_series(record.input) if is_media(record.input) else as_tokens(record.input, record.place)
         if not is_list(record.target):
             raise DataError(f"{record.place}: expected a list of tags, found {show(record.target)}")
         if len(tokens) != len(record.target):
-            counts = f"{len(tokens)} token(s), found {len(record.target)}"
+            counts = f"{len(tokens)} {unit}(s), found {len(record.target)}"
             raise DataError(f"{record.place}: expected a tag for each of {counts}")
-        if not tokens:
-            raise SkipError("no tokens")
+        if not len(tokens):
+            raise SkipError(f"no {unit}s")
         try:
             tags = list(map(known, record.target))
         except (DataError, TypeError):
@@ -58,8 +60,9 @@ def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
         return Tagged(tokens, tags, None if is_missing(record.label) else as_label(record.label, record.place))
 
     records = formats.read_records(source, formats.TAGGED, options)
+    unit = "token" if records.kind == "text" else "step"
     dataset = convert(records, example, formats.TAGGED)
-    _check_tags(dataset, [record for record in records.examples if len(record.input)])
+    _check_tags(dataset, [record for record in records.examples if len(record.target)])
     return dataset
 
 
@@ -122,7 +125,7 @@ def read_items(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datase
 
 def read_stream(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[str]:
     """Running texts, one for each file or each string in memory. Every line of a file ends with a line feed."""
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str | os.PathLike) and extension(Path(source)) not in fasta.SUFFIXES:
         path = formats.existing_path(source)
         texts = {file: "\n".join([*read_lines(file, options.encoding), ""]) for file in files_under(path)}
         records = Dataset([Record(str(file), text) for file, text in texts.items()], str(path), "running text")
@@ -153,7 +156,7 @@ def _text(record: Record) -> Text:
 
 def convert(records: Dataset[Record], example: Callable[[Record], E], layout: Layout) -> Dataset[E]:
     """The `example` of each record, less those that raise `SkipError`. An empty set is an error."""
-    dataset: Dataset[E] = Dataset([], records.name, records.format, records.notes, records.skipped, records.kind)
+    dataset = cast(Dataset[E], replace(records, examples=[]))
     for record in records.examples:
         try:
             dataset.examples.append(example(record))

@@ -9,7 +9,7 @@ from rnnkit.export.builder import Value, arange, constant, graph_input, graph_ou
 from rnnkit.features.audio import BANDS, FRAMES_A_STEP, SILENCE
 from rnnkit.networks.encoders import series
 from rnnkit.networks.encoders.audio import AudioEncoder
-from rnnkit.networks.encoders.frames import FrameEncoder, ImageEncoder
+from rnnkit.networks.encoders.frames import FrameEncoder, ImageEncoder, VideoEncoder
 
 
 def media(encoder: Any, framer: Any, streaming: bool = False, items: str = "batch") -> Steps:
@@ -75,8 +75,18 @@ def _image(encoder: FrameEncoder, frames: Steps, shape: tuple[int, int, int]) ->
     return Steps(maps.reshape(0, -1, encoder.output_size), frames.lengths * encoder.cells)
 
 
-def _video(encoder: FrameEncoder, frames: Steps, shape: tuple[int, int, int]) -> Steps:
-    pairs, lengths = _strided(frames, 2)
-    before, after = (_scaled(encoder, pairs[:, :, which]) for which in range(2))
-    views = op.Concat(before, after - before, axis=4)
-    return Steps(_maps(encoder, views, *shape[:2], 2 * shape[2]).max(2), lengths)
+def _video(encoder: VideoEncoder, frames: Steps, shape: tuple[int, int, int]) -> Steps:
+    places = arange((frames.data.size(1) + 1) // 2)[:, None] * 2 + np.array([0, 2])
+    pairs = gathered(frames, places).astype(np.float32)
+    change = pairs[:, :, 1] - pairs[:, :, 0]
+    corners, views = [], pairs.transpose(0, 1, 3, 4, 2, 5)  # (batch, time, height, width, 2, channels)
+    for other_axis, side, window in zip((3, 2), shape, encoder.window, strict=False):
+        weights = (change * change).sum(other_axis, 4).astype(np.float64) + 1.0
+        centres = (weights * np.arange(side, dtype=np.float64)).sum(2) / weights.sum(2)
+        starts = (centres + (0.75 - window / 2)).astype(np.int64).maximum(0).minimum(side - window)[:, :, None]
+        corners.append(starts.astype(np.float32) / float(side))
+        views = op.GatherND(views, (starts + np.arange(window))[..., None], batch_dims=2).transpose(0, 1, 3, 2, 4, 5)
+    before, after = (_scaled(encoder, views[:, :, :, :, which]) for which in range(2))
+    seen = _maps(encoder, op.Concat(before, after - before, axis=4), *encoder.window, 2 * shape[2]).max(2)
+    seen = (seen - encoder.running_mean) * (encoder.running_variance + 1e-5).rsqrt()
+    return Steps(seen + apply(encoder.where, op.Concat(*corners, axis=2)), (frames.lengths + 1) // 2)

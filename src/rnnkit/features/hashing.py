@@ -88,8 +88,11 @@ def hash_words(words: Sequence[str]) -> WordKeys:
     return WordKeys(forms, rows, weights)
 
 
-def hash_phrases(forms: Rows, windows: Sequence[Sequence[int]]) -> Array:
-    """Keys (tokens, windows) for each token with its neighbours: the window (-1, 0) is the pair that it ends."""
+def hash_phrases(forms: Rows, windows: Sequence[Sequence[int]], placed: int = 0) -> Array:
+    """Keys (tokens, windows) for each token with its neighbours: the window (-1, 0) is the pair that it ends.
+
+    The keys of the first `placed` windows also depend on the token's position in its item.
+    """
     reach = max((abs(offset) for window in windows for offset in window), default=0)
     places = np.arange(len(forms.values)) + (forms.owners() + 1) * reach
     spaced = np.full(len(forms.values) + (len(forms.lengths) + 1) * reach, _EDGE)
@@ -97,6 +100,8 @@ def hash_phrases(forms: Rows, windows: Sequence[Sequence[int]]) -> Array:
     keys = np.empty((len(places), len(windows)), np.uint64)
     for column, window in enumerate(windows):
         key = np.full(len(places), column + 1, np.uint64)
+        if column < placed:
+            key = (key + (np.arange(len(places)) - forms.starts.repeat(forms.lengths) << 8).view(np.uint64)) * _BASE
         for offset in window:
             key = (key ^ (key >> np.uint64(29)) ^ spaced[places + offset]) * _BASE
         keys[:, column] = key

@@ -58,10 +58,11 @@ class TextInputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """The features that one table of weights has rows for. `windows` are as in `hash_phrases`."""
+    """The features that one table of weights has rows for. `windows` and `placed` are as in `hash_phrases`."""
 
     index: FeatureIndex
     windows: Sequence[Sequence[int]]
+    placed: int = 0
 
     def extended(self, tokens: Rows, words: WordKeys, limit: int) -> Self:
         """With rows for up to `limit` more features of this text. What occurs once gets one only if it is a word."""
@@ -89,14 +90,14 @@ class Table:
     def _phrase_keys(self, tokens: Rows, forms: Array) -> Array:
         if not self.windows:
             return np.empty((len(tokens.values), 0), np.uint64)
-        return hash_phrases(Rows(forms[tokens.values], tokens.lengths), self.windows)
+        return hash_phrases(Rows(forms[tokens.values], tokens.lengths), self.windows, self.placed)
 
     def state(self) -> State:
-        return {"index": self.index.state(), "windows": self.windows}
+        return {"index": self.index.state(), "windows": self.windows, "placed": self.placed}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(FeatureIndex.from_state(state["index"]), state["windows"])
+        return cls(FeatureIndex.from_state(state["index"]), state["windows"], state["placed"])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rnnkit.data.examples import Dataset, Labelled, Text
+from rnnkit.data.examples import Dataset, Input, Labelled
 from rnnkit.data.labels import require_classes, unseen_labels
 from rnnkit.data.readers import read_labelled
 from rnnkit.features.batch import Array, Rows
@@ -49,8 +49,8 @@ class Classify(Task[Labelled, Classification]):
     read = staticmethod(read_labelled)
 
     @staticmethod
-    def input_of(example: Labelled) -> Text:
-        return example.text
+    def input_of(example: Labelled) -> Input:
+        return example.input
 
     @staticmethod
     def stratum(example: Labelled) -> Hashable:
@@ -72,7 +72,8 @@ class Classify(Task[Labelled, Classification]):
         several = any(len(example.labels) != 1 for example in data.examples) or bool(earlier and earlier.several)
         even = counts.total() / max(len(counts), 1)
         weights = [even / counts[label] if options.balance and counts[label] else 1.0 for label in labels]
-        return cls(fit_features(split, options, earlier, len(labels)), labels, weights, several)
+        features = fit_features(split, options, earlier, len(labels), groups=list(map(cls.stratum, data.examples)))
+        return cls(features, labels, weights, several)
 
     def targets(self, examples: Sequence[Labelled], split: Split) -> dict[str, Rows]:
         numbers = numbering(self.labels)

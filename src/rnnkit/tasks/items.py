@@ -7,11 +7,15 @@ import numpy as np
 
 from rnnkit.features.batch import Array
 from rnnkit.tasks.base import Outputs, Split, schedule
+from rnnkit.tasks.hashed import batch_items
+from rnnkit.tasks.media_defaults import media_defaults
 
 
 def item_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
+    if split.splitter.kind != "text":
+        return media_defaults(split)
     return {
-        **schedule(split, batch_tokens=640, steps=1600, epochs=(4, 40), batch_items=16),
+        **schedule(split, batch_tokens=640, steps=1600, epochs=(4, 40), batch_items=batch_items(split, 16)),
         "cell": "gru",
         "hidden": 48,
         "embedding": 48,

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rnnkit.data.examples import Dataset, Scored, Text
+from rnnkit.data.examples import Dataset, Input, Scored
 from rnnkit.data.readers import read_scored
 from rnnkit.errors import DataError
 from rnnkit.features.batch import Rows
@@ -36,19 +36,20 @@ class Regress(Task[Scored, Regression]):
     read = staticmethod(read_scored)
 
     @staticmethod
-    def input_of(example: Scored) -> Text:
-        return example.text
+    def input_of(example: Scored) -> Input:
+        return example.input
 
     @staticmethod
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
-        return item_defaults(split, given) | {"dropout": 0.2}
+        defaults = item_defaults(split, given)
+        return defaults | {"dropout": defaults["dropout"] / 2}
 
     @classmethod
     def fit(cls, data: Dataset[Scored], split: Split, options: Options, earlier: Self | None) -> Self:
-        features = fit_features(split, options, earlier, 1)
+        values = np.array([example.value for example in data.examples])
+        features = fit_features(split, options, earlier, 1, groups=(values > values.mean()).tolist())
         if earlier is not None:  # its weights answer on its own scale
             return cls(features, earlier.mean, earlier.deviation, earlier.blend)
-        values = np.array([example.value for example in data.examples])
         if values.min() == values.max():
             raise DataError(f"{data.name}: every label is {values[0]:g}; expected at least two different numbers")
         return cls(features, float(values.mean()), float(values.std()))

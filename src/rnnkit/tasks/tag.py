@@ -2,24 +2,27 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rnnkit.data.examples import Dataset, Tagged, Text
+from rnnkit.data.examples import Dataset, Input, Tagged, Text
 from rnnkit.data.labels import require_classes, unseen_labels
 from rnnkit.data.readers import read_tagged
 from rnnkit.data.schemes import Scheme
 from rnnkit.errors import OptionError
-from rnnkit.features.batch import Array, Rows, cut, lengths_of
+from rnnkit.features.base import Splitter
+from rnnkit.features.batch import Array, Rows, cut, lengths_of, starts_of
+from rnnkit.features.series import Series
 from rnnkit.features.tokens import Tokenizer, choose_unit, locate
 from rnnkit.options import Options, Unit
 from rnnkit.tasks.base import Outputs, Scores, Split, Task, listed, numbering, schedule, with_new
-from rnnkit.tasks.hashed import fit_features
+from rnnkit.tasks.hashed import batch_items, fit_features
 from rnnkit.tasks.items import ranked, softmax
+from rnnkit.tasks.media_defaults import media_defaults
 from rnnkit.tasks.metrics import tag_scores
 
 _FEW_LABELS = 10
@@ -30,7 +33,10 @@ class Span:
     label: str
     text: str
     start: int
-    """Character offsets into the input, the end excluded. Ready tokens count as joined by single spaces."""
+    """Character offsets into the input, the end excluded. Ready tokens count as joined by single spaces.
+
+    In a series they count steps, and `text` is empty.
+    """
     end: int
     confidence: float
     """The lowest probability, given the whole item, of any of the span's tags."""
@@ -39,6 +45,7 @@ class Span:
 @dataclass(slots=True)
 class Tagging:
     tokens: list[str]
+    """For a series, the numbers of its steps, from 0."""
     tags: list[str]
     spans: list[Span]
     label: str | None = None
@@ -74,7 +81,7 @@ class Tag(Task[Tagged, Tagging]):
     read = staticmethod(read_tagged)
 
     @staticmethod
-    def input_of(example: Tagged) -> Text:
+    def input_of(example: Tagged) -> Input:
         return example.tokens
 
     @staticmethod
@@ -86,6 +93,11 @@ class Tag(Task[Tagged, Tagging]):
         return [set(example.tags) for example in examples]
 
     @classmethod
+    def splitter(cls, data: Dataset[Tagged], inputs: Sequence[Any], given: dict[str, Any]) -> Splitter:
+        splitter = super().splitter(data, inputs, given)
+        return replace(splitter, stride=1) if isinstance(splitter, Series) else splitter
+
+    @classmethod
     def tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
         found = choose_unit(texts)
         if unit == "subword" or (unit == "char" and found != "char"):
@@ -94,13 +106,15 @@ class Tag(Task[Tagged, Tagging]):
 
     @staticmethod
     def defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
+        if split.splitter.kind != "text":
+            return media_defaults(split) | {"direct": False, "dropout": 0.1}
         shared = {"embedding": 96, "direct": False, "vocabulary": 28_000}
         if split.tokenizer.unit == "word" and not _meets_new_words(split):
             steps = schedule(split, batch_tokens=512, steps=2800, epochs=(3, 30), batch_items=4)
             return shared | steps | {"hidden": 128, "learning_rate": 0.008, "weight_decay": 0.15, "dropout": 0.3}
         # With neighbours or character pairs among the features, the data is soon learned by heart: go gently.
         fewest = 10 if split.size < 500_000 else 4
-        steps = schedule(split, batch_tokens=512, steps=1000, epochs=(fewest, 60), batch_items=4)
+        steps = schedule(split, batch_tokens=512, steps=1000, epochs=(fewest, 60), batch_items=batch_items(split, 4))
         rate, dropout = (0.3, 0.5) if given.get("vectors") else (0.6, 0.4)
         return shared | steps | {"cell": "gru", "hidden": 96, "embedding_rate": rate, "dropout": dropout}
 
@@ -123,7 +137,7 @@ class Tag(Task[Tagged, Tagging]):
             tags |= set(inner.tagset(sorted(span_labels))) - {"O"}
         labels = {example.label for example in data.examples if example.label is not None}
         return cls(
-            fit_features(split, options, earlier, neighbours=_meets_new_words(split)),
+            fit_features(split, options, earlier, neighbours=data.kind == "text" and _meets_new_words(split)),
             scheme.name,
             inner.name,
             with_new(earlier.tags if earlier else [], tags),
@@ -175,7 +189,8 @@ class Tag(Task[Tagged, Tagging]):
         if self._table.needs_converting:
             inner, scheme = Scheme(self.inner), Scheme(self.scheme)
             tags = [_convert(sequence, inner, scheme) for sequence in tags]
-        results = list(map(Tagging, split.steps, tags, self._spans(split, lengths, outputs)))
+        tokens = split.steps if split.splitter.kind == "text" else [list(map(str, range(size))) for size in lengths]
+        results = list(map(Tagging, tokens, tags, self._spans(split, lengths, outputs)))
         if self.labels:
             for result, probabilities in zip(results, ranked(self.labels, softmax(outputs["scores"])), strict=True):
                 result.label, result.probabilities = next(iter(probabilities)), probabilities
@@ -193,8 +208,7 @@ class Tag(Task[Tagged, Tagging]):
         inside = table.inside[tags[edges[:-1]]]
         firsts, lasts = edges[:-1][inside], edges[1:][inside] - 1
         items = item_ends.searchsorted(firsts, side="right")
-        starts, ends = locate(split.inputs, split.steps)
-        texts = [text if isinstance(text, str) else " ".join(text) for text in split.inputs]
+        texts, starts, ends = _places(split, lengths)
         spans: list[list[Span]] = [[] for _ in texts]
         columns = items, table.labels[tags[firsts]], starts[firsts], ends[lasts], confidences[inside]
         for item, label, start, end, confidence in zip(*(column.tolist() for column in columns), strict=True):
@@ -218,6 +232,18 @@ class Tag(Task[Tagged, Tagging]):
     def describe(self) -> dict[str, Any]:
         types = sorted({label for label in self._table.labels if label is not None})
         return {"types": listed(types)} | ({"labels": listed(self.labels)} if self.labels else {})
+
+
+def _places(split: Split, lengths: Array) -> tuple[list[str], Array, Array]:
+    """The text of each item, and where in its item each step starts and ends."""
+    if split.splitter.kind != "text":
+        starts = np.arange(lengths.sum()) - starts_of(lengths).repeat(lengths)
+        return [""] * len(lengths), starts, starts + 1
+    texts = [text if isinstance(text, str) else " ".join(text) for text in split.inputs]
+    inputs = split.inputs
+    if split.tokenizer.case:  # the tokens are then pieces of the text in upper case
+        inputs = [text.upper() if isinstance(text, str) else text for text in inputs]
+    return texts, *locate(inputs, split.steps)
 
 
 def _meets_new_words(split: Split) -> bool:

@@ -1,18 +1,21 @@
 """The encoder of each kind of media."""
 
+from collections.abc import Callable
+
+from rnnkit.data.examples import Kind
 from rnnkit.features.frames import FrameFeatures
+from rnnkit.networks.encoders.audio import AudioEncoder
+from rnnkit.networks.encoders.frames import ImageEncoder, VideoEncoder
+from rnnkit.networks.encoders.series import SeriesEncoder
 from rnnkit.networks.parts import Encoder
+
+_ENCODERS: dict[Kind, Callable[[FrameFeatures, int], Encoder]] = {
+    "audio": AudioEncoder,
+    "series": SeriesEncoder,
+    "video": VideoEncoder,
+    "image": ImageEncoder,
+}
 
 
 def media_encoder(features: FrameFeatures, size: int) -> Encoder:
-    if features.framer.kind == "audio":
-        from rnnkit.networks.encoders.audio import AudioEncoder
-
-        return AudioEncoder(features, size)
-    if features.framer.kind == "series":
-        from rnnkit.networks.encoders.series import SeriesEncoder
-
-        return SeriesEncoder(features, size)
-    from rnnkit.networks.encoders.frames import ImageEncoder, VideoEncoder
-
-    return (VideoEncoder if features.framer.kind == "video" else ImageEncoder)(features, size)
+    return _ENCODERS[features.framer.kind](features, size)

@@ -1,0 +1,135 @@
+"""Images and video, through one small convolutional network."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rnnkit.features.batch import Rows
+from rnnkit.features.frames import FrameFeatures
+from rnnkit.features.pixels import Shape
+from rnnkit.features.video import Clips, Pictures
+from rnnkit.networks.encoders.steps import step_places
+from rnnkit.networks.parts import Encoded, Encoder
+from rnnkit.nn import Ragged
+
+_AT_ONCE = 512  # pictures, which bounds the memory of prediction
+_WINDOW = 48  # pixels a side
+_TEMPO = 0.15  # the most that the logarithm of a clip's speed changes
+_SHORTEST = 0.4  # the least of a clip that training sees
+
+
+class FrameEncoder(Encoder):
+    """Three strided convolutions, which give a vector for each cell of a coarse grid, marked with its position."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, features: FrameFeatures, size: int, shape: Shape, stride: int) -> None:
+        """`shape` is what the convolutions read. The first has this `stride`, and a cell is four times as wide."""
+        super().__init__()
+        self.output_size = size
+        self.cells = math.ceil(shape.height // stride / 4) * math.ceil(shape.width // stride / 4)
+        first = _layer(shape.channels, 24, 2 * stride + stride % 2, stride)
+        self.layers = nn.Sequential(*first, *_layer(24, 48, 3, 2), *_layer(48, size, 3, 2))
+        self.positions = nn.Parameter(torch.zeros(self.cells, size))
+        self.register_buffer("mean", torch.as_tensor(features.mean), persistent=False)
+        self.register_buffer("deviation", torch.as_tensor(features.deviation), persistent=False)
+
+    def scaled(self, pictures: Tensor) -> Tensor:
+        return pictures.float().sub_(self.mean).div_(self.deviation)
+
+    def maps(self, views: Tensor) -> Tensor:
+        """From (pictures, height, width, channels) to (pictures, cells, size)."""
+        if self.training:
+            views = _shifted(views)
+        maps = self.layers(views.permute(0, 3, 1, 2)).float()
+        return maps.permute(0, 2, 3, 1).flatten(1, 2) + self.positions
+
+
+class ImageEncoder(FrameEncoder):
+    """A step for each cell of an image, row by row."""
+
+    def __init__(self, features: FrameFeatures, size: int) -> None:
+        assert isinstance(features.framer, Pictures)
+        super().__init__(features, size, features.framer.shape, stride=4)
+
+    def forward(self, inputs: Rows) -> Encoded:
+        pictures, lengths = torch.as_tensor(inputs.values), torch.as_tensor(inputs.lengths)
+        maps = torch.cat([self.maps(self.scaled(part)) for part in pictures.split(_AT_ONCE)])
+        return Encoded(Ragged(maps.flatten(0, 1), lengths * self.cells))
+
+
+class VideoEncoder(FrameEncoder):
+    """A step for every two frames. It reads a frame and the change to the next step's, in a window round that change.
+
+    The window keeps a moving subject in the same place, which a small set of clips could not teach the convolutions
+    to do without. A step is each feature's strongest cell, and where the window lay.
+    """
+
+    running_mean: Tensor
+    running_variance: Tensor
+
+    def __init__(self, features: FrameFeatures, size: int) -> None:
+        assert isinstance(features.framer, Clips)
+        height, width, channels = features.framer.shape
+        self.window = min(height, _WINDOW), min(width, _WINDOW)
+        super().__init__(features, size, Shape(*self.window, 2 * channels), stride=3)
+        self.where = nn.Linear(2, size)
+        self.register_buffer("running_mean", torch.zeros(size))
+        self.register_buffer("running_variance", torch.ones(size))
+
+    def forward(self, inputs: Rows) -> Encoded:
+        frames, lengths = torch.as_tensor(inputs.values), torch.as_tensor(inputs.lengths)
+        pairs, steps = _pairs(lengths, self.training)
+        parts = [self._looks(frames[part[:, 0]], frames[part[:, 1]]) for part in pairs.split(_AT_ONCE)]
+        seen, corners = map(torch.cat, zip(*parts, strict=True))
+        # Most of a maximum is the same in every frame. Batch normalisation leaves the part that differs.
+        learning = self.training and len(seen) > 1
+        seen = functional.batch_norm(seen, self.running_mean, self.running_variance, training=learning)
+        return Encoded(Ragged(seen + self.where(corners), steps))
+
+    def _looks(self, firsts: Tensor, seconds: Tensor) -> tuple[Tensor, Tensor]:
+        """The features (steps, size) of each window, and its corner as shares of the height and width."""
+        change = (seconds.float() - firsts).square_()
+        tops, lefts = _start(change.sum((2, 3)), self.window[0]), _start(change.sum((1, 3)), self.window[1])
+        before, after = (self.scaled(_windows(frames, tops, lefts, self.window)) for frames in (firsts, seconds))
+        corners = torch.stack([tops / firsts.shape[1], lefts / firsts.shape[2]], 1)
+        return self.maps(torch.cat([before, after - before], 3)).amax(1), corners
+
+
+def _start(change: Tensor, window: int) -> Tensor:
+    """Where a window starts that is centred on the change (steps, pixels) along an axis. No change is the middle."""
+    weights, side = change.double() + 1, change.shape[1]
+    centres = (weights * torch.arange(side)).sum(1) / weights.sum(1)
+    return (centres + (0.75 - window / 2)).clamp(0, side - window).long()
+
+
+def _windows(frames: Tensor, tops: Tensor, lefts: Tensor, window: tuple[int, int]) -> Tensor:
+    every = frames.unfold(1, window[0], 1).unfold(2, window[1], 1).movedim(3, -1)
+    return every[torch.arange(len(frames)), tops, lefts]
+
+
+def _layer(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:
+    return [nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2), nn.GroupNorm(1, outputs), nn.ReLU()]
+
+
+def _pairs(lengths: Tensor, vary: bool) -> tuple[Tensor, Tensor]:
+    """The two frames of each step, and each clip's steps. `vary` takes a part of each clip, at another speed."""
+    count = len(lengths)
+    stride, span, first = torch.full((count,), 2.0), lengths.float(), torch.zeros(count)
+    if vary:
+        stride = stride * torch.empty(count).uniform_(-_TEMPO, _TEMPO).exp()
+        span = span * torch.empty(count).uniform_(_SHORTEST, 1)
+        first = (lengths - span) * torch.rand(count)
+    steps = (span / stride).ceil().long()
+    owners, ranks = step_places(steps)
+    places = (first[owners] + ranks * stride[owners]).long()[:, None] + torch.tensor([0, 2])
+    return places.minimum(lengths[owners, None] - 1) + (lengths.cumsum(0) - lengths)[owners, None], steps
+
+
+def _shifted(views: Tensor) -> Tensor:
+    """All moved by up to a sixteenth of their size. Nothing is mirrored, since left and right may matter."""
+    down, across = (int(torch.randint(-(side // 16), side // 16 + 1, ())) for side in views.shape[1:3])
+    return functional.pad(views, (0, 0, across, -across, down, -down))

@@ -1,0 +1,10 @@
+"""Where the steps of a ragged batch stand."""
+
+import torch
+from torch import Tensor
+
+
+def step_places(lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """For each step of items that lie end to end: its item, and its position in that item."""
+    owners = torch.repeat_interleave(lengths)
+    return owners, torch.arange(len(owners)) - (lengths.cumsum(0) - lengths)[owners]
