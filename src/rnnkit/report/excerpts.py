@@ -61,7 +61,7 @@ def tag_columns(example: Tagged, result: Tagging) -> list[tuple[str, str, str]]:
     columns = list(zip(result.tokens, example.tags, result.tags, strict=True))
     if not isinstance(example.tokens, list):
         runs = ((tags, [step for step, *_ in run]) for tags, run in groupby(columns, lambda column: column[1:]))
-        columns = [(run[0] if len(run) == 1 else f"{run[0]}–{run[-1]}", *tags) for tags, run in runs]
+        columns = [(run[0] + f"–{run[-1]}" * (len(run) > 1), wanted, given) for (wanted, given), run in runs]
     start, gap = _start([column[1] for column in columns], [column[2] for column in columns]), [(_GAP, "O", "O")]
     return gap * (start > 0) + columns[start : start + _TOKENS] + gap * (len(columns) > start + _TOKENS)
 
@@ -91,7 +91,8 @@ def closest_first(references: Sequence[str], text: str) -> list[str]:
 def sentences(question: Question, reply: Reply) -> list[Sentence]:
     """All of a short context; of a long one, those that the reader relied on."""
     weights = {each.index: each.weight for each in reply.sentences}
-    indices = range(len(question.context)) if len(question.context) <= _SENTENCES else sorted(weights)
+    short = len(question.context) <= _SENTENCES and sum(map(len, question.context)) <= _CHARACTERS
+    indices = range(len(question.context)) if short else sorted(weights)
     return [Sentence(index + 1, brief(question.context[index]), weights.get(index, 0.0)) for index in indices]
 
 

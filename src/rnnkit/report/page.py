@@ -88,7 +88,7 @@ def _packed(values: Array) -> dict[str, Any]:
 
 
 def _activation_data(items: list[Activations]) -> dict[str, Any]:
-    """The tokens of each item, and each layer's values for all their tokens end to end."""
+    """The number and labels of each item, and each layer's values for all their steps end to end."""
     layers = [
         {
             "name": layer,
@@ -99,7 +99,7 @@ def _activation_data(items: list[Activations]) -> dict[str, Any]:
         }
         for layer, named in items[0].values.items()
     ]
-    return {"items": [_labels(item.tokens) for item in items], "layers": layers}
+    return {"items": [(item.index + 1, _labels(item.tokens)) for item in items], "layers": layers}
 
 
 def _steps_a_column(item: Attention) -> int:

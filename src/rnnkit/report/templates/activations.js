@@ -2,9 +2,10 @@
 
 const [layerMenu, valueMenu, unitMenu, canvas] = ["layer", "value", "unit", "units"].map(byId);
 
-const spans = data.activations.items.flatMap((tokens) => {
+const spans = data.activations.items.flatMap(([number, tokens]) => {
   const line = add(byId("texts"), "p");
   line.dir = "auto";
+  line.dataset.item = number;
   return tokens.map((token) => {
     const span = add(line, "span");
     span.textContent = token === "\n" ? "↵" : token;

@@ -5,7 +5,8 @@ const attentionMenus = ["attention-layer", "attention-head"].map(byId);
 const maps = data.attention.map((item, number) => {
   const table = byId("maps").querySelectorAll("table")[number];
   const top = table.insertRow();
-  for (const label of ["", ...item.source]) add(add(top, "th"), "span").textContent = label;
+  const tag = item.source.some((label) => label.length > 1) ? "span" : "div"; // a span is turned on its side
+  for (const label of ["", ...item.source]) add(add(top, "th"), tag).textContent = label;
   const cells = item.target.flatMap((token) => {
     const row = table.insertRow();
     add(row, "th").textContent = token;
