@@ -99,7 +99,7 @@ def test_users_text_stays_text(show, task):
                 "keywords": (f"{word} a\u202eb", [label]),
                 "translate": (f"{word} a\u202eb", f"{label} c"),
                 "answer": {"context": [f"{word} a\u202eb"], "question": word, "answer": label, "choices": MARKUP},
-            }.get(task, f"{word} a\u202eb")
+            }.get(task, f"{word} a\u202eb" + " unseen" * shift)
             for word, label in pairs
         ]
 
