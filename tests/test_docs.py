@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/concepts.md", "docs/layers.md", "docs/inspect.md", "docs/lm.md", "docs/blocks.md"]
-PAGES += ["docs/tasks.md", "docs/training.md"]
+PAGES = [
+    str(page.relative_to(ROOT))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text("utf-8")
+]
 
 
 def _examples_of(page: str) -> str:

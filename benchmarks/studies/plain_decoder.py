@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
 from rnnkit.features.vocabulary import END, UNKNOWN
+from rnnkit.options import Decoding
 
 
 def _linear(layer, x):
@@ -39,7 +40,11 @@ class PlainDecoder:
             _copy(layer.recurrent.cells[0], cell, "")
 
     @torch.inference_mode()
-    def __call__(self, texts, batch_size):
+    def __call__(self, texts, batch_size, bfloat16=False):
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            return self._translate(texts, batch_size)
+
+    def _translate(self, texts, batch_size):
         rows = self.task.features.encode(self.task.split(texts).steps)
         sources = torch.as_tensor(rows.values).split(rows.lengths.tolist())
         order, found = rows.lengths.argsort().tolist(), {}
@@ -74,7 +79,7 @@ class PlainDecoder:
     def _step(self, tokens, position, memory, states):
         head, (vectors, keys, values, inside) = self.head, memory
         recalled = _linear(head.summary.read, vectors * self._codes(torch.tensor([position])))
-        x = functional.embedding(tokens, head.symbols.embeddings) * head.symbols.gain + recalled[:, None]
+        x = functional.embedding(tokens, head.output.weight).flip(2) * self.symbols.gain + recalled[:, None]
         after = []
         for layer, cell, state in zip(head.layers, self.cells, states, strict=True):
             after.append(cell(layer.norm(x).flatten(0, 1), state))
@@ -82,7 +87,7 @@ class PlainDecoder:
             queries = self._in_heads(_linear(layer.query[1], layer.query[0](x)))
             context = functional.scaled_dot_product_attention(queries, keys, values, inside)
             x = x + _linear(layer.context, context.transpose(1, 2).flatten(2))
-        return functional.linear(head.norm(x), head.symbols.embeddings, head.bias).log_softmax(-1), after
+        return _linear(head.output, head.norm(x)).float().log_softmax(-1), after
 
     def _search(self, sources):
         lengths = torch.tensor([len(source) for source in sources])
@@ -100,7 +105,11 @@ class PlainDecoder:
             alive = (torch.arange(self.beam) < wanted) & (top > -math.inf)
             rows = torch.arange(len(items))[:, None] * scores.shape[1] + parents
             paths, ends = torch.cat([paths.flatten(0, 1)[rows], tokens[..., None]], 2), alive & (tokens == END)
-            ended = items[ends.nonzero()[:, 0]], top[ends] / (position + 1), paths[ends][:, 1:-1]
+            ended = (
+                items[ends.nonzero()[:, 0]],
+                top[ends] / (position + 1) ** Decoding().length_penalty,
+                paths[ends][:, 1:-1],
+            )
             for item, score, path in zip(*(each.tolist() for each in ended), strict=True):
                 best[item] = max(best[item], (score, path))
             wanted, alive = wanted - ends.sum(1, keepdim=True), alive & ~ends

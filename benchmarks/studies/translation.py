@@ -4,6 +4,7 @@ import random
 import statistics
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,8 @@ def beam_speed(run: Run) -> dict:
     model = rnnkit.load(run.work / "multi30k.rnn")
     texts = [pair.source for pair in read_pairs(_file(run, "multi30k", "test")).examples]
     plain = PlainDecoder(model)
-    contenders = {f"pytorch, batches of {size}": lambda size=size: plain(texts, size) for size in (32, 128, 512)}
+    contenders = {f"pytorch, batches of {size}": partial(plain, texts, size) for size in (32, 128, 512)}
+    contenders["pytorch under autocast"] = partial(plain, texts, 128, bfloat16=True)
     contenders["rnnkit"] = lambda: [result.text for result in model.predict(texts)]
     outputs, rates = {}, {name: [] for name in contenders}
     for _ in range(3):
@@ -61,9 +63,13 @@ def beam_speed(run: Run) -> dict:
             outputs[name] = translate()
             rates[name].append(len(texts) / (time.perf_counter() - start))
     medians = {name: statistics.median(values) for name, values in rates.items()}
-    best = max((name for name in medians if name != "rnnkit"), key=medians.get)
+    best = max((name for name in medians if "batches" in name), key=medians.get)
     same = np.mean([ours == theirs for ours, theirs in zip(outputs["rnnkit"], outputs[best], strict=True)])
-    return medians | {"ratio": medians["rnnkit"] / medians[best], "same text": same}
+    return medians | {
+        "ratio": medians["rnnkit"] / medians[best],
+        "ratio to autocast": medians["rnnkit"] / medians["pytorch under autocast"],
+        "same text": same,
+    }
 
 
 def spoken_digits(run: Run) -> dict:

@@ -42,10 +42,15 @@ class Options:
     )
     decoder_layers: int = _option(2, "Network", "The decoder's recurrent layers.", least=1, most=64, tasks=_DECODED)
     vector_size: int = _option(
-        256, "Network", "Size of the one vector that sums up an input.", least=1, most=8192, tasks=_DECODED
+        256, "Network", "Size of the one vector that sums up an input.", least=16, most=8192, tasks=_DECODED
     )
     hops: int = _option(
-        3, "Network", "How often the reader goes over the context.", least=1, most=16, tasks=("answer",)
+        3,
+        "Network",
+        "How often the reader goes over the context. Default: 3 for text, else 1.",
+        least=1,
+        most=16,
+        tasks=("answer",),
     )
     stream: bool = _option(False, "Network", "The data is one running text, not an item a line.", tasks=("lm",))
     vocabulary: int = _option(30_000, "Network", "The most tokens or hashed features to learn a vector for.", least=2)
@@ -140,7 +145,7 @@ class Decoding:
     )
     n_best: int = _option(1, "Decoding", "Give this many translations.", least=1, most=1000, tasks=("translate",))
     length_penalty: float = _option(
-        1.0, "Decoding", "Divide a log probability by the length to this power.", least=0, most=4, tasks=("translate",)
+        0.6, "Decoding", "Divide a log probability by the length to this power.", least=0, most=4, tasks=("translate",)
     )
     lm: Any = _option(None, "Decoding", "An rnnkit language model that helps the search.", tasks=("transcribe",))
     lm_weight: float | None = _option(

@@ -85,7 +85,7 @@ def test_a_network_agrees_with_onnx_runtime(case, tmp_path):
 def test_a_decoder_goes_on_from_its_state(task, data, options, inputs, tmp_path):
     model, session = exported(task, data, options, tmp_path)
     batch, head = batch_of(model, inputs), model.network.head
-    written = RANDOM.integers(2, len(head.bias), (len(inputs), 4))
+    written = RANDOM.integers(2, head.output.out_features, (len(inputs), 4))
     written[:, -1] = END
     batch.targets["references"] = Rows.of(written)
     with torch.no_grad():

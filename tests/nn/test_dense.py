@@ -45,3 +45,12 @@ def test_what_else_users_do_with_a_linear_layer():
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied"):
         layer(x.T)
     assert layer.double()(x.double()).dtype is torch.float64
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 3e-2)])
+def test_a_snapshot_gives_a_row_the_same_bits_in_any_batch(precision, tolerance):
+    layer, x = Linear(70, 45), torch.randn(50, 70)
+    frozen, expected = layer.freeze(precision), layer(x).detach()
+    layer.weight.data.zero_()
+    torch.testing.assert_close(frozen(x), expected, atol=tolerance, rtol=0)
+    assert torch.equal(torch.cat([frozen(rows) for rows in x.split([1, 3, 46])]), frozen(x))

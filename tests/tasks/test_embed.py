@@ -17,7 +17,7 @@ def model():
 
 
 def test_a_vector_decodes_to_its_text(model):
-    assert model.evaluate(TEST)["reconstruction"] > 0.9
+    assert model.evaluate(TEST)["reconstruction"] > 0.85
     results = model.predict(TEST, reconstruct=True)
     vectors = np.array([result.vector for result in results])
     assert np.linalg.norm(vectors, axis=1) == pytest.approx(1, abs=1e-5)

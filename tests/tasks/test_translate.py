@@ -44,8 +44,7 @@ def test_alone_and_in_a_batch_and_empty(model):
     inputs = [*(source for source, _ in reversals(30, 2)), "", "   ", "zzz ?", "abc" * 2000]
     together = model.predict(inputs, n_best=3)
     for text, result in zip(inputs, together, strict=True):
-        alone = model.predict(text, n_best=3)
-        assert (alone.text, alone.log_prob) == (result.text, pytest.approx(result.log_prob, abs=1e-3))
+        assert model.predict(text, n_best=3) == result
     assert [result.text for result in together[30:32]] == ["", ""]
     assert len(together[-1].text.split()) <= model.task.target.most
     assert len({together[0].text, *(other.text for other in together[0].alternatives)}) == 3
@@ -53,7 +52,7 @@ def test_alone_and_in_a_batch_and_empty(model):
 
 @pytest.mark.parametrize("options", [{}, {"attention": False, "cell": "gru"}])
 def test_the_search_finds_what_scoring_every_target_finds(options, monkeypatch):
-    tiny = rnnkit.train("translate", reversals(40, 0, "ab"), epochs=1, **QUICK | options)
+    tiny = rnnkit.train("translate", reversals(40, 0, "ab"), epochs=1, precision="float32", **QUICK | options)
     monkeypatch.setattr(type(tiny.task.target), "most", 4)
     every = [" ".join(each) for n in range(5) for each in itertools.product("AB", repeat=n)]
     batch = tiny.task.batch(tiny.task.split(["abb"]), [Pair("abb", tuple(every))])
@@ -61,7 +60,7 @@ def test_the_search_finds_what_scoring_every_target_finds(options, monkeypatch):
         logits = tiny.network.head.follow(tiny.network.read(batch), batch)
     steps = logits.log_softmax(1)[range(len(logits)), batch.targets["references"].values]
     scores = dict(zip(every, steps.split([len(text.split()) + 1 for text in every]), strict=True))
-    result = tiny.predict("abb", n_best=len(every))
+    result = tiny.predict("abb", n_best=len(every), length_penalty=1)
     found = {each.text: each.log_prob for each in (result, *result.alternatives)}
     assert found == pytest.approx({text: own.sum().item() for text, own in scores.items()}, abs=1e-4)
     assert list(found) == sorted(every, key=lambda text: -scores[text].mean())

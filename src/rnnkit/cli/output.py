@@ -105,7 +105,11 @@ def _confusion_lines(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> 
 
 def info_lines(saved: Saved) -> Iterator[str]:
     task, options, history, weights = saved[:4]
-    facts = {"task": task.name, "network": options.design(), "weights": sum(array.size for array in weights.values())}
+    facts: dict[str, Any] = {"task": task.name, "network": options.design()}
+    if weights:  # an exported model keeps them in its graph
+        facts["weights"] = sum(array.size for array in weights.values())
+    if saved.int8:
+        facts["stored as"] = "int8"
     yield from (printable(f"{name}: {_cell(value)}") for name, value in (facts | task.describe()).items())
     yield ""
     for name, value in asdict(options).items():

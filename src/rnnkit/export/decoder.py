@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from rnnkit.export.blocks import LOWEST, Encoded, Steps, affine, apply
+from rnnkit.export.blocks import LOWEST, Encoded, Steps, apply
 from rnnkit.export.builder import Value, arange, branch, constant, graph_input, graph_output, lookup, op
 from rnnkit.export.recurrent import recurrent, state_sizes
-from rnnkit.export.text import symbol_vectors
 from rnnkit.features.vocabulary import END
+from rnnkit.networks.encoders.symbols import SymbolEncoder
 from rnnkit.networks.heads import reconstruction
 from rnnkit.networks.heads.decoder import DecoderHead, DecoderLayer
 from rnnkit.networks.heads.summary import Summary
@@ -85,7 +85,8 @@ def translator(head: DecoderHead, read: Callable[[], tuple[Steps, Encoded]]) -> 
 
     previous, *values = branch("previous", going_on, starting)
     held = dict(zip(shapes, values, strict=True))
-    x = (symbol_vectors(head.symbols, previous) + recalled(head.summary, held["summary"], held["position"]))[:, None]
+    embedded = op.Slice(lookup(head.output.weight, previous), [-1], [-(2**31)], [1], [-1]) * SymbolEncoder.gain
+    x = (embedded + recalled(head.summary, held["summary"], held["position"]))[:, None]
     one = constant(1).expand(previous.size(0))
     for layer, names in zip(layers, states, strict=True):
         output, (final,) = recurrent(
@@ -95,8 +96,8 @@ def translator(head: DecoderHead, read: Callable[[], tuple[Steps, Encoded]]) -> 
         x = x + output.data
         if layer.query is not None:
             x = x + apply(layer.context, _attended(layer, apply(layer.query, x), held))
-    logits = affine(apply(head.norm, x[:, 0]), head.symbols.embeddings, head.bias)
-    graph_output("log_probs", op.LogSoftmax(logits, axis=-1), ("batch", len(head.bias)))
+    logits = apply(head.output, apply(head.norm, x[:, 0]))
+    graph_output("log_probs", op.LogSoftmax(logits, axis=-1), ("batch", head.output.out_features))
     for name, value in (held | {"position": held["position"] + 1}).items():
         graph_output(f"next_{name}", value, ("batch", *shapes[name]))
     if "topic" in held:

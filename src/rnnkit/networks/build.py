@@ -90,7 +90,7 @@ def _head(task: Task[Any, Any], options: Options, size: int, encoder: Encoder, c
     shortcut = encoder.output_size if options.direct and options.layers else 0
     match task:
         case Answer():
-            return ReaderHead(task, options, size, encoder, cell)
+            return ReaderHead(task, options, size)
         case Transcribe():
             return CTCHead(task, size)
         case Music():
@@ -98,7 +98,7 @@ def _head(task: Task[Any, Any], options: Options, size: int, encoder: Encoder, c
         case Embed(target=None, features=FrameFeatures() as features):
             return FrameReconstruction(features, options, size, cell)
         case Embed(target=Target() as target):
-            return TextReconstruction(target, options, size, cell, attention=False)
+            return TextReconstruction(target, options, size, cell)
         case Translate():
             return DecoderHead(task.target, options, size, cell, options.attention)
         case Tag():

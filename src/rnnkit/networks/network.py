@@ -61,8 +61,8 @@ class Predictor:
 
     def __init__(self, network: Network, precision: Precision = "float32") -> None:
         self._network = network.eval()
-        self._head = network.head
         self._device = next(network.parameters()).device
+        self._head = network.head.snapshot() if self._device.type == "cpu" else network.head
         self._stack: Stack | None = network.stack
         if network.stack is not None and self._device.type == "cpu":
             self._stack = network.stack.freeze(precision)
@@ -71,7 +71,7 @@ class Predictor:
         """The head's outputs for a batch of any size. The loss of each part of it is appended to `losses`."""
         parts, stack = [], carrying(self._stack, batch)
         with torch.inference_mode(), placed(self._device):
-            for part in batch.parts(self._head.tokens_at_once):
+            for part in batch.parts(self._head.batch_size(decoding)):
                 reading = self._network.read(part, stack)
                 parts.append(self._head.search(reading, part, decoding))
                 if losses is not None:

@@ -50,6 +50,14 @@ class Head(nn.Module, ABC):
     def predict(self, reading: Reading, batch: Batch) -> dict[str, Tensor]:
         """Values for each token, or each item, along their first axis. The batch may have no targets."""
 
+    def batch_size(self, decoding: Decoding) -> int:
+        """`tokens_at_once`, for a head whose memory depends on how it searches."""
+        return self.tokens_at_once
+
+    def snapshot(self) -> "Head":
+        """The head to predict with on the CPU, while the weights stay as they are."""
+        return self
+
     def search(self, reading: Reading, batch: Batch, decoding: Decoding) -> dict[str, Tensor]:
         """`predict`, for a head whose results depend on how hard it looks."""
         return self.predict(reading, batch)

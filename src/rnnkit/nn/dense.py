@@ -1,11 +1,12 @@
 """A linear layer on rnnkit's own matrix products."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from rnnkit.compiler.engine import autocast_precision
+from rnnkit.errors import OptionError
 from rnnkit.kernels import dense, packing, products
 from rnnkit.kernels.calls import readable, spread
 from rnnkit.kernels.launch import parts_for
@@ -35,6 +36,29 @@ class Linear(torch.nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
+    def freeze(self, precision: Literal["float32", "bfloat16"] = "float32") -> "FrozenLinear":
+        """A snapshot for inference on the CPU. Later changes to the weights do not reach it."""
+        return FrozenLinear(self, precision)
+
+
+class FrozenLinear(torch.nn.Module):
+    """Weights that are packed once. A row's result is the same to the last bit, whatever rows come with it."""
+
+    def __init__(self, layer: Linear, precision: Precision) -> None:
+        super().__init__()
+        if precision not in ("float32", "bfloat16"):
+            raise OptionError(f"precision must be float32 or bfloat16, not {precision!r}")
+        self.weight, self.precision = layer.weight.detach().to("cpu", torch.float32).clone().contiguous(), precision
+        self.bias = None if layer.bias is None else layer.bias.detach().to("cpu", torch.float32).clone()
+        self._shape = self.weight.shape
+        self._packed = _packed(self.weight, precision, 1, transposed=True)
+
+    def forward(self, input: Tensor) -> Tensor:
+        (columns, depth), bias = self._shape, self.bias
+        if not (readable(input) and input.numel() and input.shape[1:] == (depth,)):
+            return torch.nn.functional.linear(input, self.weight, bias)
+        return _multiplied(input.contiguous(), self._packed, columns, bias, self.precision)
+
 
 def _fit(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     if weight.ndim != 2 or x.ndim == 0 or not x.numel() or not weight.numel():
@@ -45,16 +69,31 @@ def _fit(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None, precision: Precision, *, transposed: bool) -> Tensor:
     x, weight, bias = x.contiguous(), weight.contiguous(), bias if bias is None else bias.contiguous()
     (rows, depth), columns = x.shape, weight.shape[0 if transposed else 1]
-    results = empty(rows, columns)
-    parts = parts_for(max(rows, 8) * depth * columns, _GRAIN)
+    parts = _parts(rows, depth, columns)
     if rows <= _FEW_ROWS or (transposed and rows <= 8 * _FEW_ROWS and rows * depth * columns <= _SMALL):
+        results = empty(rows, columns)
         spread(dense.affine_unpacked(transposed=transposed), parts, results, x, rows, depth, weight, columns, bias)
         return results
+    return _multiplied(x, _packed(weight, precision, parts, transposed=transposed), columns, bias, precision)
+
+
+def _parts(rows: int, depth: int, columns: int) -> int:
+    return parts_for(max(rows, 8) * depth * columns, _GRAIN)
+
+
+def _packed(weight: Tensor, precision: Precision, parts: int, *, transposed: bool) -> Tensor:
+    depth, columns = reversed(weight.shape) if transposed else weight.shape
     packed = empty(packing.packed_size(depth, columns, precision))
     if transposed:
         spread(packing.pack_transposed(precision=precision), parts, packed, weight, depth, depth, columns)
     else:
         spread(packing.pack(precision=precision), parts, packed, weight, columns, None, depth, columns)
+    return packed
+
+
+def _multiplied(x: Tensor, packed: Tensor, columns: int, bias: Tensor | None, precision: Precision) -> Tensor:
+    rows, depth = x.shape
+    results, parts = empty(rows, columns), _parts(rows, depth, columns)
     room_size = products.room_to_multiply(depth, precision)
     memory, _held = room(parts * room_size)
     spread(dense.affine(precision=precision), parts, results, x, rows, depth, packed, columns, bias, memory, room_size)

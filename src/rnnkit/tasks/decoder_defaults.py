@@ -24,7 +24,7 @@ def translation_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
     widest = min(64 * (steps / 25_000) ** 0.33, 128 * (minutes / _MINUTES) ** 0.2 * max(steps / 2e6, 1) ** 0.2)
     hidden = given.get("hidden", 32 * max(round(widest / 32), 1))
     width = given.get("embedding", 2 * hidden)
-    layers = given.get("layers", 1)
+    layers = given.get("layers", 2 if minutes >= 2 * _MINUTES else 1)
     weights = 24 * hidden**2 * layers + (4 + 10 * given.get("decoder_layers", 2)) * width**2 + symbols * width
 
     batch = schedule(
@@ -33,16 +33,16 @@ def translation_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
     enough = min(max(_EPOCHS, _FEWEST_UPDATES * batch["batch_tokens"] / split.size), 200)
     passes = given.get("epochs", min(minutes * _WORK_A_MINUTE / (weights * steps), enough))
     # A network overfits as it has more weights for each step, and sees each step more often.
-    dropout = min(max(0.05 * math.log2(passes * weights / steps / 12), 0.05), 0.3)
+    dropout = min(max(0.065 * math.log2(passes * weights / steps / 12), 0.05), 0.3)
     return {
         "hidden": hidden,
         "embedding": width,
         "layers": layers,
-        "vector_size": width if given.get("attention", True) else 4 * width,
+        "vector_size": max(width if given.get("attention", True) else 4 * width, 16),
         "precision": "bfloat16",
         "epochs": round(min(max(passes, 3), enough)),
         "batch_tokens": batch["batch_tokens"],
-        "learning_rate": round(0.004 * (128 / max(hidden, 32)) ** 0.5, 4),
+        "learning_rate": round(0.004 * (128 / max(hidden, 64)) ** 0.35, 4),
         "weight_decay": 0.1,
         "dropout": round(dropout, 2),
         "clip": 1.0,
@@ -52,9 +52,7 @@ def translation_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
 def embedding_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
     text = split.splitter.kind == "text"
     return {
-        **schedule(
-            split, batch_tokens=512 if text else 1400, steps=3000 if text else 1500, epochs=(2, 100), batch_items=4
-        ),
+        **schedule(split, batch_tokens=512 if text else 1400, steps=1500, epochs=(2, 100), batch_items=4),
         "cell": "gru",
         "hidden": 64 if text else 96,
         "embedding": 128,

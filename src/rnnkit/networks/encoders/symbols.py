@@ -1,7 +1,7 @@
 """Numbered tokens, each with a vector of its own."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from rnnkit.features.batch import Rows
 from rnnkit.networks.parts import Encoded, Encoder
@@ -19,7 +19,6 @@ class SymbolEncoder(Encoder):
         self.embeddings = nn.Parameter(torch.randn(symbols, size) * size**-0.5)
 
     def forward(self, inputs: Rows) -> Encoded:
-        return Encoded(Ragged(self.vectors(torch.as_tensor(inputs.values)), torch.as_tensor(inputs.lengths)))
-
-    def vectors(self, tokens: Tensor) -> Tensor:
-        return embedding_bag(self.embeddings, tokens, weights=torch.full(tokens.shape, self.gain))
+        tokens = torch.as_tensor(inputs.values)
+        vectors = embedding_bag(self.embeddings, tokens, weights=torch.full(tokens.shape, self.gain))
+        return Encoded(Ragged(vectors, torch.as_tensor(inputs.lengths)))

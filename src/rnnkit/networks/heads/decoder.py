@@ -1,18 +1,20 @@
 """A recurrent decoder that writes text, given a summary of the input and, with attention, its steps."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from rnnkit.cells import CellFactory
+from rnnkit.cells import Cell, CellFactory
 from rnnkit.features.batch import Batch
 from rnnkit.features.vocabulary import END, UNKNOWN
+from rnnkit.kernels.target import host
 from rnnkit.networks.encoders.symbols import SymbolEncoder
 from rnnkit.networks.heads.summary import Summary, positions
 from rnnkit.networks.parts import Head, Loss, Reading
-from rnnkit.nn import Linear, Ragged, Recurrent, attend, attention_weights, cross_entropy, dropout, linear
+from rnnkit.nn import Linear, Ragged, Recurrent, attend, attention_weights, cross_entropy, dropout, embedding_bag
 from rnnkit.nn.beam import Beams, beam_search
 from rnnkit.nn.recurrent import State
 from rnnkit.options import Decoding, Options
@@ -69,7 +71,7 @@ class DecoderLayer(nn.Module):
 class DecoderHead(Head):
     """The loss is the smoothed cross-entropy of each input's references. The output weights are the embeddings."""
 
-    tokens_at_once = 2048
+    tokens_at_once = 4096
 
     def __init__(self, target: Target, options: Options, size: int, cell: CellFactory, attention: bool) -> None:
         super().__init__()
@@ -78,11 +80,25 @@ class DecoderHead(Head):
         self.joined_norm = nn.LayerNorm(width)
         self.keys = Linear(width, width, bias=False) if attention else None
         self.summary = Summary(width, options.vector_size, width)
-        self.symbols = SymbolEncoder(len(target.symbols.vocabulary), width)
         self.layers = nn.ModuleList(DecoderLayer(options, cell, attention) for _ in range(options.decoder_layers))
         self.norm = nn.LayerNorm(width)
         frequencies = torch.as_tensor(target.counts + 1.0).float()
-        self.bias = nn.Parameter((frequencies / frequencies.mean()).log())
+        self.output = Linear(width, len(frequencies))
+        self.output.weight.data.normal_(std=width**-0.5)
+        self.output.bias.data = (frequencies / frequencies.mean()).log()
+        self._lowered = options.precision == "bfloat16"
+
+    def batch_size(self, decoding: Decoding) -> int:
+        return self.tokens_at_once * BEAM // max(_width(decoding), BEAM)
+
+    def snapshot(self) -> Head:
+        """A copy with packed weights, in the precision that it was trained in: a search multiplies by them often."""
+        head = copy.deepcopy(self, {id(self.target): self.target})
+        for parent in [each for each in head.modules() if not isinstance(each, Cell)]:
+            for name, child in parent.named_children():
+                if isinstance(child, Linear | Recurrent):
+                    setattr(parent, name, child.freeze("bfloat16" if self._lowered and host().bfloat16 else "float32"))
+        return head
 
     def remember(self, reading: Reading) -> Memory:
         lengths = reading.states.lengths
@@ -101,12 +117,14 @@ class DecoderHead(Head):
     ) -> tuple[Tensor, list[State]]:
         """For the token at each of `places`, given the one `before` it. `counts` has the number of each input's."""
         vectors = memory.vectors.index_select(0, torch.repeat_interleave(counts))
-        data = self.symbols.vectors(before.data) + self.summary.recall(vectors, places)
+        # Flipped, or the residual path and the tied weights would have each token predict itself, and stutter.
+        embedded = embedding_bag(self.output.weight, before.data).flip(1) * SymbolEncoder.gain
+        data = embedded + self.summary.recall(vectors, places)
         x, after = Ragged(dropout(data, self.dropout, self.training), before.lengths), []
         for layer, state in zip(self.layers, states, strict=True):
             x, state = layer(x, counts, memory, state, maps)
             after.append(state)
-        return linear(self.norm(x.data), self.symbols.embeddings, self.bias), after
+        return self.output(self.norm(x.data)), after
 
     def follow(self, reading: Reading, batch: Batch, maps: list[Tensor] | None = None) -> Tensor:
         """The logits of each token of the references, given those before it. `maps` receives the attention weights."""
@@ -132,8 +150,7 @@ class DecoderHead(Head):
             logits, states = self._logits(before, torch.tensor([beams.position]), beams.counts, memory, kept)
             return logits
 
-        width = max(decoding.beam or BEAM, decoding.n_best)
-        found = beam_search(step, limits, width, END, UNKNOWN, decoding.length_penalty)
+        found = beam_search(step, limits, _width(decoding), END, UNKNOWN, decoding.length_penalty)
         wanted = positions(found.counts) < decoding.n_best
         return {
             "tokens": found.tokens[torch.repeat_interleave(wanted, found.lengths)],
@@ -147,3 +164,7 @@ class DecoderHead(Head):
 
     def predict(self, reading: Reading, batch: Batch) -> dict[str, Tensor]:
         return self.search(reading, batch, Decoding())
+
+
+def _width(decoding: Decoding) -> int:
+    return max(decoding.beam or BEAM, decoding.n_best)

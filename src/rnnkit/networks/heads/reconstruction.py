@@ -1,33 +1,77 @@
 """The heads of an auto-encoder: the input as one vector, and from that vector the input again."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from rnnkit.cells import CellFactory
-from rnnkit.features.batch import Array, Batch
+from rnnkit.features.batch import Array, Batch, Rows
 from rnnkit.features.frames import FrameFeatures
+from rnnkit.features.vocabulary import END
 from rnnkit.networks.devices import placed
 from rnnkit.networks.heads.decoder import DecoderHead, Memory
 from rnnkit.networks.heads.summary import Summary, positions
 from rnnkit.networks.network import Network
 from rnnkit.networks.parts import Head, Loss, Reading
-from rnnkit.nn import Linear, Ragged, Recurrent
+from rnnkit.nn import Linear, Ragged, Recurrent, embedding_bag
 from rnnkit.options import Decoding, Options
 from rnnkit.tasks.base import Outputs
+from rnnkit.tasks.generated import Target
 
+_TOPIC_SHARE = 16  # a text's vector is this many times as long as its topic
 _SLOTS = 8  # positions that the vector of a recording can tell apart
 _MOST_FRAMES = 100_000
 _VECTORS_AT_ONCE = 256
 
 
+class Topic(nn.Module):
+    """A short vector of what a text is about: the sum of its tokens' vectors, at unit length.
+
+    It learns to predict one random half of a text's tokens from the other, so tokens that keep company come to lie
+    together, which reconstruction alone gives them no reason to do.
+    """
+
+    def __init__(self, counts: Array, size: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(len(counts), size) * 0.1)
+        self.output = Linear(size, len(counts))
+        self.output.bias.data = torch.as_tensor(counts + 1.0).float().log()
+
+    def forward(self, texts: Rows, weights: Tensor | None = None) -> Tensor:
+        sums = embedding_bag(self.table, torch.as_tensor(texts.values), torch.as_tensor(texts.lengths), weights)
+        return nn.functional.normalize(sums)
+
+    def loss(self, texts: Rows) -> Tensor:
+        tokens = torch.as_tensor(texts.values)
+        seen = (torch.rand(len(tokens)) < 0.5) | (tokens == END)
+        log_probs = self.output(self(texts, seen.float()) * self.table.shape[1] ** 0.5).log_softmax(1)
+        return -log_probs[torch.as_tensor(texts.owners())[~seen], tokens[~seen]].sum()
+
+
 class TextReconstruction(DecoderHead):
+    """A vector is the text's topic and then the summary that the decoder reads, both of the same length."""
+
+    def __init__(self, target: Target, options: Options, size: int, cell: CellFactory) -> None:
+        topic = options.vector_size // _TOPIC_SHARE
+        own = replace(options, vector_size=options.vector_size - topic, precision="float32")  # for its snapshot
+        super().__init__(target, own, size, cell, attention=False)
+        self.topic = Topic(target.counts, topic)
+
+    def loss(self, reading: Reading, batch: Batch) -> Loss:
+        total, terms = super().loss(reading, batch)
+        return Loss(total + self.topic.loss(batch.targets["references"]) if self.training else total, terms)
+
     def search(self, reading: Reading, batch: Batch, decoding: Decoding) -> dict[str, Tensor]:
+        assert isinstance(batch.inputs, Rows)
         memory = self.remember(reading)
+        outputs = {"vectors": torch.cat([self.topic(batch.inputs), memory.vectors], 1) * 0.5**0.5}
         limits = torch.as_tensor(self.target.limits(batch.inputs.lengths))
-        return {"vectors": memory.vectors} | (self.write(memory, limits, decoding) if decoding.reconstruct else {})
+        return outputs | self.write(memory, limits, decoding) if decoding.reconstruct else outputs
 
     def decode(self, vectors: Tensor) -> dict[str, Tensor]:
-        return self.write(Memory(vectors), torch.full((len(vectors),), self.target.most), Decoding())
+        summaries = nn.functional.normalize(vectors[:, self.topic.table.shape[1] :])
+        return self.write(Memory(summaries), torch.full((len(vectors),), self.target.most), Decoding())
 
 
 class FrameReconstruction(Head):
