@@ -33,7 +33,7 @@ def scale(count, first=0):
 
 @pytest.fixture(scope="module")
 def rolls():
-    return rnnkit.train("music", [CHORDS * 4] * 16, epochs=25, learning_rate=0.02, **SMALL)
+    return rnnkit.train("music", [CHORDS * 4] * 16, epochs=25, transpose=0, dropout=0, **SMALL)
 
 
 @pytest.fixture(scope="module")

@@ -32,12 +32,12 @@ WAIT, PITCH, DURATION, VELOCITY, INSTRUMENT = range(len(FIELDS))
 
 # The columns of a row: the fields of its event, of the last event and of the echo, and then the rest of what is known.
 LAST, ECHO = len(FIELDS), 2 * len(FIELDS)
-MATCH, BEFORE, VOICE, CLOCK, AGE, TEMPO = range(3 * len(FIELDS), 3 * len(FIELDS) + 6)
+MATCH, DISTANCE, FIT, BEFORE, VOICE, CLOCK, AGE, TEMPO = range(3 * len(FIELDS), 3 * len(FIELDS) + 8)
 PITCH_COLUMNS = [PITCH, LAST + PITCH, ECHO + PITCH, BEFORE, VOICE]
 CYCLE = 12 * TICKS
 """The clock counts ticks round a whole number of bars, whether they have 2, 3 or 4 beats."""
 GRADES = 24
-"""`MATCH`, `AGE` and `TEMPO` are logarithms below this."""
+"""`MATCH`, `DISTANCE`, `FIT`, `AGE` (the number of events so far) and `TEMPO` are logarithms below this."""
 
 Event = tuple[int, ...]
 
@@ -58,17 +58,19 @@ class Listener:
         self._rolls = rolls
         self._tempo = round(2 * math.log2(tempo))
         self.events: list[Event] = []
+        self._clocks: list[int] = []
         self._places: list[dict[int, int]] = [{} for _ in _RUNS]
         self._recent = self._match = self._clock = 0
         self._echo = -1
         self._chord: list[int] = []
         self._chord_before: list[int] = []
-        self.known: tuple[int, ...] = (*_SILENCE, *_SILENCE, 0, NONE, NONE, 0, 0, self._tempo)
+        self.known: tuple[int, ...] = (*_SILENCE, *_SILENCE, 0, 0, 0, NONE, NONE, 0, 0, self._tempo)
 
     def copy(self) -> Self:
         """One that can go on differently."""
         other = copy.copy(self)
-        other.events, other._chord, other._places = [*self.events], [*self._chord], list(map(dict, self._places))
+        other.events, other._clocks, other._chord = [*self.events], [*self._clocks], [*self._chord]
+        other._places = list(map(dict, self._places))
         return other
 
     def hear(self, event: Event) -> None:
@@ -77,9 +79,21 @@ class Listener:
         events.append(event)
         echo = self._follow(pitch)
         voice = self._advance(event[WAIT], pitch)
-        grades = (self._match * self._match).bit_length(), len(events).bit_length()
-        match, age = min(grades[0], 14), min(grades[1], 8)
-        self.known = (*event, *echo, match, before, voice, self._clock % CYCLE, age, self._tempo)
+        self._clocks.append(self._clock)
+        age = min(len(events).bit_length(), 8)
+        self.known = (*event, *echo, *self._trust(), before, voice, self._clock % CYCLE, age, self._tempo)
+
+    def _trust(self) -> tuple[int, int, int]:
+        """How long the echo has been right, how many beats back it is, and how often 2 divides that number.
+
+        Going round a short loop again earns no more trust, or samples would be caught in one.
+        """
+        if self._echo < 0:
+            return 0, 0, 0
+        match = min(self._match, len(self.events) - self._echo, 100)
+        beats, ticks = divmod(self._clock - self._clocks[self._echo - 1], TICKS)
+        fit = 0 if ticks else min((beats & -beats).bit_length(), 7)
+        return (match * match).bit_length(), min((beats * beats).bit_length(), 16), fit
 
     def _follow(self, pitch: int) -> Event:
         """The echo. After a wrong one the place is kept until a better is found, as a varied repeat often goes on."""

@@ -112,7 +112,7 @@ class NoteFeatures(Features):
             *((_COARSE[rows[:, ev.LAST + field]], ev.GRADES) for field in (ev.WAIT, ev.DURATION)),
             *((_CLASS[pitch], 13) for pitch in (last, echo, voice)),
             *((INTERVAL[pitch, last], INTERVALS) for pitch in (rows[:, ev.BEFORE], echo, voice)),
-            *((rows[:, column], ev.GRADES) for column in (ev.MATCH, ev.AGE, ev.TEMPO)),
+            *((rows[:, column], ev.GRADES) for column in (ev.MATCH, ev.DISTANCE, ev.FIT, ev.AGE, ev.TEMPO)),
             *_metre(rows[:, ev.CLOCK]),
             (np.full(len(rows), MOST_SHIFT) + shifts, 2 * MOST_SHIFT + 1),
         ]
