@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,7 @@ def snips(run: Run) -> dict:
 
 
 def shakespeare(run: Run) -> dict:
-    """One one-thread worker and two, for the same epochs. `seconds` are the run's own, from reading to its last score."""
+    """One one-thread worker and two, for the same epochs. `seconds` leave out starting Python and saving."""
     folder, figures = run.data / "tinyshakespeare", {}
     for name, launcher in ("one", [sys.executable]), ("two", _TWO_WORKERS):
         path, options = run.folder("scale") / f"plays-{name}.rnn", {"stream": True, "threads": 1}
@@ -185,7 +186,10 @@ def corpus(run: Run) -> dict:
     _write_corpus(run, text := folder / "corpus.txt")
     command = _train(run, "lm", text, model := folder / "corpus.rnn", stream=True, unit="char", minutes=1.5)
     start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *command]) as process:
+    with (
+        TemporaryDirectory(dir=folder) as cache,
+        subprocess.Popen([sys.executable, *command], env=os.environ | {"RNNKIT_CACHE": cache}) as process,
+    ):
         while process.poll() is None:
             peaks |= {name: max(size, peaks.get(name, 0)) for name, size in _memory(process.pid).items()}
             time.sleep(0.05)
