@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnnkit.data import formats
 from rnnkit.data.babi import babi_records, is_babi
 from rnnkit.data.examples import DEFAULT_OPTIONS, Dataset, FilePath, Kind, ReadOptions, Source, show, show_all
 from rnnkit.data.inputs import input_records
-from rnnkit.data.media import as_media, settled_kind
+from rnnkit.data.media import as_media, kind_of, settled_kind
 from rnnkit.data.readers import SkipError, convert
 from rnnkit.data.records import MEMORY, Layout, Record, Target, memory_records
 from rnnkit.data.values import as_label, as_labels, as_text, is_missing
@@ -56,7 +57,7 @@ def read_questions(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Da
         return Dataset(ready, MEMORY, "questions", kind=ready[0].kind)
     is_file = isinstance(source, str | os.PathLike)
     records = _stories(source, options) if is_file else None
-    records = records or formats.read_records(source, QUESTIONS, options)
+    records = records or formats.read_records(source, QUESTIONS, _hearing(options))
 
     def example(record: Record) -> Question:
         question = _question(record, records.kind, options)
@@ -73,7 +74,7 @@ def check_questions(batch: Iterable[Any], options: ReadOptions = DEFAULT_OPTIONS
     """The inputs of a batch given in Python, each a dict. None is skipped."""
     if ready := _ready(batch):
         return ready
-    records = memory_records(batch, _UNANSWERED, options)
+    records = memory_records(batch, _UNANSWERED, _hearing(options))
     return [_question(record, records.kind, options) for record in records.examples]
 
 
@@ -81,9 +82,10 @@ def question_inputs(paths: Sequence[FilePath], options: ReadOptions) -> Iterator
     """The questions in files or, for `-` or no path, in JSONL on standard input, in chunks."""
     for path in paths or ["-"]:
         stories = None if path == "-" else _stories(path, options)
-        for records in [stories.examples] if stories else input_records([path], options, QUESTIONS):
+        for records in [stories.examples] if stories else input_records([path], _hearing(options), QUESTIONS):
             if records:
-                yield [_question(record, options.kind or "text", options) for record in records]
+                kind = _hearing(options).kind or kind_of("", [each.input for each in records], QUESTIONS.kinds, Path())
+                yield [_question(record, kind, options) for record in records]
 
 
 @lru_cache(maxsize=64)  # several questions are often about one passage
@@ -93,6 +95,11 @@ def sentences_of(text: str) -> tuple[str, ...]:
     ends = [end for end in ends if not _ABBREVIATION.search(text, max(end - 5, 0), end)]
     pieces = (text[start:end].strip() for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
     return tuple(filter(None, pieces))
+
+
+def _hearing(options: ReadOptions) -> ReadOptions:
+    """A model of text may also be given recordings, for a transcriber."""
+    return replace(options, kind=None) if options.kind == "text" else options
 
 
 def _ready(items: Any) -> list[Question]:

@@ -66,7 +66,7 @@ def _measured(lexicon: Lexicon, stems: Array, asked: Rows, sentences: Rows) -> O
         (topics @ _unit(theirs).T, topics @ _unit(windows).T, topics @ _unit(theirs.sum(0))),
     ]
 
-    focus = _focus(sum(single[0] + window[0] for single, window, _ in views))
+    focus = _focus(np.sum([single[0] + window[0] for single, window, _ in views], 0))
     measures = []
     for single, window, whole in views:
         peaks = [each.max(1) for each in (single, window, window + window[0], single + 0.1 * np.log(focus))]

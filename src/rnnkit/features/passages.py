@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from rnnkit.data.examples import show
+from rnnkit.data.media import NOUNS
 from rnnkit.data.questions import Question
 from rnnkit.errors import DataError
 from rnnkit.features.base import Splitter
@@ -143,7 +144,10 @@ class QuestionSplitter(Splitter):
             return Context(size, sentences, list(found.values()))
 
         if other := {each.kind for each in inputs} - {self.kind}:
-            raise DataError(f"found questions about {other.pop()}, but this model reads {self.kind}")
+            advice = "; name a transcribe model with --transcriber" if "audio" in other and self.kind == "text" else ""
+            raise DataError(
+                f"found questions about {NOUNS[other.pop()]}, but this model reads {NOUNS[self.kind]}{advice}"
+            )
         contexts = [passage(each.context) for each in inputs] if self.framer is None else self._media(inputs, broken)
         pairs = zip(inputs, contexts, strict=True)
         return [Asked(line(each.question), context, list(map(line, each.choices))) for each, context in pairs]

@@ -1,9 +1,9 @@
 """answer: a word, a phrase or some of the choices, for a question about a text, a recording or an image."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import Any, Self
 
 import numpy as np
@@ -66,8 +66,12 @@ class Answer(Task[Question, Reply]):
     def input_of(example: Question) -> Question:
         return example
 
+    @staticmethod
+    def stratum(example: Question) -> Hashable:
+        return None if example.choices or example.kind == "text" else example.answers
+
     def check_inputs(self, batch: Iterable[Any]) -> list[Question]:
-        return check_questions(batch)
+        return check_questions(batch, ReadOptions(kind=self.features.splitter.kind))
 
     def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Question]]:
         return question_inputs(paths, options)
@@ -95,7 +99,9 @@ class Answer(Task[Question, Reply]):
         )
         chosen = [number for number, example in enumerate(data.examples) if example.choices]
         counts = [len(data.examples[number].answers) for number in chosen]
-        task = cls(features, max([earlier.most_right if earlier else 0, *counts]), earlier and earlier.weights)
+        if not (chosen or splitter.width or earlier) and len(features.answers) < 2:
+            raise DataError(f"{data.name}: expected at least two different answers, found only {features.answers[0]!r}")
+        task = cls(features, max([earlier.most_right if earlier else 0, *counts]), earlier.weights if earlier else None)
         if chosen and options.direct and splitter.framer is None:
             chosen = chosen[:: len(chosen) // choices.MOST_FITTED + 1]
             found = list(overlaps(features, [split.steps[number] for number in chosen]))
@@ -175,6 +181,15 @@ class Answer(Task[Question, Reply]):
             scores["single_answer_accuracy"] = float(right[single].mean())
         spread = confidence_interval("accuracy", [right], lambda mean: mean) if interval else None
         return scores | {"items": len(right), "interval": spread}
+
+    def unseen(self, examples: Sequence[Question]) -> list[str]:
+        """The answers that are neither known nor short enough runs of words in their contexts."""
+        known, splitter = self.features.known, self.features.splitter
+        asked = [each for each in examples if each.kind == splitter.kind and not each.choices]
+        asked = [each for each in asked if known.keys().isdisjoint(map(splitter.words, each.answers))]
+        if splitter.kind == "text":
+            asked = list(compress(asked, self.targets(asked, self.split(asked))["right"].lengths == 0))
+        return sorted({each.answers[0] for each in asked})
 
     def describe(self) -> dict[str, Any]:
         features = self.features

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rnnkit.features.questions import lines_of
 from rnnkit.tasks.base import Split, schedule
 
 _FEW_WORDS = 500
@@ -19,8 +20,6 @@ def answer_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _text_defaults(split: Split) -> dict[str, Any]:
-    from rnnkit.features.questions import lines_of
-
     is_prose = len({word for line in lines_of(split.steps) for word in line.words}) > _FEW_WORDS
     sentences = sum(len(asked.context.sentences) for asked in split.steps) / len(split.steps)
     steps = 150 if is_prose else round(24_000 / (15 + sentences))
@@ -37,8 +36,8 @@ def _text_defaults(split: Split) -> dict[str, Any]:
 def _media_defaults(split: Split) -> dict[str, Any]:
     if split.splitter.kind == "audio":
         sizes = {"hidden": 64, "embedding": 96, "dropout": 0.1}
-        sizes |= schedule(split, batch_tokens=1, steps=2500, epochs=(4, 60), batch_items=36)
+        sizes |= schedule(split, batch_tokens=1, steps=3500, epochs=(4, 150), batch_items=36)
     else:
         sizes = {"hidden": 48, "embedding": 48, "dropout": 0.0}
-        sizes |= schedule(split, batch_tokens=1, steps=6000, epochs=(4, 60), batch_items=120)
+        sizes |= schedule(split, batch_tokens=1, steps=6000, epochs=(4, 150), batch_items=120)
     return sizes | {"hops": 1, "learning_rate": 0.003}

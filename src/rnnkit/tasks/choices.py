@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rnnkit.features.batch import Array, Rows, lengths_of
+from rnnkit.features.batch import Array, Rows
 from rnnkit.features.overlap import MEASURES, Overlaps
 
 MOST_FITTED = 10_000
@@ -34,7 +34,7 @@ def fit_weights(overlaps: Sequence[Overlaps], right: Rows) -> Array:
 
 def best_share(network: Sequence[Array], linear: Sequence[Array], right: Rows) -> float:
     """The network's share of the blend with the lowest validation loss."""
-    rows, others = Rows(np.concatenate(network), lengths_of(network)), np.concatenate(linear)
+    rows, others = Rows(np.concatenate(network), np.array(list(map(len, network)))), np.concatenate(linear)
     wanted = _wanted(rows, right)
 
     def loss(share: float) -> float:

@@ -41,7 +41,7 @@ class ReaderHead(Head):
 
     tokens_at_once = 100_000
 
-    def __init__(self, task: Answer, options: Options, size: int, *_: object) -> None:
+    def __init__(self, task: Answer, options: Options, size: int) -> None:
         super().__init__()
         features, width = task.features, options.hidden
         self.width, self.is_text = width, features.frames is None
