@@ -67,6 +67,12 @@ def test_each_rule_is_applied_and_counted(tmp_path, track, times, changes):
     assert read(write(tmp_path / "a.mid", track)) == ([(*each, 60) for each in times], changes)
 
 
+def test_time_passes_before_a_meta_event_of_any_type(tmp_path):
+    path = write(tmp_path / "a.mid", [(100, mido.MetaMessage("text", text="x")), on(200), off(300)])
+    path.write_bytes(path.read_bytes().replace(b"\xff\x01\x01x", b"\xff\x08\x01x"))
+    assert read(path) == ([(2, 1, 60)], {})
+
+
 def test_tempo_is_the_mean_and_another_track_may_set_the_instrument(tmp_path):
     tempi = [(tick, mido.MetaMessage("set_tempo", tempo=beat)) for tick, beat in ((0, 10**6), (100, 500_000))]
     setup = [(0, mido.Message("program_change", program=65)), *tempi]

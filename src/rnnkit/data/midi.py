@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,27 @@ _CHANNELS = [channel for channel in range(16) if channel != _DRUMS]
 _SUSTAIN = 64
 
 
+@cache
+def _keep_all_times() -> None:
+    """mido drops the time before a meta event of a type that it does not know, such as a program's name.
+
+    Every later note of the track would come early, so those types are declared to it.
+    """
+    meta = require("mido.midifiles.meta", "music")
+    methods = {
+        "decode": lambda _, message, data: setattr(message, "data", tuple(data)),
+        "encode": lambda _, message: list(message.data),
+    }
+    for byte in range(256):
+        if meta.build_meta_message(byte, [0] * 5).type == "unknown_meta":
+            fields = {"type_byte": byte, "attributes": ["data"], "defaults": [()]}
+            meta.add_meta_spec(type(f"MetaSpec_unknown_{byte}", (meta.MetaSpec,), fields | methods))
+
+
 def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
     """The notes of all tracks, and the mean tempo in beats a minute. `changes` counts what was dropped or mended."""
     mido = require("mido", "music")
+    _keep_all_times()
     if (size := path.stat().st_size) > _MOST_BYTES:
         raise DataError(f"{path}: expected a MIDI file of at most {_MOST_BYTES:,} bytes, found {size:,}")
     try:

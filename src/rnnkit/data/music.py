@@ -168,18 +168,18 @@ def _note_list(value: Mapping[Any, Any], place: str, changes: Counter[str]) -> P
     if rows is None or not is_list(rows):
         advice = "; save each split as a file of its own" if "train" in value else ""
         raise DataError(f"{place}: expected a piece, found an object with {show_all(value)}{advice}\n{_EXPECTED}")
-    if not _within(tempo, *TEMPI, whole=False):
+    if not _within(tempo, *TEMPI):
         raise DataError(f"{place}: expected a tempo of {TEMPI[0]:g} to {TEMPI[1]:g}, found {show(tempo)}")
     for number, row in enumerate(rows, 1):
         fits = is_list(row) and len(row) == len(_RANGES)
-        fits = fits and all(_within(row[at], *_RANGES[at], whole=at > 1) for at in range(len(row)))
+        fits = fits and all(_within(row[at], least, most, whole=at > 1) for at, (least, most) in enumerate(_RANGES))
         if not fits or row[0] + row[1] > MOST_BEATS:
             raise DataError(f"{place}, note {number}: expected [{', '.join(NOTE.names or ())}], found {show(row)}")
     return Piece(tidy(as_notes(rows), changes), float(tempo), name=place)
 
 
-def _within(value: Any, least: float, most: float, whole: bool) -> bool:
+def _within(value: Any, least: float, most: float, whole: bool = False) -> bool:
     number: Any = value  # mypy does not take a Real for a number
     return (
-        isinstance(value, Real) and type(value) is not bool and least <= number <= most and not (whole and number % 1)
+        isinstance(value, Real) and type(number) is not bool and least <= number <= most and not (whole and number % 1)
     )

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _PITCHES = np.arange(ev.NONE + 1)
 INTERVAL = np.clip(_PITCHES - _PITCHES[:, None], -REACH, REACH) + REACH
 """The number of the interval from one pitch to another; the last number, if either is `NONE`."""
 INTERVAL[ev.NONE, :] = INTERVAL[:, ev.NONE] = INTERVALS - 1
-ANCHORS = [ev.LAST + ev.DURATION], [ev.LAST + ev.PITCH, ev.VOICE], [], [ev.LAST + ev.VELOCITY], []
+ANCHORS = [[ev.LAST + ev.DURATION], [ev.LAST + ev.PITCH, ev.VOICE], [], [ev.LAST + ev.VELOCITY], []]
 """For each field, the columns from which it is also scored as an interval. Most notes start as the last one ends."""
 _CLASS = np.append(_PITCHES[:-1] % 12, 12)
 _COARSE = np.rint(2 * np.log2(ev.TIMES + 1)).astype(np.int64)  # similar times share a vector
@@ -72,7 +72,7 @@ class NoteFeatures(Features):
         pitches = np.flatnonzero(self.counts[ev.PITCH, : ev.NONE])
         return int(pitches[0]), int(pitches[-1])
 
-    def encode(self, steps: Sequence[Array]) -> Rows:
+    def encode(self, steps: Sequence[Any]) -> Rows:
         return Rows(self.inputs(np.concatenate(steps)), lengths_of(steps))
 
     def batch(self, rows: Rows, shifts: Array | int = 0) -> Batch:
@@ -151,7 +151,8 @@ class NoteFeatures(Features):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**state | {"notation": ev.Notation.from_state(state["notation"])})
+        state = {**state, "notation": ev.Notation.from_state(state["notation"])}
+        return cls(**state)
 
 
 def _commonest(numbers: Array, group: int) -> Array:

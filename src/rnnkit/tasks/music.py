@@ -111,7 +111,7 @@ class Music(Task[Piece, Likelihood]):
             "nll": sum(losses) / max(sum(lengths), 1),
             "items": len(results),
             "steps" if self.features.notation.rolls else "notes": sum(lengths),
-            "interval": confidence_interval("nll", [losses, lengths], np.divide) if interval else None,
+            "interval": confidence_interval("nll", np.array([losses, lengths]), np.divide) if interval else None,
         }
 
     def describe(self) -> dict[str, Any]:
