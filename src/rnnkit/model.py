@@ -10,14 +10,15 @@ from importlib.util import find_spec
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
+from rnnkit import limits
 from rnnkit.data.examples import Dataset, FilePath, ReadOptions, Source
 from rnnkit.data.modelfile import is_onnx
-from rnnkit.errors import MissingExtraError, OptionError
+from rnnkit.errors import Error, MissingExtraError, OptionError
 from rnnkit.options import DECODING_FIELDS, FIELDS, SAMPLING_FIELDS, Decoding, Options, Sampling, checked, flag
 from rnnkit.runtime.session import Session
 from rnnkit.tasks.base import Outputs, Scores
 from rnnkit.tasks.registry import task_named
-from rnnkit.training.saved import Saved
+from rnnkit.training.saved import Saved, understood
 
 if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
@@ -83,8 +84,6 @@ class Model:
 
     @cached_property
     def _predictor(self) -> Callable[[Any, Decoding], Outputs]:
-        if isinstance(self._source, Session):
-            return self._source
         from rnnkit.networks.network import Predictor
 
         return Predictor(self.network, "int8" if self.int8 else "float32")
@@ -120,7 +119,11 @@ class Model:
 
     def _run(self, inputs: Sequence[Any], decoding: Decoding) -> list[Any]:
         split = self.task.split(inputs if decoding.transcriber is None else _heard(inputs, decoding.transcriber))
-        return self.task.results(split, self._predictor(self.task.batch(split), decoding))
+        batch = self.task.batch(split)
+        if isinstance(self._source, Session):  # only now does it show whether the graph is the one that its task had
+            with understood(self._source.path, passing=Error):
+                return self.task.results(split, self._source(batch, decoding))
+        return self.task.results(split, self._predictor(batch, decoding))
 
     def examples(self, data: Source, **reading: Any) -> list[Any]:
         """The examples in labelled data. `reading` takes `encoding` and the other reading options of `train`."""
@@ -158,7 +161,10 @@ class Model:
 
     def sample(self, n: int | None = None, **options: Any) -> list[Any]:
         """New text from a language model, or new pieces of music. The arguments are those of `options.Sampling`."""
-        return self._writer(Sampling(**checked(options | {"n": n}, self.task.name, SAMPLING_FIELDS)))
+        sampling = Sampling(**checked(options | {"n": n}, self.task.name, SAMPLING_FIELDS))
+        if sampling.n > limits.SAMPLES or sampling.n * (len(sampling.prefix) + sampling.length) > limits.SAMPLED_TOKENS:
+            raise OptionError(f"-n can be at most {limits.SAMPLES:,}, and -n times --length {limits.SAMPLED_TOKENS:,}")
+        return self._writer(sampling)
 
     @cached_property
     def _writer(self) -> Callable[[Sampling], list[Any]]:

@@ -22,7 +22,7 @@ def test_decoding_keeps_to_the_masks_however_sure_the_scores_are(spread, tmp_pat
         for name, value in zip(("tags", "confidence"), crf.decode(layer, scores), strict=True):
             graph_output(name, value, ("batch", "time"))
 
-    write_graph(tmp_path / "crf.onnx", build, False, {})
+    write_graph(tmp_path / "crf.onnx", build, False)
     lengths = np.array([3, 0, 400, 1, 17])
     scores = torch.randn(lengths.sum(), 7) * spread
     inputs = {"x": padded(scores.numpy(), lengths), "lengths": lengths}

@@ -98,7 +98,9 @@ def test_a_bad_file_is_named(folder, tmp_path):
     foreign = onnx.load(folder / "tag.onnx")
     del foreign.metadata_props[:]
     for bad, message in [
-        (content[: len(content) // 2], "damaged"),
+        (content[: len(content) // 9], "truncated"),
+        (content[:-9], "truncated"),
+        (content[:999] + bytes([content[999] ^ 1]) + content[1000:], "graph was altered"),
         (content.replace(b'"name": "tag"', b'"name": "gat"'), "altered"),
         (content.replace(b'{"version": ', b'{"version":9'), "upgrade rnnkit"),
         (foreign.SerializeToString(), "not of an rnnkit model"),

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rnnkit.data.notes import MARK, MOST_BEATS, TEMPI, TEMPO, Notes, as_notes, tidy
+from rnnkit import limits
+from rnnkit.data.notes import MARK, TEMPI, TEMPO, Notes, as_notes, tidy
 from rnnkit.errors import DataError, require
 
 SUFFIXES = (".mid", ".midi", ".kar", ".smf")
-_MOST_BYTES = 16_000_000
 _TICKS = 960  # a beat, in the files that are written
 _DRUMS = 9
 _CHANNELS = [channel for channel in range(16) if channel != _DRUMS]
@@ -41,8 +41,8 @@ def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
     """The notes of all tracks, and the mean tempo in beats a minute. `changes` counts what was dropped or mended."""
     mido = require("mido", "music")
     _keep_all_times()
-    if (size := path.stat().st_size) > _MOST_BYTES:
-        raise DataError(f"{path}: expected a MIDI file of at most {_MOST_BYTES:,} bytes, found {size:,}")
+    if (size := path.stat().st_size) > limits.MIDI_BYTES:
+        raise DataError(f"{path}: expected a MIDI file of at most {limits.MIDI_BYTES:,} bytes, found {size:,}")
     try:
         file = mido.MidiFile(file=io.BytesIO(path.read_bytes()), clip=True)
     except (OSError, EOFError, ValueError, LookupError, TypeError, mido.KeySignatureError) as error:
@@ -55,8 +55,8 @@ def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
     programs: dict[int, int] = {}  # shared by the tracks, since one track may set up the channels of the others
     notes = as_notes(note for track in file.tracks for note in _track_notes(track, programs, changes))
     end = (notes["start"] + notes["duration"]).max(initial=0)
-    if end > MOST_BEATS * file.ticks_per_beat:
-        raise DataError(f"{path}: expected at most {MOST_BEATS:,} beats, found {end / file.ticks_per_beat:,.0f}")
+    if end > limits.BEATS * file.ticks_per_beat:
+        raise DataError(f"{path}: expected at most {limits.BEATS:,} beats, found {end / file.ticks_per_beat:,.0f}")
     notes = tidy(notes, changes)
     notes["start"] /= file.ticks_per_beat
     notes["duration"] /= file.ticks_per_beat

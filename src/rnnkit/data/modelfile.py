@@ -40,20 +40,30 @@ def read_state(path: FilePath) -> dict[str, Any]:
         return _with_arrays(model, arrays)
 
 
-def state_as_text(state: Mapping[str, Any]) -> str:
-    """For another format's metadata: the same JSON object, with `arrays` as a safetensors file in base64."""
+def state_as_text(state: Mapping[str, Any], graph: bytes) -> str:
+    """The metadata that ends an ONNX file after `graph`: the same JSON object, with its `arrays` in base64."""
     found: dict[str, NDArray[Any]] = {}
-    arrays, envelope = _sealed(found, _without_arrays(state, found))
+    arrays, envelope = _sealed(found, _without_arrays({**state, "graph": [len(graph), zlib.crc32(graph)]}, found))
     return json.dumps(envelope | {"arrays": base64.b64encode(safetensors.numpy.save(arrays)).decode()})
 
 
-def state_from_text(text: str, path: FilePath) -> dict[str, Any]:
-    """What `state_as_text` was given. `path` is the file to blame."""
+def read_onnx(path: FilePath) -> tuple[bytes, dict[str, Any]]:
+    """The graph and the state that `state_as_text` was given."""
     with _reading(path):
-        envelope = json.loads(text)
+        with Path(path).expanduser().open("rb") as file:
+            content = file.read(min(os.fstat(file.fileno()).st_size, 2**31))  # no protocol buffer is longer
+        if (start := content.rfind(b'{"version":')) < 0:
+            raise ModelFileError(
+                f"{path}: a truncated ONNX file, or not of an rnnkit model; `rnnkit export` writes one"
+            )
+        envelope = json.loads(content[start:])
         _check_version(envelope["version"], path)
-        arrays = safetensors.numpy.load(base64.b64decode(envelope["arrays"]))
-        return _with_arrays(_unsealed(arrays, envelope, path), arrays)
+        arrays = safetensors.numpy.load(base64.b64decode(envelope["arrays"], validate=True))
+        state = _with_arrays(_unsealed(arrays, envelope, path), arrays)
+        size, checksum = state.pop("graph")
+        if zlib.crc32(graph := content[:size]) != checksum:
+            raise ModelFileError(f"{path}: the graph was altered after it was exported; copy it or export it again")
+        return graph, state
 
 
 def is_onnx(path: FilePath) -> bool:

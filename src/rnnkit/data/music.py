@@ -10,11 +10,12 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, cast
 
+from rnnkit import limits
 from rnnkit.data.examples import DEFAULT_OPTIONS, Dataset, FilePath, ReadOptions, Source, printable, show, show_all
 from rnnkit.data.files import extension, files_under, read_lines, stream_lines
 from rnnkit.data.formats import existing_path
 from rnnkit.data.midi import SUFFIXES, read_midi
-from rnnkit.data.notes import MOST_BEATS, NOTE, PITCHES, TEMPI, TEMPO, as_notes, notes_of_roll, tidy
+from rnnkit.data.notes import NOTE, PITCHES, TEMPI, TEMPO, as_notes, notes_of_roll, tidy
 from rnnkit.data.pieces import Piece
 from rnnkit.data.records import MEMORY, is_list
 from rnnkit.errors import DataError
@@ -25,7 +26,7 @@ _EXPECTED = (
     "Expected MIDI files (.mid), or piano rolls as JSON (.json): a list of pieces, each a list of steps, each a list "
     "of the MIDI pitches that sound, such as [[[60, 64, 67], [], [62]]]. Unpack an archive first."
 )
-_RANGES = (0, MOST_BEATS), (1e-6, MOST_BEATS), (0, PITCHES - 1), (1, 127), (0, 127)  # of a note's values
+_RANGES = (0, limits.BEATS), (1e-6, limits.BEATS), (0, PITCHES - 1), (1, 127), (0, 127)  # of a note's values
 
 
 def read_pieces(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Piece]:
@@ -149,8 +150,8 @@ def _piece(value: Any, place: str, changes: Counter[str]) -> Piece:
         return _note_list(value, place, changes)
     if not is_list(value):
         raise DataError(f"{place}: expected a piece, found {show(value)}\n{_EXPECTED}")
-    if len(value) > MOST_BEATS:
-        raise DataError(f"{place}: expected at most {MOST_BEATS:,} steps, found {len(value):,}")
+    if len(value) > limits.BEATS:
+        raise DataError(f"{place}: expected at most {limits.BEATS:,} steps, found {len(value):,}")
     steps = []
     for number, step in enumerate(value, 1):
         if not is_list(step) or not all(_within(pitch, 0, PITCHES - 1, whole=True) for pitch in step):
@@ -173,7 +174,7 @@ def _note_list(value: Mapping[Any, Any], place: str, changes: Counter[str]) -> P
     for number, row in enumerate(rows, 1):
         fits = is_list(row) and len(row) == len(_RANGES)
         fits = fits and all(_within(row[at], least, most, whole=at > 1) for at, (least, most) in enumerate(_RANGES))
-        if not fits or row[0] + row[1] > MOST_BEATS:
+        if not fits or row[0] + row[1] > limits.BEATS:
             raise DataError(f"{place}, note {number}: expected [{', '.join(NOTE.names or ())}], found {show(row)}")
     return Piece(tidy(as_notes(rows), changes), float(tempo), name=place)
 

@@ -17,7 +17,6 @@ PITCHES = 128
 VELOCITY = 80
 TEMPO = 120.0
 TEMPI = 4.0, 2000.0  # beats a minute; MIDI cannot write a tempo below 3.6
-MOST_BEATS = 250_000  # and no wait between two of its messages may be longer than 2**28 ticks
 MARK = "rnnkit"
 """Stands near the start of each MIDI file and picture that rnnkit writes."""
 

@@ -26,7 +26,7 @@ def export_layer(layer: Any, path: FilePath, *, lengths: bool = True, state: boo
             f"expected a Recurrent, RNN, GRU or LSTM of rnnkit.nn, not a {type(layer).__name__}; "
             "rnnkit.accelerate converts torch.nn's"
         )
-    write_graph(path, lambda: _build(private_copy(layer), lengths, state), int8, {})
+    write_graph(path, lambda: _build(private_copy(layer), lengths, state), int8)
 
 
 def _build(layer: Any, with_lengths: bool, with_state: bool) -> None:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from rnnkit.data.examples import FilePath
-from rnnkit.data.modelfile import KEY, state_as_text
 from rnnkit.export import decoder, heads, music, text
 from rnnkit.export.blocks import Encoded, Steps, apply
 from rnnkit.export.builder import graph_input, op
@@ -19,8 +18,7 @@ from rnnkit.training.saved import Saved
 
 def export_network(saved: Saved, network: Network, path: FilePath) -> None:
     """`network` is on the CPU and in evaluation mode. All else of the model goes into the file's metadata."""
-    metadata = {KEY: state_as_text(saved._replace(weights={}).state())}
-    write_graph(path, lambda: _build(saved, network), saved.int8, metadata)
+    write_graph(path, lambda: _build(saved, network), saved.int8, saved._replace(weights={}).state())
 
 
 def _build(saved: Saved, network: Network) -> None:

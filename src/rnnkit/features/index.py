@@ -83,7 +83,7 @@ class FeatureIndex:
     def from_state(cls, state: State) -> Self:
         if "keys" in state:
             return cls(state["keys"], state["counts"])
-        return cls(state["halves"].astype(np.uint64) << _HALF, state["levels"][state["places"]], short=True)
+        return cls(state["halves"].astype(np.uint64) << _HALF, state["levels"].take(state["places"]), short=True)
 
 
 def shortened(state: State) -> State:

@@ -12,7 +12,8 @@ from zlib import crc32
 import numpy as np
 import regex
 
-from rnnkit.data.examples import Text
+from rnnkit import limits
+from rnnkit.data.examples import Text, show
 from rnnkit.errors import DataError
 from rnnkit.features.base import Splitter
 from rnnkit.features.batch import Array, State, lengths_of, starts_of
@@ -132,7 +133,10 @@ class Tokenizer(Splitter):
         return cls(unit, aligned).extended(texts)
 
     def split_all(self, inputs: Sequence[Text], broken: dict[int, str] | None = None) -> list[list[str]]:
-        return list(map(self.split, inputs))
+        _refuse_long(inputs, inputs, limits.INPUT_CHARACTERS, "characters")
+        tokens = list(map(self.split, inputs))
+        _refuse_long(inputs, tokens, limits.INPUT_TOKENS, "tokens")
+        return tokens
 
     def split(self, text: Text) -> list[str]:
         if self.case:
@@ -216,6 +220,15 @@ class Tokenizer(Splitter):
     def from_state(cls, state: State) -> Self:
         subwords = None if state["subwords"] is None else state["subwords"].tobytes()
         return cls(state["unit"], state["aligned"], state["whole"].tolist(), subwords, state["lines"], state["case"])
+
+
+def _refuse_long(inputs: Sequence[Text], parts: Sequence[Text], most: int, unit: str) -> None:
+    if max(map(len, parts), default=0) > most:
+        text, size = next((text, len(own)) for text, own in zip(inputs, parts, strict=True) if len(own) > most)
+        raise DataError(
+            f"the input {show(text[:100])} has {size:,} {unit}, and the limit is {most:,}; "
+            "cut it up, or train a language model with --stream"
+        )
 
 
 def _learn_subwords(texts: Sequence[Text], size: int) -> bytes:

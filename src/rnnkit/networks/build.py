@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+from rnnkit import limits
 from rnnkit.cells import CELLS, Cell
 from rnnkit.errors import OptionError
 from rnnkit.features.frames import FrameFeatures
@@ -12,6 +13,7 @@ from rnnkit.features.notes import NoteFeatures
 from rnnkit.features.questions import QuestionFeatures
 from rnnkit.features.text import TextFeatures
 from rnnkit.features.vocabulary import SymbolFeatures
+from rnnkit.networks.budget import Budget, layer_weights, refuse_past
 from rnnkit.networks.encoders.media import media_encoder
 from rnnkit.networks.encoders.notes import NoteEncoder
 from rnnkit.networks.encoders.questions import QuestionEncoder
@@ -53,7 +55,14 @@ def cell_named(name: str) -> CellFactory:
     return CELLS[name]
 
 
-def build(task: Task[Any, Any], options: Options, cell: CellFactory) -> Network:
+def build(task: Task[Any, Any], options: Options, cell: CellFactory, most: int = limits.WEIGHTS) -> Network:
+    """A network of more than `most` weights is refused."""
+    refuse_past(limits.WEIGHTS, layer_weights(options, task.name))
+    with Budget(most):
+        return _network(task, options, cell)
+
+
+def _network(task: Task[Any, Any], options: Options, cell: CellFactory) -> Network:
     encoder = _encoder(task, options)
     size, stack = encoder.output_size, None
     if options.layers:

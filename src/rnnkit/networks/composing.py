@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rnnkit import limits
 from rnnkit.data.music import one_piece
-from rnnkit.data.notes import MOST_BEATS, as_notes, notes_of_roll, tidy
+from rnnkit.data.notes import as_notes, notes_of_roll, tidy
 from rnnkit.data.pieces import Piece
 from rnnkit.errors import OptionError
 from rnnkit.features import events as ev
@@ -19,8 +20,6 @@ from rnnkit.nn import Ragged
 from rnnkit.nn.sampler import Choice, choose
 from rnnkit.options import Sampling
 from rnnkit.tasks.music import Music
-
-_MOST_EVENTS = 10_000_000  # in one call
 
 
 class Composer:
@@ -34,8 +33,10 @@ class Composer:
     def __call__(self, options: Sampling) -> list[Piece]:
         if options.only_new:
             raise OptionError("--only-new is for a language model, not for music")
-        if options.length > MOST_BEATS or options.n * options.length > _MOST_EVENTS:
-            raise OptionError(f"--length can be at most {MOST_BEATS:,}, and -n times --length {_MOST_EVENTS:,}")
+        if options.length > limits.BEATS or options.n * options.length > limits.SAMPLED_NOTES:
+            raise OptionError(
+                f"--length can be at most {limits.BEATS:,}, and -n times --length {limits.SAMPLED_NOTES:,}"
+            )
         features = self._features
         opening = one_piece(options.prefix, "--prefix") if options.prefix else Piece(as_notes([]), features.tempo)
         beats = len(opening.roll()) if features.notation.rolls else 0

@@ -1,13 +1,12 @@
 """Runs an exported file on a batch, and gives the outputs that the network's own head would."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rnnkit.data.examples import FilePath
-from rnnkit.data.modelfile import KEY, state_from_text
+from rnnkit.data.modelfile import read_onnx
 from rnnkit.errors import ModelFileError, OptionError, require
 from rnnkit.features.batch import Array, Batch, Rows
 from rnnkit.features.streams import Stream
@@ -25,27 +24,31 @@ _FATAL_ONLY = 4  # the runtime's errors arrive as exceptions, and need not be pr
 class Session:
     """`saved` is the model without its weights, which are the graph's."""
 
-    def __init__(self, path: FilePath, content: bytes | None = None) -> None:
+    def __init__(self, path: FilePath) -> None:
+        self.path = path
+        self._graph, state = read_onnx(path)
+        with understood(path):
+            self.saved = Saved.from_state(state)
+        self._start()
+
+    def _start(self) -> None:
         runtime = require("onnxruntime", "onnx")
-        self.path, self._content = path, content or Path(path).expanduser().read_bytes()
         options = runtime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         try:
-            self._session = runtime.InferenceSession(self._content, options, ["CPUExecutionProvider"])
+            self._session = runtime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # the runtime's exceptions share no other base
-            raise ModelFileError(f"{path}: not an ONNX file that can be run, or a damaged one ({error})") from error
-        metadata = self._session.get_modelmeta().custom_metadata_map
-        if KEY not in metadata:
-            raise ModelFileError(f"{path}: an ONNX file, but not of an rnnkit model; `rnnkit export` writes one")
-        state = state_from_text(metadata[KEY], path)
-        with understood(path):
-            self.saved = Saved.from_state(state)
+            raise ModelFileError(f"{self.path}: ONNX Runtime cannot open this model ({error})") from error
         required = (each for each in self._session.get_inputs() if not each.type.startswith("optional"))
         self._states = {each.name: each.shape[1] for each in required if each.name.startswith("state_")}
         self._outputs = {each.name: each.shape for each in self._session.get_outputs()}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path, self._content)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_session"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
 
     def run(self, inputs: Feed) -> Outputs:
         """The graph's outputs by name."""

@@ -6,6 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from rnnkit import limits
+from rnnkit.data.examples import show
+from rnnkit.errors import DataError
 from rnnkit.features.base import Features, Stored
 from rnnkit.features.batch import Array, Rows, State, cut, lengths_of
 from rnnkit.features.frames import FrameFeatures, Framer
@@ -37,6 +40,11 @@ class Target(Stored):
         cls, tokenizer: Tokenizer, texts: Sequence[list[str]], steps: Array, options: Options, earlier: Self | None
     ) -> Self:
         """`texts` are tokens, and `steps` has the length of each one's input."""
+        if len(tokens := max(texts, key=len)) > limits.TARGET_TOKENS:
+            raise DataError(
+                f"the text to write {show(tokenizer.join(tokens[:100]))} has {len(tokens):,} tokens, "
+                f"and the limit is {limits.TARGET_TOKENS:,}; cut it into sentences or paragraphs"
+            )
         known = earlier.symbols.vocabulary if earlier else Vocabulary()
         symbols = SymbolFeatures(tokenizer, known.extended(texts, options.vocabulary))
         counts, lengths = (

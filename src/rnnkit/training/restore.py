@@ -2,12 +2,15 @@
 
 import torch
 
+from rnnkit import limits
 from rnnkit.cells import CELLS, CellFactory
 from rnnkit.data.examples import FilePath
 from rnnkit.errors import OptionError
 from rnnkit.networks.build import build
 from rnnkit.training.run import Trained
 from rnnkit.training.saved import Saved, understood
+
+_CONSTANTS = 1_000_000  # values that a network may make besides its weights
 
 
 def cell_name(cell: CellFactory) -> str:
@@ -18,8 +21,11 @@ def cell_name(cell: CellFactory) -> str:
 
 def restored(saved: Saved, cell: CellFactory) -> Trained:
     """On the CPU, and in evaluation mode."""
+    most = limits.WEIGHTS
+    if cell in CELLS.values():  # the file's own weights bound what its options may ask for
+        most = min(2 * sum(array.size for array in saved.weights.values()) + _CONSTANTS, most)
     with torch.random.fork_rng(devices=[]):
-        network = build(saved.task, saved.options, cell)
+        network = build(saved.task, saved.options, cell, most)
     network.load_state_dict({name: torch.from_numpy(array) for name, array in saved.weights.items()})
     return Trained(saved.task, network.eval(), saved.options, saved.history, cell)
 

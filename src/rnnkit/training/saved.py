@@ -7,16 +7,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rnnkit.data.examples import FilePath
+from rnnkit.data.examples import FilePath, printable
 from rnnkit.data.int8 import Int8, to_int8
 from rnnkit.data.modelfile import read_state, write_state
-from rnnkit.errors import ModelFileError
+from rnnkit.errors import Error, ModelFileError
 from rnnkit.features.batch import Array, State
 from rnnkit.features.index import shortened
 from rnnkit.options import Options
 from rnnkit.tasks.base import Task
 from rnnkit.tasks.registry import task_named
 from rnnkit.training.history import History
+from rnnkit.training.soundness import check, check_options, is_finite
+
+_LONGEST_REASON = 300
 
 
 class Saved(NamedTuple):
@@ -43,7 +46,15 @@ class Saved(NamedTuple):
         int8 = bool(state.get("int8"))
         state = _expanded(state) if int8 else state
         task = task_named(state["name"]).from_state(state["task"])
-        return cls(task, Options(**state["options"]), History.from_state(state["history"]), state["weights"], int8)
+        options, history = Options(**state["options"]), History.from_state(state["history"])
+        check_options(options)
+        check(task, "task")
+        task.describe()  # works out whatever the task derives from its fields
+        check(history, "history")
+        for name, array in state["weights"].items():
+            if not is_finite(array):
+                raise ValueError(f"the weights {name} are not finite numbers")
+        return cls(task, options, history, state["weights"], int8)
 
     def write(self, path: FilePath) -> None:
         write_state(path, self.state())
@@ -56,12 +67,15 @@ class Saved(NamedTuple):
 
 
 @contextmanager
-def understood(path: FilePath) -> Iterator[None]:
-    """Blames the file for whatever goes wrong while its contents are put together."""
+def understood(path: FilePath, passing: type[Error] = ModelFileError) -> Iterator[None]:
+    """Blames the file for whatever goes wrong while its contents are put together, but for the errors of `passing`."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        raise ModelFileError(f"{path}: not a model that this version of rnnkit can use ({error!r})") from error
+    except passing:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError, RuntimeError) as error:
+        reason = printable(f"{type(error).__name__}: {error}"[:_LONGEST_REASON])
+        raise ModelFileError(f"{path}: not a model that this version of rnnkit can use ({reason})") from error
 
 
 def _shrunk(state: State, name: str = "") -> State:
