@@ -2,14 +2,12 @@
 
 import multiprocessing
 import os
-import re
 import tempfile
 import time
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -18,6 +16,7 @@ import rnnkit.nn
 from benchmarks.layers import torch_contenders as layers
 from benchmarks.layers.cases import CASE_HEADING, GATES, Case, Entry, Problem, Settings
 from benchmarks.layers.cells import ALL_CELLS
+from benchmarks.memory import forget_peak, megabytes
 
 Result = TypeVar("Result")
 
@@ -27,20 +26,15 @@ def in_new_process(function: Callable[..., Result], *arguments: Any) -> Result:
         return pool.submit(function, *arguments).result()
 
 
-def _megabytes(field: str) -> float:
-    found = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    return int(found[0]) * 1024 / 1e6
-
-
 def _footprint(entry: Entry, case: Case) -> tuple[float, float]:
     """How far two calls raise the peak resident memory, and the seconds that the faster took."""
     entry(Problem(replace(case, steps=min(case.steps, 5)))).run()  # loads the code and starts the threads
     problem = Problem(case)
     run = entry(problem).run
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before = _megabytes("VmRSS")
+    forget_peak()
+    before = megabytes("VmRSS")
     seconds = min(timeit.repeat(run, number=1, repeat=2))
-    return _megabytes("VmHWM") - before, seconds
+    return megabytes("VmHWM") - before, seconds
 
 
 def memory(settings: Settings) -> None:
