@@ -71,9 +71,9 @@ def test_an_answer_that_is_not_the_text_of_a_choice_is_refused(answer):
 
 
 def test_examples_without_a_question_or_an_answer_are_counted_but_inputs_are_all_kept():
-    rows = [ROW, ROW | {"question": " "}, ROW | {"answer": None}, ROW | {"answer": []}]
-    assert read_questions(rows).skipped == {"no question": 1, "no answer": 2}
-    assert len(check_questions(rows)) == 4
+    rows = [ROW, ROW | {"question": " "}, ROW | {"answer": None}, ROW | {"answer": []}, ROW | {"context": ""}]
+    assert read_questions(rows).skipped == {"no question": 1, "no answer": 2, "no text": 1}
+    assert len(check_questions(rows)) == 5
     with pytest.raises(DataError, match="example 1: expected a field or column named 'question'"):
         read_questions([{"context": "Ann left.", "answer": "Ann"}])
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import rnnkit
+from rnnkit import limits
 from rnnkit.data.questions import Question
-from rnnkit.features.passages import MOST_WORDS
 from rnnkit.tasks.answer import transcribed
 
 NAMES = ["Ann", "Bo", "Cy", "Di", "Ed"]
@@ -119,7 +119,7 @@ def test_what_cannot_be_learned_or_read_is_refused(reader):
     with pytest.raises(rnnkit.Error, match="at least two different answers"):
         rnnkit.train("answer", [{"context": "Ann left.", "question": "Did she?", "answer": "yes"}] * 3, quiet=True)
     with pytest.raises(rnnkit.Error, match="the most is 100,000"):
-        reader.predict({"context": "a " * (MOST_WORDS + 1), "question": "Why?"})
+        reader.predict({"context": "a " * (limits.CONTEXT_TOKENS + 1), "question": "Why?"})
     with pytest.raises(rnnkit.Error, match="--transcriber"):
         reader.predict({"audio": (np.zeros(800), 8000), "question": "Why?"})
 

@@ -5,17 +5,20 @@ import numpy as np
 from rnnkit.tasks.evidence import reliance
 
 
-def _plainly(gates):
-    """Row t of a hop's matrix is the mixture of sentences in its state after sentence t."""
+def _states(gates):
+    """Row t is the mixture of sentences in the state after sentence t."""
     count = len(gates)
-    read, weights = np.eye(count)[-1:].sum(0), np.zeros(count)
-    for hop in gates.T[::-1]:
-        state, states = np.zeros(count), np.zeros((count, count))
-        for step, gate in enumerate(hop):
-            states[step] = state = (1 - gate) * state + gate * np.eye(count)[step]
-        read = read @ states
-        weights = np.maximum(weights, read)
-    return weights
+    state, states = np.zeros(count), np.zeros((count, count))
+    for step, (gate, sentence) in enumerate(zip(gates, np.eye(count), strict=True)):
+        states[step] = state = (1 - gate) * state + gate * sentence
+    return states
+
+
+def _plainly(gates):
+    reads = [_states(gates[:, -1])[-1:].sum(0)]
+    for hop in gates.T[-2::-1]:
+        reads.append(reads[-1] @ (_states(hop) + _states(hop[::-1])[::-1, ::-1]) / 2)
+    return np.max(reads, 0)
 
 
 def test_reliance_is_each_sentences_share_of_the_states_that_reach_the_answer():

@@ -4,15 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from rnnkit import limits
 from rnnkit.data.examples import Dataset, show
 from rnnkit.data.files import extension, file_lines, files_under, read_lines
 from rnnkit.data.records import Record
 from rnnkit.errors import DataError
 
-MOST_LINES = 5000
-"""In a story. Each question has all the lines before it as its context."""
-
-_LINE = re.compile(r"\s*([0-9]{1,9})[ \t]+(.*)", re.DOTALL)
+_LINE = re.compile(r"\s*([0-9]{1,9})\s+(.*)", re.DOTALL)
 _LOST_TAB = re.compile(r".*\?\s+\S+(\s+[0-9]+)+\s*")
 
 
@@ -21,7 +19,7 @@ def is_babi(path: Path, encoding: str) -> bool:
     if path.is_dir():
         return True
     first = next((line for lines in file_lines(path, encoding) for line in lines if line.strip()), "")
-    return extension(path) not in (".csv", ".tsv") and first.lstrip().startswith("1 ")
+    return extension(path) not in (".csv", ".tsv") and first.split()[:1] == ["1"]
 
 
 def babi_records(path: Path, encoding: str) -> Dataset[Record]:
@@ -45,11 +43,11 @@ def _questions(path: Path, encoding: str) -> Iterator[Record]:
             raise DataError(f"{place}: expected a line of a bAbI story that starts with {numbers}, found {show(line)}")
         if (previous := int(match[1])) == 1:
             story = []
-        if previous > MOST_LINES:
-            raise DataError(f"{place}: a story can have at most {MOST_LINES:,} lines")
-        text, _, rest = (part.strip(" ") for part in match[2].partition("\t"))
-        if rest.strip() or text.endswith("?"):
-            yield Record(place, tuple(story), rest.partition("\t")[0], extras={"question": text})
+        if previous > limits.STORY_LINES:  # each question has its own copy of the lines before it
+            raise DataError(f"{place}: a story can have at most {limits.STORY_LINES:,} lines")
+        text, answer, *_ = map(str.strip, f"{match[2]}\t".split("\t"))
+        if answer or text.endswith("?"):
+            yield Record(place, tuple(story), answer, extras={"question": text})
         elif _LOST_TAB.fullmatch(text):
             raise DataError(f"{place}: expected a tab between the question and its answer, found {show(line)}")
         else:

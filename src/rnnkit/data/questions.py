@@ -63,7 +63,7 @@ def read_questions(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Da
         question = _question(record, records.kind, options)
         if not question.question:
             raise SkipError("no question")
-        if record.input is None and records.kind != "text":
+        if not (any(question.context) if records.kind == "text" else record.input is not None):
             raise SkipError(f"no {records.kind}")
         return question._replace(answers=_answers(record, question.choices, options))
 
@@ -132,7 +132,7 @@ def _sentences(value: Any, place: str) -> tuple[str, ...]:
     text = "" if is_missing(value) else as_text(value, place)
     if isinstance(text, str):
         return sentences_of(text)
-    if any(" " in item or (len(item) > 4 and item[-1] in ".!?。！？") for item in text):
+    if any(len(item.split()) > 1 or (len(item) > 4 and item[-1] in ".!?。！？") for item in text):
         return tuple(map(str.strip, text))
     return sentences_of(" ".join(text))
 

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from rnnkit import limits
 from rnnkit.data.examples import show
 from rnnkit.data.media import NOUNS
 from rnnkit.data.questions import Question
@@ -16,11 +17,6 @@ from rnnkit.features.frames import Framer, FrameStore
 from rnnkit.features.tokens import Tokenizer, compose, locate
 
 Words = tuple[str, ...]
-
-MOST_WORDS = 100_000
-"""In one context."""
-MOST_ASKED = 2000
-"""Tokens in a question and its choices."""
 
 _MOST_WIDTH = 8
 _SAMPLE = 5000
@@ -88,12 +84,12 @@ class Asked:
     """Kept for the task: the linear model's score for each choice, and each sentence's support for it."""
 
     def __post_init__(self) -> None:
-        if self.context.size > MOST_WORDS and self.context.media is None:
-            size = f"{self.context.size:,} tokens; the most is {MOST_WORDS:,}"
+        if self.context.size > limits.CONTEXT_TOKENS and self.context.media is None:
+            size = f"{self.context.size:,} tokens; the most is {limits.CONTEXT_TOKENS:,}"
             raise DataError(f"the context of {show(self.question.text)} has {size}")
         own = len(self) - self.context.size
-        if own > MOST_ASKED:
-            size = f"{own:,} tokens with its choices; the most is {MOST_ASKED:,}"
+        if own > limits.QUESTION_TOKENS:
+            size = f"{own:,} tokens with its choices; the most is {limits.QUESTION_TOKENS:,}"
             raise DataError(f"the question {show(self.question.text)} has {size}")
 
     def __len__(self) -> int:
@@ -139,7 +135,7 @@ class QuestionSplitter(Splitter):
             sentences = list(map(line, texts))
             size = sum(len(sentence.words) for sentence in sentences)
             found: dict[Words, Candidate] = {}
-            for sentence in sentences if size <= MOST_WORDS else ():
+            for sentence in sentences if size <= limits.CONTEXT_TOKENS else ():
                 found |= phrases(sentence)
             return Context(size, sentences, list(found.values()))
 

@@ -15,9 +15,11 @@ from rnnkit.features.base import Features
 from rnnkit.features.batch import Array, Rows, State, lengths_of
 from rnnkit.features.frames import FrameFeatures
 from rnnkit.features.passages import Asked, Candidate, Context, Line, QuestionSplitter, Words
-from rnnkit.features.vocabulary import Vocabulary
+from rnnkit.features.vocabulary import UNKNOWN, Vocabulary
 
 CODE_SIZE = 64
+
+_RARE_SHARE = 0.03  # of the words in the lines of training
 
 
 class Lexicon(NamedTuple):
@@ -137,6 +139,13 @@ class QuestionFeatures(Features):
         """The number of each of `answers`."""
         return {self.splitter.words(answer): number for number, answer in enumerate(self.answers)}
 
+    @cached_property
+    def _rare(self) -> float:
+        """The count that an unknown word is taken to have, so that it stands out no more than rare known ones did."""
+        counts = np.sort(self.counts[1:])
+        totals = counts.cumsum()
+        return float(counts[totals.searchsorted(_RARE_SHARE * totals[-1])])
+
     def extended(self, steps: Sequence[Asked], size: int) -> Self:
         """With up to `size` more words."""
         lines = lines_of(steps)
@@ -185,7 +194,9 @@ class QuestionFeatures(Features):
         digests = b"".join(blake2b(word.encode(), digest_size=CODE_SIZE // 8).digest() for word in words)
         bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(-1, CODE_SIZE)
         codes = (2 * bits.astype(np.float32) - 1) * CODE_SIZE**-0.5
-        rarity = 1 - np.log1p(self.counts[symbols]) / np.log(self.counts[0] + 2)
+        rarity = 1 - np.log1p(np.where(symbols == UNKNOWN, self._rare, self.counts[symbols])) / np.log(
+            self.counts[0] + 2
+        )
         vectors = np.zeros((len(words), 0), np.float32) if self.vectors is None else self.vectors.embed(words)
         return Lexicon(words, symbols, codes, rarity, vectors)
 

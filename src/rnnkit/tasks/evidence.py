@@ -26,18 +26,20 @@ def reliance(steps: Sequence[Asked], gates: Array) -> list[Array]:
     """A weight for each sentence of each question's context. `gates` is (sentences, hops), for all end to end.
 
     A hop's state is a mixture of the sentences so far, in which each has its own gate times what the later ones kept.
-    The answer is read from the last hop's final state, and a hop reads the states of the one before.
+    The answer is read from the last hop's final state, and a hop reads the two directions of the one before.
     """
     counts = np.array([len(asked.context.sentences) for asked in steps])
     if not counts.any():
         return [np.zeros(0) for _ in steps]
     ends = counts.cumsum()
     lasts = np.isin(np.arange(len(gates)), ends - 1)
-    read, weights = lasts.astype(float), np.zeros(len(gates))
-    for hop in gates.T[::-1].astype(float).clip(1e-9, 1 - 1e-9):
-        read = _mixed(hop, read, lasts)
+    *earlier, last = gates.T.astype(float).clip(1e-9, 1 - 1e-9)
+    weights = read = _mixed(last, lasts.astype(float), lasts)
+    for hop in reversed(earlier):
+        backwards = _mixed(hop[::-1], read[::-1], np.roll(lasts, 1)[::-1])[::-1]
+        read = (_mixed(hop, read, lasts) + backwards) / 2
         weights = np.maximum(weights, read)
-    return np.split(weights.clip(max=1), ends[:-1])
+    return np.split(weights, ends[:-1])
 
 
 def _mixed(gates: Array, read: Array, lasts: Array) -> Array:
