@@ -1,5 +1,7 @@
 """The command line: parse, call the Python interface, print. PyTorch is imported only by a command that runs."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -47,8 +49,16 @@ def _app() -> App:
     return app
 
 
+def _collect_rarely() -> None:
+    """Spare the search for cycles among PyTorch's many objects, which took a third of a short command's time."""
+    gc.set_threshold(2000, 20, 100)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake exits with 2 and a message."""
+    if arguments is None:  # the process is ours alone
+        _collect_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
