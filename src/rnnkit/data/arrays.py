@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnkit import limits
 from rnnkit.data.examples import show, show_all
 from rnnkit.errors import DataError
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 MISSING_NUMBERS = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _USUAL_NAMES = ("frames", "series", "video", "image", "x", "data")
-_MOST_BYTES = 4 << 30
 _DAMAGED = (OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, TokenError)
 
 
@@ -61,8 +61,8 @@ def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
         if not zipfile.is_zipfile(path):
             return {"x": np.lib.format.open_memmap(path, "r")}
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
-            if sum(member.file_size for member in archive.zip.infolist()) > _MOST_BYTES:
-                raise ValueError(f"it unpacks to more than {_MOST_BYTES >> 30} GiB")
+            if sum(member.file_size for member in archive.zip.infolist()) > limits.ARRAY_BYTES:
+                raise ValueError(f"it unpacks to more than {limits.ARRAY_BYTES >> 30} GiB")
             return {name.casefold(): np.asarray(archive[name]) for name in archive.files}
     except _DAMAGED as error:
         reason = getattr(error, "strerror", None) or error

@@ -10,10 +10,12 @@ import io
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from rnnkit import limits
 from rnnkit.data.arrays import ARRAY_SUFFIXES
 from rnnkit.data.media import SUFFIX_KINDS
 from rnnkit.errors import DataError, OptionError
@@ -43,12 +45,12 @@ def read_lines(path: Path, encoding: str) -> list[str]:
 
 def file_lines(path: Path, encoding: str) -> Iterator[list[str]]:
     """The lines of a plain or compressed file, a block at a time."""
-    return _lines(file_text(path, encoding))
+    return _lines(file_text(path, encoding), str(path))
 
 
 def stream_lines(stream: io.BufferedIOBase, name: str, encoding: str) -> Iterator[list[str]]:
     """The lines of a stream in blocks: as many as have arrived, so that a pipe is answered at once."""
-    return _lines(_stream_text(stream, name, encoding))
+    return _lines(_stream_text(stream, name, encoding), name)
 
 
 def file_text(path: Path, encoding: str) -> Iterator[str]:
@@ -56,8 +58,14 @@ def file_text(path: Path, encoding: str) -> Iterator[str]:
     if kind := _NOT_TEXT.get(extension(path)):
         raise DataError(f"{path}: expected a text file, found {kind}")
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
-            yield from _stream_text(stream, str(path), encoding)
+        with path.open("rb") as file, _OPENERS.get(path.suffix.lower(), nullcontext)(file) as stream:
+            for text in _stream_text(stream, str(path), encoding):
+                if file.seekable() and stream.tell() > max(limits.UNPACKED_BYTES, limits.UNPACKING_RATIO * file.tell()):
+                    raise DataError(
+                        f"{path}: unpacks to over {limits.UNPACKING_RATIO} times its size, which real data does not; "
+                        "if it is what you meant, unpack it first"
+                    )
+                yield text
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise DataError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
 
@@ -80,13 +88,16 @@ def _stream_text(stream: io.BufferedIOBase, name: str, encoding: str) -> Iterato
         yield text
 
 
-def _lines(blocks: Iterator[str]) -> Iterator[list[str]]:
+def _lines(blocks: Iterator[str], name: str) -> Iterator[list[str]]:
     unfinished: list[str] = []  # the pieces of a line whose end has not arrived
+    size, number = 0, 1
     for text in blocks:
         unfinished.append(text)
+        if (size := size + (len(text) if (end := text.find("\n")) < 0 else end)) > limits.LINE_CHARACTERS:
+            raise DataError(f"{name}, line {number}: expected a line of at most {limits.LINE_CHARACTERS:,} characters")
         if "\n" in text:
             *lines, rest = "".join(unfinished).split("\n")
-            unfinished = [rest]
+            unfinished, size, number = [rest], len(rest), number + len(lines)
             yield [line.lstrip("\ufeff") for line in lines]  # files joined by `cat` have a mark at each join
     if rest := "".join(unfinished).lstrip("\ufeff"):
         yield [rest]

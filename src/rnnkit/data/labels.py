@@ -1,8 +1,9 @@
 """Checks of a whole set of labels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+from rnnkit import limits
 from rnnkit.data.examples import show, show_all
 from rnnkit.errors import DataError
 
@@ -17,6 +18,15 @@ def require_classes(labels: Iterable[str], name: str) -> None:
         raise DataError(
             f"{name}: expected labels that several examples share, but all {len(counts):,} differ "
             f"({show_all(counts, 3)}); pick another column with --label-column, or use `regress` for numbers"
+        )
+    limit_labels(counts, name, limits.LABELS)
+
+
+def limit_labels(labels: Collection[str], name: str, most: int) -> None:
+    if len(labels) > most:
+        raise DataError(
+            f"{name}: expected at most {most:,} different labels, found {len(labels):,} ({show_all(labels, 3)}); "
+            "check that the right column is read"
         )
 
 

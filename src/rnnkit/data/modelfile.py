@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors
@@ -80,9 +80,16 @@ def write_model(path: FilePath, tensors: Mapping[str, NDArray[Any]], metadata: M
 
 def write_whole(path: FilePath, content: bytes) -> None:
     """Write a file all at once, or leave `path` as it was."""
+    with writing_whole(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def writing_whole(path: FilePath) -> Iterator[BinaryIO]:
+    """A file to write bit by bit, which takes the place of `path` only if all goes well."""
     with _draft_beside(path) as (draft, target):
         with draft.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if target.exists():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rnnkit import limits
 from rnnkit.errors import DataError, require
 from rnnkit.features.batch import Array
 
@@ -49,12 +50,21 @@ def read_image(path: Path) -> Array:
     pillow, operations = require("PIL.Image", "video"), require("PIL.ImageOps", "video")
     try:
         with pillow.open(path) as file:
+            check_pixels(*file.size, path)
             image = operations.exif_transpose(file)
         if not image.mode.startswith(("I", "F")):  # conversion would clip those, which have more than 8 bits
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    except DataError:
+        raise
     except (OSError, ValueError, SyntaxError, struct.error, pillow.DecompressionBombError) as error:
         raise DataError(f"{path}: cannot be read as an image: {getattr(error, 'strerror', None) or error}") from error
     return as_pictures(np.asarray(image)[None], str(path))[0]
+
+
+def check_pixels(width: int, height: int, path: Path) -> None:
+    """By the header, before any is decoded."""
+    if width * height > limits.PICTURE_PIXELS:
+        raise DataError(f"{path}: expected at most {limits.PICTURE_PIXELS:,} pixels, found {width} x {height}")
 
 
 def as_pictures(array: Array, name: str) -> Array:

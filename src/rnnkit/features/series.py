@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from rnnkit import limits
 from rnnkit.data.arrays import channel_names
 from rnnkit.data.examples import Media, show, show_all
 from rnnkit.data.series import load_series
@@ -15,7 +16,6 @@ from rnnkit.features.batch import Array, State
 from rnnkit.features.frames import Framer
 from rnnkit.features.survey import survey
 
-MOST_CHANNELS = 10_000
 _USUAL_STEPS = 64
 
 
@@ -35,8 +35,10 @@ class Series(Framer):
         sample = survey(inputs, load_series, 100)
         ((channels, _),) = Counter(series.shape[1] for series in sample).most_common(1)
         usual = [series for series in sample if series.shape[1] == channels]
-        if channels > MOST_CHANNELS:
-            raise DataError(f"expected series of (steps, up to {MOST_CHANNELS:,} channels), found {show(usual[0])}")
+        if channels > limits.SERIES_CHANNELS:
+            raise DataError(
+                f"expected series of (steps, up to {limits.SERIES_CHANNELS:,} channels), found {show(usual[0])}"
+            )
         stride = max(int(np.median(list(map(len, usual)))) // _USUAL_STEPS, 1)
         return cls(channels, channel_names(usual[0]), stride)
 

@@ -9,16 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from rnnkit import limits
 from rnnkit.data.arrays import ARRAY_SUFFIXES, load_array
 from rnnkit.data.examples import Media, show
 from rnnkit.data.media import suffix_of
 from rnnkit.errors import DataError, require
 from rnnkit.features.batch import Array, State
 from rnnkit.features.frames import Framer
-from rnnkit.features.pixels import Shape, as_pictures, read_image, resized
+from rnnkit.features.pixels import Shape, as_pictures, check_pixels, read_image, resized
 from rnnkit.features.survey import survey
 
-MOST_FRAMES = 100_000
 _FASTEST = 30.0  # frames a second
 _SLACK = 0.1  # of a frame: containers round their clocks
 _USUAL_FRAMES = 128  # a set of longer clips is thinned to about this many
@@ -74,8 +74,8 @@ class Clips(Framer):
         frames = []
         for picture in self._decoded(input) if _is_coded(input) else _array_frames(input)[:: self.every]:
             frames.append(resized(picture, self.shape))
-            if len(frames) > MOST_FRAMES:
-                raise DataError(f"{_name(input)}: expected at most {MOST_FRAMES:,} frames; cut it into clips")
+            if len(frames) > limits.VIDEO_FRAMES:
+                raise DataError(f"{_name(input)}: expected at most {limits.VIDEO_FRAMES:,} frames; cut it into clips")
         return np.stack(frames)
 
     def _decoded(self, path: Any) -> Iterator[Array]:
@@ -150,7 +150,10 @@ def _video(path: Path) -> Iterator[Any]:
         with av.open(str(path.absolute()), options={"protocol_whitelist": "file"}) as file:
             if not file.streams.video:
                 raise DataError(f"{path}: expected a video, found no pictures in it")
-            yield file.streams.video[0]
+            stream = file.streams.video[0]
+            if stream.codec_context:  # there is none for a codec that cannot be decoded
+                check_pixels(stream.width, stream.height, path)
+            yield stream
     except (av.FFmpegError, OSError) as error:
         raise DataError(f"{path}: cannot be read as a video: {error.strerror}") from error
 

@@ -39,7 +39,7 @@ def refuse_past(most: int, weights: int) -> None:
 
 
 def layer_weights(options: Options, task: str) -> int:
-    """About how many the layers have, if the cell is an LSTM. Initialising many would take minutes before `Budget` acts."""
+    """About how many the layers have with an LSTM. Initialising them could take minutes before `Budget` acts."""
     hidden, directions = options.hidden, 1 + options.bidirectional
     size = directions * hidden if options.layers else options.embedding
     inputs = options.embedding + (options.layers - 1) * size if options.layers else 0

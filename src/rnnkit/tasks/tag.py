@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from rnnkit import limits
 from rnnkit.data.examples import Dataset, Input, Tagged, Text
-from rnnkit.data.labels import require_classes, unseen_labels
+from rnnkit.data.labels import limit_labels, require_classes, unseen_labels
 from rnnkit.data.readers import read_tagged
 from rnnkit.data.schemes import Scheme
 from rnnkit.errors import OptionError
@@ -136,12 +137,16 @@ class Tag(Task[Tagged, Tagging]):
         if inner.has_spans and "O" not in tags:  # every length needs a legal sequence, which O otherwise provides
             tags |= set(inner.tagset(sorted(span_labels))) - {"O"}
         labels = {example.label for example in data.examples if example.label is not None}
+        known_tags = with_new(earlier.tags if earlier else [], tags)
+        known_labels = with_new(earlier.labels if earlier else [], labels)
+        limit_labels(known_tags, data.name, limits.TAGS)
+        limit_labels(known_labels, data.name, limits.LABELS)
         return cls(
             fit_features(split, options, earlier, neighbours=data.kind == "text" and _meets_new_words(split)),
             scheme.name,
             inner.name,
-            with_new(earlier.tags if earlier else [], tags),
-            with_new(earlier.labels if earlier else [], labels),
+            known_tags,
+            known_labels,
         )
 
     def allowed(self) -> tuple[Array, Array, Array]:

@@ -111,6 +111,7 @@ def _frames(features: Any) -> bool:
 
 
 def _notes(features: Any) -> bool:
+    from rnnkit.data.notes import TEMPI
     from rnnkit.features import events
 
     counts, known = features.counts, range(len(events.FIELDS))
@@ -121,7 +122,7 @@ def _notes(features: Any) -> bool:
         and counts[events.PITCH, : events.NONE].any()
         and _has(features.velocities, "iu", 128 // events.LEVEL, least=0, most=127)
         and _has(features.programs, "iu", 128 // events.FAMILY, least=0, most=127)
-        and 1 <= features.tempo <= 10_000
+        and TEMPI[0] <= features.tempo <= TEMPI[1]
     )
 
 
