@@ -52,10 +52,13 @@ def _same_weights(first: Path, second: Path) -> bool:
     return all(map(torch.equal, *(rnnkit.load(path).network.state_dict().values() for path in (first, second))))
 
 
-def _await_checkpoint(model: Path, process: subprocess.Popen[Any]) -> None:
-    while not Path(f"{model}.checkpoint").exists():
+def _await_checkpoint(model: Path, process: subprocess.Popen[Any], number: int = 1) -> None:
+    path, written = Path(f"{model}.checkpoint"), set()
+    while len(written) < number:
         if process.poll() is not None:
-            raise RuntimeError("the run ended before its first checkpoint")
+            raise RuntimeError(f"the run ended before checkpoint {number}")
+        if path.exists():
+            written.add(path.stat().st_mtime_ns)
         time.sleep(0.05)
 
 
@@ -134,7 +137,7 @@ def _two_namespaces() -> Iterator[list[str]]:
 
 
 def _nodes(names: list[str], command: list[str], kill_for: Path | None = None) -> list[int]:
-    """Run a torchrun in each namespace. The second one's worker is killed once `kill_for` has a checkpoint."""
+    """Run a torchrun in each namespace. The second one's worker is killed after a checkpoint of `kill_for`."""
     launch = [*_TORCHRUN, "--nnodes=2", "--nproc-per-node=1", f"--master-addr={_ADDRESSES[0]}"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "link0"}
     with ExitStack() as stack:
@@ -144,7 +147,7 @@ def _nodes(names: list[str], command: list[str], kill_for: Path | None = None) -
             agents.append(stack.enter_context(subprocess.Popen(node, env=environment)))
             stack.callback(agents[-1].terminate)
         if kill_for:
-            _await_checkpoint(kill_for, agents[0])
+            _await_checkpoint(kill_for, agents[0], 2)  # the first can follow the very first step
             (worker,) = Path(f"/proc/{agents[1].pid}/task/{agents[1].pid}/children").read_text().split()
             os.kill(int(worker), signal.SIGKILL)
         return [agent.wait(900) for agent in agents]

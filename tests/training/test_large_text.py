@@ -97,7 +97,7 @@ def test_a_corpus_is_read_again_only_when_it_changes(path, monkeypatch):
 def test_what_cannot_be_done_is_said(path, monkeypatch):
     with pytest.raises(rnnkit.OptionError, match="too many to keep"):
         rnnkit.train("lm", path, **SMALL).sample(only_new=True)
-    monkeypatch.setattr(corpus, "_LONGEST_ITEM", 200)
+    monkeypatch.setattr("rnnkit.limits.CORPUS_ITEM_CHARACTERS", 200)
     cases = {b"a\n" + b"b" * 201: "line 2: .* use --stream", b"a\n" * 99 + b"\xff": "line 100: .*--encoding"}
     for content, message in (cases | {b" \n\n": "only blank lines"}).items():
         path.write_bytes(content)

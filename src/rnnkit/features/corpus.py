@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from zlib import crc32
 
+from rnnkit import limits
 from rnnkit.data.examples import Source, Text
 from rnnkit.data.files import extension, file_lines, file_text, files_under
 from rnnkit.data.formats import STRUCTURED_SUFFIXES, existing_path
@@ -20,7 +21,6 @@ _PIECE_CHARACTERS = 2000
 _MOST_SAMPLED = 3000  # pieces; at least half as many are
 _HELD_OUT = 64  # pieces
 _PIECES_IN_A_BLOCK = 128
-_LONGEST_ITEM = 1_000_000
 _MARKS = re.compile("(?<=\n)\ufeff+")
 
 
@@ -112,7 +112,7 @@ class Corpus(NamedTuple):
     def _items(self, file: Path) -> Iterator[str]:
         read = 0
         for lines in file_lines(file, self.encoding):
-            if len(longest := max(lines, key=len)) > _LONGEST_ITEM:
+            if len(longest := max(lines, key=len)) > limits.CORPUS_ITEM_CHARACTERS:
                 place = f"{file}, line {read + lines.index(longest) + 1}"
                 raise DataError(f"{place}: {len(longest):,} characters are too many for one item; use --stream")
             read += len(lines)

@@ -19,8 +19,8 @@ class Signals(NamedTuple):
 
     clock: float
     """The share of the time budget that is spent."""
-    save: float
-    stop: float
+    save: bool
+    stop: bool
 
 
 class Outcome(NamedTuple):
@@ -79,8 +79,8 @@ class SharedGradients(Gradients):
         )
         for parameter, each in zip(self._others, heights, strict=True):
             self._average(parameter, list(map(int, each)))
-        terms = int(sum(counts))
-        return Outcome(sum(losses), terms, self._team.size / max(terms, 1), Signals(*map(max, wishes)))
+        terms, (clock, save, stop) = int(sum(counts)), map(max, wishes)
+        return Outcome(sum(losses), terms, self._team.size / max(terms, 1), Signals(clock, bool(save), bool(stop)))
 
     def _gathered(self, tensor: Tensor) -> Tensor:
         """Every process's tensor, stacked."""

@@ -6,12 +6,13 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rnnkit.data.examples import Dataset, Text
 from rnnkit.data.modelfile import read_state, write_state
-from rnnkit.errors import DataError
+from rnnkit.errors import DataError, ModelFileError
 from rnnkit.features.batch import Batch, State
 from rnnkit.features.corpus import Corpus, Survey
 from rnnkit.features.token_file import mapped_tokens, write_tokens
@@ -70,11 +71,12 @@ def _cached(key: object, make: Callable[[Path], State]) -> tuple[Path, State]:
             fcntl.flock(lock, fcntl.LOCK_EX)
             folder.mkdir(exist_ok=True)
             os.utime(folder)
-            if not (folder / "state").exists():
-                for old in sorted(filter(Path.is_dir, root.iterdir()), key=os.path.getmtime)[:-_MOST_CACHED]:
-                    shutil.rmtree(old)
-                write_state(folder / "state", make(folder))
-            return folder, read_state(folder / "state")
+            with suppress(ModelFileError):  # missing, damaged or of another version
+                return folder, read_state(folder / "state")
+            for old in sorted(filter(Path.is_dir, root.iterdir()), key=os.path.getmtime)[:-_MOST_CACHED]:
+                shutil.rmtree(old)
+            write_state(folder / "state", state := make(folder))
+            return folder, state
     except OSError as error:
         shutil.rmtree(folder, ignore_errors=True)
         raise DataError(f"{root}: cannot be written: {error.strerror}; set RNNKIT_CACHE to another folder") from error

@@ -23,7 +23,7 @@ _FEWEST_TO_SLICE = 50
 _FEWEST_TO_TUNE = 30  # on fewer items, or on the training data, tuning makes a model overconfident
 _EPOCHS_WITH_TIME = 3
 _MOST_NAMED = 20
-_FEWEST_SHARED_STEPS = 1000
+_FEWEST_SHARED_STEPS = 200
 
 
 class Prepared(NamedTuple):

@@ -24,7 +24,7 @@ from rnnkit.training.interrupt import Interrupt
 from rnnkit.training.loop import Trainer
 from rnnkit.training.preparation import Prepared, prepare
 from rnnkit.training.progress import Progress
-from rnnkit.training.team import Team, restarts
+from rnnkit.training.team import Team, own_core, restarts
 from rnnkit.training.validation import Validator
 
 
@@ -73,7 +73,7 @@ def run(
             network.inherit(earlier.network)
         _announce(prepared, network, team, progress)
         network.to(team.device)
-        with placed(team.device), Interrupt() as interrupt:
+        with placed(team.device), own_core(), Interrupt() as interrupt:
             validate = Validator(task, network, prepared.validation, prepared.validation_split, prepared.tuning, team)
             trainer = Trainer(network, prepared.batch, validate, options, team, progress, started)
             history = trainer.run(checkpoint, interrupt)

@@ -89,12 +89,28 @@ class Team(NamedTuple):
             distributed.broadcast(tensor, 0)
 
 
-def _fresh_store(rank: int, size: int) -> distributed.Store:
+@contextmanager
+def own_core() -> Iterator[None]:
+    """Where a machine has a one-thread process for each core, this one stays on its own, on Linux.
+
+    Woken from an exchange, it would otherwise often be queued behind another.
+    """
+    with ExitStack() as stack:
+        if sys.platform == "linux" and torch.get_num_threads() == 1:
+            cores = sorted(os.sched_getaffinity(0))
+            if 1 < len(cores) == int(os.environ.get("LOCAL_WORLD_SIZE", 1)):
+                os.sched_setaffinity(0, [cores[int(os.environ["LOCAL_RANK"])]])
+                stack.callback(os.sched_setaffinity, 0, cores)
+        yield
+
+
+def _fresh_store(rank: int, size: int) -> Any:
     """A part of torchrun's store for this attempt. The store outlives a restart, with the dead processes' addresses.
 
     Nodes may count restarts differently, so the first process names the attempt, in answer to each other's ticket.
     """
-    store = distributed.PrefixStore("rnnkit", next(distributed.rendezvous("env://"))[0])
+    api: Any = distributed  # its annotations leave out the stores
+    store = api.PrefixStore("rnnkit", next(api.rendezvous("env://"))[0])
     if rank:
         attempt = store.get(f"answer/{store.add('tickets', 1)}").decode()
         store.add(f"joined/{attempt}", 1)
@@ -104,7 +120,7 @@ def _fresh_store(rank: int, size: int) -> distributed.Store:
             for ticket in range(answered + 1, (answered := store.add("tickets", 0)) + 1):
                 store.set(f"answer/{ticket}", attempt)
             time.sleep(_POLL_SECONDS)
-    return distributed.PrefixStore(attempt, store)
+    return api.PrefixStore(attempt, store)
 
 
 @contextmanager
