@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from rnnkit import limits
 from rnnkit.data import audio
 from rnnkit.data.audio import mono, read_audio, stream_audio
 from rnnkit.errors import DataError
@@ -89,7 +90,7 @@ def test_a_bad_array_is_refused(recording, message):
 
 
 def test_a_bad_file_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(audio, "MOST_HOURS", 2 / 3600)
+    monkeypatch.setattr(limits, "AUDIO_HOURS", 2 / 3600)
     (tmp_path / "empty.wav").touch()
     (tmp_path / "text.wav").write_text("not sound")
     soundfile.write(tmp_path / "header.wav", TONE[:0], 8000)
@@ -99,3 +100,17 @@ def test_a_bad_file_is_named(tmp_path, monkeypatch):
     for name, reason in (reasons | {"missing": "No such file"}).items():
         with pytest.raises(DataError, match=f"{name}.wav: .*{reason}"):
             _read(tmp_path / f"{name}.wav")
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac"])
+def test_a_file_that_is_cut_short_is_refused(suffix, tmp_path):
+    soundfile.write(path := tmp_path / f"a.{suffix}", TONE, 8000)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(DataError, match=f"a.{suffix}: "):
+        _read(path)
+
+
+def test_a_wav_file_that_was_written_to_a_pipe_is_whole(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", TONE, 8000)
+    path.write_bytes(path.read_bytes()[:40] + (0x7FFFF000).to_bytes(4, "little") + path.read_bytes()[44:])
+    assert len(_read(path)[0]) == len(TONE)

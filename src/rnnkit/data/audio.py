@@ -1,6 +1,7 @@
 """Recordings, from a file that libsndfile reads or from an array, as one channel of samples between -1 and 1."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Real
@@ -10,17 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnkit import limits
 from rnnkit.data.examples import Media
 from rnnkit.errors import DataError, require
 
 Samples = NDArray[np.float32]
 
-MOST_HOURS = 6
-RATES = 1000, 768_000
-_MOST_CHANNELS = 64  # of an array
 _LOUDEST = 1000  # floats may overshoot 1, but these are integers that were never scaled
 _VALUES_AT_ONCE = 1 << 23
 _RAW = {"format": "RAW", "subtype": "PCM_16", "endian": "LITTLE", "channels": 1}
+_WRONG_SIZE = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_HEADER_BYTES = 100  # some programs count them as sound
+_UNKNOWN_SIZE = 0x7FFF0000  # a program that writes to a pipe declares this much or more
 _IN_MEMORY = "audio in memory"
 
 
@@ -48,8 +50,8 @@ def stream_audio(source: Path | int, raw_rate: int | None = None) -> Iterator[tu
     raw = {} if raw_rate is None else {"samplerate": checked_rate(raw_rate, name), **_RAW}
     with _opened(source, **raw) as file:
         rate = checked_rate(file.samplerate, name)
-        if file.seekable() and file.frames > MOST_HOURS * 3600 * rate:
-            raise DataError(f"{name}: is said to last over {MOST_HOURS} hours, which is the limit; cut it up")
+        if file.seekable():
+            _check_length(file, name)
         size = _VALUES_AT_ONCE // file.channels if file.seekable() else rate // 10
         while len(block := file.read(size, "float32", always_2d=True)):
             count += len(block)
@@ -59,8 +61,9 @@ def stream_audio(source: Path | int, raw_rate: int | None = None) -> Iterator[tu
 
 
 def checked_rate(rate: Any, name: str = _IN_MEMORY) -> int:
-    if not isinstance(rate, Real) or not RATES[0] <= float(rate) <= RATES[1]:
-        raise DataError(f"{name}: expected {RATES[0]:,} to {RATES[1]:,} samples a second, found {rate!r}")
+    lowest, highest = limits.AUDIO_RATES
+    if not isinstance(rate, Real) or not lowest <= float(rate) <= highest:
+        raise DataError(f"{name}: expected {lowest:,} to {highest:,} samples a second, found {rate!r}")
     return round(float(rate))
 
 
@@ -68,7 +71,7 @@ def mono(samples: Any) -> Samples:
     """An array of floats or of PCM integers. Of two axes, the shorter is the channels."""
     if not isinstance(samples, np.ndarray):
         raise DataError(f"{_IN_MEMORY}: expected a NumPy array of samples, found {type(samples).__name__}")
-    if samples.ndim not in (1, 2) or (samples.ndim == 2 and min(samples.shape) > _MOST_CHANNELS):
+    if samples.ndim not in (1, 2) or (samples.ndim == 2 and min(samples.shape) > limits.AUDIO_CHANNELS):
         raise DataError(f"{_IN_MEMORY}: expected the shape (samples,) or (samples, channels), found {samples.shape}")
     if samples.dtype.kind in "iu" and samples.dtype.itemsize <= 4:
         half = 2.0 ** (8 * samples.dtype.itemsize - 1)
@@ -85,6 +88,16 @@ def _mixed(channels: NDArray[Any], name: str) -> Samples:
         raise DataError(f"{name}: expected samples between -1 and 1, found {peak:g}")
     count = channels.shape[1]
     return (channels[:, 0] if count == 1 else channels @ np.full(count, 1 / count, np.float32)).astype(np.float32)
+
+
+def _check_length(file: Any, name: str) -> None:
+    if file.frames > limits.AUDIO_HOURS * 3600 * file.samplerate:
+        raise DataError(f"{name}: is said to last over {limits.AUDIO_HOURS} hours, which is the limit; cut it up")
+    # libsndfile reads what there is of a WAV file that was cut short, and says so only in its log.
+    if sizes := _WRONG_SIZE.search(file.extra_info):
+        declared, found = map(int, sizes.groups())
+        if found + _HEADER_BYTES < declared < _UNKNOWN_SIZE:
+            raise DataError(f"{name}: is cut short: expected {declared:,} bytes of sound, found {found:,}")
 
 
 def _name(source: Path | int) -> str:

@@ -53,8 +53,8 @@ class LogMel(Framer):
 
     def bands_below(self, hertz: float) -> int:
         """How many bands have their centre below this frequency."""
-        centres = np.linspace(*np.log1p(np.array([_LOWEST, _HIGHEST * self.rate]) / 700), BANDS + 2)[1:-1]
-        return int((centres < np.log1p(hertz / 700)).sum())
+        low, high, limit = np.log1p(np.array([_LOWEST, _HIGHEST * self.rate, hertz]) / 700)  # on the mel scale
+        return int((np.linspace(low, high, BANDS + 2)[1:-1] < limit).sum())
 
     def state(self) -> State:
         return {"rate": self.rate}

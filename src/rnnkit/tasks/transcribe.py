@@ -10,6 +10,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Self
 
+from rnnkit import limits
 from rnnkit.data.examples import Dataset, show
 from rnnkit.data.transcripts import Utterance, read_utterances
 from rnnkit.errors import OptionError
@@ -29,10 +30,9 @@ CHOICES = 12
 
 _SLOTS_A_SECOND = SLOTS * FRAMES_A_SECOND / FRAMES_A_STEP
 _BEAM = 8
-_WEIGHTS = 0.5, 0.25, 1.0, 0.0, 1.5  # of the training words; of equally good ones, the first
+_WEIGHTS = 0.5, 0.25, 1.0, 0.0, 1.5  # of the training words: the first that is within one word of the best
 _LM_WEIGHT = 0.5
 _SLOTS_TO_TUNE = 30_000
-_MOST_CELLS = 25_000_000  # slots x symbols of one recording: the loss keeps a table of 16 bytes for each
 
 
 @dataclass(slots=True)
@@ -92,7 +92,7 @@ class Transcribe(Task[Utterance, Transcript]):
         name = f"{example.audio if isinstance(example.audio, Path) else 'audio'}: {len(steps) / FRAMES_A_SECOND} s"
         if slots < len(text) + sum(first == second for first, second in pairwise(text)):
             return f"{name} is too short for {show(text)}"
-        if slots * len(text) > _MOST_CELLS:
+        if slots * len(text) > limits.ALIGNMENT_CELLS:  # the loss keeps 16 bytes for each
             return f"{name} with {len(text):,} characters is too long to align; cut it into sentences"
         return None
 
@@ -171,7 +171,8 @@ class Transcribe(Task[Utterance, Transcript]):
             scores = edit_scores(gold, [" ".join(text.split()) for text in found], interval=False)
             return float(scores["wer"] + scores["cer"])
 
-        self.weight = min(_WEIGHTS, key=error)
+        errors, one_word = list(map(error, _WEIGHTS)), 1 / len(" ".join(gold).split())
+        self.weight = next(each for each, own in zip(_WEIGHTS, errors, strict=True) if own <= min(errors) + one_word)
 
     def scores(self, examples: Sequence[Utterance], results: Sequence[Transcript], interval: bool = True) -> Scores:
         return edit_scores(

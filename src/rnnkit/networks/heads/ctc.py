@@ -29,12 +29,11 @@ class CTCHead(Head):
         return scores.transpose(1, 2).flatten(0, 1).log_softmax(1)
 
     def loss(self, reading: Reading, batch: Batch) -> Loss:
-        slots, text = (reading.states.lengths * SLOTS).tolist(), batch.targets["text"]
-        padded = pad_sequence(list(self.log_probs(reading.states.data).split(slots)))
+        slots, text = reading.states.lengths * SLOTS, batch.targets["text"]
+        padded = pad_sequence(list(self.log_probs(reading.states.data).split(slots.tolist())))
+        symbols, counts = torch.as_tensor(text.values), torch.as_tensor(text.lengths)
         # A recording that fits its transcript may no longer do so once training has sped it up.
-        total = torch.nn.functional.ctc_loss(
-            padded, torch.as_tensor(text.values), slots, text.lengths.tolist(), reduction="sum", zero_infinity=True
-        )
+        total = torch.nn.functional.ctc_loss(padded, symbols, slots, counts, reduction="sum", zero_infinity=True)
         return Loss(total, len(text.values) + len(slots))
 
     def predict(self, reading: Reading, batch: Batch) -> dict[str, Tensor]:
