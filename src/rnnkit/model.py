@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from importlib.util import find_spec
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
@@ -14,6 +13,7 @@ from rnnkit import limits
 from rnnkit.data.examples import Dataset, FilePath, ReadOptions, Source
 from rnnkit.data.modelfile import is_onnx
 from rnnkit.errors import Error, MissingExtraError, OptionError
+from rnnkit.kernels.lazy import Lazy
 from rnnkit.options import DECODING_FIELDS, FIELDS, SAMPLING_FIELDS, Decoding, Options, Sampling, checked, flag
 from rnnkit.runtime.session import Session
 from rnnkit.tasks.base import Outputs, Scores
@@ -82,7 +82,7 @@ class Model:
 
         return Model(restored(saved, self._trained.cell), saved.int8)
 
-    @cached_property
+    @Lazy
     def _predictor(self) -> Callable[[Any, Decoding], Outputs]:
         from rnnkit.networks.network import Predictor
 
@@ -166,7 +166,7 @@ class Model:
             raise OptionError(f"-n can be at most {limits.SAMPLES:,}, and -n times --length {limits.SAMPLED_TOKENS:,}")
         return self._writer(sampling)
 
-    @cached_property
+    @Lazy
     def _writer(self) -> Callable[[Sampling], list[Any]]:
         task, network = (
             self._task_of("only a language model or a music model can sample", "lm", "music"),
@@ -300,8 +300,8 @@ def _heard(questions: Sequence[Any], transcriber: Model) -> list[Any]:
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Tokens and results are many small objects without cycles. Searching them for cycles took a third of the time."""
-    enabled = gc.isenabled()
-    gc.disable()
+    if enabled := gc.isenabled():
+        gc.disable()
     try:
         yield
     finally:

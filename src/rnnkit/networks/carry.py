@@ -40,4 +40,4 @@ class Carry:
 
     def load_state_dict(self, saved: State, device: torch.device) -> None:
         layers = [saved[str(depth)] for depth in range(len(saved))]
-        self._state = [tuple(layer[str(at)].to(device) for at in range(len(layer))) for layer in layers] or None
+        self._state = [tuple(layer[str(at)].to(device).float() for at in range(len(layer))) for layer in layers] or None

@@ -53,7 +53,7 @@ def read_checkpoint(path: str) -> State | None:
         content = read_state(path)
     except ModelFileError as error:
         raise ModelFileError(f"{path}: not a checkpoint, or a damaged one; {advice}") from error
-    if set(content) != {"run", "checkpoint"}:
+    if set(content) != {"run", "checkpoint"} or not (content["checkpoint"] and isinstance(content["checkpoint"], dict)):
         raise ModelFileError(f"{path}: a model, not a checkpoint; {advice}. --start-from continues from a model")
     return content
 

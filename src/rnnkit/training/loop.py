@@ -25,7 +25,9 @@ from rnnkit.training.gradients import Gradients, SharedGradients, Signals, dense
 from rnnkit.training.history import INTERRUPTED, Epoch, History
 from rnnkit.training.interrupt import Interrupt
 from rnnkit.training.progress import Progress
+from rnnkit.training.saved import understood
 from rnnkit.training.schedule import Schedule
+from rnnkit.training.soundness import check
 from rnnkit.training.team import Team
 from rnnkit.training.validation import Validator
 
@@ -96,7 +98,8 @@ class Trainer:
     def run(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> History:
         """Train, and leave the network with the weights of its best epoch."""
         if checkpoint and checkpoint.saved:
-            self._restore(checkpoint.saved)
+            with understood(checkpoint.path, "checkpoint"):
+                self._restore(checkpoint.saved)
             checkpoint.saved = None
             self._progress.say(f"resuming from {checkpoint.path}, after step {self.history.steps:,}")
         try:
@@ -115,7 +118,7 @@ class Trainer:
         while self._epoch(checkpoint, interrupt):
             if schedule.out_of_time:
                 return "the time was up"
-            if position.epoch == self._options.epochs:
+            if position.epoch >= self._options.epochs:
                 return "all epochs were done"
             if position.stalled:
                 return "validation stopped improving"
@@ -209,7 +212,8 @@ class Trainer:
 
     def _restore(self, state: State) -> None:
         tensors = as_tensors(state["tensors"])
-        self._network.load_state_dict(tensors["weights"])
+        for weights in tensors["best"] or tensors["weights"], tensors["weights"]:  # which checks the shapes of both
+            self._network.load_state_dict(weights)
         self._best_weights = tensors["best"]
         self._optimizer.load_state_dict(tensors["optimizer"])
         own = tensors["processes"][str(self._team.rank)]
@@ -223,6 +227,16 @@ class Trainer:
         self._schedule.restore(state["schedule"])
         self.history = History.from_state(state["history"])
         self._started = monotonic() - state["seconds"]
+        for name, part in {
+            "task": self._validate.task,
+            "history": self.history,
+            "position": self._position,
+            "schedule": self._schedule,
+            "optimizer": self._optimizer,
+        }.items():
+            check(part, name)
+        if bool(self._best_weights) != bool(self.history.epochs) or not math.isfinite(self._started):
+            raise ValueError("the history does not fit the weights or the clock")
 
 
 def _optimizer(network: Network, options: Options) -> AdamW:

@@ -24,6 +24,7 @@ from rnnkit.training.interrupt import Interrupt
 from rnnkit.training.loop import Trainer
 from rnnkit.training.preparation import Prepared, prepare
 from rnnkit.training.progress import Progress
+from rnnkit.training.saved import understood
 from rnnkit.training.team import Team, own_core, restarts
 from rnnkit.training.validation import Validator
 
@@ -131,7 +132,10 @@ def _checkpoint(
     if path is None:
         return None
     if saved:
-        check_same(saved["run"], ours, f"{path} is the checkpoint of another run", "Leave out --resume to start again")
+        with understood(path, "checkpoint", passing=OptionError):
+            check_same(
+                saved["run"], ours, f"{path} is the checkpoint of another run", "Leave out --resume to start again"
+            )
     return Checkpoint(path, ours, saved["checkpoint"] if saved else None)
 
 

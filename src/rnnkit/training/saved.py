@@ -67,7 +67,7 @@ class Saved(NamedTuple):
 
 
 @contextmanager
-def understood(path: FilePath, passing: type[Error] = ModelFileError) -> Iterator[None]:
+def understood(path: FilePath, kind: str = "model", passing: type[Error] = ModelFileError) -> Iterator[None]:
     """Blames the file for whatever goes wrong while its contents are put together, but for the errors of `passing`."""
     try:
         yield
@@ -75,7 +75,7 @@ def understood(path: FilePath, passing: type[Error] = ModelFileError) -> Iterato
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError, RuntimeError) as error:
         reason = printable(f"{type(error).__name__}: {error}"[:_LONGEST_REASON])
-        raise ModelFileError(f"{path}: not a model that this version of rnnkit can use ({reason})") from error
+        raise ModelFileError(f"{path}: not a {kind} that this version of rnnkit can use ({reason})") from error
 
 
 def _shrunk(state: State, name: str = "") -> State:

@@ -51,9 +51,7 @@ def _conforms(value: Any, kind: Any) -> bool:
     if origin in (list, Sequence):
         return isinstance(value, list | tuple) and _all_conform(value, arguments[0])
     if origin is tuple:
-        return (
-            isinstance(value, list | tuple) and len(value) == len(arguments) and all(map(_conforms, value, arguments))
-        )
+        return _all_conform([value], kind)
     if origin is float:
         return isinstance(value, int | float) and abs(value) < (_LARGEST if isinstance(value, int) else math.inf)
     if origin is int:
@@ -64,7 +62,14 @@ def _conforms(value: Any, kind: Any) -> bool:
 
 
 def _all_conform(values: Sequence[Any], kind: Any) -> bool:
-    return set(map(type, values)) <= {str} if kind is str else all(_conforms(each, kind) for each in values)
+    """A vocabulary or a list of words and counts is long, so its types are gathered at once."""
+    found = set(map(type, values))
+    if get_origin(kind) is tuple:
+        fits = found <= {list, tuple} and set(map(len, values)) <= {len(get_args(kind))}
+        return fits and all(map(_all_conform, zip(*values, strict=True), get_args(kind)))
+    if found == {kind} and kind in (str, int, float):
+        return kind is str or all(map((2**63 if kind is int else math.inf).__gt__, map(abs, values)))
+    return all(_conforms(each, kind) for each in values)
 
 
 def is_finite(array: Any) -> bool:
@@ -141,6 +146,19 @@ def _answer(task: Any) -> bool:
     )
 
 
+def _schedule(schedule: Any) -> bool:
+    held = vars(schedule)
+    kinds = {"_allowed": float | None, "_winding_down": tuple[int, int, float] | None}
+    return (
+        held.keys() == vars(type(schedule)(1, None)).keys()
+        and all(_conforms(value, kinds.get(name, float)) for name, value in held.items())
+        and schedule._steps > 0
+        and schedule._step >= 0
+        and 0 <= schedule.progress <= 1
+        and (schedule._winding_down is None or schedule._winding_down[1] > 0)
+    )
+
+
 def _blended(task: Any) -> bool:
     return len(task.blend) == 2 and all(0 <= weight <= 100 for weight in task.blend)
 
@@ -198,6 +216,12 @@ _RULES: dict[str, Callable[[Any], bool]] = {
         and abs(task.refund) <= 1000
     ),
     "Answer": _answer,
+    "_Position": lambda position: position.epoch >= 1 and position.steps >= 0 and position.terms >= 0,
+    "Schedule": _schedule,
+    "AdamW": lambda optimizer: all(
+        _conforms(state.steps, int) and state.steps >= 0 and (state.moments is None or hasattr(state.moments, "shape"))
+        for state in optimizer._states
+    ),
     "History": lambda history: (
         history.norm_stride >= 1
         and history.steps >= 0
