@@ -74,7 +74,7 @@ def understood(path: FilePath, kind: str = "model", passing: type[Error] = Model
     except passing:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError, RuntimeError) as error:
-        reason = printable(f"{type(error).__name__}: {error}"[:_LONGEST_REASON])
+        reason = printable(" ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_REASON])
         raise ModelFileError(f"{path}: not a {kind} that this version of rnnkit can use ({reason})") from error
 
 
