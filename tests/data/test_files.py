@@ -4,7 +4,10 @@ import bz2
 import gzip
 import io
 import lzma
+from dataclasses import astuple, is_dataclass
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,6 +15,10 @@ from hypothesis import strategies as st
 from rnnkit.data import readers
 from rnnkit.data.examples import ReadOptions
 from rnnkit.data.files import read_lines, stream_lines
+from rnnkit.data.music import read_pieces
+from rnnkit.data.pairs import read_pairs
+from rnnkit.data.questions import read_questions
+from rnnkit.data.transcripts import read_utterances
 from rnnkit.errors import DataError, OptionError
 
 SAMPLES = [
@@ -22,6 +29,17 @@ SAMPLES = [
     (readers.read_labelled, "a.txt", "__label__no bad\n__label__yes café good\n"),
     (readers.read_scored, "a.csv", "text,label\ncafé,1.5\nbad,2\n"),
     (readers.read_keyworded, "a.jsonl", '{"text": "a", "keywords": []}\n{"text": "café", "keywords": ["café"]}\n'),
+    (readers.read_labelled, "a.fasta", ">a label=x\n>b label=café\nACGT\nAC\n>c label=y\nGG\n"),
+    (readers.read_labelled, "a.ts", "@classLabel true\n# café\n@data\n1,2:3,?:x\n5:6:y\n"),
+    (readers.read_labelled, "a.csv", "id,v,label\n1,0.5,café\n1,2,café\n2,3,y\n2,4,y\n"),
+    (readers.read_labelled, "a.tsv", "video\tlabel\ncafé.mp4\tx\nb.mp4\ty\n"),
+    (readers.read_tagged, "a.fasta", ">a spans=x:1-2\n; café\nACGT\n"),
+    (readers.read_tagged, "a.csv", "v,label\n0.5,café\n2,y\n"),
+    (read_pairs, "a.tsv", "source\ttarget\nun café\ta coffee\nnon\tno\n"),
+    (read_utterances, "a.csv", "audio,text\na.wav,un café\nb.wav,non\n"),
+    (read_questions, "a.csv", "context,question,answer\nAl is in a café.,Who?,Al\n"),
+    (read_questions, "a.txt", "1 Al went out.\n2 Al is in a café.\n3 Who?\tAl\t2\n"),
+    (read_pieces, "a.jsonl", '[[60, 64], [], [62]]\n{"title": "café", "notes": [[0, 1, 60, 80, 0]]}\n'),
     (readers.read_items, "a.txt", "one\ncafé\n"),
     (readers.read_stream, "a.txt", "one\ncafé\n\nthree\n"),
 ]
@@ -37,16 +55,27 @@ SAVED = {
 each_sample = pytest.mark.parametrize(("read", "name", "text"), SAMPLES)
 
 
+def plain(value):
+    """Examples in a form that compares equal whichever folder their file was in."""
+    if hasattr(value, "examples"):
+        return plain(value.examples)
+    if is_dataclass(value):
+        return plain(astuple(value)[:3])
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return value.name if isinstance(value, Path) else repr(value.tolist()) if isinstance(value, np.ndarray) else value
+
+
 @each_sample
 @pytest.mark.parametrize("form", SAVED)
 def test_same_as_the_clean_file(write, read, name, text, form):
     suffix, save = SAVED[form]
-    assert read(write("other/" + name + suffix, save(text))).examples == read(write(name, text)).examples
+    assert plain(read(write("other/" + name + suffix, save(text)))) == plain(read(write(name, text)))
 
 
 @pytest.mark.parametrize(("read", "name", "text"), SAMPLES[:-1])
 def test_blank_rows_change_nothing(write, read, name, text):
-    assert read(write("other/" + name, f"\n \n{text}\n\n")).examples == read(write(name, text)).examples
+    assert plain(read(write("other/" + name, f"\n \n{text}\n\n"))) == plain(read(write(name, text)))
 
 
 @each_sample
@@ -55,7 +84,7 @@ def test_other_encodings_need_the_option(write, read, name, text, encoding, line
     path = write("other/" + name, text.encode(encoding))
     with pytest.raises(DataError, match=rf"{name}, line [{line}2]: .*--encoding"):
         read(path)
-    assert read(path, ReadOptions(encoding=encoding)).examples == read(write(name, text)).examples
+    assert plain(read(path, ReadOptions(encoding=encoding))) == plain(read(write(name, text)))
 
 
 def test_a_bad_byte_is_placed_in_a_long_file(write):
@@ -65,7 +94,7 @@ def test_a_bad_byte_is_placed_in_a_long_file(write):
 
 @each_sample
 def test_an_empty_file_shows_the_expected_format(write, read, name, text):
-    with pytest.raises(DataError, match=r"no examples.*\nExpected"):
+    with pytest.raises(DataError, match=r"(?s)no (examples|pieces).*\nExpected"):
         read(write(name, "\n"))
 
 

@@ -2,13 +2,14 @@
 
 import sys
 from functools import partial
+from itertools import chain
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import rnnkit
 from rnnkit.cli.flags import DecodingFlags, Files, ReadingFlags, Switch, TrainingFlags, given
-from rnnkit.cli.vectors import npy_file
+from rnnkit.cli.vectors import write_vectors
 from rnnkit.errors import OptionError
 
 
@@ -75,24 +76,28 @@ def predict(
         output: A file to write instead. If it ends in .npy, an embed model's vectors as one matrix.
     """
     from rnnkit.cli.output import as_json, result_line, top_line, write
-    from rnnkit.data.modelfile import check_writable, write_whole
+    from rnnkit.cli.paths import apart_from
+    from rnnkit.data.modelfile import check_writable, writing_whole
 
     options, loaded = given(decoding), rnnkit.load(model)
     chunks = loaded.task.read_inputs(files, loaded.read_options(**given(reading)))
-    results = (loaded.predict(inputs, **options) for inputs in chunks)
+    results = (loaded.predict(inputs, **options) for inputs in (apart_from(output, chunks) if output else chunks))
     line = top_line if "top" in options else partial(result_line, loaded.task.name)
     line = as_json if json or (output or "").lower().endswith(".jsonl") else line
     if output is None:
         for chunk in results:
             write(map(line, chunk))
         return
-    check_writable(output, protect=[model, *files, *(value for value in options.values() if isinstance(value, str))])
-    if not output.lower().endswith(".npy"):
-        write_whole(output, "".join(f"{line(result)}\n" for chunk in results for result in chunk).encode())
-    elif loaded.task.name == "embed":
-        write_whole(output, npy_file(loaded, results))
-    else:
+    as_matrix = output.lower().endswith(".npy")
+    if as_matrix and loaded.task.name != "embed":
         raise OptionError(f"only an embed model writes .npy files, and this model is for {loaded.task.name}")
+    sources = ["/dev/stdin" if file == "-" else file for file in files or "-"]
+    check_writable(output, protect=[model, *sources, *(value for value in options.values() if isinstance(value, str))])
+    with writing_whole(output) as file:
+        if as_matrix:
+            write_vectors(file, map(loaded.task.matrix, chain([[]], results)))
+        else:
+            file.writelines("".join(f"{line(result)}\n" for result in chunk).encode() for chunk in results)
 
 
 def info(model: str, /) -> None:
@@ -119,8 +124,8 @@ def inspect(
         data: Labelled data, in any format that the task trains on.
         output: Where to write the page.
     """
-    from rnnkit.data.modelfile import check_writable
+    from rnnkit.cli.paths import check_apart_from_data
 
-    check_writable(output, protect=[model, data])
+    check_apart_from_data(output, (model, data))
     rnnkit.inspect(rnnkit.load(model), data, **given(reading)).save(output)
     print(f"saved {output}", file=sys.stderr)

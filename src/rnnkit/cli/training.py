@@ -19,7 +19,7 @@ def train_and_save(
     start_from: str | None,
     quiet: bool,
 ) -> None:
-    from rnnkit.data.modelfile import check_writable
+    from rnnkit.cli.paths import check_apart_from_data
     from rnnkit.training.history import INTERRUPTED
     from rnnkit.training.team import place
 
@@ -28,7 +28,8 @@ def train_and_save(
     if os.path.realpath(checkpoint) == os.path.realpath(os.path.expanduser(output)):
         raise OptionError("--checkpoint and --output must be different files")
     if leads:
-        check_writable(output, protect=[path for path in (data, valid, settings.get("vectors")) if path])
+        for path in (output, str(checkpoint)):
+            check_apart_from_data(path, (data, valid, settings.get("vectors"), settings.get("transcriber")))
     model = rnnkit.train(task, data, valid=valid, start_from=start_from, quiet=quiet, **settings)
     interrupted = model.history.stopped == INTERRUPTED
     if leads:

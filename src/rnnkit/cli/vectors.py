@@ -1,10 +1,8 @@
 """The commands of an embedding model: vectors to a file, back to text, and the nearest items of a corpus."""
 
-from collections.abc import Iterable, Sequence
-from io import BytesIO
-from itertools import chain
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, BinaryIO
 
 from cyclopts import Parameter
 
@@ -74,12 +72,18 @@ def decode(model: str, vectors: str, /) -> None:
     output.write(map(printable, loaded.decode(np.atleast_2d(array))))
 
 
-def npy_file(model: Any, chunks: Iterable[Sequence[Any]]) -> bytes:
-    """The results' vectors as the bytes of a .npy file, a row each."""
-    import numpy as np
+def write_vectors(file: BinaryIO, matrices: Iterable[Any]) -> None:
+    """One or more matrices as a single .npy file. Its header has room for any number of rows, and is written last."""
+    from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 
-    np.save(content := BytesIO(), model.task.matrix(chain.from_iterable(chunks)))
-    return content.getvalue()
+    rows, header = 0, {}
+    for matrix in matrices:
+        if not header:
+            write_array_header_1_0(file, header := header_data_from_array_1_0(matrix))
+        file.write(matrix.tobytes())
+        rows += len(matrix)
+    file.seek(0)
+    write_array_header_1_0(file, header | {"shape": (rows, header["shape"][1])})
 
 
 def _embedder(path: str, command: str) -> Any:

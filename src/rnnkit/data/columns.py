@@ -19,6 +19,8 @@ from rnnkit.errors import DataError
 HEADER_SEARCH_ROWS = 20
 _ID_NAMES = ("id", "idx", "index", "unnamed: 0")
 _NUMBER = re.compile(r"[-+−]?[\d.,]*\d[.,]?(e[-+]?\d+)?", re.IGNORECASE)
+_LANGUAGE_CODE = re.compile(r"[a-z]{2}([-_][A-Za-z]{2,4})?")
+_ONE_WORD = re.compile(r"[A-Z][a-z]{3,}|[a-z][a-z_]{2,}")
 _SAMPLE_ROWS = 5000
 
 
@@ -109,6 +111,8 @@ def find_columns(rows: list[Row], name: str, layout: Layout, options: ReadOption
         _check_titles(rows[:titles], rest, text, target, name, first.line)
     if not has_names and kind_of("", values[text], layout.kinds, Path(name).parent) != "text":
         has_header = kind_of("", [first.cell(text)], layout.kinds, Path(name).parent) == "text"
+    elif layout.in_order and not has_names and width > 1:
+        has_header = _names_languages(first, sample, name)
     else:
         has_header = has_names or _is_header(first, rest, text, target, name)
     if has_header:
@@ -175,6 +179,11 @@ def _pick(
     target = None
     if layout.target is not Target.NONE:
         target = by_name(options.label_column, layout.target_names, "--label-column", text)
+    if text is None and layout.in_order:  # either of two texts could be the source, whatever their values
+        free = [index for index, column in enumerate(values) if index != target and not _is_id(names[index], column)]
+        if len(free) > (2 if target is None else 1) or not free:
+            return None, None
+        text = free[0]
     if text is None:
         text = by_values(_is_prose, target)
     if text is None:
@@ -238,7 +247,25 @@ def _is_header(first: Row, rest: list[Row], text: int, target: int | None, name:
     lone_target = any(min(Counter(column).values()) > 1 for column in columns.values())
     if lone_target and sum(_is_short(row.cell(text)) for row in rest) < 0.1 * len(rest):
         return True
-    raise DataError(
+    raise _header_or_example(first, name, "'text' and 'label'")
+
+
+def _names_languages(first: Row, rest: list[Row], name: str) -> bool:
+    """Whether the first row of pairs of texts is a header such as `de,en`. Among sentences, single words may be one."""
+
+    def stands_out(pattern: re.Pattern[str]) -> bool:
+        alike = [all(pattern.fullmatch(cell.strip()) for cell in row.filled) for row in [first, *rest]]
+        return alike[0] and sum(alike[1:]) < 0.1 * len(rest)
+
+    if stands_out(_LANGUAGE_CODE):
+        return True
+    if stands_out(_ONE_WORD):
+        raise _header_or_example(first, name, "'source' and 'target'")
+    return False
+
+
+def _header_or_example(first: Row, name: str, usual: str) -> DataError:
+    return DataError(
         f"{name}, line {first.line}: cannot tell whether {show_all(first.filled)} is a header or an example; if a "
-        "header, give its names with --text-column and --label-column; if not, add a header with 'text' and 'label'"
+        f"header, give its names with --text-column and --label-column; if not, add a header with {usual}"
     )

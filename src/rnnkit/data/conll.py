@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from rnnkit.data.columns import column_number
@@ -25,14 +25,38 @@ class _Sentence(NamedTuple):
         return [cells[index] for cells in self.rows]
 
 
-def conll_records(lines: list[str], name: str, suffix: str, layout: Layout, options: ReadOptions) -> Dataset[Record]:
-    """Read either format. A record's place is the line on which its sentence starts."""
-    first = next((line.split("\t") for line in lines if line.strip() and not line.startswith("#")), [""])
-    if suffix == ".conllu" or (len(first) == len(_CONLLU_COLUMNS) and _CONLLU_ID.fullmatch(first[0])):
-        sentences, names, usual, format_name = _conllu_sentences(lines, name), _CONLLU_COLUMNS, (1, 3), "CoNLL-U"
-    else:
-        sentences, names = _column_sentences(lines, name, layout)
-        usual, format_name = _usual_columns(sentences, names), "CoNLL columns"
+def conll_records(
+    parts: Iterable[list[str]], name: str, suffix: str, layout: Layout, options: ReadOptions
+) -> Iterator[Dataset[Record]]:
+    """Read either format, in parts that hold whole sentences. The first part settles the columns.
+
+    A record's place is the line on which its sentence starts.
+    """
+    start, names = 1, None
+    for lines in parts:
+        if names is None:
+            first = next((line.split("\t") for line in lines if line.strip() and not line.startswith("#")), [""])
+            is_conllu = suffix == ".conllu" or (len(first) == len(_CONLLU_COLUMNS) and _CONLLU_ID.fullmatch(first[0]))
+        if is_conllu:
+            sentences, names, usual = _conllu_sentences(lines, name, start), _CONLLU_COLUMNS, (1, 3)
+        else:
+            sentences = _column_sentences(lines, name, start, layout, len(names or ()))
+            if names is None:
+                names = _take_header(sentences)
+                usual = _usual_columns(sentences, names)
+        yield _records(sentences, names, usual, name, layout, options)
+        start += len(lines)
+
+
+def _records(
+    sentences: list[_Sentence],
+    names: list[str],
+    usual: tuple[int, int],
+    name: str,
+    layout: Layout,
+    options: ReadOptions,
+) -> Dataset[Record]:
+    format_name = "CoNLL-U" if names is _CONLLU_COLUMNS else "CoNLL columns"
     token, tag = usual
     if options.text_column is not None:
         token = column_number(options.text_column, names, "--text-column", name)
@@ -49,11 +73,11 @@ def conll_records(lines: list[str], name: str, suffix: str, layout: Layout, opti
     return Dataset(records, name, f"{format_name} (tokens in column {token + 1}, tags in column {tag + 1})")
 
 
-def _sentences(lines: list[str], cells_of: Mapping[str, list[str] | None]) -> list[_Sentence]:
+def _sentences(lines: list[str], start: int, cells_of: Mapping[str, list[str] | None]) -> list[_Sentence]:
     """Group the rows between boundaries. `cells_of` a boundary is empty, and of a line to pass over None."""
     sentences = []
     rows: list[list[str]] = []
-    for number, cells in enumerate(map(cells_of.__getitem__, lines), 1):
+    for number, cells in enumerate(map(cells_of.__getitem__, lines), start):
         if cells:
             if not rows:
                 sentences.append(_Sentence(number, rows))
@@ -63,19 +87,19 @@ def _sentences(lines: list[str], cells_of: Mapping[str, list[str] | None]) -> li
     return sentences
 
 
-def _conllu_sentences(lines: list[str], name: str) -> list[_Sentence]:
+def _conllu_sentences(lines: list[str], name: str, start: int) -> list[_Sentence]:
     def split(line: str) -> list[str] | None:
         if line.startswith("#") or not line.strip():
             return None if line.strip() else []
         cells = line.rstrip(" \t").split("\t")
         if len(cells) != len(_CONLLU_COLUMNS) or not _CONLLU_ID.fullmatch(cells[0]):
             raise DataError(
-                f"{name}, line {lines.index(line) + 1}: expected CoNLL-U's 10 columns, separated by tabs and starting "
-                f"with a number, found {len(cells)} starting with {show(cells[0])}"
+                f"{name}, line {lines.index(line) + start}: expected CoNLL-U's 10 columns, separated by tabs and "
+                f"starting with a number, found {len(cells)} starting with {show(cells[0])}"
             )
         return cells if cells[0].isdecimal() else None  # ranges (1-2) and empty nodes (5.1) are not words
 
-    return _sentences(lines, {line: split(line) for line in dict.fromkeys(lines)})
+    return _sentences(lines, start, {line: split(line) for line in dict.fromkeys(lines)})
 
 
 def _split_columns(line: str) -> list[str]:
@@ -86,25 +110,32 @@ def _split_columns(line: str) -> list[str]:
     return [cell.strip(" ") or cell for cell in line.split("\t" if "\t" in line else " ") if cell]
 
 
-def _column_sentences(lines: list[str], name: str, layout: Layout) -> tuple[list[_Sentence], list[str]]:
-    """The sentences, and the names of the columns: empty strings unless there is a header."""
+def _column_sentences(lines: list[str], name: str, start: int, layout: Layout, width: int) -> list[_Sentence]:
+    """Every row has `width` columns or, for 0, as many as most."""
     cells_of = {line: _split_columns(line) for line in dict.fromkeys(lines)}  # most lines recur: split each once
-    sentences = _sentences(lines, cells_of)
+    sentences = _sentences(lines, start, cells_of)
     if not sentences:
-        return [], ["", ""]
-    width = Counter(len(cells) for cells in cells_of.values() if cells).most_common(1)[0][0]
+        return []
+    width = width or Counter(len(cells) for cells in cells_of.values() if cells).most_common(1)[0][0]
     for line, cells in cells_of.items():
         if cells and len(cells) != width:
             advice = "; only CoNLL-U has comments" if cells[0].startswith("#") else ""
             raise DataError(
-                f"{name}, line {lines.index(line) + 1}: expected {width} column(s) as on the other lines, "
+                f"{name}, line {lines.index(line) + start}: expected {width} column(s) as on the other lines, "
                 f"found {len(cells)} in {show(line)}{advice}\n{layout.expected}"
             )
-    first = [cell.casefold() for cell in sentences[0].rows[0]]
+    return sentences
+
+
+def _take_header(sentences: list[_Sentence]) -> list[str]:
+    """The names of the columns: empty strings unless there is a header, which is then removed."""
+    first = [cell.casefold() for cell in sentences[0].rows[0]] if sentences else ["", ""]
     if not all(set(first) & set(usual) for usual in _HEADER_NAMES):
-        return sentences, [""] * width
+        return [""] * len(first)
     del sentences[0].rows[0]
-    return [sentence for sentence in sentences if sentence.rows], first
+    if not sentences[0].rows:
+        del sentences[0]
+    return first
 
 
 def _usual_columns(sentences: list[_Sentence], names: list[str]) -> tuple[int, int]:

@@ -67,8 +67,8 @@ UNLABELLED = Layout(
     "Expected plain text with an item a line, or a CSV, TSV or JSONL table with a `text` column.",
 )
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-STRUCTURED_SUFFIXES = (*_JSON_SUFFIXES, ".csv", ".tsv", *conll.SUFFIXES, *fasta.SUFFIXES, uea.SUFFIX)
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+STRUCTURED_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", *conll.SUFFIXES, *fasta.SUFFIXES, uea.SUFFIX)
 """Files whose lines are not themselves the texts."""
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
@@ -105,6 +105,11 @@ def existing_path(source: str | os.PathLike[str]) -> Path:
     return Path(source).expanduser()
 
 
+def is_fasttext(top: list[str]) -> bool:
+    """Whether most of a file's first lines have fastText's labels."""
+    return 2 * sum(bool(split_fasttext(line)[1]) for line in top) > len(top)
+
+
 def _file_records(path: Path, layout: Layout, options: ReadOptions) -> Dataset[Record]:
     name, suffix, kinds = str(path), extension(path), wanted_kinds(layout.kinds, options)
     if suffix in ARRAY_SUFFIXES and "series" in kinds:
@@ -124,7 +129,7 @@ def _file_records(path: Path, layout: Layout, options: ReadOptions) -> Dataset[R
         records = [Record(f"{name}, line {number}", line) for number, line in enumerate(lines, 1)]
         dataset = with_kind(Dataset(records, name, "text, an item a line"), "", layout, options)
         return dataset if dataset.kind == "text" else replace(dataset, format="a path a line")
-    if suffix in _JSON_SUFFIXES or _JSON_OBJECT.match(top[0]):
+    if suffix in JSON_SUFFIXES or _JSON_OBJECT.match(top[0]):
         return json_records(lines, name, layout, options)
     return _column_records(lines, top, name, suffix, layout, options)
 
@@ -134,7 +139,7 @@ def _column_records(
 ) -> Dataset[Record]:
     """fastText lines, CoNLL columns or a table. `top` has the first lines that are not blank."""
     tags = layout.target is Target.TAGS
-    if 2 * sum(bool(split_fasttext(line)[1]) for line in top) > len(top):
+    if is_fasttext(top):
         if layout.target in (Target.CLASS, Target.NUMBER, Target.NONE):
             return fasttext_records(lines, name)
         raise DataError(f"{name}: this task cannot read fastText lines\n{layout.expected}")
@@ -144,9 +149,9 @@ def _column_records(
         if (dataset := series.long_records(table, layout, options)) is not None:
             return dataset
         if not tags:
-            return table_records(table, layout, options)
+            return next(table_records([table], layout, options))
     if may_be_conll and layout.target in (Target.TAGS, Target.NONE):
-        return conll.conll_records(lines, name, suffix, layout, options)
+        return next(conll.conll_records([lines], name, suffix, layout, options))
     raise DataError(
         f"{name}: this task cannot read {'CoNLL columns' if may_be_conll else 'a table'}\n{layout.expected}"
     )

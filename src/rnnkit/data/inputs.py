@@ -14,6 +14,7 @@ from rnnkit.data import fasta, formats
 from rnnkit.data.examples import DEFAULT_OPTIONS, FilePath, Input, Kind, ReadOptions, show
 from rnnkit.data.files import extension, file_lines, stream_lines
 from rnnkit.data.media import SUFFIX_KINDS, as_media, is_media, suffix_of
+from rnnkit.data.parts import PART_LINES, record_parts
 from rnnkit.data.records import FASTTEXT_PREFIX, Layout, Record, Target, json_records, split_fasttext
 from rnnkit.data.values import as_text
 from rnnkit.errors import DataError
@@ -29,18 +30,19 @@ def read_inputs(
 ) -> Iterator[list[Input]]:
     """The inputs in files or, for `-` or no path, on standard input, in chunks of as many as have arrived.
 
-    Standard input and plain files hold JSONL, or else a text or a media file's path a line, and are read as they are
-    consumed. Tables give the column that `layout` names, CoNLL files their tokens, and a folder its media files.
+    Standard input and plain files hold JSONL, or else a text or a media file's path a line. Tables give the column
+    that `layout` names, CoNLL files their tokens, and a folder its media files. Files are read as they are consumed.
     """
     kind = options.kind or "text"
     layout = replace(layout, target=Target.NONE, kinds=(kind,))
     files = [None if path == "-" else formats.existing_path(path) for path in paths]
     for are_media, group in groupby(files or [None], lambda file: kind != "text" and _is_media_file(file)):
         if are_media:
-            yield from _chunks([as_media(file, kind, str(file)) for file in group])
+            chunks: Iterable[list[Input]] = [[as_media(file, kind, str(file)) for file in group]]
         else:
-            for file in group:
-                yield from _file_inputs(file, layout, options)
+            chunks = chain.from_iterable(_file_inputs(file, layout, options) for file in group)
+        size = PART_LINES if kind == "text" else _FILES_AT_ONCE
+        yield from (chunk[start : start + size] for chunk in chunks for start in range(0, len(chunk), size))
 
 
 def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: Layout) -> Iterator[list[Record]]:
@@ -49,7 +51,7 @@ def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: Layou
     files = [None if path == "-" else formats.existing_path(path) for path in paths]
     for file in files or [None]:
         if file is not None:
-            yield formats.read_records(file, layout, options).examples
+            yield from record_parts(file, layout, options)
             continue
         start = 1
         for lines in _standard_input(options):
@@ -79,22 +81,16 @@ def _is_media_file(file: Path | None) -> bool:
     return file is not None and suffix_of(file) in SUFFIX_KINDS and not file.is_dir()
 
 
-def _chunks(media: list[Input]) -> Iterator[list[Input]]:
-    return (media[start : start + _FILES_AT_ONCE] for start in range(0, len(media), _FILES_AT_ONCE))
-
-
 def _file_inputs(file: Path | None, layout: Layout, options: ReadOptions) -> Iterator[list[Input]]:
     (kind,) = layout.kinds
     if file is None:
         yield from _line_inputs(_standard_input(options), _STDIN, layout, options)
-    elif kind != "text":
-        yield from _chunks(_inputs(formats.read_records(file, layout, options).examples, kind))
-    elif extension(file) in fasta.SUFFIXES:
+    elif kind == "text" and extension(file) in fasta.SUFFIXES:
         yield from _sequences(file_lines(file, options.encoding), str(file))
-    elif extension(file) not in formats.STRUCTURED_SUFFIXES:
+    elif kind == "text" and extension(file) not in formats.STRUCTURED_SUFFIXES:
         yield from _line_inputs(file_lines(file, options.encoding), str(file), layout, options)
-    elif records := formats.read_records(file, layout, options).examples:
-        yield _inputs(records, kind)
+    else:
+        yield from (_inputs(records, kind) for records in record_parts(file, layout, options))
 
 
 def _is_batch(value: object) -> bool:
@@ -114,13 +110,12 @@ def _line_inputs(blocks: Iterator[list[str]], name: str, layout: Layout, options
         if is_jsonl is None:
             is_jsonl = next((_is_json_input(line, layout, options) for line in lines if line.strip()), None)
         if is_jsonl:
-            if records := json_records(lines, name, layout, options, start).examples:
-                yield _inputs(records, kind)
+            yield _inputs(json_records(lines, name, layout, options, start).examples, kind)
         elif kind == "text":
             yield [split_fasttext(line)[0] if line.startswith(FASTTEXT_PREFIX) else line for line in lines]
         else:
             numbered = enumerate(lines, start)
-            yield from _chunks([as_media(line, kind, f"{name}, line {number}") for number, line in numbered])
+            yield [as_media(line, kind, f"{name}, line {number}") for number, line in numbered]
         start += len(lines)
 
 
@@ -137,7 +132,7 @@ def _opening(blocks: Iterator[list[str]]) -> tuple[list[str], Iterator[list[str]
 
 
 def _sequences(blocks: Iterator[list[str]], name: str) -> Iterator[list[Input]]:
-    return ([fasta.untagged(entry) for entry in found] for found in fasta.entries(blocks, name) if found)
+    return ([fasta.untagged(entry) for entry in found] for found in fasta.entries(blocks, name))
 
 
 def _is_json_input(line: str, layout: Layout, options: ReadOptions) -> bool:

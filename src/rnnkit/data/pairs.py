@@ -18,6 +18,7 @@ TRANSLATED = Layout(
     "Expected a CSV, TSV or JSONL table with `source` (or `audio`) and `target`. For example:\n"
     "  source,target\n  Ein Hund rennt.,A dog runs.",
     kinds=("text", "audio"),
+    in_order=True,
 )
 
 

@@ -52,6 +52,7 @@ class Layout:
     expected: str  # the formats, with an example, for messages
     kinds: tuple[Kind, ...] = ("text",)
     extras: tuple[str, ...] = ()  # further fields or columns to read where they exist
+    in_order: bool = False  # whether, of two columns that no name tells apart, the first is the input
 
     def extras_among(self, names: Iterable[Any]) -> dict[str, Any]:
         """Each of the extras that is among the names, with the name as it is written there."""
@@ -155,12 +156,10 @@ def _object_records(
         return dataset
     keys = list(dict.fromkeys(key for _, value in placed for key in value))
     media = _media_key(keys, [value for _, value in placed[:1000]], name, layout, options)
-    picked = [media or _pick_key(keys, layout.input_names, options.text_column, "--text-column", name, layout)]
-    if layout.target is not Target.NONE:
-        if media and len(keys) == 2 and options.label_column is None:
-            picked += [key for key in keys if key != media]
-        else:
-            picked.append(_pick_key(keys, layout.target_names, options.label_column, "--label-column", name, layout))
+    if layout.in_order and not media and len(keys) == 2 and _has_no_names(keys, layout, options):
+        picked = keys[: 1 if layout.target is Target.NONE else 2]
+    else:
+        picked = _picked_keys(keys, media, name, layout, options)
     label = next((key for key in keys if key in ("label", "intent") and key not in picked), None)
     extras = layout.extras_among(keys)
     dataset.format += f" (fields {show_all(picked)})"
@@ -172,6 +171,22 @@ def _object_records(
             record = record._replace(extras={extra: value[key] for extra, key in extras.items() if key in value})
         dataset.examples.append(record._replace(label=value.get(label)) if layout.target is Target.TAGS else record)
     return with_kind(dataset, picked[0], layout, options)
+
+
+def _has_no_names(keys: list[Any], layout: Layout, options: ReadOptions) -> bool:
+    known = (*layout.input_names, *layout.target_names, "id")
+    picks = options.text_column, options.label_column
+    return picks == (None, None) and not any(str(key).strip().casefold() in known for key in keys)
+
+
+def _picked_keys(keys: list[Any], media: Any, name: str, layout: Layout, options: ReadOptions) -> list[Any]:
+    """The field of the input and, if there is one, of the target."""
+    picked = [media or _pick_key(keys, layout.input_names, options.text_column, "--text-column", name, layout)]
+    if layout.target is Target.NONE:
+        return picked
+    if media and len(keys) == 2 and options.label_column is None:
+        return picked + [key for key in keys if key != media]
+    return [*picked, _pick_key(keys, layout.target_names, options.label_column, "--label-column", name, layout)]
 
 
 def _media_key(

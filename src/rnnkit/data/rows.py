@@ -3,7 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
@@ -44,18 +45,37 @@ class Table(NamedTuple):
         )
 
 
-def read_table(lines: list[str], name: str, suffix: str, layout: Layout, options: ReadOptions) -> Table:
+def read_table(lines: Iterable[str], name: str, suffix: str, layout: Layout, options: ReadOptions) -> Table:
+    return next(table_parts(lines, name, suffix, layout, options, None), Table(name, ",", []))
+
+
+def table_parts(
+    lines: Iterable[str], name: str, suffix: str, layout: Layout, options: ReadOptions, size: int | None
+) -> Iterator[Table]:
+    """A table in parts of `size` rows. `lines` is gone through several times."""
     if not any(map(str.strip, lines)):
-        return Table(name, ",", [])
-    field_limit = csv.field_size_limit(_LONGEST_FIELD)  # the setting is the whole process's
-    try:
+        return
+    with _long_fields():
         delimiter = _delimiter(lines, suffix, layout, options)
-        return Table(name, delimiter, list(_rows(lines, name, delimiter)))
+    rows = _rows(lines, name, delimiter)
+    while True:
+        with _long_fields():
+            part = list(islice(rows, size))
+        if not part:
+            return
+        yield Table(name, delimiter, part)
+
+
+@contextmanager
+def _long_fields() -> Iterator[None]:
+    limit = csv.field_size_limit(_LONGEST_FIELD)  # the setting is the whole process's
+    try:
+        yield
     finally:
-        csv.field_size_limit(field_limit)
+        csv.field_size_limit(limit)
 
 
-def _rows(lines: list[str], name: str, delimiter: str, strict: bool = True) -> Iterator[Row]:
+def _rows(lines: Iterable[str], name: str, delimiter: str, strict: bool = True) -> Iterator[Row]:
     first = next(line for line in lines if line.strip())
     if delimiter == "\t" and not _is_quoted_tsv(lines, first):
         yield from (Row(number, line.split("\t")) for number, line in enumerate(lines, 1))
@@ -74,7 +94,7 @@ def _rows(lines: list[str], name: str, delimiter: str, strict: bool = True) -> I
         ) from error
 
 
-def _is_quoted_tsv(lines: list[str], first: str) -> bool:
+def _is_quoted_tsv(lines: Iterable[str], first: str) -> bool:
     """In TSV a quote is an ordinary character, unless the file shows that its writer quoted fields as in CSV.
 
     R quotes every field of the header. Spreadsheets and pandas quote each field that holds a quote, and double that.
@@ -89,7 +109,7 @@ def _is_quoted_tsv(lines: list[str], first: str) -> bool:
     return doubled
 
 
-def _delimiter(lines: list[str], suffix: str, layout: Layout, options: ReadOptions) -> str:
+def _delimiter(lines: Iterable[str], suffix: str, layout: Layout, options: ReadOptions) -> str:
     """The delimiter that reveals column names or, failing that, gives the most rows of one width."""
     usual = "," if suffix == ".csv" else "\t"
 
@@ -107,6 +127,6 @@ def _delimiter(lines: list[str], suffix: str, layout: Layout, options: ReadOptio
         share = count / len(rows)
         return evidence, share if width > 1 and share > 0.5 else 0.0, delimiter == usual
 
-    if suffix == ".tsv" and any("\t" in line for line in lines[:_SAMPLE_ROWS]):
+    if suffix == ".tsv" and any("\t" in line for line in islice(lines, _SAMPLE_ROWS)):
         return "\t"
     return max(_FORMATS, key=merit)

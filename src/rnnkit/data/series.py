@@ -16,6 +16,7 @@ from rnnkit.data.files import extension, read_lines
 from rnnkit.data.media import MEDIA_KINDS, kind_of, suffix_of, wanted_kinds
 from rnnkit.data.records import Layout, Record, Target
 from rnnkit.data.rows import Table, read_table
+from rnnkit.data.values import as_label
 from rnnkit.errors import DataError
 
 _ITEM = re.compile(r"(series|sequence|seq|item|case|sample|recording|trial|instance|segment|window)([ _]?id)?|id")
@@ -183,7 +184,7 @@ def _record(rows: list[Row], roles: _Roles, channels: list[str], table: Table, l
     labels = [row.cell(roles.label) for row in rows]
     if layout.target is Target.TAGS:
         return Record(place, series, labels)
-    if len(distinct := list(dict.fromkeys(filter(None, labels)))) > 1:
+    if len(distinct := list(dict.fromkeys(as_label(label, place) for label in dict.fromkeys(labels) if label))) > 1:
         raise DataError(
             f"{place}: expected one label for this series, found {show_all(distinct, 4)}; `tag` has one a step"
         )

@@ -1,21 +1,30 @@
 """Tables with an example a row."""
 
-from rnnkit.data.columns import Row, find_columns
+from collections.abc import Iterable, Iterator
+
+from rnnkit.data.columns import Columns, Row, find_columns
 from rnnkit.data.examples import Dataset, ReadOptions, show
 from rnnkit.data.records import Layout, Record, with_kind
 from rnnkit.data.rows import Table
 from rnnkit.errors import DataError
 
 
-def table_records(table: Table, layout: Layout, options: ReadOptions) -> Dataset[Record]:
+def table_records(parts: Iterable[Table], layout: Layout, options: ReadOptions) -> Iterator[Dataset[Record]]:
+    """The records of each part of a table, whose first part settles the columns."""
+    columns = None
+    for table in parts:
+        if columns is None:
+            if not (rows := [row for row in table.rows if row.filled]):
+                raise DataError(f"{table.name}: every cell is empty\n{layout.expected}")
+            columns = find_columns(rows, table.name, layout, options)
+        yield _records(table, columns, layout, options)
+
+
+def _records(table: Table, columns: Columns, layout: Layout, options: ReadOptions) -> Dataset[Record]:
     """Blank rows are passed over; any other row has the table's number of columns."""
-    name = table.name
+    dataset: Dataset[Record] = Dataset([], table.name, table.format)
     rows = [row for row in table.rows if row.filled]
-    if not rows:
-        raise DataError(f"{name}: every cell is empty\n{layout.expected}")
-    columns = find_columns(rows, name, layout, options)
-    dataset: Dataset[Record] = Dataset([], name, table.format)
-    if columns.titles:
+    if columns.titles and rows:
         dataset.notes.append(f"passed over {columns.titles} line(s) above the table, from {show(rows[0].filled[0])}")
     if columns.width == 1:  # a blank row is then an empty text, which `predict` must answer
         rows = [Row(row.line, row.cells or [""]) for row in table.rows]
@@ -29,7 +38,7 @@ def table_records(table: Table, layout: Layout, options: ReadOptions) -> Dataset
             continue
         table.check_width(row, columns.width)
         target = None if columns.target is None else row.cells[columns.target]
-        record = Record(f"{name}, line {row.line}", row.cells[columns.text], target)
+        record = Record(f"{table.name}, line {row.line}", row.cells[columns.text], target)
         if extras:
             record = record._replace(extras={extra: row.cells[index] for extra, index in extras.items()})
         dataset.examples.append(record)

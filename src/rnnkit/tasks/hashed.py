@@ -6,7 +6,9 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from rnnkit.data.media import NOUNS
 from rnnkit.data.vectors import read_vectors
+from rnnkit.errors import OptionError
 from rnnkit.features.base import Features
 from rnnkit.features.frames import FrameFeatures, Framer
 from rnnkit.features.index import FeatureIndex
@@ -37,6 +39,8 @@ def fit_features(
     `groups` has the class of each item, by which to tell whether positions matter.
     """
     if isinstance(split.splitter, Framer):
+        if options.vectors or options.unit:
+            raise OptionError(f"--vectors and --unit are for text, but this data has {NOUNS[split.splitter.kind]}")
         return earlier.features if earlier else FrameFeatures.fit(split.splitter, split.steps)
     if earlier is not None:
         assert isinstance(earlier.features, TextFeatures)

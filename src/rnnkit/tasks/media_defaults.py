@@ -24,7 +24,7 @@ def _series(split: Split) -> dict[str, Any]:
 
 
 def _video(split: Split) -> dict[str, Any]:
-    steps = schedule(split, batch_tokens=256, steps=1200, epochs=(8, 120), batch_items=6)
+    steps = schedule(split, batch_tokens=256, steps=900, epochs=(8, 120), batch_items=6)
     return steps | {"embedding": 64, "hidden": 64, "dropout": 0.1, "learning_rate": 0.005}
 
 

@@ -1,0 +1,124 @@
+"""Each task learns from each kind of signal that it takes. All the data is synthetic."""
+
+import numpy as np
+import pytest
+
+import rnnkit
+from rnnkit.features.positions import positions_matter
+
+RANDOM = np.random.default_rng
+
+
+def wave(random, level):
+    """Faster with the level, in odd units, beside a channel of noise, and with gaps."""
+    steps = np.arange(random.integers(20, 40))
+    series = np.stack([5000 + 300 * np.sin(steps * (0.3 + level) + 6 * random.random()), random.random(len(steps))], 1)
+    return np.where(random.random(series.shape) < 0.05, np.nan, series)
+
+
+def tone(random, level):
+    return 0.3 * np.sin(np.arange(random.integers(1200, 2400)) * (0.4 + level + 0.02 * random.random())), 8000
+
+
+def clip(random, level):
+    """A square that moves left at level 0 and right at level 1."""
+    frames = np.zeros((random.integers(5, 8), 32, 32), np.uint8)
+    top, left = random.integers(10, 16, 2)
+    for time, frame in enumerate(frames):
+        frame[top : top + 6, left + round(time * (3 * level - 1.5)) :][:, :6] = 255
+    return frames
+
+
+def picture(random, level):
+    pixels = random.integers(40, size=(32, 32, 3), dtype=np.uint8)
+    top, left = random.integers(4, 18, 2)
+    pixels[top : top + 10, left : left + 10] = 255 * level, 0, 255 * (1 - level)
+    return pixels
+
+
+def examples(make, count, seed, levels=(0, 1)):
+    random = RANDOM(seed)
+    return [(make(random, level), level) for level in list(levels) * (count // len(levels))]
+
+
+def train(task, data, epochs=10, **options):
+    return rnnkit.train(task, data, quiet=True, epochs=epochs, hidden=16, embedding=16, learning_rate=0.01, **options)
+
+
+@pytest.mark.parametrize("make", [wave, tone, clip, picture])
+def test_classify_learns_and_predicts_the_same_alone_and_reloaded(make, tmp_path):
+    model, test = train("classify", examples(make, 48, 0)), examples(make, 20, 1)
+    assert model.evaluate(test)["accuracy"] >= 0.9
+    model.save(tmp_path / "model.rnn")
+    inputs = [input for input, _ in test[:3]] + [""]
+    for input, together in zip(inputs, model.predict(inputs), strict=True):
+        (alone,) = rnnkit.load(tmp_path / "model.rnn").predict([input])
+        assert alone.probabilities == pytest.approx(together.probabilities, abs=1e-4)
+
+
+@pytest.mark.parametrize("make", [wave, tone, clip, picture])
+def test_regress_learns(make):
+    levels = (0, 0.3, 0.7, 1)
+    model = train("regress", examples(make, 48, 0, levels), epochs=15)
+    assert model.evaluate(examples(make, 20, 1, levels))["r2"] > 0.7
+
+
+def test_tag_learns_a_label_for_each_step():
+    def recordings(seed):
+        random = RANDOM(seed)
+        states = [np.arange(200) // random.integers(20, 60) % 2 for _ in range(12)]
+        return [(random.normal(size=200) * (0.1 + state), np.array(["rest", "move"])[state]) for state in states]
+
+    model = train("tag", recordings(0))
+    assert model.evaluate(recordings(1))["accuracy"] > 0.9
+    (result,) = model.predict([np.zeros(3)])
+    assert (result.tokens, result.tags) == (["0", "1", "2"], ["rest"] * 3)
+
+
+def test_channels_are_read_by_name(tmp_path):
+    rows = [(item, *step, label) for item, (series, label) in enumerate(examples(wave, 6, 0)) for step in series]
+    for name, order in {"id,a,b,label": (0, 1, 2, 3), "b,label,id,a": (2, 3, 0, 1), "id,a,c,label": range(4)}.items():
+        lines = [name, *(",".join(str(row[index]) for index in order) for row in rows)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(lines))
+    model = train("classify", tmp_path / "id,a,b,label.csv", epochs=1)
+    usual, swapped = (
+        model.assess(model.examples(tmp_path / f"{name}.csv"))[0] for name in ("id,a,b,label", "b,label,id,a")
+    )
+    assert usual == swapped
+    with pytest.raises(rnnkit.Error, match="expected the channel 'b'"):
+        model.evaluate(tmp_path / "id,a,c,label.csv")
+
+
+def bases(random, count, letters="ACGT"):
+    return "".join(random.choice(list(letters), count))
+
+
+def write_fasta(path, entries):
+    path.write_text("".join(f">s {header}\n{sequence}\n" for header, sequence in entries))
+    return path
+
+
+def test_a_base_at_a_fixed_position_is_learned(tmp_path):
+    sequences = [bases(RANDOM(seed), 30) for seed in range(300)]
+    entries = [(f"label={each[15] in 'AG'}", each) for each in sequences]
+    model = train("classify", write_fasta(tmp_path / "a.fa", entries[:250]), epochs=15)
+    assert model.evaluate(write_fasta(tmp_path / "b.fa", entries[250:]))["accuracy"] > 0.9
+    assert model.predict(sequences[0].lower()) == model.predict(sequences[0])
+    assert not positions_matter(list(map(list, sequences)), ["GAT" in each for each in sequences])
+
+
+def test_sequences_of_20000_bases_are_classified_tagged_and_modelled(tmp_path):
+    random = RANDOM(0)
+    entries = [
+        (
+            f"label={rich} spans=island:5001-9000",
+            bases(random, 5000, "AT") + bases(random, 4000, "CG") + bases(random, 11_000, rich),
+        )
+        for rich in ("AAAT", "ATTT")
+    ]
+    path = write_fasta(tmp_path / "long.fa", entries)
+    history = train("classify", path, epochs=6).history
+    assert history.epochs[-1].valid_loss < history.epochs[0].valid_loss
+    (span,) = train("tag", path, epochs=12).predict(entries[0][1].lower()).spans
+    assert (span.label, span.start, span.end) == ("island", pytest.approx(5000, abs=30), pytest.approx(9000, abs=30))
+    assert train("lm", path, epochs=10).evaluate(path)["bits_per_token"] < 1.7
