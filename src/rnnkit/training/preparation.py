@@ -1,6 +1,8 @@
 """From the user's data to what the loop needs: settled options, a fitted task, batches and validation examples."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, get_args
@@ -24,6 +26,7 @@ _FEWEST_TO_TUNE = 30  # on fewer items, or on the training data, tuning makes a 
 _EPOCHS_WITH_TIME = 3
 _MOST_NAMED = 20
 _FEWEST_SHARED_STEPS = 200
+_SELDOM = 1000  # younger collections of cycles to a full one
 
 
 class Prepared(NamedTuple):
@@ -39,6 +42,19 @@ class Prepared(NamedTuple):
     """The data as it was read, for telling one run from another."""
 
 
+@contextmanager
+def _few_full_collections() -> Iterator[None]:
+    """A full collection searches all the examples so far. Young cycles, such as a decoder's, are still freed."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, max(old, _SELDOM))
+    try:
+        yield
+    finally:
+        if old < _SELDOM:  # else another thread's run may have raised it, and will put it back
+            gc.set_threshold(young, middle, old)
+
+
+@_few_full_collections()
 def prepare(
     kind: type[Task[Any, Any]],
     data: Source,
