@@ -20,7 +20,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; by default all")
     for name, choices in _PIECES.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices, help="only these")
-    parser.add_argument("--repeats", type=int, default=3, help="of each start-up (%(default)s)")
+    parser.add_argument("--repeats", type=int, default=2, help="of each start-up (%(default)s)")
     parser.add_argument("--work", type=Path, help="keep data and models here, and use those that are there")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):

@@ -3,6 +3,7 @@
 This process must stay small, because the peak memory of a program counts that of the one that started it.
 """
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -52,14 +53,18 @@ def in_new_process(function: Callable[..., Result], *arguments: Any) -> Result:
         return pool.submit(function, *arguments).result()
 
 
-def of_call(call: Callable[[], Any], rehearsal: Callable[[], Any]) -> Cost:
-    """After a rehearsal that loads its code. The memory is how far the call raises the peak."""
-    return in_new_process(_measured, call, rehearsal)
+def of_calls(calls: Sequence[Callable[[], Any]], rehearsal: Callable[[], Any]) -> list[Cost]:
+    """Calls of growing size, after a rehearsal that loads their code. The memory is the peak over what that left."""
+    return in_new_process(_measured, calls, rehearsal)
 
 
-def _measured(call: Callable[[], Any], rehearsal: Callable[[], Any]) -> Cost:
+def _measured(calls: Sequence[Callable[[], Any]], rehearsal: Callable[[], Any]) -> list[Cost]:
     rehearsal()
-    forget_peak()
-    memory, cpu, wall = megabytes("VmRSS"), time.process_time(), time.perf_counter()
-    call()
-    return Cost(time.perf_counter() - wall, time.process_time() - cpu, megabytes("VmHWM") - memory)
+    costs, memory = [], megabytes("VmRSS")
+    for call in calls:
+        gc.collect()
+        forget_peak()
+        cpu, wall = time.process_time(), time.perf_counter()
+        call()
+        costs.append(Cost(time.perf_counter() - wall, time.process_time() - cpu, max(megabytes("VmHWM") - memory, 0)))
+    return costs

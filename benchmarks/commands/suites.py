@@ -7,12 +7,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.commands.costs import RNNKIT, Cost, in_new_process, of_call, of_program
-from benchmarks.commands.jobs import Job
+from benchmarks.commands.costs import RNNKIT, Cost, in_new_process, of_calls, of_program
+from benchmarks.commands.jobs import SIZES, Job
 from benchmarks.commands.synthetic import WORKLOADS
 from benchmarks.experiments.output import table
 
 _IMPORT_TORCH = [sys.executable, "-c", "import torch"]
+_LEAST_MEGABYTES = 5  # a smaller rise is mostly what the allocator happened to have spare
 _LINES = 10_000, 1_000_000
 
 
@@ -58,25 +59,25 @@ def commands(settings: Settings) -> None:
     The command line is timed from start to exit. Python is timed once its code is loaded, and its memory is the rise
     in the peak. The ratios are Python's large over its usual: at most 12 for the time of an epoch, and 10 for memory.
     """
-    columns = [(way, size) for way, size in product(settings.ways, settings.sizes) if (way, size) != ("cli", "usual")]
-    headings = [f"{'command line' if way == 'cli' else 'Python'}, {size}" for way, size in columns]
+    in_python = [size for size in SIZES if size in settings.sizes and "python" in settings.ways]
+    in_shell = [size for size in ("small", "large") if size in settings.sizes and "cli" in settings.ways]
+    headings = [*(f"Python, {size}" for size in in_python), *(f"command line, {size}" for size in in_shell)]
     for command in settings.commands:
-        jobs = [job for task in settings.tasks if (job := Job(settings.folder, task, command)).exists]
-        if jobs:
-            table([f"`{command}`", "usual items", *headings, "ratios"], (_row(job, columns) for job in jobs))
+        if jobs := [job for task in settings.tasks if (job := Job(settings.folder, task, command)).exists]:
+            rows = (_row(job, in_python, in_shell) for job in jobs)
+            table([f"`{command}`", "usual items", *headings, "ratios"], rows)
 
 
-def _row(usual: Job, columns: Sequence[tuple[str, str]]) -> list[Any]:
-    costs, small = {}, replace(usual, size="small")
-    for way, size in columns:
-        job = replace(usual, size=size)
-        in_new_process(_prepare, small, job)
-        costs[way, size] = of_program(job.arguments()) if way == "cli" else of_call(job.call, small.call)
+def _row(usual: Job, in_python: Sequence[str], in_shell: Sequence[str]) -> list[Any]:
+    jobs = {size: replace(usual, size=size) for size in ("small", *in_python, *in_shell)}
+    in_new_process(_prepare, *jobs.values())
+    calls = dict(zip(in_python, of_calls([jobs[size].call for size in in_python], jobs["small"].call), strict=True))
+    programs = [of_program(jobs[size].arguments()) for size in in_shell]
     ratios = ""
-    if (before := costs.get(("python", "usual"))) and (after := costs.get(("python", "large"))):
-        before = before._replace(megabytes=max(before.megabytes, 1))
-        ratios = " / ".join(f"{late / early:.1f}" for early, late in zip(before, after, strict=True))
-    return [usual.task, f"{usual.items:,}", *costs.values(), ratios]
+    if (before := calls.get("usual")) and (after := calls.get("large")):
+        memory = f"{after.megabytes / before.megabytes:.1f}" if before.megabytes >= _LEAST_MEGABYTES else "-"
+        ratios = f"{after.wall / before.wall:.1f} / {after.cpu / before.cpu:.1f} / {memory}"
+    return [usual.task, f"{usual.items:,}", *calls.values(), *programs, ratios]
 
 
 def _prepare(*jobs: Job) -> None:
