@@ -37,8 +37,10 @@ def call(x, state):
     run(pack(memory[0], {addresses}))
     return y, {new_nested}
 """
+# The last test is for a tensor without memory. The size of its storage is not asked, which would add a fifth to a step.
 _CHECK = (
-    "type({0}) is Tensor and {0}.dtype is float32 and {0}.is_cpu and {0}.shape == {0}_shape and {0}.is_contiguous()"
+    "type({0}) is Tensor and {0}.dtype is float32 and {0}.is_cpu and {0}.is_contiguous() and not {0}.is_neg()"
+    " and ({0}_at := {0}.data_ptr()) > 4 * {0}.storage_offset()"
 )
 
 
@@ -50,27 +52,28 @@ def _names(prefix: str, count: int) -> list[str]:
 def _code(nesting: str, inner: int, masks: int) -> CodeType:
     old, new = (_names(prefix, nesting.count("{}")) for prefix in ("old", "new"))
     results = ["y", *new, *_names("inner", inner)]
+    given, made = ["x", *old], [*results, *_names("mask", masks)]
     source = _SOURCE.format(
         old_states=", ".join(old),
         old_nested=nesting.format(*old),
         new_nested=nesting.format(*new),
-        checks=" and ".join(map(_CHECK.format, ["x", *old])),
+        checks=" and ".join([*map(_CHECK.format, given), *(f"{name}.shape == {name}_shape" for name in old)]),
         allocations="; ".join(f"{name} = make_{name}()" for name in results),
-        addresses=", ".join(f"{name}.data_ptr()" for name in ["x", *old, *results, *_names("mask", masks)]),
+        addresses=", ".join([f"{name}_at" for name in given] + [f"{name}.data_ptr()" for name in made]),
     )
     return compile(source, "<rnnkit caller>", "exec")
 
 
 def caller(snapshot: Snapshot, layout: Layout, shape: Sequence[int], nesting: str, masks: Sequence[Tensor]) -> Caller:
-    """`nesting` spells how a state holds its tensors, such as "({}, {})"."""
+    """For inputs of `shape` alone, which it does not check. `nesting` spells a state, such as "({}, {})"."""
     (program, room_size), states = snapshot.program(layout), snapshot.state_shapes(layout.batch)
     output, *inner = map(allocator, snapshot.output_shapes(shape[:-1]))
     run, pack = program.split(
         layout.address, layout.batch, layout.total, more=3 + 2 * len(states) + len(inner) + len(masks)
     )
     scope: dict[str, Any] = {each.__name__: each for each in (Tensor, allocator, room, threads, watched)}
-    scope |= {"float32": torch.float32, "run": run, "pack": pack, "room_size": room_size, "held": (program, layout)}
-    scope |= {"planned_threads": threads(), "state_shapes": states, "x_shape": shape}
+    scope |= {"float32": torch.float32, "run": run, "pack": pack, "room_size": room_size, "held": (snapshot, layout)}
+    scope |= {"planned_threads": threads(), "state_shapes": states}
     scope["make_y"] = (lambda: output().zero_()) if layout.padded else output
     for number, each in enumerate(states):
         scope |= {f"old{number}_shape": each, f"make_new{number}": allocator(each)}

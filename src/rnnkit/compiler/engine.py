@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -14,8 +14,9 @@ from rnnkit.compiler.assemble import choose_split
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.layout import Layout, Size
 from rnnkit.compiler.training import Training, training_of
-from rnnkit.kernels.calls import readable
+from rnnkit.kernels.calls import as_buffer, readable, save, saved
 from rnnkit.kernels.launch import Program, threads
+from rnnkit.kernels.lazy import Lazy
 from rnnkit.kernels.memory import allocator, empty, room
 from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.target import Target, host
@@ -65,15 +66,15 @@ class Plan:
         self.stacked, leading = stacked, (directions, batch) if stacked else (batch,)
         self.states = [allocator((*leading, state.width)) for state in graph.states * (1 if stacked else directions)]
 
-    @cached_property
+    @Lazy
     def training(self) -> Training:
         return training_of(self.graph)
 
-    @cached_property
+    @Lazy
     def untaped(self) -> tuple[Program, int]:
         return passes.forward(self.setting, False)
 
-    @cached_property
+    @Lazy
     def taped(self) -> tuple[Program, int]:
         return passes.forward(self.setting, True)
 
@@ -176,18 +177,18 @@ class Scan(torch.autograd.Function):
         plan, layout = job
         tape = empty(plan.directions, plan.total, plan.training.tape_stride)
         ctx.job = job
-        ctx.save_for_backward(tape, *tensors)
+        save(ctx, tape, *tensors)
         ctx.set_materialize_grads(False)
         return _forward(plan, layout, tensors, tape)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         plan, layout = ctx.job
-        tape, *tensors = ctx.saved_tensors
+        tape, *tensors = saved(ctx)
         needed = ctx.needs_input_grad[1:]
         given = [each for each in gradients if each is not None]
-        if not torch.is_grad_enabled() and readable(tape, *tensors, *given):
-            return None, *_backward(plan, layout, [each.contiguous() for each in tensors], tape, gradients, needed)
+        if not torch.is_grad_enabled() and readable(*given):
+            return None, *_backward(plan, layout, [*map(as_buffer, tensors)], as_buffer(tape), gradients, needed)
         # The gradient must itself be differentiable, or batched: run the step again in PyTorch and ask autograd.
         differentiable = torch.is_grad_enabled()
         with torch.enable_grad(), without_autocast():

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 from rnnkit.compiler.graph import Graph, Node, Weight, is_layer_input, node, segments, walk
+from rnnkit.kernels.lazy import Lazy
 from rnnkit.kernels.memory import Arena
 
 # An array that a kernel is given: an area and a number within it, or "weight" and a Weight.
@@ -67,16 +68,16 @@ class Schedule:
     states: list[tuple[int, int]]  # the offset and width of each
     strides: dict[str, int]  # of the kernel's own areas
 
-    @cached_property
+    @Lazy
     def products(self) -> list[Product]:
         return self.hoisted + [stage for stage in self.stages if isinstance(stage, Product)]
 
-    @cached_property
+    @Lazy
     def weights(self) -> dict[Array, tuple[Weight, int, int]]:
         """The distinct right-hand factors, with their depth and columns."""
         return {weight_array(each): (each.node.attr, *each.shape) for each in self.products}
 
-    @cached_property
+    @Lazy
     def arrays(self) -> list[Array]:
         """What the kernel must be given, in order."""
         places = [place for each in self.products for place in (each.source, each.result)]
@@ -86,12 +87,12 @@ class Schedule:
         ends: list[Array] = [(end, number) for end in ("initial", "final") for number in range(len(self.states))]
         return list(dict.fromkeys([*given, *ends, *self.weights]))
 
-    @cached_property
+    @Lazy
     def size(self) -> int:
         """Multiply-adds at each position."""
         return sum(each.shape[0] * each.shape[1] for each in self.products)
 
-    @cached_property
+    @Lazy
     def recurrent_size(self) -> int:
         """The number of weights that every step reads."""
         return self.size - sum(each.shape[0] * each.shape[1] for each in self.hoisted)

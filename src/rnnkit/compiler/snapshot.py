@@ -18,7 +18,7 @@ from rnnkit.kernels.target import host, use
 
 class Layer(NamedTuple):
     graph: Graph
-    operands: Sequence[Sequence[Tensor]]  # for each direction; nobody may change them afterwards
+    operands: Sequence[Sequence[Tensor]]  # for each direction
 
 
 class Snapshot:
@@ -35,12 +35,13 @@ class Snapshot:
 
     def _pack(self, graph: Graph, operands: Sequence[Tensor]) -> Arrays:
         plan = schedule.inference(graph)
-        operands = [operand.detach().contiguous() for operand in operands]
+        # Vectors are read where they lie, so they are copied: a tensor's memory moves when it is resized or shared.
+        operands = [each.detach().clone() if each.ndim == 1 else each.detach().contiguous() for each in operands]
         packed = empty(weight_words(plan, self._precision)[1])
         addresses = [operand.data_ptr() for operand in operands]
         arrays, tasks = bind_operands(graph, plan, addresses, self._precision, packed.data_ptr(), 1)
         Program(tasks)()
-        self._held += [packed, *operands]
+        self._held += [packed, *(each for each in operands if each.ndim == 1)]
         return arrays
 
     def _share_buffers(self) -> tuple[list[int], list[int]]:
@@ -79,7 +80,7 @@ class Snapshot:
         key = splits, layout.batch if self._stacked else 0
         if key not in self._programs:
             with use(self._target):
-                self._programs[key] = self._assemble(*key)
+                self._programs.setdefault(key, self._assemble(*key))  # another thread's may be in use by now
         return self._programs[key]
 
     def _state_slots(self, assembly: Assembly, batch: int) -> list[list[int]]:

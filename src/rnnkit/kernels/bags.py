@@ -58,20 +58,28 @@ def _add_row(total: Value, source: Value, weight: Value, width: Value) -> None:
                 b.store(total + at, b.load(total + at, count) + b.load(source + at, count) * weight, count)
 
 
+def _faulty(height: Value, rows: Value, size: Value, lengths: Value, bags: Value) -> Value:
+    """Whether a row is outside the table, or the lengths do not add up to `size`."""
+    b = rows.builder
+    total, wrong = b.variable(0), b.variable(_count_strays(rows, size, height))
+    for bag in b.range(bags):
+        length = _entry(lengths, bag, 1)
+        wrong.add(outside(length, size + 1).to("i64"))
+        total.add(length)
+    return (wrong.get() > 0) | total.get().differs(size)
+
+
 @kernel
 def sum_bags(
     b: Builder, part: Int, parts: Int, sums: Floats, table: Floats, height: Int, width: Int,
     rows: Ints, size: Int, lengths: Ints, bags: Int, weights: Floats, failed: Ints,
 ) -> None:  # fmt: skip
-    """Sets `failed`, and reads nothing, if a row is outside the table or the lengths do not add up to `size`."""
+    """Sets `failed`, and reads nothing from the table, if the bags are `_faulty`."""
     first, stop = b.share(bags, part, parts)
-    start, total, wrong = b.variable(0), b.variable(0), b.variable(0)
-    for bag in b.range(bags):
-        length = _entry(lengths, bag, 1)
-        wrong.add(outside(length, size + 1).to("i64"))
-        start.add(b.select(bag < first, length, 0))
-        total.add(length)
-    for fails in b.either((wrong.get() + _count_strays(rows, size, height) > 0) | total.get().differs(size)):
+    start = b.variable(0)
+    for bag in b.range(first):
+        start.add(_entry(lengths, bag, 1))
+    for fails in b.either(_faulty(height, rows, size, lengths, bags)):
         if fails:
             failed[0] = 1
             continue
@@ -93,9 +101,9 @@ def merge_rows(
 ) -> None:  # fmt: skip
     """Add each bag's gradient to each of its rows, which are listed once each in ascending order. It has one part.
 
-    `found` receives their number, or is left alone if one is outside the table.
+    `found` receives their number, or is left alone if the bags are `_faulty`.
     """
-    with b.when(_count_strays(rows, size, height).equals(0)):
+    with b.when(~_faulty(height, rows, size, lengths, bags)):
         words, used = height // 64 + 1, b.variable(0)
         present, before = room, room + words
         b.copy(present, None, words)

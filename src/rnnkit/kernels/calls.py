@@ -1,15 +1,16 @@
-"""The short way from tensors to one kernel whose work is shared among threads."""
+"""The short way from tensors to one kernel: which tensors it may be given, and sharing its work among threads."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
+from rnnkit.errors import OptionError
 from rnnkit.kernels.kernel import Argument, Kernel
 from rnnkit.kernels.launch import Program, slot
 
@@ -21,17 +22,64 @@ def watched() -> bool:
     return bool(_is_tracing() or _len_torch_dispatch_stack() or _are_functorch_transforms_active())
 
 
+def _in_memory(tensors: Iterable[Tensor | None], dtype: torch.dtype) -> bool:
+    """Whether each tensor's memory holds its values."""
+    size = dtype.itemsize
+    for each in tensors:
+        if each is None:
+            continue
+        if type(each) not in _ORDINARY or each.dtype is not dtype or not each.is_cpu or each.is_nested:
+            return False
+        try:
+            stored = each.untyped_storage().nbytes()
+        except NotImplementedError:  # it is sparse, or a transform's wrapper
+            return False
+        if each._is_zerotensor() or each.is_neg():
+            return False
+        if stored < each.storage_offset() * size + each.nbytes:
+            _require_storage(each, stored)
+    return True
+
+
+def _require_storage(tensor: Tensor, stored: int) -> None:
+    """An expanded tensor has fewer bytes than values. So has one whose storage was cut, which PyTorch overruns too."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    if tensor.numel() and stored < (tensor.storage_offset() + last + 1) * tensor.itemsize:
+        raise OptionError(f"the storage of a tensor of shape {tuple(tensor.shape)} was resized to {stored} bytes")
+
+
 def readable(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> bool:
     """Whether these are real, dense tensors on the CPU, and nothing is watching the operations done on them."""
-    if torch.compiler.is_compiling() or forward_ad._current_level >= 0 or watched():
-        return False
-    for each in tensors:
-        if each is not None:
-            ordinary = type(each) in _ORDINARY and _has_storage(each)
-            lazy = ordinary and (each.is_nested or each._is_zerotensor() or each.is_neg())  # memory is not its values
-            if lazy or not (ordinary and each.dtype is dtype and each.is_cpu):
-                return False
-    return True
+    return not (torch.compiler.is_compiling() or forward_ad._current_level >= 0 or watched()) and _in_memory(
+        tensors, dtype
+    )
+
+
+def as_buffer(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Any tensor's values as a kernel reads them, for where there is no PyTorch code to fall back on."""
+    if _in_memory([tensor], dtype):
+        return tensor.contiguous()
+    copy = torch.empty(tensor.shape, dtype=dtype, device="cpu").copy_(tensor.detach().to_dense())
+    if not _in_memory([copy], dtype):
+        raise OptionError("this compiled operation needs real tensors, and cannot be traced or transformed")
+    return copy
+
+
+def save(ctx: Any, *tensors: Tensor | None) -> None:
+    """`ctx.save_for_backward`, to be read with `saved`."""
+    ctx.save_for_backward(*tensors)
+    ctx.shapes = [each if each is None else each.shape for each in tensors]
+
+
+def saved(ctx: Any) -> tuple[Any, ...]:
+    """The saved tensors, in the shapes that they had. Their type, strides and values may be any.
+
+    Autograd notices no change that is made through `.data`, through NumPy or by a hook on saved tensors.
+    """
+    tensors = ctx.saved_tensors
+    if [each if each is None else each.shape for each in tensors] != ctx.shapes:
+        raise OptionError("a tensor changed its shape between the forward and the backward pass")
+    return tensors
 
 
 @cache

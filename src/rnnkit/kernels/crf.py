@@ -296,7 +296,6 @@ def likelihood(
     with b.when(gradients.given):
         for at in b.range(0, (tags + 1) * width, b.lanes):
             b.store(counts + at, b.load(counts + at) + b.load(counts + square + at) * b.load(tables.weights_to + at))
-        counts[tags * width + tags] = 0.0
 
 
 @kernel
@@ -311,3 +310,4 @@ def transition_gradient(
             row = counts + (2 * share * width + target) * width
             for source in b.range(states):
                 result[source * states + target] = result[source * states + target] + row[source] * factor
+    result[states * states - 1] = 0.0  # the empty sequence has a fixed score

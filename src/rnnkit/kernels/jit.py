@@ -31,9 +31,10 @@ def _initialise() -> None:
 
 def _features(target: Target) -> str:
     flags = [f"+{name}" for name in sorted(target.features)]
-    if target.triple == llvm.get_process_triple() and target.cpu == llvm.get_host_cpu_name():
-        # A virtual machine may hide features that the processor's name implies.
-        flags = llvm.get_host_cpu_features().flatten().split(",") + flags
+    with _lock:  # llvmlite has a lock of its own, which no thread may hold at a fork
+        if target.triple == llvm.get_process_triple() and target.cpu == llvm.get_host_cpu_name():
+            # A virtual machine may hide features that the processor's name implies.
+            flags = llvm.get_host_cpu_features().flatten().split(",") + flags
     return ",".join(flags)
 
 

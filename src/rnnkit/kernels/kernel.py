@@ -16,7 +16,7 @@ import inspect
 import operator
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, cached_property
+from functools import cache
 from types import NoneType
 from typing import Any, get_args
 
@@ -25,6 +25,7 @@ from torch import Tensor
 
 from rnnkit.kernels import jit
 from rnnkit.kernels.builder import Builder
+from rnnkit.kernels.lazy import Lazy
 from rnnkit.kernels.target import Target, host
 from rnnkit.kernels.values import Operand, Type, Value
 
@@ -52,7 +53,7 @@ class Kernel:
         b.further_arguments = words + len(arguments)
         self._body(b, *arguments, **self._fixed)
 
-    @cached_property
+    @Lazy
     def _module(self) -> tuple[str, dict[str, Callable[[], int]]]:
         builder = Builder(self.target)
         builder.define(jit.ENTRY, self._entry, [_WORDS], linkage="external")
@@ -63,7 +64,7 @@ class Kernel:
         """The LLVM text."""
         return self._module[0]
 
-    @cached_property
+    @Lazy
     def address(self) -> int:
         text, imports = self._module
         return jit.load(text, self.target, {symbol: load() for symbol, load in imports.items()})
@@ -98,12 +99,13 @@ def kernel(body: Callable[..., None]) -> Callable[..., Kernel]:
 
 
 def _converter(argument: type, kind: Type) -> Callable[[Any], int]:
-    if issubclass(argument, Tensor):
-        return Tensor.data_ptr
-    if issubclass(argument, np.ndarray):
-        return lambda array: array.__array_interface__["data"][0]
+    """The parameter decides: a number that comes as a tensor or an array is taken by value, never by address."""
     if kind.floating:
         return lambda number: int.from_bytes(struct.pack("<f", number), "little")
+    if kind.pointer and issubclass(argument, Tensor):
+        return Tensor.data_ptr
+    if kind.pointer and issubclass(argument, np.ndarray):
+        return lambda array: array.__array_interface__["data"][0]
     return bool if argument is NoneType else int
 
 

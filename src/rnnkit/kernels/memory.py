@@ -72,7 +72,8 @@ def empty(*shape: int) -> Tensor:
 
 
 class _Room(threading.local):
-    size, address = -1, 0
+    size = -1
+    held: tuple[int, object]
 
 
 _room = _Room()
@@ -84,8 +85,8 @@ def room(size: int) -> tuple[int, object]:
         memory = empty(size)
         if 4 * size > _KEPT_ROOM:
             return memory.data_ptr(), memory
-        vars(_room).update(size=size, address=memory.data_ptr(), memory=memory)
-    return _room.address, None
+        vars(_room).update(size=size, held=(memory.data_ptr(), memory))
+    return _room.held
 
 
 class Arena:

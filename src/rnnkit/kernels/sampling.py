@@ -57,8 +57,8 @@ def _draw(weights: Value, size: Value, top_k: Value, top_p: Value, uniform: Valu
     return chosen.get()
 
 
-def _weigh(weights: Value, logits: Value, size: Value, coldness: Value, barred: Value) -> None:
-    """Weights whose largest is 1, from logits that are multiplied by `coldness`."""
+def _weigh(weights: Value, logits: Value, size: Value, coldness: Value, barred: Value, failed: Value) -> None:
+    """Weights whose largest is 1, from logits that are multiplied by `coldness`. NaN or +inf sets `failed`."""
     b = weights.builder
     b.copy(weights, logits, size)
     with b.when(barred >= 0):
@@ -66,17 +66,19 @@ def _weigh(weights: Value, logits: Value, size: Value, coldness: Value, barred: 
     highest = largest(weights, size)
     for at, count in b.vectors(size):
         b.store(weights + at, (b.load(weights + at, count) - highest) * coldness, count)
-    exponentiate(weights, weights, size, b.value(0.0))
+    total = exponentiate(weights, weights, size, b.value(0.0))
+    with b.when(total.differs(total)):
+        failed[0] = 1
 
 
 @kernel
 def choose(
     b: Builder, part: Int, parts: Int, logits: Floats, classes: Int, weights: Floats, tokens: Ints, uniforms: Floats,
-    rows: Int, coldness: Float, top_k: Int, top_p: Float, barred: Int,
+    rows: Int, coldness: Float, top_k: Int, top_p: Float, barred: Int, failed: Ints,
 ) -> None:  # fmt: skip
     """Draw one of `tokens` from each row of `logits`, as a step of `generate` does. It has one part."""
     for row in b.range(rows):
-        _weigh(weights, logits + row * classes, classes, coldness, barred)
+        _weigh(weights, logits + row * classes, classes, coldness, barred, failed)
         tokens[row] = _draw(weights, classes, top_k, top_p, uniforms[row])
 
 
@@ -84,7 +86,7 @@ def choose(
 def generate(
     b: Builder, part: Int, parts: Int, calls: Ints, table: Floats, width: Int, inputs: Floats, logits: Floats,
     classes: Int, weights: Floats, tokens: Ints, uniforms: Floats, rows: Int, steps: Int,
-    coldness: Float, top_k: Int, top_p: Float, barred: Int, end: Int,
+    coldness: Float, top_k: Int, top_p: Float, barred: Int, end: Int, failed: Ints,
 ) -> None:  # fmt: skip
     """Draw the `tokens` (steps + 1, rows) that are -1, after the first row, until every sequence has drawn `end`.
 
@@ -105,7 +107,7 @@ def generate(
         going.set(0)
         for row in b.range(rows):
             with b.when((last[row] >= 0) & (drawn[row] < 0)):
-                _weigh(weights, logits + row * classes, classes, coldness, barred)
+                _weigh(weights, logits + row * classes, classes, coldness, barred, failed)
                 token = _draw(weights, classes, top_k, top_p, uniforms[step.get() * rows + row])
                 drawn[row] = b.select(token.equals(end), -1, token)
             going.add((drawn[row] >= 0).to("i64"))

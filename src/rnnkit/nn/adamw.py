@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import adamw
-from rnnkit.kernels.calls import readable, spread
+from rnnkit.kernels.calls import as_buffer, readable, spread
 from rnnkit.kernels.launch import parts_for
 from rnnkit.nn.bags import is_merged, merged
 
@@ -72,13 +72,11 @@ class AdamW:
         """
         if any(limit is not None and not limit > 0 for limit in (clip_norm, clip_value)):
             raise OptionError(f"expected a positive limit for clipping, got {clip_norm=} and {clip_value=}")
-        updates = [
-            _take_gradient(state, state.weights.grad) for state in self._states if state.weights.grad is not None
-        ]
-        weights = [update.state.weights for update in updates]
-        compiled = readable(*weights, *(update.moments for update in updates)) and all(
-            map(Tensor.is_contiguous, weights)
-        )
+        taken = [(state, state.weights.grad) for state in self._states if state.weights.grad is not None]
+        weights = [state.weights for state, _ in taken]
+        compiled = readable(*weights) and all(map(Tensor.is_contiguous, weights))
+        updates = [_take_gradient(state, gradient, compiled) for state, gradient in taken]
+        compiled = compiled and readable(*(update.moments for update in updates))
         settings = [self._settings(update.state, rate_scale, clip_value) for update in updates]
         if compiled:
             records = np.frombuffer(b"".join(map(_record, updates, settings)), np.int64)
@@ -140,7 +138,7 @@ class AdamW:
             update.moments[rows] = moments
 
 
-def _take_gradient(state: _State, gradient: Tensor) -> _Update:
+def _take_gradient(state: _State, gradient: Tensor, compilable: bool) -> _Update:
     weights, rows = state.weights, None
     weights.grad = None
     if gradient.shape != weights.shape or gradient.dtype is not weights.dtype or gradient.device != weights.device:
@@ -148,7 +146,7 @@ def _take_gradient(state: _State, gradient: Tensor) -> _Update:
     if gradient.is_sparse:
         if gradient.sparse_dim() != 1 or gradient.dense_dim() != 1:
             raise OptionError("a sparse gradient must be made of whole rows of a matrix")
-        rows, gradient = _distinct_rows(gradient)
+        rows, gradient = _distinct_rows(gradient, compilable)
         shape = (weights.shape[0], 2, weights.shape[1])
     else:
         shape = (1, 2, weights.numel())
@@ -156,12 +154,12 @@ def _take_gradient(state: _State, gradient: Tensor) -> _Update:
         state.moments = weights.new_zeros(shape)
     elif state.moments.shape != shape:
         raise OptionError("a parameter changed size, or its gradient changed between sparse and dense")
-    return _Update(state, state.moments, gradient.contiguous(), rows)
+    return _Update(state, state.moments, as_buffer(gradient) if compilable else gradient.contiguous(), rows)
 
 
-def _distinct_rows(gradient: Tensor) -> tuple[Tensor, Tensor]:
-    if readable(values := gradient._values()):
-        height, rows = gradient.shape[0], gradient._indices()[0].contiguous()
+def _distinct_rows(gradient: Tensor, compilable: bool) -> tuple[Tensor, Tensor]:
+    if compilable:
+        height, rows, values = gradient.shape[0], as_buffer(gradient._indices()[0], torch.int64), gradient._values()
         return (rows, values) if is_merged(height, rows) else merged(height, values, rows)
     gradient = gradient.coalesce()
     return gradient.indices()[0], gradient.values()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -9,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import attention
-from rnnkit.kernels.calls import readable, spread
+from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
 from rnnkit.nn.ragged import Ragged, checked_lengths
@@ -29,9 +30,9 @@ def attend(queries: Ragged, keys: Ragged, values: Tensor, heads: int = 1) -> Ten
     if not readable(queries.data, keys.data, values) or values.shape[1] > heads * _WIDEST_HEAD:
         mixed = attention_weights(queries, keys, heads) @ _padded(values, key_sizes, heads)
         return mixed.transpose(1, 2).flatten(2)[_inside(query_sizes, mixed)]
-    lengths = queries.lengths.cpu().contiguous(), keys.lengths.cpu().contiguous()
+    lengths = np.array(query_sizes, np.int64), np.array(key_sizes, np.int64)
     tensors = queries.data.contiguous(), keys.data.contiguous(), values.contiguous()
-    return _Attend.apply(*tensors, *lengths, heads, max(key_sizes, default=0))
+    return _Attend.apply(*tensors, lengths, int(heads), max(key_sizes))
 
 
 def attention_weights(queries: Ragged, keys: Ragged, heads: int = 1) -> Tensor:
@@ -72,14 +73,14 @@ def _inside(sizes: list[int], like: Tensor) -> Tensor:
 class _Attend(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, asking: Tensor, asked: Tensor, heads: int, longest: int
+        ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, lengths: tuple[Any, Any], heads: int, longest: int
     ) -> Tensor:
-        results, batch = empty(*queries.shape), len(asking)
+        results, batch = empty(*queries.shape), len(lengths[0])
         parts = parts_for(queries.shape[0] * keys.numel() // batch, _GRAIN)
-        ctx.settings = parts, heads, longest
-        ctx.save_for_backward(queries, keys, values, asking, asked)
+        ctx.settings = parts, lengths, heads, longest
+        save(ctx, queries, keys, values)
         spread(
-            attention.attend(size=queries.shape[1] // heads), parts, results, queries, keys, values, asking, asked,
+            attention.attend(size=queries.shape[1] // heads), parts, results, queries, keys, values, *lengths,
             batch, heads, empty(parts * (longest + 32)), longest + 32,
         )  # fmt: skip
         return results
@@ -87,10 +88,10 @@ class _Attend(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
-        (parts, heads, longest), (queries, keys, _, asking, _) = ctx.settings, ctx.saved_tensors
+        (parts, lengths, heads, longest), (queries, keys, values) = ctx.settings, map(as_buffer, saved(ctx))
         gradients = empty(*queries.shape), empty(*keys.shape).zero_(), empty(*keys.shape).zero_()
         spread(
-            attention.gradients(size=queries.shape[1] // heads), parts, *gradients, incoming.contiguous(),
-            *ctx.saved_tensors, len(asking), heads, empty(2 * parts * (longest + 32)), longest + 32,
+            attention.gradients(size=queries.shape[1] // heads), parts, *gradients, as_buffer(incoming),
+            queries, keys, values, *lengths, len(lengths[0]), heads, empty(2 * parts * (longest + 32)), longest + 32,
         )  # fmt: skip
-        return *gradients, None, None, None, None
+        return *gradients, None, None, None

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import bags
-from rnnkit.kernels.calls import readable, spread
+from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
 
@@ -39,13 +39,13 @@ def embedding_bag(table: Tensor, rows: Tensor, lengths: Tensor | None = None, we
 def merged(
     height: int, gradients: Tensor, rows: Tensor, lengths: Tensor | None = None, weights: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The distinct rows of checked, contiguous bags, and for each the sum of its bags' `gradients` (bags, width)."""
+    """The distinct rows of contiguous bags, and for each the sum of its bags' `gradients` (bags, width)."""
     size, (count, width) = rows.shape[0], gradients.shape
     distinct, sums, found = torch.empty_like(rows), empty(min(size, height), width), np.full(1, -1, np.int64)
     bag, room = (rows, size, lengths, count, weights), empty(bags.room_to_merge(height))
-    spread(bags.merge_rows(), 1, distinct, sums, found, height, width, gradients.contiguous(), *bag, room)
+    spread(bags.merge_rows(), 1, distinct, sums, found, height, width, as_buffer(gradients), *bag, room)
     if found[0] < 0:
-        raise _bad_bags(height, rows, None)
+        raise _bad_bags(height, rows, lengths)
     return distinct.resize_(found[0]), sums.resize_(found[0], width)
 
 
@@ -88,11 +88,13 @@ class _Bags(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, rows: Tensor, lengths: Tensor | None, weights: Tensor | None) -> Tensor:
         ctx.shape = table.shape
-        ctx.save_for_backward(rows, lengths, weights)
+        save(ctx, rows, lengths, weights)
         return _sums(table, rows, lengths, weights)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
-        rows, sums = merged(ctx.shape[0], gradients, *ctx.saved_tensors)
+        given = zip(saved(ctx), (torch.int64, torch.int64, torch.float32), strict=True)
+        bag: list[Any] = [each if each is None else as_buffer(each, dtype) for each, dtype in given]
+        rows, sums = merged(ctx.shape[0], gradients, *bag)
         return torch.sparse_coo_tensor(rows[None], sums, ctx.shape, check_invariants=False), None, None, None

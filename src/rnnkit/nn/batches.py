@@ -1,11 +1,7 @@
 """The forms that a batch of sequences may take. All that a kernel will rely on is checked here."""
 
-import reprlib
-from collections.abc import Sequence
-from operator import index
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
@@ -13,42 +9,20 @@ from torch.nn.utils.rnn import PackedSequence
 from rnnkit.compiler import layout as layouts
 from rnnkit.compiler.layout import Layout
 from rnnkit.errors import OptionError
-from rnnkit.nn.ragged import Ragged
+from rnnkit.nn.ragged import Lengths, Ragged, checked_lengths, integers
 
 Batch = TypeVar("Batch", Tensor, PackedSequence, Ragged)
-Lengths = Tensor | Sequence[int] | np.ndarray
-
-
-def _integers(values: Lengths, name: str) -> list[int]:
-    listed = values.tolist() if isinstance(values, Tensor | np.ndarray) else values
-    try:
-        return [*map(index, listed)]
-    except TypeError:
-        raise OptionError(f"{name} must be one whole number for each sequence, not {reprlib.repr(listed)}") from None
-
-
-def _check_range(lengths: list[int], most: int) -> None:
-    if lengths and (min(lengths) < 0 or max(lengths) > most):
-        raise OptionError(f"lengths must lie between 0 and {most}, but run from {min(lengths)} to {max(lengths)}")
 
 
 def _packed(x: PackedSequence) -> Layout:
-    sizes = _integers(x.batch_sizes, "batch_sizes")
+    sizes = integers(x.batch_sizes, "batch_sizes")
     if not sizes or sizes[-1] < 1 or sizes != sorted(sizes, reverse=True) or sum(sizes) != x.data.shape[0]:
         raise OptionError("the PackedSequence's batch_sizes do not describe its data")
     ranks = [*range(sizes[0])]
-    order = ranks if x.sorted_indices is None else _integers(x.sorted_indices, "sorted_indices")
+    order = ranks if x.sorted_indices is None else integers(x.sorted_indices, "sorted_indices")
     if sorted(order) != ranks:
         raise OptionError("the PackedSequence's sorted_indices are not an order of its sequences")
     return layouts.packed(sizes, order)
-
-
-def _ragged(x: Ragged) -> Layout:
-    lengths, rows = _integers(x.lengths, "lengths"), x.data.shape[0]
-    _check_range(lengths, rows)
-    if sum(lengths) != rows:
-        raise OptionError(f"the lengths add up to {sum(lengths)}, but the data has {rows} rows")
-    return layouts.end_to_end(lengths)
 
 
 def read_batch(x: Batch, lengths: Lengths | None, batch_first: bool, features: int) -> tuple[Tensor, Layout]:
@@ -58,7 +32,7 @@ def read_batch(x: Batch, lengths: Lengths | None, batch_first: bool, features: i
             raise OptionError(f"a {type(x).__name__} has its own lengths; lengths= is for padded input")
         if x.data.dim() != 2 or x.data.shape[1] != features:
             raise OptionError(f"expected data of shape (positions, {features}), not {tuple(x.data.shape)}")
-        return x.data, _packed(x) if isinstance(x, PackedSequence) else _ragged(x)
+        return x.data, _packed(x) if isinstance(x, PackedSequence) else layouts.end_to_end(checked_lengths(x))
     if not isinstance(x, Tensor) or x.dim() != 3 or x.shape[2] != features:
         axes = "batch, time" if batch_first else "time, batch"
         found = tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__
@@ -66,10 +40,11 @@ def read_batch(x: Batch, lengths: Lengths | None, batch_first: bool, features: i
     steps, batch = x.shape[batch_first], x.shape[not batch_first]
     if lengths is None:
         return x, layouts.rectangular(steps, batch, batch_first)
-    lengths = _integers(lengths, "lengths")
+    lengths = integers(lengths, "lengths")
     if len(lengths) != batch:
         raise OptionError(f"there are {len(lengths)} lengths for a batch of {batch}")
-    _check_range(lengths, steps)
+    if lengths and (min(lengths) < 0 or max(lengths) > steps):
+        raise OptionError(f"lengths must lie between 0 and {steps}, but run from {min(lengths)} to {max(lengths)}")
     return x, layouts.padded(steps, lengths, batch_first)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import beams
-from rnnkit.kernels.calls import spread
+from rnnkit.kernels.calls import as_buffer, spread
 from rnnkit.kernels.launch import parts_for
 
 Ints = NDArray[np.int64]
@@ -56,16 +56,16 @@ def beam_search(
     if width < 1 or limits.ndim != 1 or not len(limits):
         raise OptionError(f"expected a width of 1 or more and a limit for each item, got {width} and {limits}")
     most, batch = limits.cpu().numpy(), len(limits)
-    wanted, counts = np.full(batch, width), np.ones(batch, np.int64)
-    tokens, parents, log_probs = np.full(batch, end), np.arange(batch), np.zeros(batch, np.float32)
+    wanted, counts = np.full(batch, width, np.int64), np.ones(batch, np.int64)
+    tokens, parents, log_probs = np.full(batch, end, np.int64), np.arange(batch), np.zeros(batch, np.float32)
     trail: list[tuple[Ints, Ints]] = []
     finished = []
     for position in count():
         logits = step(Beams(position, *(torch.as_tensor(each.copy()) for each in (tokens, parents, counts))))
         if logits.ndim != 2 or len(logits) != len(tokens) or not 0 <= end < logits.shape[1]:
             raise OptionError(f"expected logits for {len(tokens)} rows and the end symbol, got {tuple(logits.shape)}")
-        logits = logits.detach().to("cpu", torch.float32).contiguous()
-        best, choices = np.full((batch, width), -np.inf, np.float32), np.full((batch, width), -1)
+        logits = as_buffer(logits)
+        best, choices = np.full((batch, width), -np.inf, np.float32), np.full((batch, width), -1, np.int64)
         spread(
             beams.continuations(), parts_for(logits.numel(), _GRAIN), best, choices, width, logits, *logits.shape,
             log_probs, counts, wanted, (position >= most).astype(np.int64), batch, end, barred,

@@ -11,7 +11,7 @@ from torch.autograd.function import once_differentiable
 
 from rnnkit.errors import DataError, OptionError
 from rnnkit.kernels import crf, products
-from rnnkit.kernels.calls import readable, spread
+from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
 from rnnkit.kernels.kernel import Argument
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty, room
@@ -70,9 +70,10 @@ class CRF(torch.nn.Module):
         if tags.shape != batch.data.shape[:1] or tags.dtype is not torch.int64:
             got = f"{tags.dtype} of shape {tuple(tags.shape)}"
             raise OptionError(f"expected an int64 tag for each of {len(batch.data)} tokens, got {got}")
+        compiled = readable(tags, dtype=torch.int64) and batch.compiled
         if not all(0 <= tag < self.num_tags for tag in set(tags.tolist())):
             raise OptionError(f"expected tags from 0 to {self.num_tags - 1}, got {tags.min()} to {tags.max()}")
-        if batch.compiled and readable(tags, dtype=torch.int64):
+        if compiled:
             differentiated = torch.is_grad_enabled() and (batch.data.requires_grad or batch.transitions.requires_grad)
             loss = _Likelihood.apply(batch.data, batch.transitions, batch, tags.contiguous(), differentiated)
         else:
@@ -106,20 +107,20 @@ class _Batch:
     """Checked emissions, with what the kernels need to work on them."""
 
     def __init__(self, layer: CRF, emissions: Ragged) -> None:
-        data, lengths = emissions
+        data = emissions.data
         self.tags, self.transitions, self.allowed = layer.num_tags, layer.transitions, layer.allowed
         if not self.transitions.shape == self.allowed.shape == (self.tags + 1, self.tags + 1):
             raise OptionError(f"the transitions and masks of this CRF are not those of its {self.tags} tags")
         if data.ndim != 2 or data.shape[1] != self.tags:
             raise OptionError(f"expected emissions of shape (tokens, {self.tags}), got {tuple(data.shape)}")
         self.sizes = checked_lengths(emissions)
-        self.data, self.lengths = data.contiguous(), lengths.cpu().contiguous()
         self.compiled = readable(data, self.transitions) and readable(self.allowed, dtype=torch.bool)
+        self.data, self.lengths = data.contiguous(), np.array(self.sizes, np.int64)
         self.width, self.vectors = crf.layout(self.tags)
         self.parts = parts_for(data.shape[0] * self.width * (self.tags + 32), 300_000)
 
     def lattice(self) -> Lattice:
-        return Lattice(self.data, self.lengths.to(self.data.device), self.transitions, self.allowed)
+        return Lattice(self.data, torch.tensor(self.lengths, device=self.data.device), self.transitions, self.allowed)
 
     def arguments(self) -> tuple[Argument, ...]:
         """What both kernels begin with."""
@@ -157,14 +158,14 @@ class _Likelihood(torch.autograd.Function):
         product_room, _held = room(parts * size)
         kernel = crf.likelihood(vectors=batch.vectors)
         spread(kernel, parts, *batch.arguments(), losses, tags, gradients, counts, product_room, size)
-        ctx.save_for_backward(gradients, counts)
+        save(ctx, gradients, counts)
         ctx.sizes = parts, batch.tags + 1, width
         return torch.scalar_tensor(sum(losses.tolist()), dtype=torch.float32, device="cpu")
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, factor: Tensor) -> tuple[Tensor | None, ...]:
-        (gradients, counts), states = ctx.saved_tensors, ctx.sizes[1]
+        (gradients, counts), states = saved(ctx), ctx.sizes[1]
         of_transitions = empty(states, states)
-        spread(crf.transition_gradient(), 1, of_transitions, counts, *ctx.sizes, factor.item())
+        spread(crf.transition_gradient(), 1, of_transitions, as_buffer(counts), *ctx.sizes, factor.item())
         return gradients * factor, of_transitions, None, None, None

@@ -13,8 +13,9 @@ class Lattice:
 
     def __init__(self, emissions: Tensor, lengths: Tensor, transitions: Tensor, allowed: Tensor) -> None:
         kind = torch.promote_types(emissions.dtype, torch.float32)
-        self.emissions = emissions.to(kind).clamp(min=-10 * self.IMPOSSIBLE)
-        self.transitions = transitions.to(kind).masked_fill(~allowed, -10 * self.IMPOSSIBLE)
+        emissions, lowest = emissions.to(kind), -10 * self.IMPOSSIBLE
+        self.emissions = emissions.masked_fill(emissions < lowest, lowest)  # clamp would give NaN a gradient of 0
+        self.transitions = transitions.to(kind).masked_fill(~allowed, lowest)
         self.occupied = lengths > 0
         self.lengths = lengths[self.occupied]
         self.lasts = self.lengths.cumsum(0) - 1

@@ -1,6 +1,6 @@
 """A linear layer on rnnkit's own matrix products."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,10 +8,11 @@ from torch import Tensor
 from rnnkit.compiler.engine import autocast_precision
 from rnnkit.errors import OptionError
 from rnnkit.kernels import dense, packing, products
-from rnnkit.kernels.calls import readable, spread
+from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty, room
 from rnnkit.kernels.precision import Precision
+from rnnkit.kernels.target import Target, host
 
 _FEW_ROWS = 4  # up to here, packing the weights costs more than it saves
 _SMALL = 400_000  # and so it does up to this many multiplications, for the call that it takes
@@ -38,26 +39,44 @@ class Linear(torch.nn.Linear):
 
     def freeze(self, precision: Literal["float32", "bfloat16"] = "float32") -> "FrozenLinear":
         """A snapshot for inference on the CPU. Later changes to the weights do not reach it."""
-        return FrozenLinear(self, precision)
+        return FrozenLinear(self.weight, self.bias, precision)
+
+
+class _Packed(NamedTuple):
+    """All that the kernel reads of a layer. The layout of `words` depends on the precision and the target."""
+
+    words: Tensor
+    depth: int
+    columns: int
+    bias: Tensor | None
+    precision: Precision
+    target: Target
 
 
 class FrozenLinear(torch.nn.Module):
     """Weights that are packed once. A row's result is the same to the last bit, whatever rows come with it."""
 
-    def __init__(self, layer: Linear, precision: Precision) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, precision: Precision) -> None:
         super().__init__()
         if precision not in ("float32", "bfloat16"):
             raise OptionError(f"precision must be float32 or bfloat16, not {precision!r}")
-        self.weight, self.precision = layer.weight.detach().to("cpu", torch.float32).clone().contiguous(), precision
-        self.bias = None if layer.bias is None else layer.bias.detach().to("cpu", torch.float32).clone()
-        self._shape = self.weight.shape
-        self._packed = _packed(self.weight, precision, 1, transposed=True)
+        if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
+            raise OptionError(
+                f"expected a matrix and a bias for each of its rows, got weights of {tuple(weight.shape)}"
+            )
+        self.weight, self.precision = as_buffer(weight).detach().clone(), precision
+        self.bias = None if bias is None else as_buffer(bias).detach().clone()
+        own_bias = None if self.bias is None else self.bias.clone()
+        self._packed = _packed(self.weight, own_bias, precision, 1, transposed=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy packs again, since it may be for another processor."""
+        return type(self), (self.weight, self.bias, self.precision)
 
     def forward(self, input: Tensor) -> Tensor:
-        (columns, depth), bias = self._shape, self.bias
-        if not (readable(input) and input.numel() and input.shape[1:] == (depth,)):
-            return torch.nn.functional.linear(input, self.weight, bias)
-        return _multiplied(input.contiguous(), self._packed, columns, bias, self.precision)
+        if not (readable(input) and input.numel() and input.shape[1:] == (self._packed.depth,)):
+            return torch.nn.functional.linear(input, self.weight, self.bias)
+        return _multiplied(input.contiguous(), self._packed)
 
 
 def _fit(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
@@ -74,29 +93,30 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None, precision: Precisio
         results = empty(rows, columns)
         spread(dense.affine_unpacked(transposed=transposed), parts, results, x, rows, depth, weight, columns, bias)
         return results
-    return _multiplied(x, _packed(weight, precision, parts, transposed=transposed), columns, bias, precision)
+    return _multiplied(x, _packed(weight, bias, precision, parts, transposed=transposed))
 
 
 def _parts(rows: int, depth: int, columns: int) -> int:
     return parts_for(max(rows, 8) * depth * columns, _GRAIN)
 
 
-def _packed(weight: Tensor, precision: Precision, parts: int, *, transposed: bool) -> Tensor:
+def _packed(weight: Tensor, bias: Tensor | None, precision: Precision, parts: int, *, transposed: bool) -> _Packed:
     depth, columns = reversed(weight.shape) if transposed else weight.shape
     packed = empty(packing.packed_size(depth, columns, precision))
     if transposed:
         spread(packing.pack_transposed(precision=precision), parts, packed, weight, depth, depth, columns)
     else:
         spread(packing.pack(precision=precision), parts, packed, weight, columns, None, depth, columns)
-    return packed
+    return _Packed(packed, depth, columns, bias, precision, host())
 
 
-def _multiplied(x: Tensor, packed: Tensor, columns: int, bias: Tensor | None, precision: Precision) -> Tensor:
-    rows, depth = x.shape
+def _multiplied(x: Tensor, packed: _Packed) -> Tensor:
+    (words, depth, columns, bias, precision, target), rows = packed, x.shape[0]
     results, parts = empty(rows, columns), _parts(rows, depth, columns)
     room_size = products.room_to_multiply(depth, precision)
     memory, _held = room(parts * room_size)
-    spread(dense.affine(precision=precision), parts, results, x, rows, depth, packed, columns, bias, memory, room_size)
+    kernel = dense.affine(target, precision=precision)
+    spread(kernel, parts, results, x, rows, depth, words, columns, bias, memory, room_size)
     return results
 
 
@@ -104,16 +124,17 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, precision: Precision) -> Tensor:
         ctx.precision = precision
-        ctx.save_for_backward(x, weight)
+        save(ctx, x, weight)
         return _product(x, weight, bias, precision, transposed=True)
 
     @staticmethod
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
+        x, weight = saved(ctx)
         for_x, for_weight, for_bias, _ = ctx.needs_input_grad
         if torch.is_grad_enabled() or not readable(gradients):  # the gradient is to be differentiated in its turn
             return gradients @ weight, gradients.T @ x, gradients.sum(0) if for_bias else None, None
-        gradients, (rows, depth), columns = gradients.contiguous(), x.shape, weight.shape[0]
+        gradients, x, weight = gradients.contiguous(), as_buffer(x), as_buffer(weight)
+        (rows, depth), columns = x.shape, weight.shape[0]
         weight_gradient = empty(columns, depth) if for_weight else None
         bias_gradient = empty(columns) if for_bias else None
         parts = parts_for(rows * depth * columns, _GRAIN)
@@ -121,7 +142,7 @@ class _Linear(torch.autograd.Function):
         memory, _held = room(parts * room_size)
         spread(
             dense.parameter_gradients(precision=ctx.precision), parts, weight_gradient, bias_gradient,
-            gradients, columns, x.contiguous(), rows, depth, memory, room_size,
+            gradients, columns, x, rows, depth, memory, room_size,
         )  # fmt: skip
         x_gradient = _product(gradients, weight, None, ctx.precision, transposed=False) if for_x else None
         return x_gradient, weight_gradient, bias_gradient, None

@@ -23,10 +23,10 @@ from rnnkit.compiler.trace import trace
 from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import readable
 from rnnkit.kernels.precision import Precision
-from rnnkit.nn.batches import Lengths, as_float32, like, read_batch
+from rnnkit.nn.batches import as_float32, like, read_batch
 from rnnkit.nn.cudnn import run_packed
 from rnnkit.nn.frozen import Frozen, FrozenDropIn
-from rnnkit.nn.ragged import Ragged
+from rnnkit.nn.ragged import Lengths, Ragged
 from rnnkit.nn.torch_cells import torch_step
 
 Model = TypeVar("Model", bound=torch.nn.Module)

@@ -13,12 +13,12 @@ from rnnkit.compiler.callers import Caller, caller
 from rnnkit.compiler.engine import without_autocast
 from rnnkit.compiler.snapshot import Snapshot
 from rnnkit.errors import OptionError
-from rnnkit.kernels.calls import readable
+from rnnkit.kernels.calls import as_buffer, readable
 from rnnkit.kernels.kernel import Call
 from rnnkit.kernels.memory import empty
 from rnnkit.kernels.precision import Precision
-from rnnkit.nn.batches import Lengths, as_float32, like, read_batch, reset_masks
-from rnnkit.nn.ragged import Ragged
+from rnnkit.nn.batches import as_float32, like, read_batch, reset_masks
+from rnnkit.nn.ragged import Lengths, Ragged
 
 _MOST_SHAPES = 256
 
@@ -41,6 +41,8 @@ def _plain(value: Any) -> Any:
     """An input or a state, with its tensors as the kernels take them where that changes no value."""
     if isinstance(value, tuple | list):
         return list(map(_plain, value))
+    if isinstance(value, Tensor) and value._is_zerotensor():  # which torch.nn.LSTM would misread
+        return as_buffer(value)
     if isinstance(value, Tensor) and readable(value := as_float32(value)):
         return (value if type(value) is Tensor else value.data).contiguous()
     return value
@@ -92,8 +94,8 @@ class Frozen(torch.nn.Module):
 
         None if the layer is not compiled.
         """
-        if not (readable(x) and x.is_contiguous() and x.shape[1:] == (self.input_size,) and len(x)):
-            raise OptionError(f"expected a contiguous float32 matrix of {self.input_size} columns")
+        if not (readable(x) and x.is_contiguous() and x.shape[1:] == (self._layer.input_size,) and len(x)):
+            raise OptionError(f"expected a contiguous float32 matrix of {self._layer.input_size} columns")
         if (snapshot := self._snapshot(reset=False)) is None:
             return None
         layout = layouts.rectangular(1, len(x), False)
@@ -106,11 +108,13 @@ class Frozen(torch.nn.Module):
 
     def _general(self, input: Any, state: Any, lengths: Lengths | None, reset: Any) -> tuple[Any, Any] | None:
         """None if the layer itself must cope, or say what is wrong."""
-        x, layout = read_batch(input, lengths, self.batch_first, self.input_size)
+        x, layout = read_batch(input, lengths, self.batch_first, self._layer.input_size)
         x, snapshot = _plain(x), self._snapshot(reset is not None)
         if not (snapshot and layout.total and readable(x)):
             return None
         masks = [] if reset is None else reset_masks(reset, x, layout, snapshot.directions)
+        if masks and not readable(*masks):
+            return None
         call = caller(snapshot, layout, x.shape, self._nesting, masks)
         if x is input and lengths is None and reset is None:
             if len(self._callers) >= _MOST_SHAPES:

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import softmax
-from rnnkit.kernels.calls import readable, spread
+from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
 
@@ -47,26 +47,18 @@ class _CrossEntropy(torch.autograd.Function):
         spread(softmax.losses(), parts, losses, normalisers, logits, rows, classes, targets, smoothing, failed)
         if failed[0]:
             _check_targets(targets, classes)
-        ctx.save_for_backward(logits, targets, normalisers)
+        save(ctx, logits, targets, normalisers)
         ctx.smoothing = smoothing
         return losses
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, factors: Tensor) -> tuple[Tensor, None, None]:
-        logits, targets, normalisers = ctx.saved_tensors
+        logits, targets, normalisers = saved(ctx)
         rows, classes = logits.shape
         gradients, parts = empty(rows, classes), parts_for(rows * classes, _GRAIN)
         spread(
-            softmax.gradients(),
-            parts,
-            gradients,
-            normalisers,
-            logits,
-            rows,
-            classes,
-            targets,
-            ctx.smoothing,
-            factors.contiguous(),
-        )
+            softmax.gradients(), parts, gradients, as_buffer(normalisers), as_buffer(logits), rows, classes,
+            as_buffer(targets, torch.int64), ctx.smoothing, as_buffer(factors),
+        )  # fmt: skip
         return gradients, None, None

@@ -1,11 +1,16 @@
 """A batch of sequences without padding."""
 
+import reprlib
+from collections.abc import Sequence
+from operator import index
 from typing import NamedTuple
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from rnnkit.errors import OptionError
+
+Lengths = Tensor | Sequence[int] | np.ndarray
 
 
 class Ragged(NamedTuple):
@@ -15,11 +20,18 @@ class Ragged(NamedTuple):
     lengths: Tensor
 
 
+def integers(values: Lengths, name: str) -> list[int]:
+    listed = values.tolist() if isinstance(values, Tensor | np.ndarray) else values
+    try:
+        return [*map(index, listed)]
+    except TypeError:
+        raise OptionError(f"{name} must be one whole number for each sequence, not {reprlib.repr(listed)}") from None
+
+
 def checked_lengths(batch: Ragged) -> list[int]:
-    """The lengths, once they are known to describe the data."""
-    data, lengths = batch
-    sizes: list[int] = lengths.tolist()
-    vector = lengths.ndim == 1 and lengths.dtype is torch.int64
-    if not vector or min(sizes, default=0) < 0 or sum(sizes) != data.shape[0]:
-        raise OptionError(f"expected int64 lengths of 0 or more that add up to the {data.shape[0]} tokens")
-    return sizes
+    """The lengths, once they are known to describe the data. Kernels get these: the caller's tensor may change."""
+    lengths, tokens = integers(batch.lengths, "lengths"), batch.data.shape[0]
+    if min(lengths, default=0) < 0 or sum(lengths) != tokens:
+        found = f"{reprlib.repr(lengths)}, which add up to {sum(lengths)}"
+        raise OptionError(f"expected lengths of 0 or more that add up to the {tokens} tokens, not {found}")
+    return lengths

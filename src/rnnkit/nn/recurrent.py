@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -18,9 +19,10 @@ from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import readable
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn import cudnn
-from rnnkit.nn.batches import Batch, Lengths, as_float32, like, read_batch, reset_masks
+from rnnkit.nn.batches import Batch, as_float32, like, read_batch, reset_masks
 from rnnkit.nn.frozen import FrozenRecurrent
 from rnnkit.nn.noise import check_probability, dropout
+from rnnkit.nn.ragged import Lengths
 from rnnkit.nn.steps import Step
 from rnnkit.nn.tracing import trace_step
 
@@ -219,7 +221,7 @@ class Recurrent(torch.nn.Module):
                 output, finals = cudnn.run_layer(cells, x, initial, layout)
                 return output, [_Run([], final, []) for final in finals]
 
-        compiled = layout.total > 0 and readable(x, *(each for states in initial for each in states))
+        compiled = layout.total > 0 and readable(x, *chain(*initial, *masks))
         reasons: list[str] = []
         traces = [_trace(step, reasons, recording) if compiled or recording else None for step in steps]
         if recording:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import sampling
-from rnnkit.kernels.calls import spread
+from rnnkit.kernels.calls import as_buffer, spread
+from rnnkit.kernels.kernel import Argument, Kernel
 from rnnkit.kernels.launch import threads
 from rnnkit.kernels.memory import empty
 from rnnkit.nn.frozen import FrozenRecurrent
@@ -33,16 +34,24 @@ class Choice(NamedTuple):
         if self.barred is not None and not 0 <= self.barred < classes:
             raise OptionError(f"expected tokens from 0 to {classes - 1}, got {self.barred}")
         top_k = min(self.top_k or classes, classes)
-        return 1 / max(self.temperature, 1e-30), top_k, self.top_p, -1 if self.barred is None else self.barred
+        coldness = 1 / min(max(self.temperature, 1e-30), 1e30)  # never 0, which would turn -inf into NaN
+        return coldness, top_k, self.top_p, -1 if self.barred is None else self.barred
+
+
+def _run(kernel: Kernel, *arguments: Argument) -> None:
+    failed = np.zeros(1, np.int64)
+    spread(kernel, 1, *arguments, failed)
+    if failed[0]:
+        raise OptionError("cannot draw a token: the network's scores are NaN or infinite")
 
 
 def choose(logits: Tensor, choice: Choice, random: np.random.Generator) -> np.ndarray:
     """A token for each row of `logits` (rows, classes), for a loop that is written in Python."""
     if logits.ndim != 2 or not logits.numel():
         raise OptionError(f"expected logits of shape (rows, classes), got {tuple(logits.shape)}")
-    (rows, classes), logits = logits.shape, logits.detach().to("cpu", torch.float32).contiguous()
+    (rows, classes), logits = logits.shape, as_buffer(logits)
     tokens, uniforms = np.empty(rows, np.int64), random.random(rows, np.float32)
-    spread(sampling.choose(), 1, logits, classes, empty(1, classes), tokens, uniforms, rows, *choice.rule(classes))
+    _run(sampling.choose(), logits, classes, empty(1, classes), tokens, uniforms, rows, *choice.rule(classes))
     return tokens
 
 
@@ -50,11 +59,15 @@ class Sampler:
     """A token's row of `table` passes through each of the frozen `layers`; the last one's output is the logits."""
 
     def __init__(self, table: Tensor, layers: Sequence[FrozenRecurrent]) -> None:
-        self._table, self._layers = table.detach().to("cpu", torch.float32, copy=True).contiguous(), layers
+        self._table, self._layers = as_buffer(table).detach().clone(), tuple(layers)
         self._idle: dict[tuple[int, int], _Steps] = {}  # by rows and threads; whoever uses one takes it out
         given, taken = [layer.output_size for layer in layers], [layer.input_size for layer in layers]
         if not layers or self._table.shape != (given[-1], taken[0]) or given[:-1] != taken[1:]:
             raise OptionError(f"layers from {taken} to {given} features do not fit a table of {tuple(table.shape)}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the idle steps, which hold addresses."""
+        return type(self), (self._table, self._layers)
 
     @torch.inference_mode()
     def __call__(
@@ -71,7 +84,7 @@ class Sampler:
         self, rows: int, prefix: Sequence[int], length: int, choice: Choice, random: np.random.Generator
     ) -> list[list[int]]:
         (classes, width), key = self._table.shape, (rows, threads())
-        steps = self._idle.pop(key, None) or _Steps(self._layers, rows)
+        steps = self._idle.pop(key, None) or _Steps(self._layers, rows, width, classes)
         steps.reset()
         buffers = steps.calls, self._table, width, steps.values[0], steps.values[-1], classes, empty(1, classes)
         rule = *choice.rule(classes), -1 if choice.end is None else choice.end
@@ -85,7 +98,7 @@ class Sampler:
             tokens[0], tokens[1 : 1 + len(forced)] = last, np.reshape(forced, (-1, 1))
             steps.run_if_not_compiled(self._table, last)
             uniforms = random.random((size, rows), np.float32)
-            spread(sampling.generate(), 1, *buffers, tokens, uniforms, rows, size, *rule)
+            _run(sampling.generate(), *buffers, tokens, uniforms, rows, size, *rule)
             drawn.append(tokens[1:])
             if (last := tokens[-1]).max() < 0:
                 break
@@ -96,15 +109,17 @@ class Sampler:
 class _Steps:
     """One step of all the layers, from `values[0]` to `values[-1]`: as `calls` for the kernel, or else in PyTorch."""
 
-    def __init__(self, layers: Sequence[FrozenRecurrent], rows: int) -> None:
+    def __init__(self, layers: Sequence[FrozenRecurrent], rows: int, width: int, classes: int) -> None:
         self._layers = layers
         self._states: list[Any] = []
-        self.values = [empty(rows, layers[0].input_size)]
+        self.values = [empty(rows, width)]
         self._steps = []
         for layer in layers:
             if step := layer.stepper(self.values[-1]):
                 self._steps.append(step)
             self.values.append(step.output if step else empty(rows, layer.output_size))
+        if (given := self.values[-1].shape[1]) != classes:
+            raise OptionError(f"the last layer gives {given} scores for a table of {classes} tokens")
         self._compiled = len(self._steps) == len(layers)
         self.at_once = _STEPS if self._compiled else 1
         self.calls = np.array([*chain.from_iterable(step.call for step in self._steps if self._compiled), 0], np.int64)

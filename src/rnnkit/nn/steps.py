@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from rnnkit.cells import Cell
 from rnnkit.errors import OptionError
+from rnnkit.kernels.lazy import Lazy
 from rnnkit.nn.masking import MaskedProducts
 from rnnkit.nn.noise import random_mask, scale_of_kept
 from rnnkit.nn.torch_cells import Unfused
@@ -45,7 +45,7 @@ class Step:
         sizes = self.cell.state_sizes
         return self.input_size, *[1] * self.reset, *sizes[:1] * self._dropping, *sizes * self._zoning
 
-    @cached_property
+    @Lazy
     def _has_fused_cells(self) -> bool:
         return any(isinstance(module, torch.nn.RNNCellBase) for module in self.cell.modules())
 

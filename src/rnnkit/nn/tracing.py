@@ -38,10 +38,11 @@ def trace_step(step: Step, with_gates: bool = False) -> Trace:
         return _checked_trace(step, modules, with_gates)
     # These read nothing but their own attributes and parameters, so a trace holds until one is replaced.
     # Another class promises the same with `sealed = True`, which its subclasses do not inherit.
-    parameters = [each for module in modules for each in module._parameters.values() if each is not None]
-    read = [*parameters, *modules[1:], *(value for module in modules for value in vars(module).values())]
+    tables = [table for module in modules for table in (module._parameters, module._buffers) if table]
+    tensors = [each for table in tables for each in table.values() if each is not None]
+    read = [*tensors, *modules[1:], *(value for module in modules for value in vars(module).values())]
     settings = step.input_size, step.reset, step.dropout, step.zoneout, step.training, with_gates
-    key = settings, list(map(id, read)), [each.shape for each in parameters]
+    key = settings, list(map(id, read)), [each.shape for each in tensors]
     if (last := _last_traces.get(step.cell)) and last[0] == key:
         return last[1]
     traced = _checked_trace(step, modules, with_gates)
