@@ -12,7 +12,7 @@ import pytest
 from rnnkit.data import formats
 from rnnkit.data.examples import ReadOptions
 from rnnkit.data.inputs import check_inputs, read_inputs
-from rnnkit.data.readers import read_labelled
+from rnnkit.data.readers import read_labelled, read_tagged
 from rnnkit.errors import DataError
 
 AUDIO, TEXT = ReadOptions(kind="audio"), ReadOptions(kind="text")
@@ -94,6 +94,10 @@ def test_the_wrong_kind_is_refused(write):
         read_labelled(write("t.csv", table(("audio", "label"))), TEXT)
     with pytest.raises(DataError, match="found text, but this model reads audio"):
         read_labelled(write("t.csv", "text,label\nfine,1\ndull,0\n"), AUDIO)
+    with pytest.raises(DataError, match="found names of files"):
+        read_tagged(write("t.tsv", table(("audio", "label"), "\t")))
+    with pytest.raises(DataError, match="found audio, but this model reads text"):
+        list(read_inputs([write("sounds/a.wav", "").parent], TEXT))
     with pytest.raises(DataError, match="found one audio file"):
         list(read_inputs([write("a.wav", "")], TEXT))
     with pytest.raises(DataError, match=r"expected audio, but 'a\.png'"):

@@ -73,6 +73,7 @@ def test_tag_learns_a_label_for_each_step():
     assert model.evaluate(recordings(1))["accuracy"] > 0.9
     (result,) = model.predict([np.zeros(3)])
     assert (result.tokens, result.tags) == (["0", "1", "2"], ["rest"] * 3)
+    assert [(span.label, span.start, span.end) for span in result.spans] == [("rest", 0, 3)]
 
 
 def test_channels_are_read_by_name(tmp_path):

@@ -1,9 +1,9 @@
 """The commands. Their docstrings are their help."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
-from itertools import chain
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -82,8 +82,9 @@ def predict(
     options, loaded = given(decoding), rnnkit.load(model)
     chunks = loaded.task.read_inputs(files, loaded.read_options(**given(reading)))
     results = (loaded.predict(inputs, **options) for inputs in (apart_from(output, chunks) if output else chunks))
-    line = top_line if "top" in options else partial(result_line, loaded.task.name)
-    line = as_json if json or (output or "").lower().endswith(".jsonl") else line
+    line: Callable[[Any], str] = top_line if "top" in options else partial(result_line, loaded.task.name)
+    if json or (output or "").lower().endswith(".jsonl"):
+        line = as_json
     if output is None:
         for chunk in results:
             write(map(line, chunk))
@@ -95,7 +96,7 @@ def predict(
     check_writable(output, protect=[model, *sources, *(value for value in options.values() if isinstance(value, str))])
     with writing_whole(output) as file:
         if as_matrix:
-            write_vectors(file, map(loaded.task.matrix, chain([[]], results)))
+            write_vectors(file, loaded, results)
         else:
             file.writelines("".join(f"{line(result)}\n" for result in chunk).encode() for chunk in results)
 

@@ -10,6 +10,8 @@ import rnnkit
 from rnnkit.cli.flags import Files, ReadingFlags, Switch, given, whole_number
 from rnnkit.errors import DataError, OptionError
 
+_VECTORS_AT_ONCE = 4096
+
 
 def nearest(
     model: str,
@@ -66,22 +68,26 @@ def decode(model: str, vectors: str, /) -> None:
     if loaded.task.features.splitter.kind != "text":
         raise OptionError("a recording's vector decodes to frames, not to text: use model.decode in Python")
     try:
-        array = np.lib.format.open_memmap(Path(vectors).expanduser(), "r")
+        array = np.atleast_2d(np.lib.format.open_memmap(Path(vectors).expanduser(), "r"))
     except (OSError, ValueError) as error:
         raise DataError(f"{vectors}: expected a .npy file of vectors: {error}") from error
-    output.write(map(printable, loaded.decode(np.atleast_2d(array))))
+    for start in range(0, len(array), _VECTORS_AT_ONCE):
+        try:
+            texts = loaded.decode(array[start : start + _VECTORS_AT_ONCE])
+        except DataError as error:
+            raise DataError(f"{vectors}{f', after row {start:,}' if start else ''}: {error}") from error
+        output.write(map(printable, texts))
 
 
-def write_vectors(file: BinaryIO, matrices: Iterable[Any]) -> None:
-    """One or more matrices as a single .npy file. Its header has room for any number of rows, and is written last."""
+def write_vectors(file: BinaryIO, model: Any, chunks: Iterable[list[Any]]) -> None:
+    """The results' vectors as a .npy file. Its header has room for any number of rows, and is written again last."""
     from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 
-    rows, header = 0, {}
-    for matrix in matrices:
-        if not header:
-            write_array_header_1_0(file, header := header_data_from_array_1_0(matrix))
-        file.write(matrix.tobytes())
-        rows += len(matrix)
+    header, rows = header_data_from_array_1_0(model.task.matrix([])), 0
+    write_array_header_1_0(file, header)
+    for results in chunks:
+        file.write(model.task.matrix(results).tobytes())
+        rows += len(results)
     file.seek(0)
     write_array_header_1_0(file, header | {"shape": (rows, header["shape"][1])})
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rnnkit.data.columns import column_number
 from rnnkit.data.examples import Dataset, ReadOptions, show
+from rnnkit.data.media import MEDIA_KINDS, kind_of
 from rnnkit.data.records import Layout, Record, Target
 from rnnkit.data.schemes import Scheme
 from rnnkit.errors import DataError
@@ -70,6 +71,8 @@ def _records(
             raise DataError(f"{name}: column {tag + 1} holds no tags, only '_'; pick another with --label-column")
         if 2 * sum(value.count(" ") > 1 for value in records[0].input) > len(records[0].input) > 1 == len(records):
             raise DataError(f"{records[0].place}: expected a token a line, found whole texts\n{layout.expected}")
+        if len(records) == 1 and kind_of("", records[0].input, MEDIA_KINDS) != "text":
+            raise DataError(f"{records[0].place}: expected a token a line, found names of files\n{layout.expected}")
     return Dataset(records, name, f"{format_name} (tokens in column {token + 1}, tags in column {tag + 1})")
 
 

@@ -87,7 +87,7 @@ def _file_inputs(file: Path | None, layout: Layout, options: ReadOptions) -> Ite
         yield from _line_inputs(_standard_input(options), _STDIN, layout, options)
     elif kind == "text" and extension(file) in fasta.SUFFIXES:
         yield from _sequences(file_lines(file, options.encoding), str(file))
-    elif kind == "text" and extension(file) not in formats.STRUCTURED_SUFFIXES:
+    elif kind == "text" and extension(file) not in formats.STRUCTURED_SUFFIXES and not file.is_dir():
         yield from _line_inputs(file_lines(file, options.encoding), str(file), layout, options)
     else:
         yield from (_inputs(records, kind) for records in record_parts(file, layout, options))

@@ -50,7 +50,7 @@ def read_image(path: Path) -> Array:
     pillow, operations = require("PIL.Image", "video"), require("PIL.ImageOps", "video")
     try:
         with pillow.open(path) as file:
-            check_pixels(*file.size, path)
+            check_pixels(file.width, file.height, path)
             image = operations.exif_transpose(file)
         if not image.mode.startswith(("I", "F")):  # conversion would clip those, which have more than 8 bits
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")

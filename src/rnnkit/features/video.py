@@ -102,7 +102,7 @@ class Clips(Framer):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**state | {"shape": Shape(*state["shape"])})
+        return cls(Shape(*state["shape"]), state["rate"], state["every"])
 
 
 def _is_blank(input: Media) -> bool:
@@ -152,7 +152,7 @@ def _video(path: Path) -> Iterator[Any]:
                 raise DataError(f"{path}: expected a video, found no pictures in it")
             stream = file.streams.video[0]
             if stream.codec_context:  # there is none for a codec that cannot be decoded
-                check_pixels(stream.width, stream.height, path)
+                check_pixels(stream.codec_context.width, stream.codec_context.height, path)
             yield stream
     except (av.FFmpegError, OSError) as error:
         raise DataError(f"{path}: cannot be read as a video: {error.strerror}") from error

@@ -207,6 +207,8 @@ class Tag(Task[Tagged, Tagging]):
         item_ends = np.add.accumulate(lengths)
         opens = np.empty(len(tags) + 1, bool)
         opens[1:-1] = ~table.joins[tags[:-1], tags[1:]]
+        if split.splitter.kind != "text" and not Scheme(self.scheme).has_spans:  # a run of steps with one label
+            opens[1:-1] = tags[:-1] != tags[1:]
         opens[0] = opens[item_ends] = True
         edges = opens.nonzero()[0]
         confidences = np.minimum.reduceat(outputs["confidence"], edges[:-1])
