@@ -11,6 +11,7 @@ from rnnkit.cli import main
 from rnnkit.data.demo import travel_sentences
 from rnnkit.data.pairs import Pair, read_pairs
 from rnnkit.features.reversible import ReversibleTokenizer
+from rnnkit.features.vocabulary import RESERVED
 from rnnkit.tasks.metrics.texts import translation_scores
 
 QUICK = {"hidden": 24, "quiet": True, "threads": 1}
@@ -83,6 +84,15 @@ def test_tokens_join_to_the_text_again(texts, unit):
     assert [tokenizer.join(tokenizer.split(text)) for text in texts] == texts
 
 
+@pytest.mark.parametrize("unit", ["char", "word", "subword"])
+def test_text_may_spell_the_reserved_symbols(unit):
+    texts = ["▁a b▁c </s>", "<unk> a ▁ b", "▁"]
+    tokenizer = ReversibleTokenizer.learn(texts, unit)
+    tokens = tokenizer.split_all(texts)
+    assert list(map(tokenizer.join, tokens)) == texts
+    assert set(RESERVED).isdisjoint(itertools.chain(*tokens))
+
+
 def test_rows_of_one_source_are_its_references(tmp_path):
     (tmp_path / "a.tsv").write_text("Target\tSource\nR IY D\tread\nL IY D\tlead\nR EH D\tread\n\tnone\n")
     data = read_pairs(tmp_path / "a.tsv")
@@ -106,6 +116,11 @@ def test_scores_are_sacrebleus():
     assert scores["interval"]["low"] <= scores["bleu"] <= scores["interval"]["high"]
 
 
+def test_right_texts_get_full_scores_however_short_or_spaced():
+    scores = translation_scores([["John\nSmith"], ["Anna\u00a0 Lee"]], ["John Smith", "Anna Lee"])
+    assert (scores["bleu"], scores["chrf"], scores["exact_match"]) == pytest.approx((100, 100, 1))
+
+
 def test_the_command_line_keeps_lines_aligned(model, tmp_path, capsys):
     model.save(path := str(tmp_path / "model.rnn"))
     (tmp_path / "in.txt").write_text("bead\n\nface\n")
@@ -120,3 +135,13 @@ def test_the_command_line_keeps_lines_aligned(model, tmp_path, capsys):
 def test_it_continues_with_new_tokens(model):
     more = rnnkit.train("translate", reversals(600, 3, "abcxy"), start_from=model, epochs=6, quiet=True, threads=1)
     assert more.predict("axy").text == "Y X A"
+
+
+def test_it_continues_with_the_other_case(model):
+    more = rnnkit.train("translate", [("Ab", "B a"), ("ab", "b A")], start_from=model, epochs=1, quiet=True)
+    for earlier, later in (
+        (model.task.features, more.task.features),
+        (model.task.target.symbols, more.task.target.symbols),
+    ):
+        assert earlier.tokenizer.split("a") == earlier.tokenizer.split("A")
+        assert {"a", "A"} <= set(later.vocabulary.tokens)

@@ -1,15 +1,20 @@
 """Tokens that join to ordinary text again, for models that write text."""
 
+import copy
 from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
 from rnnkit.data.examples import Text
 from rnnkit.features.tokens import Tokenizer, choose_unit
+from rnnkit.features.vocabulary import RESERVED
 from rnnkit.options import Unit
 
 _FEW_WORDS = 500
 _MOST_SUBWORDS = 16_000
+_SPACE_MARK, _STAND_IN = "▁", "\ufdd0"  # subwords write a space as the first; the second is in no text
+_ESCAPED = {token: f"{token} " for token in RESERVED}  # no other word or subword has a space
+_UNESCAPED = {escaped: token for token, escaped in _ESCAPED.items()}
 
 
 def joined(text: Text) -> str:
@@ -17,8 +22,12 @@ def joined(text: Text) -> str:
     return " ".join(filter(None, text.replace("\t", " ").split(" ") if isinstance(text, str) else text))
 
 
+def _masked(text: Text) -> str:
+    return (text if isinstance(text, str) else " ".join(text)).replace(_SPACE_MARK, _STAND_IN)
+
+
 class ReversibleTokenizer(Tokenizer):
-    """A word is whatever stands between spaces."""
+    """A word is whatever stands between spaces. Text that spells a reserved symbol is text like any other."""
 
     @classmethod
     def learn(cls, texts: Sequence[Text], unit: Unit | None, richness: float = 6.0) -> Self:
@@ -31,20 +40,28 @@ class ReversibleTokenizer(Tokenizer):
         closed = len(words) <= _FEW_WORDS and list(words.values()).count(1) <= 0.002 * words.total()
         unit = unit or ("char" if choose_unit(texts) == "char" else "word" if closed else "subword")
         letters = "".join(set("".join(words)))
-        tokenizer = cls.fit(
-            texts, unit, size=len(letters) + min(round(richness * words.total() ** 0.5) + 10, _MOST_SUBWORDS)
-        )
+        size = len(letters) + min(round(richness * words.total() ** 0.5) + 10, _MOST_SUBWORDS)
+        tokenizer = cls.fit(list(map(_masked, texts)) if unit == "subword" else texts, unit, size=size)
         tokenizer.case = "lower" if letters.islower() else "upper" if letters.isupper() else None
         return tokenizer
 
     def extended(self, texts: Sequence[Text]) -> Self:
-        return self
+        """It stops reading text in one case if these texts have the other too."""
+        if self.case is None or all(text == getattr(text, self.case)() for text in map(joined, texts)):
+            return self
+        tokenizer = copy.copy(self)
+        tokenizer.case = None
+        return tokenizer
 
     def split(self, text: Text) -> list[str]:
-        return super().split(joined(text) if isinstance(text, str) else text)
+        text = joined(text) if isinstance(text, str) else text
+        tokens = super().split(_masked(text) if self.unit == "subword" else text)
+        return list(map(_ESCAPED.get, tokens, tokens))
 
     def _words(self, text: str) -> list[str]:
         return text.split()
 
     def join(self, tokens: Sequence[str]) -> str:
-        return " ".join(tokens) if self.unit == "word" else super().join(tokens)
+        tokens = list(map(_UNESCAPED.get, tokens, tokens))
+        text = " ".join(tokens) if self.unit == "word" else super().join(tokens)
+        return text.replace(_STAND_IN, _SPACE_MARK) if self.unit == "subword" else text

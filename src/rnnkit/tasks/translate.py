@@ -8,7 +8,7 @@ from rnnkit.data.examples import Dataset, FilePath, Input, ReadOptions, Text
 from rnnkit.data.inputs import read_inputs
 from rnnkit.data.pairs import TRANSLATED, Pair, read_pairs
 from rnnkit.features.batch import Rows, lengths_of
-from rnnkit.features.reversible import ReversibleTokenizer, joined
+from rnnkit.features.reversible import ReversibleTokenizer
 from rnnkit.features.tokens import Tokenizer
 from rnnkit.options import Options, Unit
 from rnnkit.tasks.base import Outputs, Scores, Split, Task
@@ -59,11 +59,12 @@ class Translate(Task[Pair, Translation]):
     @classmethod
     def fit(cls, data: Dataset[Pair], split: Split, options: Options, earlier: Self | None) -> Self:
         texts = [text for example in data.examples for text in example.targets]
+        known = earlier.target if earlier else None
         tokenizer = (
-            earlier.target.symbols.tokenizer if earlier else ReversibleTokenizer.learn(texts, options.target_unit)
+            known.symbols.tokenizer.extended(texts) if known else ReversibleTokenizer.learn(texts, options.target_unit)
         )
         steps = lengths_of(split.steps).repeat([len(example.targets) for example in data.examples])
-        target = Target.fit(tokenizer, tokenizer.split_all(texts), steps, options, earlier.target if earlier else None)
+        target = Target.fit(tokenizer, tokenizer.split_all(texts), steps, options, known)
         return cls(source_features(split, options, earlier.features if earlier else None), target)
 
     def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Any]]:
@@ -83,7 +84,7 @@ class Translate(Task[Pair, Translation]):
         return results
 
     def scores(self, examples: Sequence[Pair], results: Sequence[Translation], interval: bool = True) -> Scores:
-        references = [list(map(joined, example.targets)) for example in examples]
+        references = [example.targets for example in examples]
         return translation_scores(references, [result.text for result in results], self.headline, interval)
 
     def describe(self) -> dict[str, Any]:

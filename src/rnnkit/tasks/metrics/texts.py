@@ -14,17 +14,24 @@ def translation_scores(
 ) -> dict[str, Any]:
     """sacreBLEU's cased BLEU and chrF, from 0 to 100, and the share of texts that equal one of their references.
 
-    Without `interval`, only the headline metric is computed.
+    Any run of white space equals any other. Without `interval`, only the headline metric is computed.
     """
     from sacrebleu import BLEU, CHRF
 
-    texts, references = list(map(compose, texts)), [list(map(compose, own)) for own in references]
+    texts, references = list(map(_plain, texts)), [list(map(_plain, own)) for own in references]
     hits = [text in own for text, own in zip(texts, references, strict=True)]
     scores: dict[str, Any] = {}
-    spans = {"exact_match": ([hits], lambda mean: mean)}
-    streams = [[own[at] if at < len(own) else None for own in references] for at in range(max(map(len, references)))]
+    spans: dict[str, Any] = {"exact_match": ([hits], lambda mean: mean)}
+    streams: Any = [
+        [own[at] if at < len(own) else None for own in references] for at in range(max(map(len, references)))
+    ]
     words = "zh" if is_unspaced([own[0] for own in references]) else "13a"
-    for name, metric in ("bleu", BLEU(tokenize=words, force=True)), ("chrf", CHRF()):
+    bleu = BLEU(tokenize=words, force=True)
+    # Where no reference has a 4-gram, BLEU would be 0 for any text.
+    bleu.effective_order = all(
+        len(bleu.tokenizer(text).split()) < bleu.max_ngram_order for own in references for text in own
+    )
+    for name, metric in ("bleu", bleu), ("chrf", CHRF()):
         if interval or name == headline:
             counts = np.array(metric._extract_corpus_statistics(texts, streams))
 
@@ -39,3 +46,7 @@ def translation_scores(
             )
     scores["exact_match"] = float(np.mean(hits))
     return scores | {"interval": confidence_interval(headline, *spans[headline])} if interval else scores
+
+
+def _plain(text: str) -> str:
+    return " ".join(compose(text).split())
