@@ -1,6 +1,7 @@
 """The route for corpora larger than memory, on small ones. The usual readers and tokenizers are the oracle."""
 
 import gzip
+import os
 
 import numpy as np
 import pytest
@@ -91,7 +92,29 @@ def test_a_corpus_is_read_again_only_when_it_changes(path, monkeypatch):
         path.write_text("\n".join(LINES[number:]))
         prepared(path)
     assert len(reads) == 10
-    assert len(list(path.parent.glob("cache/corpora/*/"))) == 6
+    before = path.stat()
+    path.write_bytes(path.read_bytes().upper())
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    prepared(path)
+    assert len(reads) == 12
+
+
+def test_the_cache_keeps_only_a_few_corpora_that_still_exist(path):
+    def entries_after(name):
+        path.with_name(name).write_bytes(path.read_bytes())
+        prepared(path.with_name(name), unit="char")
+        return len(list(path.parent.glob("cache/corpora/*/")))
+
+    assert list(map(entries_after, "aabcd")) == [2, 2, 4, 6, 6]
+    for name in "abcd":
+        path.with_name(name).unlink()
+    assert entries_after("e") == 2
+
+
+@pytest.mark.parametrize(("name", "stream"), [("genes.fasta", True), ("genes.txt", False)])
+def test_large_fasta_is_still_read_as_fasta(tmp_path, name, stream):
+    (tmp_path / name).write_text(">one gene\nACGTACGTACGTACGTACGTACGT\nacgt\n" * 9)
+    assert set(prepared(tmp_path / name, stream=stream).task.features.vocabulary.tokens[2:]) - {"\n"} == set("ACGT")
 
 
 def test_what_cannot_be_done_is_said(path, monkeypatch):

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 from rnnkit import limits
+from rnnkit.data import fasta
 from rnnkit.data.examples import Source, Text
 from rnnkit.data.files import extension, file_lines, file_text, files_under
 from rnnkit.data.formats import STRUCTURED_SUFFIXES, existing_path
@@ -22,6 +23,17 @@ _MOST_SAMPLED = 3000  # pieces; at least half as many are
 _HELD_OUT = 64  # pieces
 _PIECES_IN_A_BLOCK = 128
 _MARKS = re.compile("(?<=\n)\ufeff+")
+
+
+def file_stamps(files: Iterable[Path]) -> dict[str, list[int]]:
+    """What changes with each file's content. Archives and copies can give another file the same modification time."""
+    stats = {str(file.resolve()): file.stat() for file in files}
+    return {name: [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for name, stat in stats.items()}
+
+
+def _opens_as_fasta(file: Path, encoding: str) -> bool:
+    filled = (line for lines in file_lines(file, encoding) for line in lines if line.strip())
+    return fasta.is_fasta(extension(file), list(islice(filled, 2)))
 
 
 class Survey(NamedTuple):
@@ -56,17 +68,18 @@ class Corpus(NamedTuple):
         if not isinstance(source, str | os.PathLike):
             return None
         files = files_under(path := existing_path(source))
-        if not stream and any(extension(file) in STRUCTURED_SUFFIXES for file in files):
+        if any(extension(file) in (fasta.SUFFIXES if stream else STRUCTURED_SUFFIXES) for file in files):
             return None
         size = sum(
             file.stat().st_size * (1 if extension(file) == file.suffix.lower() else _COMPRESSION) for file in files
         )
-        return cls(path, encoding, stream) if size > _MOST_BYTES_IN_MEMORY else None
+        if size <= _MOST_BYTES_IN_MEMORY or (not stream and _opens_as_fasta(files[0], encoding)):
+            return None
+        return cls(path, encoding, stream)
 
-    def stamp(self) -> list[object]:
+    def stamp(self) -> list[Any]:
         """Changes if the files do, or the way in which they are read."""
-        files = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files_under(self.path)]
-        return [files, self.encoding, self.stream]
+        return [file_stamps(files_under(self.path)), self.encoding, self.stream]
 
     def survey(self) -> Survey:
         sample, stride, characters, checksum = list[str](), 1, 0, 0
