@@ -117,6 +117,23 @@ def test_ctrl_c_saves_the_best_model_so_far_and_the_run_can_go_on(step, tmp_path
     assert {path.name for path in tmp_path.iterdir()} == {"lines.txt", "whole.rnn", "model.rnn"}
 
 
+def test_ctrl_c_does_not_cost_the_finished_model_that_it_replaces(tmp_path, at_step, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RANK", "1")  # without torchrun, it does not keep this process from saving
+    (tmp_path / "lines.txt").write_text("\n".join(TEXTS))
+    command = ["train", "lm", "lines.txt", "--hidden", "9", "--epochs", "2", "--quiet", "-o", "model.rnn"]
+    main(command)
+    finished = (tmp_path / "model.rnn").read_bytes()
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    for more in ["--start-from", "model.rnn"], ["--start-from", "model.rnn.previous", "--resume"]:
+        at_step(1, lambda: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(SystemExit, match="130"):
+            main([*command, *more])
+        assert (tmp_path / "model.rnn.previous").read_bytes() == finished
+    signal.signal(signal.SIGINT, usual)
+    assert rnnkit.load("model.rnn").history.steps == 4  # two in each run
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import rnnkit
-from rnnkit.errors import OptionError
+from rnnkit.errors import ModelFileError, OptionError
 
 
 def train_and_save(
@@ -33,6 +33,8 @@ def train_and_save(
     model = rnnkit.train(task, data, valid=valid, start_from=start_from, quiet=quiet, **settings)
     interrupted = model.history.stopped == INTERRUPTED
     if leads:
+        if interrupted:
+            _keep_previous(output, start_from)
         model.save(output)
         if not interrupted:
             checkpoint.unlink(missing_ok=True)
@@ -40,3 +42,21 @@ def train_and_save(
             print(f"saved {output}" + ("; --resume continues the run" if interrupted else ""), file=sys.stderr)
     if interrupted:
         raise KeyboardInterrupt
+
+
+def _keep_previous(output: str, start_from: str | None) -> None:
+    """Ctrl-C often means "cancel". It must not cost a finished model, or the one that the run started from."""
+    from rnnkit.data.modelfile import write_whole
+    from rnnkit.training.history import INTERRUPTED
+    from rnnkit.training.saved import Saved
+
+    path, copy = Path(output).expanduser(), f"{output}.previous"
+    try:
+        finished = Saved.read(path).history.stopped != INTERRUPTED
+    except ModelFileError:
+        finished = path.exists()  # of another version, say
+    is_start = start_from is not None and os.path.realpath(os.path.expanduser(start_from)) == os.path.realpath(path)
+    if finished or is_start:
+        write_whole(copy, path.read_bytes())
+        advice = f"; to resume, give --start-from {copy}" if is_start else ""
+        print(f"the model that was in {output} is now in {copy}{advice}", file=sys.stderr)

@@ -20,10 +20,10 @@ _POLL_SECONDS = 0.02
 
 
 def place() -> tuple[int, int]:
-    """This process's rank, and the number of processes."""
-    if "RANK" not in os.environ:
+    """This process's rank, and the number of processes. RANK alone may be any other program's."""
+    if not {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
         return 0, 1
-    return int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", 1))
+    return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
 def restarts() -> int:
