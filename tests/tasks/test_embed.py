@@ -58,3 +58,20 @@ def test_the_commands(model, tmp_path, capsys, monkeypatch):
     with pytest.raises(SystemExit):
         main(["predict", "model.rnn", "corpus.txt", "-o", "corpus.txt"])
     assert "overwrite" in capsys.readouterr().err
+
+
+def test_decode_gives_a_line_for_each_row_and_names_a_bad_one(model, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rnnkit.cli.vectors._VECTORS_AT_ONCE", 2)
+    model.save("model.rnn")
+    vectors = model.task.matrix(model.predict(TEST[:4]))
+    for count in 0, 3:
+        np.save("vectors.npy", vectors[:count])
+        main(["decode", "model.rnn", "vectors.npy"])
+        assert capsys.readouterr().out.splitlines() == model.decode(vectors)[:count]
+    vectors[3, 5] = np.nan
+    np.save("vectors.npy", vectors)
+    with pytest.raises(SystemExit):
+        main(["decode", "model.rnn", "vectors.npy"])
+    assert "vectors.npy, after row 2: " in (message := capsys.readouterr().err)
+    assert "vector 2 has NaN" in message

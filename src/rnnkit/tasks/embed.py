@@ -122,8 +122,10 @@ class Embed(Task[Input, Embedding]):
             array = np.array([getattr(vector, "vector", vector) for vector in vectors], np.float32)
         except (TypeError, ValueError) as error:
             raise DataError(expected) from error
-        if array.shape[1:] != (self.vector_size,) or not np.isfinite(array).all():
+        if array.shape[1:] != (self.vector_size,):
             raise DataError(f"{expected}; found shape {array.shape}")
+        if not (finite := np.isfinite(array).all(1)).all():
+            raise DataError(f"{expected}; vector {finite.argmin() + 1} has NaN or infinity")
         return array
 
     def decoded(self, outputs: Outputs) -> list[Any]:
