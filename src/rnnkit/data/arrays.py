@@ -2,9 +2,7 @@
 
 import math
 import zipfile
-import zlib
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,6 @@ from rnnkit.errors import DataError
 ARRAY_SUFFIXES = (".npy", ".npz")
 MISSING_NUMBERS = ("", "?", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 _USUAL_NAMES = ("frames", "series", "video", "image", "x", "data")
-_DAMAGED = (OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, TokenError)
 
 
 class _Named(np.ndarray[Any, Any]):
@@ -64,7 +61,7 @@ def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
             if sum(member.file_size for member in archive.zip.infolist()) > limits.ARRAY_BYTES:
                 raise ValueError(f"it unpacks to more than {limits.ARRAY_BYTES >> 30} GiB")
             return {name.casefold(): np.asarray(archive[name]) for name in archive.files}
-    except _DAMAGED as error:
+    except Exception as error:  # NumPy, zipfile and the decompressors raise a dozen types for a damaged file
         reason = getattr(error, "strerror", None) or error
         raise DataError(f"{path}: cannot be read as a NumPy array: {reason}") from error
 
@@ -83,7 +80,17 @@ def main_array(arrays: dict[str, NDArray[Any]], path: Path) -> NDArray[Any]:
         raise DataError(f"{path}: expected one array, or one named 'frames', 'series' or 'x'; found {found}")
     if arrays[name].dtype.kind not in "biuf":
         raise DataError(f"{path}: expected an array of real numbers, found one of {arrays[name].dtype}")
+    if len(arrays[name]) and not arrays[name].size:  # its other axes cost the file nothing, however long
+        raise DataError(f"{path}: expected numbers, found an empty array of the shape {arrays[name].shape}")
     return arrays[name]
+
+
+def missing_series(steps: int, channels: int, place: str) -> NDArray[np.float64]:
+    """All NaN, for a format that leaves values out, and so can describe far more than it holds."""
+    if 8 * steps * channels > limits.ARRAY_BYTES:
+        found = f"{steps:,} steps of {channels:,} channels"
+        raise DataError(f"{place}: expected a series of at most {limits.ARRAY_BYTES:,} bytes, found {found}")
+    return np.full((steps, channels), np.nan)
 
 
 def as_series(value: Any, place: str) -> NDArray[np.float64]:

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -115,7 +116,7 @@ def find_columns(rows: list[Row], name: str, layout: Layout, options: ReadOption
         has_header = _names_languages(first, sample, name)
     else:
         has_header = has_names or _is_header(first, rest, text, target, name)
-    if has_header:
+    if has_header and len(first.cells) >= width:  # a shorter row is refused, as any other is
         return Columns(titles, first.cells, first.line + 1, width, text, target)
     return Columns(titles, None, first.line, width, text, target)
 
@@ -206,7 +207,7 @@ def _media(names: list[str], values: list[list[str]], name: str, layout: Layout,
 def _is_id(name: str, column: list[str]) -> bool:
     """Whether a column only counts the rows, or is empty."""
     counts_rows = len(column) > 5 and all(cell.isdecimal() for cell in column) and len(set(column)) == len(column)
-    return not column or _key(name) in _ID_NAMES or (counts_rows and column == sorted(column, key=int))
+    return not column or _key(name) in _ID_NAMES or (counts_rows and column == sorted(column, key=Decimal))
 
 
 def _is_numeric(column: list[str]) -> bool:

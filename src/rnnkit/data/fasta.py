@@ -29,7 +29,7 @@ class Entry(NamedTuple):
     def field(self, key: str) -> str | None:
         """The value of `key=value` in the header. One with spaces is in quotes or, as NCBI has it, in brackets."""
         key = re.escape(key)
-        pattern = rf'\[{key}=([^]]*)]|(?<![^\s>|;]){key}=(?:"([^"]*)"|([^\s|;]*))'
+        pattern = rf'\[{key}=([^]]{{0,1000}})]|(?<![^\s>|;]){key}=(?:"([^"]*)"|([^\s|;]*))'
         match = re.search(pattern, self.header, re.IGNORECASE)
         return match and match[match.lastindex or 0]
 

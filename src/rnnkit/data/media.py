@@ -43,6 +43,7 @@ _FORMS: dict[Kind, str] = {
     "image": "the path of an image, or an array of pixels",
 }
 _SAMPLE = 50
+_NOT_IN_PATHS = re.compile(r"[\x00\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for bytes
 _NUMBERS_IN_A_CELL = re.compile(r"\[[\s\[]*[-+.\dnN].*\]|[-+.\d][-+.\deE]*([\s,;]+([-+.\deE]+|nan|\?))+", re.I | re.S)
 
 
@@ -140,6 +141,8 @@ def fits(path: Path, kind: Kind) -> bool:
 
 def _as_path(value: str | os.PathLike[str], kind: Kind, place: str, folder: Path) -> Path:
     written = value.strip() if isinstance(value, str) else os.fspath(value)
+    if _NOT_IN_PATHS.search(written):
+        raise DataError(f"{place}: expected {NOUNS[kind]} ({_FORMS[kind]}), found {show(value)}")
     path = folder / os.path.expanduser(written)
     if fits(path, kind):
         return path

@@ -18,6 +18,9 @@ _TICKS = 960  # a beat, in the files that are written
 _DRUMS = 9
 _CHANNELS = [channel for channel in range(16) if channel != _DRUMS]
 _SUSTAIN = 64
+_LONGEST_WAIT = 2**35  # ticks in five bytes: one more than the standard allows
+_TOP_BITS = bytes(byte >> 7 for byte in range(256))  # a number goes on while the top bit is set
+_ENDLESS_NUMBER = b"\1" * 10_000
 
 
 @cache
@@ -44,7 +47,11 @@ def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
     if (size := path.stat().st_size) > limits.MIDI_BYTES:
         raise DataError(f"{path}: expected a MIDI file of at most {limits.MIDI_BYTES:,} bytes, found {size:,}")
     try:
-        file = mido.MidiFile(file=io.BytesIO(path.read_bytes()), clip=True)
+        if _ENDLESS_NUMBER in (content := path.read_bytes()).translate(_TOP_BITS):  # mido takes quadratic time over one
+            raise ValueError("it holds a number that does not end")
+        file = mido.MidiFile(file=io.BytesIO(content), clip=True)
+        if any(message.time > _LONGEST_WAIT for track in file.tracks for message in track):
+            raise ValueError("it holds a wait that is longer than the format allows")
     except (OSError, EOFError, ValueError, LookupError, TypeError, mido.KeySignatureError) as error:
         raise DataError(f"{path}: cannot be read as MIDI: {str(error) or 'it ends too soon'}") from error
     if file.type not in (0, 1):

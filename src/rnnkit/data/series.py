@@ -1,7 +1,9 @@
 """Numeric series in tables with a step a row (long format), and in NumPy's files."""
 
+import math
 import re
 from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnkit.data.arrays import ARRAY_SUFFIXES, as_series, is_number, load_array, load_arrays, main_array, with_names
+from rnnkit.data.arrays import (
+    ARRAY_SUFFIXES,
+    as_series,
+    is_number,
+    load_array,
+    load_arrays,
+    main_array,
+    missing_series,
+    with_names,
+)
 from rnnkit.data.columns import Row, column_number
 from rnnkit.data.examples import DEFAULT_OPTIONS, Dataset, Media, ReadOptions, show, show_all
 from rnnkit.data.files import extension, read_lines
@@ -74,7 +85,10 @@ def array_records(path: Path, layout: Layout) -> Dataset[Record]:
         labels = labels[..., 0] if labels.shape[axes:] == (1,) else labels
         if labels.shape != items.shape[:axes]:
             raise DataError(f"{path}: expected labels of the shape {items.shape[:axes]}, found {labels.shape}")
-        labels = labels.astype(str) if labels.dtype.kind == "S" else labels
+        try:
+            labels = np.strings.decode(labels) if labels.dtype.kind == "S" else labels
+        except UnicodeError as error:
+            raise DataError(f"{path}: expected labels that are numbers or UTF-8 text: {error}") from error
     records = []
     for index, item in enumerate(items):
         series = as_series(item, place := f"{path}, series {index + 1}")
@@ -125,10 +139,10 @@ def long_records(table: Table, layout: Layout, options: ReadOptions) -> Dataset[
 def _roles(names: list[str], body: list[Row], table: Table, layout: Layout, options: ReadOptions) -> _Roles | None:
     """None for a table with a column of texts, files or whole series, or with none of numbers."""
     sample = [[row.cell(index) for row in body[:: len(body) // 500 + 1]] for index in range(len(names))]
-    numeric = [index for index, cells in enumerate(sample) if _is_numeric(cells, table)]
+    numeric = {index for index, cells in enumerate(sample) if _is_numeric(cells, table)}
+    folder = Path(table.name).parent
     for index, (name, cells) in enumerate(zip(names, sample, strict=True)):
-        holds_media = kind_of(name, cells, MEDIA_KINDS, Path(table.name).parent) != "text"
-        if index not in numeric and (name in layout.input_names or holds_media):
+        if index not in numeric and (name in layout.input_names or kind_of(name, cells, MEDIA_KINDS, folder) != "text"):
             return None
 
     def named(usual: tuple[str, ...]) -> int | None:
@@ -141,9 +155,9 @@ def _roles(names: list[str], body: list[Row], table: Table, layout: Layout, opti
     ):
         label = column_number(choice, names, "--label-column", table.name)
     time, channel = named(_TIMES), named(_CHANNELS) if "value" in names else None
-    counters = [index for index, name in enumerate(names) if name in _ROW_NUMBERS and any(names)]
-    values = [index for index in numeric if index not in (item, time, label, *counters)]
-    others = [index for index in range(len(names)) if index not in (time, label, channel, *numeric)]
+    counters = [index for index, name in enumerate(names) if name in _ROW_NUMBERS] if any(names) else []
+    values = sorted(numeric - {item, time, label, *counters})
+    others = sorted(set(range(len(names))) - {time, label, channel, *numeric})
     if channel is not None:
         values = [names.index("value")]
     return _Roles(item, time, label, channel, values, others) if values else None
@@ -205,15 +219,17 @@ def _spread(
         if channel in step:
             raise DataError(f"{table.name}, line {row.line}: expected one value of {show(channel)} at this time")
         step[channel] = value
-    series = np.array([[step.get(channel, np.nan) for channel in channels] for _, step in steps.values()])
+    series = missing_series(len(steps), len(channels), f"{table.name}, line {rows[0].line}")
+    columns = {channel: index for index, channel in enumerate(channels)}
+    for index, (_, step) in enumerate(steps.values()):
+        series[index, [columns[channel] for channel in step]] = list(step.values())
     return [row for row, _ in steps.values()], series
 
 
 def _time(cell: str, row: Row, table: Table) -> float:
-    try:
-        return float(table.with_points(cell))
-    except ValueError:
-        pass
+    with suppress(ValueError):
+        if math.isfinite(time := float(table.with_points(cell))):  # a NaN would leave the steps out of order
+            return time
     try:
         moment = datetime.fromisoformat(cell if "-" in cell[:8] else f"2000-01-01 {cell}")
     except ValueError:

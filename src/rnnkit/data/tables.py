@@ -29,7 +29,7 @@ def _records(table: Table, columns: Columns, layout: Layout, options: ReadOption
     if columns.width == 1:  # a blank row is then an empty text, which `predict` must answer
         rows = [Row(row.line, row.cells or [""]) for row in table.rows]
     header = columns.header or []
-    extras = {extra: header.index(cell) for extra, cell in layout.extras_among(header).items()}
+    extras = {extra: header.index(cell) for extra, cell in layout.extras_among(header[: columns.width]).items()}
     for row in rows:
         if row.line < columns.first_line:
             continue

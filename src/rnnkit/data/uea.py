@@ -5,7 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnkit.data.arrays import as_series
+from rnnkit.data.arrays import as_series, missing_series
 from rnnkit.data.examples import Dataset, show, show_all
 from rnnkit.data.records import Layout, Record, Target
 from rnnkit.errors import DataError
@@ -44,7 +44,7 @@ def uea_records(lines: list[str], name: str, layout: Layout) -> Dataset[Record]:
 
 def _series(channels: list[str], place: str) -> NDArray[np.float64]:
     columns = [as_series(channel.split(","), place)[:, 0] for channel in channels]
-    series = np.full((max(map(len, columns)), len(columns)), np.nan)
+    series = missing_series(max(map(len, columns)), len(columns), place)
     for index, column in enumerate(columns):
         series[: len(column), index] = column
     return series

@@ -69,7 +69,7 @@ def as_labels(value: Any, place: str, separator: str | None) -> list[str] | None
     if isinstance(value, str) and _LIST_IN_A_CELL.fullmatch(value.strip()):
         try:
             value = ast.literal_eval(value.strip())  # how data frames write a list to CSV
-        except (SyntaxError, ValueError, TypeError, RecursionError) as error:
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
             raise DataError(f"{place}: expected a list of quoted labels, found {show(value)}") from error
     elif isinstance(value, str) and separator:
         value = value.split(separator)

@@ -92,6 +92,7 @@ def fold(word: str) -> str:
 
 def standardise(table: NDArray[np.float32]) -> NDArray[np.float16]:
     """Centre a table and give it unit variance overall, so that one set of defaults suits every source."""
+    table = np.ldexp(table, -np.frexp(np.abs(table).max())[1])  # exact, and no square then overflows or vanishes
     centred = table - table.mean(axis=0)
     return (centred / (centred.std() or 1)).astype(np.float16)
 

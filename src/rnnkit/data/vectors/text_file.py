@@ -14,8 +14,8 @@ from rnnkit.data.vectors.table import WordVectors, fold, standardise
 from rnnkit.errors import DataError
 
 COMMONEST_WORDS = 100_000
-_COUNTS = re.compile(r"\d+ (\d+)")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_COUNTS = re.compile(r"\d+ (\d{1,9})")
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 def read_text_vectors(path: Path, encoding: str, keep: Iterable[str]) -> WordVectors:
@@ -52,7 +52,8 @@ def read_text_vectors(path: Path, encoding: str, keep: Iterable[str]) -> WordVec
 def _parse(numbers: list[str]) -> NDArray[np.float32]:
     """The numbers, or none if any is not a finite number."""
     try:
-        row = np.array(numbers, np.float32)
+        with np.errstate(over="ignore"):
+            row = np.array(numbers, np.float32)
     except ValueError:
         return np.empty(0, np.float32)
     return row if np.isfinite(row).all() else row[:0]
