@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from rnnkit.data.modelfile import read_model, write_model
 from rnnkit.data.vectors import Vectors, read_vectors, text_file
-from rnnkit.errors import DataError, OptionError
+from rnnkit.errors import DataError, MissingExtraError
 
 # Centred and of unit variance already, so that standardising changes nothing.
 TABLE = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]], np.float32)
@@ -100,5 +100,5 @@ def test_folders_that_are_not_models(write, tmp_path):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    with pytest.raises(OptionError, match=r"pip install 'rnnkit\[vectors\]'"):
+    with pytest.raises(MissingExtraError, match=r"pip install '\.\[vectors\]'"):
         read_vectors(tmp_path)
