@@ -1,6 +1,8 @@
 """classify and regress, on synthetic text."""
 
+import pickle
 import random
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import RidgeCV
 
 import rnnkit
+from rnnkit.tasks.classify import Classification, Classify
 
 SMALL = {"hidden": 24, "embedding": 24, "quiet": True, "threads": 1}
 FILLER = ["the", "film", "was", "rather", "and", "it", "seemed", "to", "me"]
@@ -119,3 +122,19 @@ def test_regress_beats_ridge_where_order_matters():
 def test_nothing_to_learn_is_refused(task, data, message):
     with pytest.raises(rnnkit.DataError, match=message):
         rnnkit.train(task, data, quiet=True)
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_a_result_that_is_not_yet_ranked_acts_like_one_that_is(several):
+    task = Classify(None, ["a", "b", "c"], [1.0] * 3, several)
+    scores = np.array([[1.0, 2.0, -1.0]])
+    a, b, c = (1 / (1 + np.exp(-scores[0])) if several else np.exp(scores[0]) / np.exp(scores).sum()).tolist()
+
+    def fresh():
+        return task.results(None, {"scores": scores})[0]
+
+    assert list(fresh().probabilities) == ["b", "a", "c"]
+    expected = Classification("b", ["b", "a"] if several else ["b"], pytest.approx({"b": b, "a": a, "c": c}))
+    assert fresh() == pickle.loads(pickle.dumps(fresh())) == Classification(**asdict(fresh())) == expected
+    assert fresh().top(2).probabilities == fresh().top(3).top(2).probabilities == pytest.approx({"b": b, "a": a})
+    assert not hasattr(fresh(), "probability")

@@ -63,9 +63,9 @@ def _cost(task: Task[Any, Any], example: Any, result: Any) -> _Cost:
         case Tagging(tags=tags, label=label):
             wrong = sum(wanted != given for wanted, given in zip(example.tags, tags, strict=True))
             return _Cost(wrong + (None not in (example.label, label) and example.label != label), "wrong tags")
-        case Classification(labels=labels, probabilities=probabilities):
+        case Classification(labels=labels):
             wanted = set(example.labels)
-            gaps = (abs((label in wanted) - probabilities.get(label, 0)) for label in wanted ^ set(labels))
+            gaps = (abs((label in wanted) - result.probabilities.get(label, 0)) for label in wanted ^ set(labels))
             return _Cost(sum(gaps), "misplaced probability")
         case Regression(value=value):
             return _Cost(abs(value - example.value), "absolute error")

@@ -21,8 +21,25 @@ from rnnkit.tasks.metrics import class_scores, multilabel_scores
 _SCALES = (0.6, 0.8, 1.0, 1.25, 1.6)
 
 
+class _Unranked:
+    """Fills in `probabilities` at its first use. With thousands of labels that costs far more than the network."""
+
+    __slots__ = ("_unranked",)
+    _unranked: tuple[Array, Array]  # the labels, and their probabilities
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "probabilities":
+            return super().__getattribute__(name)
+        setattr(self, name, probabilities := self._ranked())
+        return probabilities
+
+    def _ranked(self, count: int | None = None) -> dict[str, float]:
+        names, row = self._unranked
+        return ranked(names, row[None], count)[0]
+
+
 @dataclass(slots=True)
-class Classification:
+class Classification(_Unranked):
     label: str
     """The most probable label."""
     labels: list[str]
@@ -30,9 +47,16 @@ class Classification:
     probabilities: dict[str, float]
     """Most probable first."""
 
+    @classmethod
+    def unranked(cls, label: str, labels: list[str], names: Array, probabilities: Array) -> Self:
+        result = cls.__new__(cls)
+        result.label, result.labels, result._unranked = label, labels, (names, probabilities)
+        return result
+
     def top(self, count: int) -> "Classification":
         """The same result with only the `count` highest probabilities."""
-        return Classification(self.label, self.labels, dict(islice(self.probabilities.items(), count)))
+        highest = self._ranked(count) if hasattr(self, "_unranked") else dict(islice(self.probabilities.items(), count))
+        return Classification(self.label, self.labels, highest)
 
 
 @dataclass
@@ -104,12 +128,13 @@ class Classify(Task[Labelled, Classification]):
         return (sigmoid if self.several else softmax)(blend(outputs, self.blend))
 
     def results(self, split: Split, outputs: Outputs) -> list[Classification]:
-        results = []
-        for probabilities in ranked(self.labels, self._probabilities(outputs)):
-            labels = [best := next(iter(probabilities))]
+        results, names, probabilities = [], np.array(self.labels, object), self._probabilities(outputs)
+        for best, row in zip(names[probabilities.argmax(axis=1)].tolist(), probabilities, strict=True):
+            labels = [best]
             if self.several:
-                labels = [label for label, probability in probabilities.items() if probability >= self.threshold]
-            results.append(Classification(best, labels, probabilities))
+                chosen = row >= self.threshold
+                labels = list(ranked(names[chosen], row[None, chosen])[0])
+            results.append(Classification.unranked(best, labels, names, row))
         return results
 
     def scores(self, examples: Sequence[Labelled], results: Sequence[Classification], interval: bool = True) -> Scores:

@@ -52,9 +52,9 @@ def sigmoid(scores: Array) -> Array:
     return np.exp(-np.logaddexp(0, -scores, dtype=np.float64))
 
 
-def ranked(labels: Sequence[str], probabilities: Array) -> list[dict[str, float]]:
-    """For each item, label to probability, most probable first."""
-    order = np.argsort(-probabilities, axis=1, kind="stable")
-    names = np.array(labels, object)[order].tolist()
+def ranked(labels: Sequence[str] | Array, probabilities: Array, count: int | None = None) -> list[dict[str, float]]:
+    """For each item, label to probability, most probable first: all, or the first `count`."""
+    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+    names = np.asarray(labels, object)[order].tolist()
     values = probabilities[np.arange(len(order))[:, None], order].tolist()
     return list(map(dict, map(zip, names, values)))

@@ -1,6 +1,5 @@
 """Scores of classifiers. Macro averages are over the labels that were wanted or predicted."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,8 +12,9 @@ def class_scores(gold: Sequence[str], predicted: Sequence[str], *, interval: boo
     scores = multilabel_scores([[label] for label in gold], [[label] for label in predicted], interval=interval)
     del scores["micro_f1"]  # it equals the accuracy
     labels = list(scores["per_label"])
-    pairs = Counter(zip(gold, predicted, strict=True))
-    counts = [[pairs.get((wanted, given), 0) for given in labels] for wanted in labels]
+    numbers, counts = {label: at for at, label in enumerate(labels)}, [[0] * len(labels) for _ in labels]
+    for wanted, given in zip(gold, predicted, strict=True):
+        counts[numbers[wanted]][numbers[given]] += 1
     return scores | {"confusion": {"labels": labels, "counts": counts}}
 
 
