@@ -59,7 +59,7 @@ def as_buffer(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Any tensor's values as a kernel reads them, for where there is no PyTorch code to fall back on."""
     if _in_memory([tensor], dtype):
         return tensor.contiguous()
-    copy = torch.empty(tensor.shape, dtype=dtype, device="cpu").copy_(tensor.detach().to_dense())
+    copy = torch.empty(tensor.shape, dtype=dtype, device="cpu").copy_(tensor.detach().cpu().to_dense())
     if not _in_memory([copy], dtype):
         raise OptionError("this compiled operation needs real tensors, and cannot be traced or transformed")
     return copy
