@@ -1,4 +1,6 @@
+import itertools
 import json
+import random
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 import rnnkit
 from rnnkit.cli import main
 from rnnkit.data.demo import travel_sentences
+from rnnkit.tasks.metrics.texts import common_length
 
 TEXTS = list(dict.fromkeys(" ".join(example.tokens) for example in travel_sentences(700)))
 TRAIN, TEST = TEXTS[:-50], TEXTS[-50:]
@@ -75,3 +78,13 @@ def test_decode_gives_a_line_for_each_row_and_names_a_bad_one(model, tmp_path, c
         main(["decode", "model.rnn", "vectors.npy"])
     assert "vectors.npy, after row 2: " in (message := capsys.readouterr().err)
     assert "vector 2 has NaN" in message
+
+
+def test_common_length_is_that_of_the_longest_shared_subsequence():
+    def subsequences(tokens):
+        return {each for size in range(len(tokens) + 1) for each in itertools.combinations(tokens, size)}
+
+    rng = random.Random(0)
+    for _ in range(100):
+        first, second = (rng.choices("abc", k=rng.randrange(8)) for _ in range(2))
+        assert common_length(first, second) == max(map(len, subsequences(first) & subsequences(second)))

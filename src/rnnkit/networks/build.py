@@ -20,7 +20,7 @@ from rnnkit.networks.encoders.questions import QuestionEncoder
 from rnnkit.networks.encoders.symbols import SymbolEncoder
 from rnnkit.networks.encoders.text import TextEncoder
 from rnnkit.networks.heads.ctc import CTCHead
-from rnnkit.networks.heads.decoder import DecoderHead
+from rnnkit.networks.heads.decoder import DecoderHead, SpeechDecoderHead
 from rnnkit.networks.heads.items import LabelHead, ValueHead
 from rnnkit.networks.heads.next_token import NextTokenHead
 from rnnkit.networks.heads.notes import NoteHead
@@ -108,6 +108,8 @@ def _head(task: Task[Any, Any], options: Options, size: int, encoder: Encoder, c
             return FrameReconstruction(features, options, size, cell)
         case Embed(target=Target() as target):
             return TextReconstruction(target, options, size, cell)
+        case Translate(features=FrameFeatures()):
+            return SpeechDecoderHead(task.target, options, size, cell, options.attention)
         case Translate():
             return DecoderHead(task.target, options, size, cell, options.attention)
         case Tag():

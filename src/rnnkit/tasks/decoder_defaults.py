@@ -6,7 +6,6 @@ The rules read no clock, so the same options give the same network on any machin
 import math
 from typing import Any
 
-from rnnkit.features.audio import FRAMES_A_STEP
 from rnnkit.tasks.base import Split, schedule
 
 _WORK_A_MINUTE = 4.5e12  # weights times steps, which two recent cores get through in training
@@ -16,8 +15,9 @@ _EPOCHS = 40
 
 
 def translation_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
-    frames = 1 if split.splitter.kind == "text" else FRAMES_A_STEP
-    steps, minutes = split.size / frames + len(split.steps), given.get("minutes", _MINUTES)
+    if split.splitter.kind == "audio":
+        return _speech_defaults(split, given)
+    steps, minutes = split.size + len(split.steps), given.get("minutes", _MINUTES)
     symbols = min(6 * steps**0.5, 16_000) if split.splitter.unit == "subword" else 100
 
     # The network is as wide as the data can fill and the time can train.
@@ -28,7 +28,7 @@ def translation_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
     weights = 24 * hidden**2 * layers + (4 + 10 * given.get("decoder_layers", 2)) * width**2 + symbols * width
 
     batch = schedule(
-        split, batch_tokens=frames * round(min(max(1.5 * steps**0.5, 128), 1024)), steps=1, epochs=(1, 1), batch_items=4
+        split, batch_tokens=round(min(max(1.5 * steps**0.5, 128), 1024)), steps=1, epochs=(1, 1), batch_items=4
     )
     enough = min(max(_EPOCHS, _FEWEST_UPDATES * batch["batch_tokens"] / split.size), 200)
     passes = given.get("epochs", min(minutes * _WORK_A_MINUTE / (weights * steps), enough))
@@ -38,7 +38,7 @@ def translation_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
         "hidden": hidden,
         "embedding": width,
         "layers": layers,
-        "vector_size": max(width if given.get("attention", True) else 4 * width, 16),
+        "vector_size": _vector_size(width, given),
         "precision": "bfloat16",
         "epochs": round(min(max(passes, 3), enough)),
         "batch_tokens": batch["batch_tokens"],
@@ -47,6 +47,28 @@ def translation_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
         "dropout": round(dropout, 2),
         "clip": 1.0,
     }
+
+
+def _speech_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
+    """At the learning rate that suits text, attention never finds the words."""
+    hidden = given.get("hidden", 32 * round(min(max(2 * (split.size / 400_000) ** 0.33, 2), 8)))
+    width = given.get("embedding", 2 * hidden)
+    return schedule(split, batch_tokens=1400, steps=5000, epochs=(12, 150), batch_items=4) | {
+        "cell": "gru",
+        "hidden": hidden,
+        "embedding": width,
+        "layers": 2,
+        "vector_size": _vector_size(width, given),
+        "precision": "bfloat16",
+        "learning_rate": round(0.002 * (64 / max(hidden, 64)) ** 0.5, 4),
+        "weight_decay": 0.1,
+        "dropout": 0.1,
+        "clip": 1.0,
+    }
+
+
+def _vector_size(width: int, given: dict[str, Any]) -> int:
+    return max(width if given.get("attention", True) else 4 * width, 16)
 
 
 def embedding_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:

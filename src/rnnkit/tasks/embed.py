@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from rnnkit.tasks.base import Outputs, Scores, Split, Task
 from rnnkit.tasks.decoder_defaults import embedding_defaults
 from rnnkit.tasks.generated import Target, source_features
 from rnnkit.tasks.metrics.bootstrap import confidence_interval
+from rnnkit.tasks.metrics.texts import common_length
 
 _LAYOUT = replace(
     formats.UNLABELLED,
@@ -103,10 +103,7 @@ class Embed(Task[Input, Embedding]):
             spread = float(np.square(steps - self.features.mean).sum()) if len(steps) else 0.0
             return max(1 - float(np.square(steps - back).sum()) / spread, 0.0) if spread else 1.0
         tokens = self.features.splitter.split_all([back])[0]
-        if tokens == steps:
-            return 1.0
-        blocks = SequenceMatcher(None, steps, tokens, autojunk=False).get_matching_blocks()
-        return sum(block.size for block in blocks) / max(len(steps), len(tokens))
+        return 1.0 if tokens == steps else common_length(steps, tokens) / max(len(steps), len(tokens))
 
     def scores(self, examples: Sequence[Input], results: Sequence[Embedding], interval: bool = True) -> Scores:
         steps = np.array([max(result.length, 1) for result in results])

@@ -13,7 +13,7 @@ from rnnkit.features.base import Features, Stored
 from rnnkit.features.batch import Array, Rows, State, cut, lengths_of
 from rnnkit.features.frames import FrameFeatures, Framer
 from rnnkit.features.tokens import Tokenizer
-from rnnkit.features.vocabulary import SymbolFeatures, Vocabulary
+from rnnkit.features.vocabulary import END, SymbolFeatures, Vocabulary
 from rnnkit.options import Options
 from rnnkit.tasks.base import Outputs, Split
 
@@ -69,7 +69,8 @@ class Target(Stored):
 
     def limits(self, steps: Array) -> Array:
         """The most tokens to write for inputs of these lengths."""
-        return np.minimum(steps * max(self.ratio, 2.0) + _SLACK, self.most).astype(np.int64)
+        usual = self.counts.sum() / self.counts[END]
+        return np.minimum(np.maximum(steps * max(self.ratio, 2.0), usual) + _SLACK, self.most).astype(np.int64)
 
     def texts(self, outputs: Outputs) -> list[list[Hypothesis]]:
         """Each input's hypotheses, best first."""

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from rnnkit.cells import Cell, CellFactory
-from rnnkit.features.batch import Batch
+from rnnkit.features.batch import Batch, Rows, cut
 from rnnkit.features.vocabulary import END, UNKNOWN
 from rnnkit.kernels.target import host
 from rnnkit.networks.encoders.symbols import SymbolEncoder
@@ -104,7 +105,7 @@ class DecoderHead(Head):
         lengths = reading.states.lengths
         steps = self.joined_norm(self.join(reading.states.data) + reading.encoded.steps.data)
         vectors = self.summary(Ragged(steps, lengths), positions(lengths))
-        return Memory(vectors) if self.keys is None else Memory(vectors, Ragged(self.keys(steps), lengths), steps)
+        return Memory(vectors, None if self.keys is None else Ragged(self.keys(steps), lengths), steps)
 
     def _logits(
         self,
@@ -128,15 +129,21 @@ class DecoderHead(Head):
 
     def follow(self, reading: Reading, batch: Batch, maps: list[Tensor] | None = None) -> Tensor:
         """The logits of each token of the references, given those before it. `maps` receives the attention weights."""
+        return self._followed(self.remember(reading), batch, maps)
+
+    def _followed(self, memory: Memory, batch: Batch, maps: list[Tensor] | None = None) -> Tensor:
         references = batch.targets["references"]
         tokens, counts = torch.as_tensor(references.values), torch.as_tensor(references.lengths)
         lengths = (tokens == END).nonzero()[:, 0].diff(prepend=torch.tensor([-1]))
-        before, memory = Ragged(tokens.roll(1), lengths), self.remember(reading)
+        before = Ragged(tokens.roll(1), lengths)
         return self._logits(before, positions(lengths), counts, memory, [None] * len(self.layers), maps)[0]
 
     def loss(self, reading: Reading, batch: Batch) -> Loss:
+        return self._loss(self.remember(reading), batch)
+
+    def _loss(self, memory: Memory, batch: Batch) -> Loss:
         tokens = torch.as_tensor(batch.targets["references"].values)
-        costs = cross_entropy(self.follow(reading, batch), tokens, _SMOOTHING if self.training else 0.0)
+        costs = cross_entropy(self._followed(memory, batch), tokens, _SMOOTHING if self.training else 0.0)
         return Loss(costs.sum(), len(tokens))
 
     def write(self, memory: Memory, limits: Tensor, decoding: Decoding) -> dict[str, Tensor]:
@@ -164,6 +171,24 @@ class DecoderHead(Head):
 
     def predict(self, reading: Reading, batch: Batch) -> dict[str, Tensor]:
         return self.search(reading, batch, Decoding())
+
+
+class SpeechDecoderHead(DecoderHead):
+    """Training adds a CTC loss of the input's steps against the first reference, with the end symbol as the blank.
+
+    Attention alone is slow to find words among so many steps. That loss teaches the encoder to hear them with no
+    transcript, even if their order differs.
+    """
+
+    def loss(self, reading: Reading, batch: Batch) -> Loss:
+        total, terms = self._loss(memory := self.remember(reading), batch)
+        if not self.training:
+            return Loss(total, terms)
+        references, steps = batch.targets["references"], reading.states.lengths
+        firsts = Rows.of([own[: own.index(END)] for own in cut(references.values.tolist(), references.lengths)])
+        log_probs = pad_sequence(list(self.output(memory.values).log_softmax(1).split(steps.tolist())))
+        targets = torch.as_tensor(firsts.values), steps, torch.as_tensor(firsts.lengths)
+        return Loss(total + nn.functional.ctc_loss(log_probs, *targets, END, "sum", zero_infinity=True), terms)
 
 
 def _width(decoding: Decoding) -> int:

@@ -50,3 +50,15 @@ def translation_scores(
 
 def _plain(text: str) -> str:
     return " ".join(compose(text).split())
+
+
+def common_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """The length of the longest common subsequence. A row of the usual table is held in the bits of one integer."""
+    places: dict[str, int] = {}
+    for place, token in enumerate(first):
+        places[token] = places.get(token, 0) | 1 << place
+    row = everything = (1 << len(first)) - 1
+    for token in second:
+        matched = row & places.get(token, 0)
+        row = (row + matched | row - matched) & everything
+    return len(first) - row.bit_count()
