@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
@@ -186,7 +187,7 @@ class Model:
         task, network = self._task_of("only a transcriber can listen", "transcribe"), self.on_cpu().network
         from rnnkit.networks.listening import Listener
 
-        return Listener(task, network, self._decoding(decoding))
+        return Listener(task, network, self._decoding(decoding), "int8" if self.int8 else "float32")
 
     def decode(self, vectors: Any) -> list[Any]:
         """What an `embed` model reconstructs from each of these vectors."""
@@ -252,8 +253,8 @@ def train(
     earlier = None if start_from is None else _model(start_from, "start_from", factory).on_cpu()._trained
     if checked({"transcriber": transcriber}, task, DECODING_FIELDS):
         recogniser, reading = _opened(transcriber, "transcriber"), ReadOptions(**Options(**given).group("Reading"))
-        data = _heard(kind.read(data, reading).examples, recogniser)
-        valid = None if valid is None else _heard(kind.read(valid, reading).examples, recogniser)
+        data = _as_text(kind.read(data, reading), recogniser)
+        valid = None if valid is None else _as_text(kind.read(valid, reading), recogniser)
     return Model(run(kind, data, valid, given, factory, earlier, Progress(quiet)))
 
 
@@ -295,6 +296,13 @@ def _heard(questions: Sequence[Any], transcriber: Model) -> list[Any]:
     from rnnkit.tasks.answer import transcribed
 
     return transcribed(questions, lambda recordings: [result.text for result in transcriber.predict(recordings)])
+
+
+def _as_text(data: Dataset[Any], transcriber: Model) -> Any:
+    """A set of questions for training, with transcripts in place of its recordings."""
+    from rnnkit.tasks.answer import audible
+
+    return replace(data, examples=_heard(audible(data, transcriber.task.features.splitter), transcriber), kind="text")
 
 
 @contextmanager

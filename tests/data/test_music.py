@@ -39,7 +39,7 @@ def test_a_broken_file_is_skipped_in_training_and_an_error_afterwards(tmp_path):
     (tmp_path / "broken.mid").write_bytes(b"")
     (tmp_path / "about.json").write_text("{}")
     counts, broken, first = read_pieces(tmp_path).summary()
-    assert counts.endswith("read 4, kept 1, skipped 1 (other files), skipped 1 (no notes), skipped 1 (cannot be read)")
+    assert counts.endswith("read 4, kept 1, skipped 1 (other files), skipped 1 (cannot be read), skipped 1 (no notes)")
     assert "broken.mid: cannot be read as MIDI" in broken
     assert first.endswith("2 notes at 100 beats a minute, from C4 D4")
     with pytest.raises(rnnkit.Error, match=r"broken\.mid"):

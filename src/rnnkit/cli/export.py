@@ -1,12 +1,14 @@
 """The commands that prepare a model for production."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import rnnkit
 from rnnkit.cli.flags import Switch
+from rnnkit.errors import OptionError
 
 
 def export(model: str, /, *, output: Annotated[str, Parameter(alias="-o")], int8: Switch = False) -> None:
@@ -17,6 +19,10 @@ def export(model: str, /, *, output: Annotated[str, Parameter(alias="-o")], int8
         output: Where to write the ONNX file.
         int8: Store the matrices in 8 bits.
     """
+    from rnnkit.cli.paths import is_model
+
+    if is_model(Path(output)):
+        raise OptionError(f"{output} is a trained model, which an ONNX file cannot replace; choose another path")
     loaded = _opened(model, output)
     (loaded.quantize() if int8 else loaded).export(output)
     print(f"saved {output}", file=sys.stderr)
@@ -34,7 +40,7 @@ def quantize(model: str, /, *, output: Annotated[str, Parameter(alias="-o")]) ->
 
 
 def _opened(model: str, output: str) -> "rnnkit.Model":
-    from rnnkit.data.modelfile import check_writable
+    from rnnkit.cli.paths import check_apart_from_data
 
-    check_writable(output, protect=[model])
+    check_apart_from_data(output, [model])
     return rnnkit.load(model)

@@ -11,6 +11,7 @@ from rnnkit.data.files import extension
 from rnnkit.data.formats import STRUCTURED_SUFFIXES
 from rnnkit.data.media import SUFFIX_KINDS
 from rnnkit.data.modelfile import check_writable, read_model
+from rnnkit.data.pieces import Piece
 from rnnkit.errors import ModelFileError
 
 _DATA_SUFFIXES = (*STRUCTURED_SUFFIXES, *SUFFIX_KINDS, *ARRAY_SUFFIXES, *midi.SUFFIXES)
@@ -25,7 +26,7 @@ def check_apart_from_data(output: str, sources: Iterable[str | None]) -> None:
     check_writable(output, protect=paths)
     target = Path(os.path.realpath(os.path.expanduser(output)))
     is_data = extension(target) in _DATA_SUFFIXES or any(map(target.is_relative_to, paths))
-    if is_data and target.exists() and extension(target) != ".html" and not _is_model(target):
+    if is_data and target.exists() and extension(target) != ".html" and not is_model(target):
         raise ModelFileError(f"{output}: saving there would overwrite the data; choose another path")
 
 
@@ -34,12 +35,14 @@ def apart_from(output: str, chunks: Iterable[list[Any]]) -> Iterator[list[Any]]:
     exists = os.path.exists(os.path.expanduser(output))
     for chunk in chunks:
         if exists:
-            media = (getattr(input, "context", input) for input in chunk)
+            media = (Path(each.name) if isinstance(each, Piece) else getattr(each, "context", each) for each in chunk)
             check_writable(output, protect=[each for each in media if isinstance(each, Path)])
         yield chunk
 
 
-def _is_model(path: Path) -> bool:
+def is_model(path: Path) -> bool:
+    if not os.path.isfile(os.path.expanduser(path)):  # opening a pipe would wait for a writer
+        return False
     try:
         read_model(path)
     except ModelFileError:

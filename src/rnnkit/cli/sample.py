@@ -24,6 +24,7 @@ def sample(
         output: A file to write instead. For music, solo.mid also gives a picture, solo.png, and -n numbers them.
     """
     from rnnkit.cli.output import as_json, sample_lines, write
+    from rnnkit.data import fasta
     from rnnkit.data.modelfile import check_writable, write_whole
 
     settings, loaded = given(options), rnnkit.load(model)
@@ -36,6 +37,8 @@ def sample(
         check_writable(output, protect)
     if music:
         lines = [as_json(piece.as_json()) for piece in loaded.sample(**{"n": 1} | settings)]
+    elif output is not None and Path(output).suffix.lower() in fasta.SUFFIXES:
+        lines = [f">sample{number}\n{text}" for number, text in enumerate(loaded.sample(**settings), 1)]
     else:
         lines = list(sample_lines(loaded.sample(**settings), loaded.options.stream))
     if output is not None:

@@ -28,6 +28,10 @@ Source: TypeAlias = FilePath | Iterable[Any]
 
 E = TypeVar("E")
 
+BROKEN = "cannot be read"
+"""Why training skips an example whose file is missing or damaged."""
+
+_MOST_NAMED = 20
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -70,6 +74,8 @@ class ReadOptions:
     label_separator: str | None = None
     kind: Kind | None = None
     """What a trained model reads. Before training, the data tells."""
+    sequences: bool = False
+    """Whether that model was trained on FASTA, so that a line that starts with `>` can only be a header."""
 
 
 DEFAULT_OPTIONS = ReadOptions()
@@ -87,6 +93,11 @@ class Dataset(Generic[E]):
     kind: Kind = "text"
     upper_case: bool = False
     """Whether the format ignores case, so that the texts were put in upper case."""
+
+    def name_broken(self, message: str) -> None:
+        """Note why a file is skipped, unless many have been. The caller then counts it as `BROKEN`."""
+        if self.skipped[BROKEN] < _MOST_NAMED:
+            self.notes.append(printable("skipped " + message.partition("\n")[0]))
 
     def summary(self) -> list[str]:
         """Lines that tell the user what was understood."""

@@ -22,7 +22,7 @@ from rnnkit.errors import DataError
 _STDIN = "standard input"
 _FILES_AT_ONCE = 256
 _BATCH_AXES = {"audio": 3, "series": 3, "image": 3, "video": 4}
-"""An array with fewer axes than this could be one input, so it is not taken for a batch."""
+"""An array with fewer axes than this, its colours aside, could be one input, so it is not taken for a batch."""
 
 
 def read_inputs(
@@ -61,16 +61,20 @@ def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: Layou
 
 def check_inputs(batch: Iterable[Any], kind: Kind = "text") -> list[Input]:
     """The inputs of a batch given in Python: each a string or a list of tokens, or else media of this kind."""
-    if type(batch) is not list and not _is_batch(batch):
+    if type(batch) is not list and not is_batch(batch):
         raise DataError(f"expected a list of inputs, found a {type(batch).__name__}: {show(batch)}")
     if kind == "text":
         return [
             item if type(item) is str and (item.isascii() or item.isprintable()) else as_text(item, f"input {number}")
             for number, item in enumerate(batch, 1)
         ]
-    if is_media(batch) and (isinstance(batch, tuple) or cast(Any, batch).ndim < _BATCH_AXES[kind]):
+    if is_media(batch) and (isinstance(batch, tuple) or _axes(batch, kind) < _BATCH_AXES[kind]):
         raise DataError(f"expected a list of inputs, found {show(batch)}; put a single input in a list")
     return [as_media(item, kind, f"input {number}") for number, item in enumerate(batch, 1)]
+
+
+def _axes(array: Any, kind: Kind) -> int:
+    return int(array.ndim - (kind in ("image", "video") and array.shape[-1] in (1, 3, 4)))
 
 
 def _standard_input(options: ReadOptions) -> Iterator[list[str]]:
@@ -93,7 +97,8 @@ def _file_inputs(file: Path | None, layout: Layout, options: ReadOptions) -> Ite
         yield from (_inputs(records, kind) for records in record_parts(file, layout, options))
 
 
-def _is_batch(value: object) -> bool:
+def is_batch(value: object) -> bool:
+    """Whether a value is several items in order."""
     unordered_or_single = isinstance(value, str | bytes | Mapping | AbstractSet) or hasattr(value, "columns")
     return isinstance(value, Iterable) and not unordered_or_single
 
@@ -102,7 +107,7 @@ def _line_inputs(blocks: Iterator[list[str]], name: str, layout: Layout, options
     """The first line that is not blank decides whether the lines are JSONL or plain; with the second, FASTA."""
     (kind,) = layout.kinds
     top, blocks = _opening(blocks)
-    if kind == "text" and fasta.is_fasta("", top):
+    if kind == "text" and (fasta.is_fasta("", top) or (options.sequences and "".join(top[:1]).startswith(">"))):
         yield from _sequences(blocks, name)
         return
     is_jsonl, start = None, 1

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from rnnkit import limits
-from rnnkit.data.examples import DEFAULT_OPTIONS, Dataset, FilePath, ReadOptions, Source, printable, show, show_all
+from rnnkit.data.examples import BROKEN, DEFAULT_OPTIONS, Dataset, FilePath, ReadOptions, Source, show, show_all
 from rnnkit.data.files import extension, files_under, read_lines, stream_lines
 from rnnkit.data.formats import existing_path
 from rnnkit.data.midi import SUFFIXES, read_midi
@@ -21,7 +21,6 @@ from rnnkit.data.records import MEMORY, is_list
 from rnnkit.errors import DataError
 
 _JSON = (".json", ".jsonl")
-_NAMED = 5  # broken files
 _EXPECTED = (
     "Expected MIDI files (.mid), or piano rolls as JSON (.json): a list of pieces, each a list of steps, each a list "
     "of the MIDI pitches that sound, such as [[[60, 64, 67], [], [62]]]. Unpack an archive first."
@@ -38,19 +37,17 @@ def read_pieces(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
         items: list[Any] = _music_files(path, data.skipped)
     else:
         data, items = Dataset([], MEMORY, ""), _listed(source)
-    broken = []
     for number, item in enumerate(items, 1):
         try:
             pieces = _pieces(item, f"example {number}", options, changes)
         except DataError as error:
             if options.kind is not None or len(items) == 1 or not isinstance(item, str | os.PathLike):
                 raise
-            broken.append(str(error).partition("\n")[0])
+            data.name_broken(str(error))
+            data.skipped[BROKEN] += 1
         else:
             data.examples += [piece for piece in pieces if len(piece.notes)]
             data.skipped += {"no notes": sum(not len(piece.notes) for piece in pieces)}
-    data.skipped += {"cannot be read": len(broken)}
-    data.notes += [printable(f"skipped {message}") for message in broken[:_NAMED]]
     if not data.examples:
         reasons = "".join(f"; skipped {count:,} ({reason})" for reason, count in data.skipped.items())
         raise DataError("\n".join([f"{data.name}: no pieces{reasons}", *data.notes, _EXPECTED]))

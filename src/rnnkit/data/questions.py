@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from rnnkit.data import formats
 from rnnkit.data.babi import babi_records, is_babi
 from rnnkit.data.examples import DEFAULT_OPTIONS, Dataset, FilePath, Kind, ReadOptions, Source, show, show_all
-from rnnkit.data.inputs import input_records
+from rnnkit.data.inputs import input_records, is_batch
 from rnnkit.data.media import as_media, kind_of, settled_kind
 from rnnkit.data.readers import SkipError, convert
-from rnnkit.data.records import MEMORY, Layout, Record, Target, memory_records
+from rnnkit.data.records import MEMORY, Layout, Record, Target, is_list, memory_records
 from rnnkit.data.values import as_label, as_labels, as_text, is_missing
 from rnnkit.errors import DataError
 
@@ -51,13 +51,15 @@ class Question(NamedTuple):
         return f"{context}, {show(self.question)}{choices} -> {show_all(self.answers, 4)}"
 
 
-def read_questions(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Question]:
+def read_questions(source: Source | Dataset[Question], options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Question]:
     """Questions with their answers."""
+    if isinstance(source, Dataset):  # read before, and transcribed since
+        return source
     if ready := _ready(source):
         return Dataset(ready, MEMORY, "questions", kind=ready[0].kind)
     is_file = isinstance(source, str | os.PathLike)
-    records = _stories(source, options) if is_file else None
-    records = records or formats.read_records(source, QUESTIONS, _hearing(options))
+    stories = _stories(source, options) if is_file else None
+    records = stories or formats.read_records(source if is_file else _as_dicts(source), QUESTIONS, _hearing(options))
 
     def example(record: Record) -> Question:
         question = _question(record, records.kind, options)
@@ -103,8 +105,18 @@ def _hearing(options: ReadOptions) -> ReadOptions:
 
 
 def _ready(items: Any) -> list[Question]:
-    """Questions that were read before, and have since been transcribed, say."""
+    """Questions that were read before."""
     return items if isinstance(items, list) and all(isinstance(item, Question) for item in items) else []
+
+
+def _as_dicts(examples: Any) -> Any:
+    """Each `(dict, answer)` pair as one dict. What is no list of examples is left for the reader to refuse."""
+
+    def joined(example: Any) -> Any:
+        is_pair = is_list(example) and len(example) == 2 and isinstance(example[0], Mapping)
+        return {**example[0], "answer": example[1]} if is_pair else example
+
+    return map(joined, examples) if is_batch(examples) else examples
 
 
 def _stories(source: Any, options: ReadOptions) -> Dataset[Record] | None:

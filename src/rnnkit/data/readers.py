@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from rnnkit.data import fasta, formats
 from rnnkit.data.examples import (
+    BROKEN,
     DEFAULT_OPTIONS,
     Dataset,
     E,
@@ -43,9 +44,19 @@ class SkipError(Exception):
 def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Tagged]:
     """Sentences with a tag for each token, or series with one for each step."""
     known = cache(lambda tag: as_label(tag, ""))
+    places: list[str] = []
+
+    def series(record: Record) -> Any:
+        try:
+            return load_series(record.input)
+        except DataError as error:
+            if options.kind is not None or len(records.examples) == 1:
+                raise
+            records.name_broken(str(error))
+            raise SkipError(BROKEN) from error
 
     def example(record: Record) -> Tagged:
-        tokens = load_series(record.input) if is_media(record.input) else as_tokens(record.input, record.place)
+        tokens = series(record) if is_media(record.input) else as_tokens(record.input, record.place)
         if not is_list(record.target):
             raise DataError(f"{record.place}: expected a list of tags, found {show(record.target)}")
         if len(tokens) != len(record.target):
@@ -57,12 +68,13 @@ def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
             tags = list(map(known, record.target))
         except (DataError, TypeError):
             tags = [as_label(tag, record.place) for tag in record.target]  # raises, with the place
+        places.append(record.place)
         return Tagged(tokens, tags, None if is_missing(record.label) else as_label(record.label, record.place))
 
     records = formats.read_records(source, formats.TAGGED, options)
     unit = "token" if records.kind == "text" else "step"
     dataset = convert(records, example, formats.TAGGED)
-    _check_tags(dataset, [record for record in records.examples if len(record.target)])
+    _check_tags(dataset, places)
     return dataset
 
 
@@ -164,19 +176,20 @@ def convert(records: Dataset[Record], example: Callable[[Record], E], layout: La
             dataset.skipped[str(reason).replace("no text", f"no {records.kind}")] += 1
     if not dataset.examples:
         reasons = "".join(f"; skipped {count:,} ({reason})" for reason, count in dataset.skipped.items())
-        raise DataError(f"{dataset.name}: no examples{reasons}\n{layout.expected}")
+        named = dataset.notes if dataset.skipped[BROKEN] else []
+        raise DataError("\n".join([f"{dataset.name}: no examples{reasons}", *named, layout.expected]))
     return dataset
 
 
-def _check_tags(dataset: Dataset[Tagged], records: list[Record]) -> None:
+def _check_tags(dataset: Dataset[Tagged], places: list[str]) -> None:
     """Say which scheme the tags follow, and refuse the rare mistyped tag that would change it."""
     counts = Counter(tag for example in dataset.examples for tag in example.tags)
     strays = stray_tags(counts)
     if strays and sum(counts[tag] for tag in strays) < 0.01 * counts.total():
-        pairs = zip(records, dataset.examples, strict=True)
-        record, example = next(pair for pair in pairs if strays[0] in pair[1].tags)
+        pairs = zip(places, dataset.examples, strict=True)
+        place, example = next(pair for pair in pairs if strays[0] in pair[1].tags)
         raise DataError(
-            f"{record.place}: expected a tag with a prefix, like the others, on token "
+            f"{place}: expected a tag with a prefix, like the others, on token "
             f"{example.tags.index(strays[0]) + 1} of this sentence; found {show(strays[0])}"
         )
     scheme = Scheme.detect(example.tags for example in dataset.examples)

@@ -122,7 +122,9 @@ def _array(input: Media) -> Array:
 
 
 def _array_frames(input: Media) -> Array:
-    return as_pictures(_array(input), _name(input))
+    if (array := _array(input)).ndim == 3 and array.shape[2] in (1, 3, 4):
+        raise DataError(f"{_name(input)}: expected a video of (frames, height, width), found one image")
+    return as_pictures(array, _name(input))
 
 
 def _picture(input: Any) -> Array:

@@ -9,11 +9,11 @@ from rnnkit.data.audio import checked_rate, mono
 from rnnkit.errors import OptionError
 from rnnkit.features.audio import BANDS, FRAMES_A_STEP, SILENCE, FrameStream, LogMel
 from rnnkit.features.batch import Array, Batch, Rows
+from rnnkit.kernels.precision import Precision
 from rnnkit.networks.guide import LanguageGuide
 from rnnkit.networks.network import Network
 from rnnkit.nn import Ragged
 from rnnkit.options import Decoding
-from rnnkit.tasks.base import Task
 from rnnkit.tasks.transcribe import Transcribe, Transcript
 
 
@@ -23,15 +23,13 @@ class Listener:
     `feed` and `finish` return the text that has become final, so their returns add up to `transcript.text`.
     """
 
-    def __init__(self, task: Task[Any, Any], network: Network, decoding: Decoding | None = None) -> None:
-        if not isinstance(task, Transcribe):
-            raise OptionError(f"only a model for transcribe can listen, and this one is for {task.name}")
+    def __init__(self, task: Transcribe, network: Network, decoding: Decoding, precision: Precision) -> None:
         if network.stack is not None and network.stack.bidirectional:
             raise OptionError("this model needs the whole recording; train one with --no-bidirectional to listen")
         assert isinstance(task.features.framer, LogMel)
         self.rate = task.features.framer.rate
-        self._task, self._network, self._decoding = task, network, decoding or Decoding()
-        self._stack = None if network.stack is None else network.stack.freeze()
+        self._task, self._network, self._decoding = task, network, decoding
+        self._stack = None if network.stack is None else network.stack.freeze(precision)
         self._search = task.search(self._decoding, LanguageGuide.of(self._decoding, task))
         self._stream: FrameStream | None = FrameStream(self.rate)
         # The frames of the last step, which the encoder looks back on, and those that do not yet fill the next.

@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from rnnkit.data.examples import Dataset, FilePath, ReadOptions
+from rnnkit.data.examples import BROKEN, Dataset, FilePath, ReadOptions
 from rnnkit.data.questions import Question, check_questions, question_inputs, read_questions, sentences_of
 from rnnkit.data.vectors import read_vectors
 from rnnkit.errors import DataError, OptionError
+from rnnkit.features.base import Splitter
 from rnnkit.features.batch import Array, Rows
 from rnnkit.features.frames import FrameFeatures
 from rnnkit.features.kinds import FRAMERS
@@ -207,6 +208,21 @@ def transcribed(questions: Sequence[Question], transcribe: Callable[[list[Any]],
     passages = list(map(sentences_of, transcribe(recordings))) if recordings else []
     own = map(passages.__getitem__, numbers)
     return [each._replace(context=next(own), kind="text") if each.kind == "audio" else each for each in questions]
+
+
+def audible(data: Dataset[Question], splitter: Splitter) -> list[Question]:
+    """The questions whose recordings can be read. The others are named and counted in `data`."""
+    if data.kind != "audio":
+        return data.examples
+    recordings, numbers = distinct_media(data.examples)
+    broken: dict[int, str] = {}
+    splitter.split_all(recordings, broken)
+    if len(broken) == len(recordings):
+        raise DataError(f"{data.name}: no recording can be read. For example, {broken[0]}")
+    for number in filter(broken.__contains__, numbers):
+        data.name_broken(broken[number])
+        data.skipped[BROKEN] += 1
+    return [each for each, number in zip(data.examples, numbers, strict=True) if number not in broken]
 
 
 def _new_features(splitter: QuestionSplitter, steps: Sequence[Asked], options: Options) -> QuestionFeatures:

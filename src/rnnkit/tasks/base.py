@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from rnnkit.data import inputs as user_inputs
@@ -129,7 +129,9 @@ class Task(ABC, Generic[Example, Result]):
 
     def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Any]]:
         """The inputs in the files that were given to `predict` on the command line, in chunks."""
-        return user_inputs.read_inputs(paths, options)
+        splitter = self.features.splitter
+        of_fasta = type(splitter) is Tokenizer and splitter.case == "upper"
+        return user_inputs.read_inputs(paths, replace(options, sequences=of_fasta))
 
     def tune(self, examples: Sequence[Example], split: Split, outputs: Outputs) -> None:
         """Set whatever is chosen on validation data rather than by gradient, such as a threshold."""
