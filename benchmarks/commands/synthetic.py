@@ -15,7 +15,8 @@ from rnnkit.data.midi import midi_bytes
 from rnnkit.data.notes import TEMPO, as_notes
 
 _SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
-_EXPONENT = 1.3  # about 11,000 distinct words in 120,000
+_EXPONENT = 1.3
+_WORDS_A_LINE = 9
 _RATE = 8000
 _LETTER_SAMPLES = 640
 
@@ -39,33 +40,33 @@ def _text(ranks: Iterable[int]) -> str:
 
 
 def _lines(random: Generator, count: int, _: Path) -> Iterator[str]:
-    return map(_text, _ranks(random, count, 12))
+    return map(_text, _ranks(random, count, _WORDS_A_LINE))
 
 
 def _tagged(random: Generator, count: int, _: Path) -> Iterator[str]:
-    for ranks in _ranks(random, count, 12):
+    for ranks in _ranks(random, count, _WORDS_A_LINE):
         yield "".join(f"{_word(rank)}\t{f'B-kind{rank % 7}' if rank % 5 == 4 else 'O'}\n" for rank in ranks)
 
 
 def _labelled(random: Generator, count: int, _: Path) -> Iterator[str]:
     yield "text\tlabel"
-    yield from (f"{_text(ranks)}\tclass{ranks[0] % 8}" for ranks in _ranks(random, count, 12))
+    yield from (f"{_text(ranks)}\tclass{ranks[0] % 8}" for ranks in _ranks(random, count, _WORDS_A_LINE))
 
 
 def _scored(random: Generator, count: int, _: Path) -> Iterator[str]:
     yield "text,label"
-    yield from (f"{_text(ranks)},{ranks.count(1) / len(ranks):.3f}" for ranks in _ranks(random, count, 12))
+    yield from (f"{_text(ranks)},{ranks.count(1) / len(ranks):.3f}" for ranks in _ranks(random, count, _WORDS_A_LINE))
 
 
 def _documents(random: Generator, count: int, _: Path) -> Iterator[str]:
-    for ranks in _ranks(random, count, 120):
+    for ranks in _ranks(random, count, 100):
         keywords = [_text(pair) for pair in pairwise(ranks) if pair[0] % 20 == 9] or [_word(ranks[0])]
         yield json.dumps({"text": _text(ranks), "keywords": keywords})
 
 
 def _pairs(random: Generator, count: int, _: Path) -> Iterator[str]:
     yield "source\ttarget"
-    yield from (f"{_text(ranks)}\t{_text(rank + 1 for rank in ranks)}" for ranks in _ranks(random, count, 10))
+    yield from (f"{_text(ranks)}\t{_text(rank + 1 for rank in ranks)}" for ranks in _ranks(random, count, _WORDS_A_LINE))
 
 
 def _questions(random: Generator, count: int, _: Path) -> Iterator[str]:
@@ -85,7 +86,7 @@ def _tone(letter: str) -> bytes:
 
 
 def _recordings(random: Generator, count: int, folder: Path) -> Iterator[str]:
-    """Each letter is a tone of its own. A recording lasts about 0.8 seconds."""
+    """Each letter is a tone of its own."""
     folder.mkdir(exist_ok=True)
     yield "audio\ttext"
     for number, text in enumerate(map(_text, _ranks(random, count, 3))):
@@ -136,9 +137,9 @@ WORKLOADS = {
     "regress": Workload(_scored, ".csv", 10_000, _WORDS),
     "keywords": Workload(_documents, ".jsonl", 1_000, _WORDS),
     "lm": Workload(_lines, ".txt", 10_000, _WORDS | {"vocabulary": 5000, "tied": True}),
-    "translate": Workload(_pairs, ".tsv", 5_000, _DECODED | {"target_unit": "subword"}),
-    "embed": Workload(_lines, ".txt", 5_000, _DECODED | {"vector_size": 64}),
+    "translate": Workload(_pairs, ".tsv", 4_000, _DECODED | {"target_unit": "subword"}),
+    "embed": Workload(_lines, ".txt", 4_000, _DECODED | {"vector_size": 64}),
     "answer": Workload(_questions, ".jsonl", 1_000, _NARROW),
-    "transcribe": Workload(_recordings, ".tsv", 1_000, _NARROW | {"batch_tokens": 4096}),
-    "music": Workload(None, "", 200, _NARROW),
+    "transcribe": Workload(_recordings, ".tsv", 700, _NARROW | {"batch_tokens": 4096}),
+    "music": Workload(None, "", 150, _NARROW),
 }
