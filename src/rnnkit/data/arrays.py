@@ -114,6 +114,8 @@ def as_series(value: Any, place: str) -> NDArray[np.float64]:
 def _floats(value: Any, place: str) -> NDArray[np.float64]:
     if np.iscomplexobj(value):
         raise TypeError
+    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):  # the first test spares an import
+        value = np.ma.filled(value.astype(np.float64), np.nan)
     try:
         return np.asarray(value, np.float64)
     except ValueError:

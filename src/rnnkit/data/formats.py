@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rnnkit.data import conll, fasta, folders, series, uea
 from rnnkit.data.arrays import ARRAY_SUFFIXES
-from rnnkit.data.examples import Dataset, Kind, ReadOptions, Source
+from rnnkit.data.examples import DEFAULT_OPTIONS, Dataset, Kind, ReadOptions, Source
 from rnnkit.data.files import extension, files_under, read_lines
 from rnnkit.data.media import MEDIA_KINDS, fits, settled_kind, wanted_kinds
 from rnnkit.data.records import (
@@ -76,6 +76,13 @@ _JSON_OBJECT = re.compile(r'\s*\{\s*"')
 
 def read_records(source: Source, layout: Layout, options: ReadOptions) -> Dataset[Record]:
     """Parse a source. The suffix tells a file's format; where it says nothing, the first lines do."""
+    dataset = _source_records(source, layout, options)
+    if dataset.kind == "series" and options.encoding != DEFAULT_OPTIONS.encoding:
+        dataset.examples = [series.decoded(record, options.encoding) for record in dataset.examples]
+    return dataset
+
+
+def _source_records(source: Source, layout: Layout, options: ReadOptions) -> Dataset[Record]:
     if not isinstance(source, str | os.PathLike):
         return memory_records(source, layout, options)
     path = existing_path(source)

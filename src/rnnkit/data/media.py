@@ -16,6 +16,7 @@ import numpy as np
 
 from rnnkit.data.arrays import ARRAY_SUFFIXES, as_series, load_array
 from rnnkit.data.examples import Kind, Media, ReadOptions, show
+from rnnkit.data.images import is_animated, is_image, pixels_of
 from rnnkit.errors import DataError
 
 _SUFFIXES: dict[Kind, str] = {
@@ -67,6 +68,8 @@ def as_media(value: Any, kind: Kind, place: str, folder: Path = Path()) -> Media
             return np.asarray(value[0]), int(value[1])
     elif kind == "series":
         return as_series(value, place)
+    elif kind == "image" and is_image(value):
+        return pixels_of(value)
     elif hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
         array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
         if is_media(array):
@@ -159,7 +162,7 @@ def _is_recording(value: Any) -> bool:
 
 
 def _plain_kind(value: Any, series: bool) -> Kind | None:
-    """None for an array, or the path of one. Tables and strings of numbers count only where `series` are expected."""
+    """None for an array, its file or a GIF. Tables and strings of numbers count only where `series` are expected."""
     if isinstance(value, str | os.PathLike):
         suffix = suffix_of(value)
         if "://" in os.fspath(value):
@@ -168,9 +171,11 @@ def _plain_kind(value: Any, series: bool) -> Kind | None:
             return "series"
         if series and isinstance(value, str) and _NUMBERS_IN_A_CELL.fullmatch(value.strip()):
             return "series"
-        return None if suffix in ARRAY_SUFFIXES else SUFFIX_KINDS.get(suffix, "text")
+        return None if suffix in (*ARRAY_SUFFIXES, ".gif") else SUFFIX_KINDS.get(suffix, "text")
     if _is_recording(value):
         return "audio"
+    if is_image(value):
+        return "image"
     if isinstance(value, list | tuple):
         first = value[0] if value else ""
         is_step = isinstance(first, list | tuple | np.ndarray) and len(first) and not isinstance(first[0], str)
@@ -181,7 +186,9 @@ def _plain_kind(value: Any, series: bool) -> Kind | None:
 
 
 def _array_kind(arrays: Sequence[Any], folder: Path) -> Kind:
-    """By the shape of the first that can be read."""
+    """By the shape of the first that can be read. A GIF that moves is a video."""
+    if gifs := [value for value in arrays if isinstance(value, str | os.PathLike) and suffix_of(value) == ".gif"]:
+        return "video" if any(is_animated(folder / gif) for gif in gifs) else "image"
     for value in arrays:
         try:
             shape = load_array(folder / value).shape if isinstance(value, str | os.PathLike) else np.shape(value)

@@ -51,17 +51,28 @@ class _Roles(NamedTuple):
     others: list[int]  # of words, which are not read
 
 
-def load_series(input: Media) -> NDArray[np.float64]:
+def load_series(input: Media, encoding: str = "utf-8") -> NDArray[np.float64]:
     """The series in a file of its own, or in an array."""
     if not isinstance(input, Path):
         return as_series(input, show(input))
     if suffix_of(input) in ARRAY_SUFFIXES:
         return as_series(load_array(input), str(input))
-    table = read_table(read_lines(input, "utf-8"), str(input), extension(input), _ONE_SERIES, DEFAULT_OPTIONS)
+    table = read_table(read_lines(input, encoding), str(input), extension(input), _ONE_SERIES, DEFAULT_OPTIONS)
     dataset = long_records(table, _ONE_SERIES, DEFAULT_OPTIONS)
     if dataset is None or len(dataset.examples) != 1:
         raise DataError(f"{input}: expected one series, as a table of numbers with a step a row")
     return as_series(dataset.examples[0].input, str(input))
+
+
+def decoded(record: Record, encoding: str) -> Record:
+    """A record with the table that it names read now, since frames are computed where no encoding is known.
+
+    A broken table is left to be named then.
+    """
+    if isinstance(record.input, Path) and suffix_of(record.input) not in ARRAY_SUFFIXES:
+        with suppress(DataError):
+            return record._replace(input=load_series(record.input, encoding))
+    return record
 
 
 def names_a_label(line: str) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rnnkit import limits
+from rnnkit.data.images import pixels_of
 from rnnkit.errors import DataError, require
 from rnnkit.features.batch import Array
 
@@ -47,18 +48,16 @@ def resized(picture: Array, shape: Shape) -> Array:
 
 def read_image(path: Path) -> Array:
     """The picture in an image file, turned upright."""
-    pillow, operations = require("PIL.Image", "video"), require("PIL.ImageOps", "video")
+    pillow = require("PIL.Image", "video")
     try:
         with pillow.open(path) as file:
             check_pixels(file.width, file.height, path)
-            image = operations.exif_transpose(file)
-        if not image.mode.startswith(("I", "F")):  # conversion would clip those, which have more than 8 bits
-            image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+            pixels = pixels_of(file)
     except DataError:
         raise
     except (OSError, ValueError, SyntaxError, struct.error, pillow.DecompressionBombError) as error:
         raise DataError(f"{path}: cannot be read as an image: {getattr(error, 'strerror', None) or error}") from error
-    return as_pictures(np.asarray(image)[None], str(path))[0]
+    return as_pictures(pixels[None], str(path))[0]
 
 
 def check_pixels(width: int, height: int, path: Path) -> None:

@@ -160,7 +160,8 @@ class Task(ABC, Generic[Example, Result]):
     @classmethod
     def from_state(cls, state: State) -> Self:
         packed = [name for name, value in state.items() if isinstance(value, dict) and set(value) == {"class", "state"}]
-        return cls(**state | {name: Stored.unpack(state[name]) for name in packed})
+        unpacked: State = {name: Stored.unpack(state[name]) for name in packed}
+        return cls(**state | unpacked)
 
 
 def with_new(known: Sequence[str], found: Iterable[str]) -> list[str]:
