@@ -15,6 +15,8 @@ from rnnkit.networks.parts import Encoded, Encoder
 from rnnkit.nn import Ragged
 
 _AT_ONCE = 512  # pictures, which bounds the memory of prediction
+_EDGES = 16  # directions
+_GAIN = 4.0  # normalisation undoes it, but large weights change slowly, so the edge detectors last
 _WINDOW = 48  # pixels a side
 _TEMPO = 0.15  # the most that the logarithm of a clip's speed changes
 _SHORTEST = 0.4  # the least of a clip that training sees
@@ -49,11 +51,20 @@ class FrameEncoder(Encoder):
 
 
 class ImageEncoder(FrameEncoder):
-    """A step for each cell of an image, row by row."""
+    """A step for each cell of an image, row by row.
+
+    Most of the first filters start as edge detectors. From random ones, colours are learned at once and shapes
+    sometimes never.
+    """
 
     def __init__(self, features: FrameFeatures, size: int) -> None:
         assert isinstance(features.framer, Pictures)
         super().__init__(features, size, features.framer.shape, stride=4)
+        convolutions = [layer.weight for layer in self.layers if isinstance(layer, nn.Conv2d)]
+        with torch.no_grad():
+            convolutions[0][:_EDGES] = _edge_filters(convolutions[0].shape[-1])[:, None]
+            for weight in convolutions:
+                weight *= _GAIN
 
     def forward(self, inputs: Rows) -> Encoded:
         pictures, lengths = torch.as_tensor(inputs.values), torch.as_tensor(inputs.lengths)
@@ -113,6 +124,14 @@ def _windows(frames: Tensor, tops: Tensor, lefts: Tensor, window: tuple[int, int
 
 def _layer(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:
     return [nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2), nn.GroupNorm(1, outputs), nn.ReLU()]
+
+
+def _edge_filters(side: int) -> Tensor:
+    """(_EDGES, side, side): the slope of a Gaussian in each direction, of unit length."""
+    angles, across = torch.arange(_EDGES)[:, None, None] * 2 * math.pi / _EDGES, torch.linspace(-1, 1, side)
+    along = across * angles.cos() + across[:, None] * angles.sin()
+    filters = along * torch.exp(-(along**2) / 0.18 - (across**2 + across[:, None] ** 2) / 2)
+    return filters / filters.norm(dim=(1, 2), keepdim=True)
 
 
 def _pairs(lengths: Tensor, vary: bool) -> tuple[Tensor, Tensor]:
