@@ -17,7 +17,8 @@ class Int8(NamedTuple):
     scales: NDArray[np.float16]
 
     def values(self) -> NDArray[np.float32]:
-        return np.multiply(self.codes, self.scales, out=np.empty(self.codes.shape, np.float32), dtype=np.float32)
+        with np.errstate(invalid="ignore"):  # a damaged scale is reported by the check of the weights
+            return np.multiply(self.codes, self.scales, out=np.empty(self.codes.shape, np.float32), dtype=np.float32)
 
 
 def to_int8(array: NDArray[Any]) -> Int8 | None:

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from rnnkit.data.examples import FilePath, show
 from rnnkit.errors import ModelFileError
 
-FORMAT_VERSION = 0
+FORMAT_VERSION = 1
 KEY = "rnnkit"
 
 
