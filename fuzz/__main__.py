@@ -16,8 +16,8 @@ import atheris
 _CASE_SECONDS = 3  # of processor time, so that a busy machine causes no failure
 _MEMORY_BYTES = 2 << 30
 _CASE_BYTES = 50_000
+_HEADER_BYTES = 6000  # of a long file, such as a model, the start tells the most
 _NEVER = 10**6  # seconds, for libFuzzer's limits by the wall clock
-_UNTRACED = [f"rnnkit.{name}" for name in ("cells", "compiler", "kernels", "networks", "nn")]
 
 
 class TooSlow(BaseException):
@@ -32,7 +32,9 @@ def _mutated(case: bytes, most: int, seed: int) -> bytes:
     """Mostly libFuzzer's own. Rarely a few bytes are repeated many times, to find deep recursion and backtracking."""
     chance = random.Random(seed)
     if chance.random() > 0.002:
-        return atheris.Mutate(case, min(most, len(case) + 100))
+        cut = chance.choice([_HEADER_BYTES // 4, _HEADER_BYTES, most])
+        head, rest = case[:cut], case[cut:]
+        return atheris.Mutate(head, max(min(most - len(rest), len(head) + 100), len(head), 1)) + rest
     at, width = chance.randrange(len(case) + 1), chance.randint(1, 4)
     return (case[:at] + case[at : at + width] * ((most - len(case)) // width) + case[at:])[:most]
 
@@ -46,7 +48,7 @@ def _kind(error: BaseException) -> str:
 
 
 def main() -> None:
-    with atheris.instrument_imports(include=["rnnkit"], exclude=_UNTRACED):
+    with atheris.instrument_imports(include=["rnnkit"]):
         from fuzz.targets import TARGETS, WORDS
 
         parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
