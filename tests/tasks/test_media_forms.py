@@ -164,3 +164,10 @@ def test_an_int8_model_listens_in_the_precision_that_it_predicts_in(monkeypatch)
     listener = model.listen()
     assert listener.feed(*SPOKEN[0][0]) + listener.finish() == model.predict([SPOKEN[0][0]])[0].text
     assert set(precisions) == {"int8"}
+
+
+@pytest.mark.parametrize(("task", "column"), [("classify", "label"), ("translate", "target"), ("embed", "note")])
+def test_no_task_takes_segments_for_whole_recordings(task, column):
+    Path("uncut.csv").write_text(f"audio,offset,{column}\n1.wav,0,one\n1.wav,3.5,two\n")
+    with pytest.raises(rnnkit.Error, match=r"line 3: .* another segment"):
+        rnnkit.train(task, "uncut.csv", quiet=True)

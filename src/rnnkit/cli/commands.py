@@ -81,7 +81,10 @@ def predict(
 
     options, loaded = given(decoding), rnnkit.load(model)
     chunks = loaded.task.read_inputs(files, loaded.read_options(**given(reading)))
-    results = (loaded.predict(inputs, **options) for inputs in (apart_from(output, chunks) if output else chunks))
+    helpers = {name: rnnkit.load(options[name]) for name in ("lm", "transcriber") if name in options}
+    results = (
+        loaded.predict(inputs, **options | helpers) for inputs in (apart_from(output, chunks) if output else chunks)
+    )
     line: Callable[[Any], str] = top_line if "top" in options else partial(result_line, loaded.task.name)
     if json or (output or "").lower().endswith(".jsonl"):
         line = as_json

@@ -17,6 +17,7 @@ from rnnkit.data.media import MEDIA_KINDS, as_media, is_media, kind_of, media_co
 from rnnkit.errors import DataError
 
 MEMORY = "examples in memory"
+_SEGMENT_STARTS = ("start", "offset", "start_time", "begin")
 FASTTEXT_PREFIX = "__label__"
 _FASTTEXT_LABEL = re.compile(rf"(?<![^ \t]){FASTTEXT_PREFIX}([^ \t]*)[ \t]*")
 
@@ -56,7 +57,8 @@ class Layout:
 
     def extras_among(self, names: Iterable[Any]) -> dict[str, Any]:
         """Each of the extras that is among the names, with the name as it is written there."""
-        return {key: name for name in names if (key := str(name).strip().casefold()) in self.extras}
+        wanted = self.extras + (_SEGMENT_STARTS if "audio" in self.kinds else ())
+        return {key: name for name in names if (key := str(name).strip().casefold()) in wanted}
 
 
 def is_list(value: object) -> bool:
@@ -83,7 +85,20 @@ def with_kind(dataset: Dataset[Record], column: object, layout: Layout, options:
             dataset.examples[index] = dataset.examples[index]._replace(input=media)
         elif type(value) is not str and is_media(value):
             raise DataError(f"{place}: expected text or a list of tokens, found {show(value)}")
+    if dataset.kind != "text":
+        _refuse_segments(dataset.examples)
     return dataset
+
+
+def _refuse_segments(records: list[Record]) -> None:
+    starts: dict[Path, list[Any]] = {}
+    for record in (record for record in records if isinstance(record.input, Path)):
+        start = [record.extras.get(name) for name in _SEGMENT_STARTS]
+        if starts.setdefault(record.input, start) != start:
+            raise DataError(
+                f"{record.place}: expected a file for each example, found another segment of {show(record.input)}; "
+                "files are read whole, so cut them first"
+            )
 
 
 def _names_media(column: object, inputs: list[Any], folder: Path) -> bool:

@@ -1,8 +1,6 @@
 """Recordings with what is said in them."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 from unicodedata import normalize
 
 from rnnkit.data import formats
@@ -10,7 +8,6 @@ from rnnkit.data.examples import DEFAULT_OPTIONS, Dataset, Media, ReadOptions, S
 from rnnkit.data.readers import SkipError, convert, input_of
 from rnnkit.data.records import Layout, Record, Target
 from rnnkit.data.values import as_text, is_missing
-from rnnkit.errors import DataError
 
 _LAYOUT = Layout(
     Target.TEXT,
@@ -19,7 +16,6 @@ _LAYOUT = Layout(
     "Expected a table (CSV, TSV or JSONL) with the path of a recording and its transcript, such as:\n"
     "  audio,text\n  clips/0001.wav,turn the light off",
     kinds=("audio",),
-    extras=("start", "offset", "start_time", "begin"),  # of a segment, which is refused
 )
 
 
@@ -33,15 +29,8 @@ class Utterance(NamedTuple):
 
 
 def read_utterances(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Utterance]:
-    starts: dict[Path, Mapping[str, Any]] = {}
-
     def example(record: Record) -> Utterance:
         audio = cast(Media, input_of(record))
-        if isinstance(audio, Path) and starts.setdefault(audio, record.extras) != record.extras:
-            raise DataError(
-                f"{record.place}: expected a file for each transcript, found another segment of {show(audio)}; "
-                "files are read whole, so cut them first"
-            )
         text = "" if is_missing(record.target) else as_text(record.target, record.place)
         if not (words := normalize("NFC", text if isinstance(text, str) else " ".join(text)).split()):
             raise SkipError("no transcript")
