@@ -66,7 +66,8 @@ def _documents(random: Generator, count: int, _: Path) -> Iterator[str]:
 
 def _pairs(random: Generator, count: int, _: Path) -> Iterator[str]:
     yield "source\ttarget"
-    yield from (f"{_text(ranks)}\t{_text(rank + 1 for rank in ranks)}" for ranks in _ranks(random, count, _WORDS_A_LINE))
+    for ranks in _ranks(random, count, _WORDS_A_LINE):
+        yield f"{_text(ranks)}\t{_text(rank + 1 for rank in ranks)}"
 
 
 def _questions(random: Generator, count: int, _: Path) -> Iterator[str]:

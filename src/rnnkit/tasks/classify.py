@@ -50,7 +50,8 @@ class Classification(_Unranked):
     @classmethod
     def unranked(cls, label: str, labels: list[str], names: Array, probabilities: Array) -> Self:
         result = cls.__new__(cls)
-        result.label, result.labels, result._unranked = label, labels, (names, probabilities)
+        result.label, result.labels = label, labels
+        result._unranked = names, probabilities  # type: ignore[misc]  # mypy overlooks an inherited slot
         return result
 
     def top(self, count: int) -> "Classification":
