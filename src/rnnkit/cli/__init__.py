@@ -70,6 +70,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except ModuleNotFoundError as error:  # an install for prediction alone has no PyTorch
         print(f"rnnkit: this needs the package {error.name}: in rnnkit's folder, run pip install .", file=sys.stderr)
         sys.exit(2)
+    except MemoryError:
+        print("rnnkit: out of memory; use less data, or a lower --hidden or --batch-tokens", file=sys.stderr)
+        sys.exit(2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
         sys.exit(141)

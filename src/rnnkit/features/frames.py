@@ -118,7 +118,7 @@ class FrameFeatures(Features):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**state | {"framer": Framer.unpack(state["framer"])})
+        return cls(Framer.unpack(state["framer"]), state["mean"], state["deviation"], state["gaps"])
 
 
 def _stored(steps: Sequence[Array]) -> FrameStore:

@@ -83,7 +83,7 @@ class Target(Stored):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**state | {"symbols": SymbolFeatures.from_state(state["symbols"])})
+        return cls(SymbolFeatures.from_state(state["symbols"]), state["counts"], state["longest"], state["ratio"])
 
 
 def source_features(split: Split, options: Options, earlier: Features | None) -> Features:
