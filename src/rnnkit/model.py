@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rnnkit import limits
 from rnnkit.data.examples import Dataset, FilePath, ReadOptions, Source
+from rnnkit.data.files import file_marks
 from rnnkit.data.modelfile import is_onnx
 from rnnkit.errors import Error, MissingExtraError, OptionError
 from rnnkit.kernels.lazy import Lazy
@@ -251,11 +252,14 @@ def train(
     factory = cell if callable(cell) else None
     given = checked(options | {"cell": cell_name(cell) if callable(cell) else cell}, task)
     earlier = None if start_from is None else _model(start_from, "start_from", factory).on_cpu()._trained
+    sources = data, valid
     if checked({"transcriber": transcriber}, task, DECODING_FIELDS):
         recogniser, reading = _opened(transcriber, "transcriber"), ReadOptions(**Options(**given).group("Reading"))
         data = _as_text(kind.read(data, reading), recogniser)
         valid = None if valid is None else _as_text(kind.read(valid, reading), recogniser)
-    return Model(run(kind, data, valid, given, factory, earlier, Progress(quiet)))
+    model = Model(run(kind, data, valid, given, factory, earlier, Progress(quiet)))
+    model.history.sources = file_marks(sources)
+    return model
 
 
 def load(path: FilePath, *, cell: CellFactory | None = None, device: str = "cpu") -> Model:

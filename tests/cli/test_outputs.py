@@ -82,3 +82,20 @@ def test_memory_does_not_grow_with_the_file(model, tmp_path, monkeypatch, name):
         tracemalloc.stop()
     assert len((tmp_path / "out.txt").read_text().splitlines()) == 8000
     assert peaks[2] < 1.3 * peaks[1]
+
+
+@pytest.mark.parametrize(
+    "command", ["sample m.rnn", "predict m.rnn other.txt", "inspect m.rnn other.txt", "export m.rnn", "quantize m.rnn"]
+)
+def test_no_command_replaces_the_data_that_the_model_learned_from(command, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "names.txt").write_text(names := "anna\nbob\ncleo\n")
+    (tmp_path / "other.txt").write_text("dora\n")
+    (tmp_path / "old.txt").write_text("an earlier output\n")
+    main(["train", "lm", "names.txt", "-o", "m.rnn", "--epochs", "1", "--quiet"])
+    with pytest.raises(SystemExit):
+        main([*command.split(), "-o", "names.txt"])
+    assert "training data" in capsys.readouterr().err
+    assert (tmp_path / "names.txt").read_text() == names
+    main([*command.split(), "-o", "old.txt"])
+    assert (tmp_path / "old.txt").read_bytes() != b"an earlier output\n"

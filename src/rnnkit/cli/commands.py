@@ -76,7 +76,7 @@ def predict(
         output: A file to write instead. If it ends in .npy, an embed model's vectors as one matrix.
     """
     from rnnkit.cli.output import as_json, result_line, top_line, write
-    from rnnkit.cli.paths import apart_from
+    from rnnkit.cli.paths import apart_from, check_not_learned
     from rnnkit.data.modelfile import check_writable, writing_whole
 
     options, loaded = given(decoding), rnnkit.load(model)
@@ -97,6 +97,7 @@ def predict(
         raise OptionError(f"only an embed model writes .npy files, and this model is for {loaded.task.name}")
     sources = ["/dev/stdin" if file == "-" else file for file in files or "-"]
     check_writable(output, protect=[model, *sources, *(value for value in options.values() if isinstance(value, str))])
+    check_not_learned(output, loaded)
     with writing_whole(output) as file:
         if as_matrix:
             write_vectors(file, loaded, results)
@@ -128,8 +129,9 @@ def inspect(
         data: Labelled data, in any format that the task trains on.
         output: Where to write the page.
     """
-    from rnnkit.cli.paths import check_apart_from_data
+    from rnnkit.cli.paths import check_apart_from_data, check_not_learned
 
     check_apart_from_data(output, (model, data))
-    rnnkit.inspect(rnnkit.load(model), data, **given(reading)).save(output)
+    check_not_learned(output, loaded := rnnkit.load(model))
+    rnnkit.inspect(loaded, data, **given(reading)).save(output)
     print(f"saved {output}", file=sys.stderr)

@@ -40,7 +40,8 @@ def quantize(model: str, /, *, output: Annotated[str, Parameter(alias="-o")]) ->
 
 
 def _opened(model: str, output: str) -> "rnnkit.Model":
-    from rnnkit.cli.paths import check_apart_from_data
+    from rnnkit.cli.paths import check_apart_from_data, check_not_learned
 
     check_apart_from_data(output, [model])
-    return rnnkit.load(model)
+    check_not_learned(output, loaded := rnnkit.load(model))
+    return loaded

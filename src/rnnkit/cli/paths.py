@@ -3,16 +3,19 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rnnkit.data import midi
 from rnnkit.data.arrays import ARRAY_SUFFIXES
-from rnnkit.data.files import extension
+from rnnkit.data.files import extension, file_marks
 from rnnkit.data.formats import STRUCTURED_SUFFIXES
 from rnnkit.data.media import SUFFIX_KINDS
 from rnnkit.data.modelfile import check_writable, read_model
 from rnnkit.data.pieces import Piece
 from rnnkit.errors import ModelFileError
+
+if TYPE_CHECKING:
+    from rnnkit.model import Model
 
 _DATA_SUFFIXES = (*STRUCTURED_SUFFIXES, *SUFFIX_KINDS, *ARRAY_SUFFIXES, *midi.SUFFIXES)
 
@@ -28,6 +31,12 @@ def check_apart_from_data(output: str, sources: Iterable[str | None]) -> None:
     is_data = extension(target) in _DATA_SUFFIXES or any(map(target.is_relative_to, paths))
     if is_data and target.exists() and extension(target) != ".html" and not is_model(target):
         raise ModelFileError(f"{output}: saving there would overwrite the data; choose another path")
+
+
+def check_not_learned(output: str | Path, model: "Model") -> None:
+    """Fail now if the output is a file that the model was trained on, or a copy of one."""
+    if os.path.isfile(os.path.expanduser(output)) and set(file_marks([output])) & set(model.history.sources):
+        raise ModelFileError(f"{output}: saving there would overwrite the model's training data; choose another path")
 
 
 def apart_from(output: str, chunks: Iterable[list[Any]]) -> Iterator[list[Any]]:

@@ -24,10 +24,13 @@ def sample(
         output: A file to write instead. For music, solo.mid also gives a picture, solo.png, and -n numbers them.
     """
     from rnnkit.cli.output import as_json, sample_lines, write
+    from rnnkit.cli.paths import check_not_learned
     from rnnkit.data import fasta
     from rnnkit.data.modelfile import check_writable, write_whole
 
     settings, loaded = given(options), rnnkit.load(model)
+    if output is not None:
+        check_not_learned(output, loaded)
     music = loaded.task.name == "music"
     protect = [model, settings["prefix"]] if music and "prefix" in settings else [model]
     if music and output is not None and not output.lower().endswith(".jsonl"):
@@ -51,6 +54,7 @@ def sample(
 
 def _write_pieces(model: "Model", settings: dict[str, Any], output: str, protect: list[str]) -> None:
     """No file is written unless all can be. One that the user did not name is replaced only if rnnkit wrote it."""
+    from rnnkit.cli.paths import check_not_learned
     from rnnkit.data.midi import SUFFIXES
     from rnnkit.data.modelfile import check_writable
     from rnnkit.data.notes import MARK
@@ -63,6 +67,7 @@ def _write_pieces(model: "Model", settings: dict[str, Any], output: str, protect
     paths = [named.with_stem(named.stem + number) for number in numbers] if len(pieces) > 1 else [named]
     for path in [*paths, *(path.with_suffix(".png") for path in paths)]:
         check_writable(path, protect)
+        check_not_learned(path, model)
         if path != named and path.exists() and MARK.encode() not in path.read_bytes()[:64]:
             raise OptionError(f"{path} would be overwritten, and rnnkit did not write it; move it, or change -o")
     for piece, path in zip(pieces, paths, strict=True):

@@ -40,6 +40,8 @@ class History:
     """Before clipping: the largest in each run of `norm_stride` steps."""
     norm_stride: int = 1
     steps: int = 0
+    sources: list[str] = field(default_factory=list)
+    """The marks of the files that were learned from, which no output may replace."""
 
     @property
     def best(self) -> Epoch:
