@@ -34,6 +34,9 @@ def translation_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
     passes = given.get("epochs", min(minutes * _WORK_A_MINUTE / (weights * steps), enough))
     # A network overfits as it has more weights for each step, and sees each step more often.
     dropout = min(max(0.065 * math.log2(passes * weights / steps / 12), 0.05), 0.3)
+    # Spelling is learned rule by rule, down to rare ones, which the noise of a long run would drown.
+    updates = passes * split.size / batch["batch_tokens"]
+    noise = 1.0 if split.splitter.unit == "subword" else min(max((3000 / updates) ** 0.45, 0.4), 1.0)
     return {
         "hidden": hidden,
         "embedding": width,
@@ -42,9 +45,9 @@ def translation_defaults(split: Split, given: dict[str, Any]) -> dict[str, Any]:
         "precision": "bfloat16",
         "epochs": round(min(max(passes, 3), enough)),
         "batch_tokens": batch["batch_tokens"],
-        "learning_rate": round(0.004 * (128 / max(hidden, 64)) ** 0.35, 4),
-        "weight_decay": 0.1,
-        "dropout": round(dropout, 2),
+        "learning_rate": round(noise * 0.004 * (128 / max(hidden, 64)) ** 0.35, 4),
+        "weight_decay": round(noise * 0.1, 3),
+        "dropout": round(noise * dropout, 2),
         "clip": 1.0,
     }
 
