@@ -12,6 +12,7 @@ from rnnkit.kernels import bags
 from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
+from rnnkit.nn.ragged import first_rows
 
 
 def embedding_bag(table: Tensor, rows: Tensor, lengths: Tensor | None = None, weights: Tensor | None = None) -> Tensor:
@@ -80,7 +81,7 @@ def _plain(table: Tensor, rows: Tensor, lengths: Tensor | None, weights: Tensor 
     if ((rows < 0) | (rows >= len(table))).any() or (lengths < 0).any() or lengths.sum() != len(rows):
         raise _bad_bags(len(table), rows, lengths)
     factors = None if weights is None else weights.to(table.dtype)
-    starts = lengths.cumsum(0) - lengths
+    starts = first_rows(lengths)
     return torch.nn.functional.embedding_bag(rows, table, starts, mode="sum", sparse=True, per_sample_weights=factors)
 
 

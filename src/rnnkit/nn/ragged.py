@@ -35,3 +35,8 @@ def checked_lengths(batch: Ragged) -> list[int]:
         found = f"{reprlib.repr(lengths)}, which add up to {sum(lengths)}"
         raise OptionError(f"expected lengths of 0 or more that add up to the {tokens} tokens, not {found}")
     return lengths
+
+
+def first_rows(lengths: Tensor) -> Tensor:
+    """Where each sequence starts when sequences of these lengths are laid end to end."""
+    return lengths.cumsum(0) - lengths

@@ -10,6 +10,7 @@ from rnnkit.features.batch import Rows
 from rnnkit.features.frames import FrameFeatures
 from rnnkit.networks.parts import Encoded, Encoder
 from rnnkit.nn import Linear, Ragged
+from rnnkit.nn.ragged import first_rows
 
 _DECIBEL = math.log(10) / 10
 _TEMPO = 0.15  # the most that the logarithm of a duration changes
@@ -53,7 +54,7 @@ class AudioEncoder(Encoder):
         else:
             frames = self._scaled(frames)
         before = frames.roll(1, 0)
-        before[(steps.cumsum(0) - steps)[steps > 0]] = self._scaled(torch.tensor(SILENCE))
+        before[first_rows(steps)[steps > 0]] = self._scaled(torch.tensor(SILENCE))
         return Encoded(Ragged(self.vectors(torch.cat([before, frames], 1).flatten(1)), steps))
 
     def _scaled(self, frames: Tensor) -> Tensor:
@@ -77,12 +78,10 @@ def _in_steps(frames: Tensor, lengths: Tensor, vary: bool) -> tuple[Tensor, Tens
     sizes = steps * FRAMES_A_STEP
     owners = torch.repeat_interleave(sizes)
     places = (
-        ((torch.arange(len(owners)) - (sizes.cumsum(0) - sizes + lead.double())[owners]) / stretch[owners])
-        .floor()
-        .long()
+        ((torch.arange(len(owners)) - (first_rows(sizes) + lead.double())[owners]) / stretch[owners]).floor().long()
     )
     inside = (places >= 0) & (places < lengths[owners])
-    sources = torch.where(inside, places + (lengths.cumsum(0) - lengths)[owners], len(frames))
+    sources = torch.where(inside, places + first_rows(lengths)[owners], len(frames))
     chosen = torch.cat([frames, torch.full((1, BANDS), SILENCE)]).index_select(0, sources)
     return chosen.view(-1, FRAMES_A_STEP, BANDS), steps
 

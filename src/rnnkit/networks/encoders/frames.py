@@ -13,6 +13,7 @@ from rnnkit.features.video import Clips, Pictures
 from rnnkit.networks.encoders.steps import step_places
 from rnnkit.networks.parts import Encoded, Encoder
 from rnnkit.nn import Ragged
+from rnnkit.nn.ragged import first_rows
 
 _AT_ONCE = 512  # pictures, which bounds the memory of prediction
 _EDGES = 16  # directions
@@ -145,7 +146,7 @@ def _pairs(lengths: Tensor, vary: bool) -> tuple[Tensor, Tensor]:
     steps = (span / stride).ceil().long()
     owners, ranks = step_places(steps)
     places = (first[owners] + ranks * stride[owners]).long()[:, None] + torch.tensor([0, 2])
-    return places.minimum(lengths[owners, None] - 1) + (lengths.cumsum(0) - lengths)[owners, None], steps
+    return places.minimum(lengths[owners, None] - 1) + first_rows(lengths)[owners, None], steps
 
 
 def _shifted(views: Tensor) -> Tensor:

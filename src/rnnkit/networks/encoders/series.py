@@ -9,6 +9,7 @@ from rnnkit.features.series import Series
 from rnnkit.networks.encoders.steps import step_places
 from rnnkit.networks.parts import Encoded, Encoder
 from rnnkit.nn import Linear, Ragged
+from rnnkit.nn.ragged import first_rows
 
 LAGS = (1, 2, 4, 8)
 FARTHEST = 20.0
@@ -40,7 +41,7 @@ class SeriesEncoder(Encoder):
         steps = (lengths + self.stride - 1) // self.stride
         owners, ranks = step_places(steps)
         places = (ranks[:, None] * self.stride + torch.arange(self.stride)).minimum(lengths[owners, None] - 1)
-        patches = frames[places + (lengths.cumsum(0) - lengths)[owners, None]]  # (steps, stride, channels)
+        patches = frames[places + first_rows(lengths)[owners, None]]  # (steps, stride, channels)
         missing, patches = patches.isnan(), patches.nan_to_num(0.0)
         levels = patches.mean(1)
         earlier = torch.arange(len(owners))[:, None] - ranks[:, None].minimum(torch.tensor(LAGS))

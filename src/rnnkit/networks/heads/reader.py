@@ -11,6 +11,7 @@ from rnnkit.features.questions import CODE_SIZE, Arrays, QuestionInputs
 from rnnkit.networks.heads.hops import SLOTS, Hop, Hopped, Words, unit_gain
 from rnnkit.networks.parts import Head, Loss, Reading
 from rnnkit.nn import Linear, Ragged, cross_entropy, max_pool
+from rnnkit.nn.ragged import first_rows
 from rnnkit.options import Options
 from rnnkit.tasks.answer import Answer
 
@@ -107,7 +108,7 @@ class ReaderHead(Head):
         """Each item gets its own copy of its context's steps."""
         counts = media.lengths[contexts]
         owners = torch.repeat_interleave(counts)
-        shifts = (media.lengths.cumsum(0) - media.lengths)[contexts] - (counts.cumsum(0) - counts)
+        shifts = first_rows(media.lengths)[contexts] - first_rows(counts)
         steps = Ragged(media.data.index_select(0, torch.arange(len(owners)) + shifts[owners]), counts)
         last, gates = self._hop(steps, question.index_select(0, owners), None)
         return _Read(torch.cat([last.final, max_pool(Ragged(last.features, counts))], 1), None, gates)

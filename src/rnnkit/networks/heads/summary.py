@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rnnkit.nn import Linear, Ragged
+from rnnkit.nn.ragged import first_rows
 
 _UNORDERED = 0.25  # the share of the vector that ignores position
 
@@ -47,4 +48,4 @@ class Summary(nn.Module):
 
 def positions(lengths: Tensor) -> Tensor:
     """Each step's place in its own sequence, from 0."""
-    return torch.arange(int(lengths.sum())) - torch.repeat_interleave(lengths.cumsum(0) - lengths, lengths)
+    return torch.arange(int(lengths.sum())) - torch.repeat_interleave(first_rows(lengths), lengths)
