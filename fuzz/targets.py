@@ -19,7 +19,6 @@ from fuzz.repairs import REPAIRS
 from rnnkit.data import inputs, music, pairs, parts, questions, readers, transcripts
 from rnnkit.data.examples import ReadOptions
 from rnnkit.data.midi import midi_bytes
-from rnnkit.data.modelfile import FORMAT_VERSION
 from rnnkit.data.schemes import Scheme
 from rnnkit.data.series import load_series
 from rnnkit.data.vectors import read_vectors
@@ -35,7 +34,7 @@ WORDS = [
 """Pieces that mutations insert."""
 
 _SEEDS = Path(__file__).parent / "seeds"
-_MODELS = Path(__file__).parent.parent / "tests" / "fixtures" / f"format-{FORMAT_VERSION}"
+_MODELS = Path(__file__).parent.parent / "tests" / "fixtures" / "format-1"
 _LARGEST_SEED = 45_000
 
 

@@ -13,9 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import rnnkit
-from rnnkit.data.modelfile import FORMAT_VERSION
 
-FOLDER = Path(__file__).parent / "fixtures" / f"format-{FORMAT_VERSION}"
+FOLDER = Path(__file__).parent / "fixtures" / "format-1"
 
 
 def cases():

@@ -21,9 +21,10 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from rnnkit.data.examples import FilePath, show
+from rnnkit.data.migration import from_version_1
 from rnnkit.errors import ModelFileError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEY = "rnnkit"
 
 
@@ -35,9 +36,9 @@ def write_state(path: FilePath, state: Mapping[str, Any]) -> None:
 
 def read_state(path: FilePath) -> dict[str, Any]:
     """What `write_state` was given."""
-    arrays, model = read_model(path)
+    arrays, model, version = _read_file(path)
     with _reading(path):
-        return _with_arrays(model, arrays)
+        return _current(_with_arrays(model, arrays), version)
 
 
 def state_as_text(state: Mapping[str, Any], graph: bytes) -> str:
@@ -63,7 +64,7 @@ def read_onnx(path: FilePath) -> tuple[bytes, dict[str, Any]]:
         size, checksum = state.pop("graph")
         if zlib.crc32(graph := content[:size]) != checksum:
             raise ModelFileError(f"{path}: the graph was altered after it was exported; copy it or export it again")
-        return graph, state
+        return graph, _current(state, envelope["version"])
 
 
 def is_onnx(path: FilePath) -> bool:
@@ -99,6 +100,14 @@ def writing_whole(path: FilePath) -> Iterator[BinaryIO]:
 
 def read_model(path: FilePath) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     """The arrays and the metadata that `write_model` was given."""
+    return _read_file(path)[:2]
+
+
+def _current(state: dict[str, Any], version: int) -> dict[str, Any]:
+    return from_version_1(state) if version == 1 else state
+
+
+def _read_file(path: FilePath) -> tuple[dict[str, NDArray[Any]], dict[str, Any], int]:
     opening = _opening(path)
     if KEY.encode() not in opening or opening[8:9] != b"{":
         raise ModelFileError(f"{path}: not an rnnkit model; `rnnkit train` writes one")
@@ -107,7 +116,7 @@ def read_model(path: FilePath) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]
         _check_version(envelope["version"], path)
         names = content.keys()
         arrays = {name: content.get_tensor(name) for name in names}
-        return arrays, _unsealed(arrays, envelope, path)
+        return arrays, _unsealed(arrays, envelope, path), envelope["version"]
 
 
 def check_writable(path: FilePath, protect: Iterable[FilePath] = ()) -> None:
@@ -190,11 +199,11 @@ def _unsealed(arrays: Mapping[str, NDArray[Any]], envelope: Mapping[str, Any], p
 
 
 def _check_version(version: object, path: FilePath) -> None:
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         advice = "upgrade rnnkit" if isinstance(version, int) and version > FORMAT_VERSION else "retrain the model"
         raise ModelFileError(
-            f"{path}: the model file has format version {show(version)} and this rnnkit reads version "
-            f"{FORMAT_VERSION}; {advice}"
+            f"{path}: the model file has format version {show(version)} and this rnnkit reads versions "
+            f"1 to {FORMAT_VERSION}; {advice}"
         )
 
 
