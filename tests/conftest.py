@@ -9,6 +9,7 @@ from rnnkit.kernels import target as targets
 
 # The tests compile a thousand kernels that nobody needs in their own cache.
 os.environ.setdefault("RNNKIT_CACHE", str(Path(__file__).parent.parent / ".pytest_cache" / "kernels"))
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime themselves
 
 
 @pytest.fixture(autouse=True)

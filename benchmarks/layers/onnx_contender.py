@@ -1,6 +1,7 @@
 """Inference in ONNX Runtime, through its own LSTM, GRU and RNN operators."""
 
 import logging
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 
 from benchmarks.layers.cases import GATES, Contender, Problem
 from benchmarks.layers.torch_contenders import TOLERANCES
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before ONNX Runtime is imported
 
 _GATE_ORDER = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2], "rnn": [0]}  # ONNX's gates, by their place in torch.nn
 

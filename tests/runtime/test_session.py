@@ -85,6 +85,19 @@ def test_torch_is_not_imported_even_where_it_is_installed(folder):
     assert re.fullmatch(r"to/\S+ Oslo/.*\nset\(\)\n", run.stdout), run.stderr
 
 
+@pytest.mark.parametrize(("chosen", "expected"), [(None, "1"), ("0", "0")])
+def test_telemetry_is_off_before_onnx_runtime_is_imported_unless_the_user_chose(chosen, expected, folder, monkeypatch):
+    def stop_at_the_import(*_):
+        raise ImportError(os.environ.get("ORT_DISABLE_TELEMETRY"))
+
+    monkeypatch.setattr(session, "require", stop_at_the_import)
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    if chosen:
+        monkeypatch.setenv("ORT_DISABLE_TELEMETRY", chosen)
+    with pytest.raises(ImportError, match=f"^{expected}$"):
+        rnnkit.load(folder / "tag.onnx")
+
+
 def test_what_needs_the_network_says_so(folder, tmp_path):
     model = rnnkit.load(folder / "lm.onnx")
     calls = model.sample, model.quantize, lambda: model.save(tmp_path / "x"), lambda: rnnkit.inspect(model, TEXTS)

@@ -1,5 +1,6 @@
 """Runs an exported file on a batch, and gives the outputs that the network's own head would."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,6 +33,8 @@ class Session:
         self._start()
 
     def _start(self) -> None:
+        # ONNX Runtime's official builds send usage data to Microsoft unless this is set before they initialise.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         runtime = require("onnxruntime", "onnx")
         options = runtime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
