@@ -1,3 +1,4 @@
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from model_fixtures import FOLDER
+from packaging.requirements import Requirement
 from toy_tasks import DATA, SPOKEN
 
 import rnnkit
@@ -52,3 +54,14 @@ def test_a_missing_extra_is_named_with_its_install_command(module, package, extr
 
 def test_all_brings_every_extra():
     assert EXTRAS["all"] == [f"rnnkit[{','.join(sorted({case[2] for case in CASES}))}]"]
+
+
+def test_the_extras_allow_the_tokenizers_that_transformers_needs():
+    (tokenizers,) = (each for each in map(Requirement, EXTRAS["vectors"]) if each.name == "tokenizers")
+    assert "0.23.1" in tokenizers.specifier
+
+
+def test_no_page_installs_rnnkit_by_name():
+    root = Path(__file__).parents[1]
+    for page in (root / "README.md", *root.glob("docs/*.md")):
+        assert not re.search(r"pip install ['\"]?rnnkit", page.read_text("utf-8")), page

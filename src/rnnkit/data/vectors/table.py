@@ -71,9 +71,14 @@ class PieceVectors(Vectors):
     def __init__(self, table: NDArray[np.float16], tokenizer: str) -> None:
         super().__init__(table)
         self._definition = tokenizer
-        editable = require("tokenizers", "vectors").Tokenizer.from_str(tokenizer)
-        editable.padding = editable.truncation = None
-        self._tokenizer = editable.compile()
+        unpadded = json.dumps({**json.loads(tokenizer), "padding": None, "truncation": None})
+        tokenizers = require("tokenizers", "vectors")
+        try:
+            loaded = tokenizers.Tokenizer.from_str(unpadded)
+        except Exception as error:  # before version 1, its errors have no class of their own
+            raise ValueError(f"the tokenizer cannot be read: {error}") from error
+        # From version 1 a tokenizer is compiled before use. transformers still needs the earlier versions.
+        self._tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
         # Byte-level tokenizers (GPT-2's, RoBERTa's) make the space before a word part of its first piece.
         self._prefix = " " if '"ByteLevel"' in tokenizer else ""
 
