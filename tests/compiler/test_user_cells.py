@@ -14,6 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from rnnkit.cells import Cell
+from rnnkit.compiler.functions import FUNCTIONS
 from rnnkit.nn import LSTM, NotCompiledWarning, Recurrent
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -86,6 +87,8 @@ COMPILED = {
     "flat spread": lambda c, a, b: (0 * a).std(1, keepdim=True).expand(-1, SIZE) + b,
     "no change": lambda c, a, b: +a.view(-1, SIZE).flatten(1) + b.reshape(b.size(0), -1).to(a.device).view_as(a),
     "more": lambda c, a, b: F.glu(torch.cat([a, b], 1)) + F.selu(a) + F.prelu(b, c.unit) + a.addcdiv(b, 2 + a.tanh()),
+    "type checks": lambda c, a, b: a if isinstance(a, torch.Tensor) and torch.is_tensor(b) else b,
+    "weights converted": lambda c, a, b: a @ c.matrix.type_as(a) + c.unit.to(b) * b.new_tensor(2),
     "ignores its inputs": lambda c, a, b: torch.zeros_like(a) + c.unit,
     **{
         repr(each): module(each)
@@ -123,8 +126,7 @@ NOT_COMPILED = [
     ("batch size", lambda c, a, b: a if a.size(0) == 1 else b),
     ("any", lambda c, a, b: a if (a > 0).any() else b),
     ("autograd.Function", lambda c, a, b: StraightThrough.apply(a)),
-    ("cannot see", lambda c, a, b: a if isinstance(a, torch.Tensor) else b),
-    ("chunk with these arguments, pieces=", lambda c, a, b: a if torch.is_tensor(a) else a.chunk(pieces=1)),
+    ("sum with these arguments, dtype=", lambda c, a, b: a * b.sum(1, True, dtype=b.dtype)),
     ("view to another", lambda c, a, b: a.reshape(1, -1).view_as(b)),
     ("pow", lambda c, a, b: a.sigmoid() ** 0.3),
 ]
@@ -140,6 +142,13 @@ def test_other_steps_warn_once_and_are_right(named, function, compiled_runs):
     assert [each.filename for each in caught] == [oracles.__file__]
     assert not compiled_runs
     assert_agree(layer.freeze()(x), layer(x))
+
+
+@pytest.mark.parametrize("name", ["detach", "neg"])
+def test_a_wrong_translation_is_noticed_in_values_or_gradients(name, monkeypatch):
+    monkeypatch.setitem(FUNCTIONS, name, lambda input: input)
+    with pytest.warns(NotCompiledWarning, match="cannot see"):
+        assert_matches_plain_loop(layer_of(lambda c, a, b: a + 0.01 * getattr(b, name)()), torch.randn(4, 3, 4))
 
 
 def test_noise_is_drawn_at_every_step():

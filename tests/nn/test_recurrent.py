@@ -6,7 +6,7 @@ from oracles import assert_agree, assert_matches_plain_loop, results_and_gradien
 from torch.nn.utils.rnn import PackedSequence, pack_sequence, unpack_sequence
 
 import rnnkit
-from rnnkit.nn import Ragged, Recurrent, dropout, steps
+from rnnkit.nn import NotCompiledWarning, Ragged, Recurrent, dropout, steps
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -139,7 +139,8 @@ def test_recording_gives_each_steps_states_and_gates(compiled_runs):
 def test_directions_that_differ_run_apart():
     makers = iter([rnnkit.cells.GRU, rnnkit.cells.LSTM])
     layer, x = Recurrent(lambda *sizes: next(makers)(*sizes), 3, 5, bidirectional=True), torch.randn(4, 2, 3)
-    assert_matches_plain_loop(layer, x)
+    with pytest.warns(NotCompiledWarning, match="directions differ"):
+        assert_matches_plain_loop(layer, x)
     assert_agree(layer.freeze()(x), layer(x))
 
 

@@ -191,15 +191,13 @@ def _dropout(input: Node, p: float = 0.5, training: bool = True) -> Node:
     return input
 
 
-def _as_float(input: Node, *targets: object, **named: object) -> Node:
-    for target in (*targets, *named.values()):
-        if not (isinstance(target, Node | bool | None) or target in (torch.float32, torch.device("cpu"), "cpu")):
-            raise UnsupportedError(f"with {target}")
+def _same(input: Node, *_: object, **__: object) -> Node:
+    """A copy or a conversion. The tracer checks the type and the device of every result."""
     return input
 
 
-def _filled(input: Node, fill_value: float, **options: object) -> Node:
-    return widen(constant(fill_value), _as_float(input, **options).width)
+def _filled(input: Node, fill_value: float, **_: object) -> Node:
+    return widen(constant(fill_value), input.width)
 
 
 def _div(input: Term, other: Term, rounding_mode: str | None = None) -> Node:
@@ -285,8 +283,7 @@ FUNCTIONS: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
     "cat": _cat,
     "hstack": concat,
     "dropout": _dropout,
-    "to": _as_float,
-    "clone": lambda input: input,
+    "to": _same,
     "zeros_like": partial(_filled, fill_value=0),
     "ones_like": partial(_filled, fill_value=1),
     "full_like": _filled,
@@ -294,11 +291,12 @@ FUNCTIONS: dict[str, Callable[..., Node | tuple[Node, ...]]] = {
 
 # Other names for the same things.
 SYNONYMS = {
-    "absolute": "abs", "clip": "clamp", "concat": "cat", "concatenate": "cat", "contiguous": "clone", "divide": "div",
+    "absolute": "abs", "clip": "clamp", "concat": "cat", "concatenate": "cat", "contiguous": "to", "divide": "div",
     "float": "to", "max": "maximum", "min": "minimum", "mm": "matmul", "multiply": "mul", "negative": "neg",
     "special_expit": "sigmoid", "subtract": "sub", "true_divide": "div", "truediv": "div", "type_as": "to",
     "invert": "logical_not", "and": "logical_and", "or": "logical_or", "reshape": "view", "reshape_as": "view_as",
-    "type": "to", "pos": "to", "unsafe_chunk": "chunk", "unsafe_split": "split", "split_with_sizes": "split",
+    "type": "to", "positive": "to", "unsafe_chunk": "chunk", "unsafe_split": "split", "split_with_sizes": "split",
+    "clone": "to", "bool": "to", "data": "detach",
 }  # fmt: skip
 KEYWORDS = {
     "axis": "dim", "keepdims": "keepdim", "mat2": "other", "split_size": "sizes", "split_size_or_sections": "sizes",

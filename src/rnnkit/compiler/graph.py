@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from itertools import accumulate, pairwise
+from threading import Lock
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 
 class Weight(NamedTuple):
@@ -22,7 +24,7 @@ class Weight(NamedTuple):
     backward: bool = False  # multiplies a gradient, from the outputs' side
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Node:
     """`op` is a key of `primitives.PRIMITIVES`, or one of these, with what `attr` holds:
 
@@ -89,12 +91,17 @@ class Graph(NamedTuple):
     outputs: tuple[Node, ...]  # what is kept at every position
 
 
-_interned: dict[Hashable, Node] = {}
+_interned: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
+_interning = Lock()
+_CACHED_NODES = 4096  # bounded, since a step may use a new number on every call
 
 
 def node(op: str, args: tuple[Node, ...], width: int, attr: Hashable = None) -> Node:
     key = op, args, width, attr
-    return _interned.get(key) or _interned.setdefault(key, Node(*key))
+    if found := _interned.get(key):
+        return found
+    with _interning:
+        return _interned.setdefault(key, Node(*key))
 
 
 def constant(value: Term) -> Node:
@@ -116,7 +123,7 @@ def concat(values: Iterable[Node]) -> Node:
     return pieces[0] if len(pieces) == 1 else node("concat", pieces, sum(piece.width for piece in pieces))
 
 
-@cache
+@lru_cache(_CACHED_NODES)
 def cut(value: Node, start: int, stop: int) -> Node:
     """Columns `start` to `stop`, of which there is at least one."""
     width = stop - start
@@ -137,7 +144,7 @@ def apply(op: str, *terms: Term) -> Node:
     return _apply(op, tuple(map(constant, terms)))
 
 
-@cache
+@lru_cache(_CACHED_NODES)
 def _apply(op: str, args: tuple[Node, ...]) -> Node:
     width = max(arg.width for arg in args)
     if any(arg.width not in (1, width) for arg in args):

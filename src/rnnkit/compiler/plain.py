@@ -49,6 +49,17 @@ def interpreted(graph: Graph, operands: Sequence[Tensor]) -> PlainStep:
     return step
 
 
+def _on_whole_batch(step: PlainStep, sequences: Tensor, batch: int) -> PlainStep:
+    """A step for some `sequences` that gives `step` the whole batch. The other rows are copies of the first of them."""
+    source = sequences.new_zeros(batch).index_copy(0, sequences, torch.arange(len(sequences), device=sequences.device))
+
+    def filled(inputs: Sequence[Tensor], states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        outputs, new = step([each[source] for each in inputs], [each[source] for each in states])
+        return [each[sequences] for each in outputs], [each[sequences] for each in new]
+
+    return filled
+
+
 def loop(
     step: PlainStep,
     inputs: Sequence[Tensor],
@@ -56,23 +67,34 @@ def loop(
     initial: Sequence[Tensor],
     layout: Layout,
     reverse: bool,
+    whole_batch: bool = False,
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Run one direction. Gives the outputs, laid out as `inputs[0]` is, and the final (batch, size) states."""
-    x = inputs[0]
-    steps = layout.steps() or [layout.order[:0]]  # an empty step still tells the outputs' widths
+    """Run one direction. Gives the outputs, laid out as `inputs[0]` is, and the final (batch, size) states.
+
+    `step` gets the sequences that have not ended, in the caller's order. With `whole_batch` it always gets a row for
+    every sequence, so that it may use a tensor of its own that has one too.
+    """
+    x, order = inputs[0], layout.order
+    steps = layout.steps() or [order[:0]]  # an empty step still tells the outputs' widths
     sizes = [len(rows) for rows in steps]
-    rows, order = (torch.tensor(each, device=x.device) for each in (np.concatenate(steps), layout.order))
+    ranks = {size: order[:size].argsort() for size in set(sizes)}
+    active = {size: torch.tensor(order[rank], device=x.device) for size, rank in ranks.items()}
+    rows = torch.tensor(np.concatenate([each[ranks[len(each)]] for each in steps]), device=x.device)
     by_step = [
-        [each[order[:size]] for size in sizes] if number in per_sequence else each.flatten(0, -2)[rows].split(sizes)
+        [each[active[size]] for size in sizes] if number in per_sequence else each.flatten(0, -2)[rows].split(sizes)
         for number, each in enumerate(inputs)
     ]
-    states = [state[order] for state in initial]
+    states = [state.clone() for state in initial]  # a step may change its arguments in place
     outputs = []
     for time in range(len(steps))[:: -1 if reverse else 1]:
-        size = sizes[time]
-        whole = size == layout.batch
-        output, new = step([each[time] for each in by_step], states if whole else [state[:size] for state in states])
-        states = list(new) if whole else [torch.cat([now, old[size:]]) for now, old in zip(new, states, strict=True)]
+        given, sequences = [each[time] for each in by_step], active[sizes[time]]
+        if len(sequences) == layout.batch:
+            output, new = step(given, states)
+            states = list(new)
+        else:
+            partial = _on_whole_batch(step, sequences, layout.batch) if whole_batch and len(sequences) else step
+            output, new = partial(given, [state[sequences] for state in states])
+            states = [old.to(now.dtype).index_copy(0, sequences, now) for now, old in zip(new, states, strict=True)]
         outputs.append(output)
 
     def laid_out(pieces: Sequence[Tensor]) -> Tensor:
@@ -81,4 +103,4 @@ def loop(
         return blank.index_copy(0, rows, values).view(*x.shape[:-1], values.shape[1])
 
     in_time = zip(*outputs[:: -1 if reverse else 1], strict=True)
-    return [laid_out(pieces) for pieces in in_time], [state[order.argsort()] for state in states]
+    return [laid_out(pieces) for pieces in in_time], states

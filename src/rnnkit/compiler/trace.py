@@ -1,26 +1,43 @@
-"""Traces a step by calling it on symbols.
+"""Traces a step by running it on real tensors of one row, while watching every operation that it performs.
 
-Nothing is patched, so other threads are not disturbed. What involves no symbol, such as `weight_norm` or the sigmoid
-of a parameter, runs in PyTorch with its autograd, and the result becomes an operand of the graph. A trace is cheap
-enough to repeat on every call of a layer, so no flag, number or weight that the step reads can go stale.
+The step cannot tell these tensors from any others, and PyTorch itself shows each result's type and which results share
+memory. An operation on a *traced* tensor, one that depends on the input or the state, becomes a node of the graph.
+Any other, such as `weight_norm` or the sigmoid of a parameter, runs under autograd and its result becomes an operand.
+That is only right if it would give the same result at every step, so it may neither draw random numbers nor write to
+a tensor that outlives the step. Nothing is patched, so other threads are not disturbed.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
+from torch._C import _is_fwd_grad_enabled, _pop_torch_dispatch_stack, _push_on_torch_dispatch_stack
+from torch.overrides import TorchFunctionMode
 
-from rnnkit.compiler.functions import FUNCTIONS, KEYWORDS, SYNONYMS, UnsupportedError
-from rnnkit.compiler.graph import Graph, Node, linear, node
-from rnnkit.compiler.symbols import ARITHMETIC, BATCH, Symbol
+from rnnkit.compiler.batch_size import BatchSize
+from rnnkit.compiler.functions import SYNONYMS, UnsupportedError
+from rnnkit.compiler.graph import Graph, Node, apply, node
+from rnnkit.compiler.translate import PRODUCTS, Translator
 
 # (input, masks, states) -> new states
-Step = Callable[[Any, Sequence[Any], Sequence[Any]], Sequence[Any]]
+Step = Callable[[Tensor, Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 
-_VIEWS = ("chunk", "split", "tensor_split", "getitem", "narrow", "detach", "to", "view", "view_as", "expand", "flatten")
+_OPERATORS = ("add", "sub", "mul", "div", "truediv", "pow", "and", "or", "floordiv", "mod")
+# Questions whose answer is the same for every batch and at every step.
+_QUERIES = {"dtype", "device", "layout", "ndim", "dim", "ndimension", "is_cpu", "is_cuda", "is_floating_point"}
+_AUTOGRAD_QUERIES = {"requires_grad", "grad_fn", "is_leaf"}
+# These take only a type and a device from their first argument.
+_NEW = {"new_zeros", "new_ones", "new_full", "new_tensor"}
+# These make equal rows when their first size is the batch size.
+_REPEATING = {"zeros", "ones", "full", "expand", "repeat", *_NEW}
+# On integers, such as `2 * (x > 0)`, these give what they give on floats.
+_EXACT_ON_INTEGERS = {"add", "sub", "mul", "neg", "abs", "sum", "where", "cat"}
+# What these do to a parameter would happen once instead of at every step, and PyTorch's dispatcher does not see it.
+_UNSEEN_EFFECTS = {"set", "register_hook", "retain_grad", "requires_grad_", "backward", "grad", "numpy", "array"}
 
 
 class Trace(NamedTuple):
@@ -29,107 +46,186 @@ class Trace(NamedTuple):
     gates: dict[str, Node]
 
 
-def _meaning(name: str) -> tuple[str, bool, bool]:
-    """A function's plain name, whether it works in place, and whether its operands are swapped."""
+@cache
+def _parse(function: Callable[..., Any]) -> tuple[str, bool, bool]:
+    """A function's plain name, whether it works in place, and whether its first two arguments are swapped."""
+    name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__  # type: ignore[attr-defined]
     bare = name.strip("_")
-    form = bare[0] if name.startswith("__") and bare[1:] in (*ARITHMETIC, "div") else ""
-    bare = bare.removeprefix(form)
-    if name == "__float__":
-        bare = "item"
-    return SYNONYMS.get(bare, bare), form == "i" or (name.endswith("_") and not name.startswith("_")), form == "r"
+    form = bare[0] if name.startswith("__") and bare[1:] in _OPERATORS else ""
+    bare = "item" if name == "__float__" else bare.removeprefix(form)
+    in_place = form == "i" or (name.endswith("_") and not name.startswith("_"))
+    return SYNONYMS.get(bare, bare), in_place, form == "r" or function is Tensor.where
 
 
-class _Tracer:
-    def __init__(self, named_in: CodeType | None) -> None:
-        self.operands: list[Tensor] = []
-        self.frame: FrameType | None = None
-        self._named_in = named_in
-        self._numbers: dict[tuple[int, str], tuple[int, Tensor]] = {}  # holding a tensor keeps its id its own
-        self._recording = torch.is_grad_enabled()
-
-    def call(self, spelling: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if self._recording and not torch.is_grad_enabled():
-            raise UnsupportedError("torch.no_grad or a custom autograd.Function")
-        if self._named_in and not self.frame:
-            self.frame = sys._getframe()
-            while self.frame and self.frame.f_code is not self._named_in:
-                self.frame = self.frame.f_back
-        name, in_place, swapped = _meaning(spelling)
-        in_place |= kwargs.pop("inplace", False)
-        named = {KEYWORDS.get(key, key): value for key, value in kwargs.items()}
-        try:
-            result = self._evaluate(name, args[::-1] if swapped else args, named)
-        except UnsupportedError as error:
-            raise UnsupportedError(f"{name} {error}".strip()) from error
-        except (TypeError, ValueError) as error:
-            keywords = "".join(f", {key}=" for key in kwargs)
-            raise UnsupportedError(f"{name} with these arguments{keywords}") from error
-        if in_place:
-            if not isinstance(args[0], Symbol) or args[0].shared:
-                raise UnsupportedError(f"{name} in place on an input, a state, a parameter or a view")
-            args[0].node = result
-            return args[0]
-        shared = name in _VIEWS and not spelling.startswith("unsafe")
-        if shared and isinstance(args[0], Symbol):
-            args[0].shared = True
-        if isinstance(result, tuple):
-            return tuple(Symbol(self, each, shared) for each in result)
-        return Symbol(self, result, shared)
-
-    def _evaluate(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if name == "linear":
-            return self._linear(*args, **kwargs)
-        if name == "matmul":
-            return self._matmul(*args, **kwargs)
-        if name == "addmm":
-            return self._addmm(*args, **kwargs)
-        if name not in ("view", "expand") and any(arg is BATCH for arg in args):
-            raise UnsupportedError("with the batch size as a number")
-        if name not in FUNCTIONS:
-            raise UnsupportedError
-        return FUNCTIONS[name](*map(self._term, args), **{key: self._term(arg) for key, arg in kwargs.items()})
-
-    def _linear(self, input: Any, weight: Any, bias: Any = None, *, transposed: bool = False) -> Node:
-        if not isinstance(input, Symbol) or not isinstance(weight, Tensor) or weight.dim() != 2:
-            raise UnsupportedError("of anything but a value of the step and a weight matrix")
-        number = self._operand(weight, "transposed" if transposed else "matrix")
-        width, depth = self.operands[number].shape
-        if depth != input.node.width:
-            raise UnsupportedError(f"of {input.node.width} features and a matrix for {depth}")
-        result = linear(input.node, number, width)
-        return result if bias is None else result + self._term(bias)
-
-    def _matmul(self, input: Any, other: Any) -> Node:
-        return self._linear(input, other, transposed=True)
-
-    def _addmm(self, input: Any, mat1: Any, other: Any, beta: float = 1, alpha: float = 1) -> Node:
-        return self._matmul(mat1, other) * alpha + self._term(input) * beta
-
-    def _operand(self, tensor: Tensor, role: str) -> int:
-        key = id(tensor), role
-        if key not in self._numbers:
-            if not tensor.numel():
-                raise UnsupportedError("of an empty tensor")
-            self._numbers[key] = len(self.operands), tensor
-            if not tensor.is_floating_point() or not tensor.dim():  # PyTorch would promote it
-                tensor = tensor.float()
-            if role == "vector" and tensor.dim() != 1:
-                tensor = tensor.reshape(-1)
-            self.operands.append(tensor.t() if role == "transposed" else tensor)
-        return self._numbers[key][0]
-
-    def _term(self, value: Any) -> Any:
-        if isinstance(value, Symbol) and value.tracer is not self:
-            raise UnsupportedError("of a value kept from another step")
-        if isinstance(value, Symbol):
-            return value.node
+def _leaves(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
         if isinstance(value, list | tuple):
-            return tuple(map(self._term, value))
-        if not isinstance(value, Tensor):
-            return value
-        if value.shape not in ((), (value.numel(),), (1, value.numel())):
-            raise UnsupportedError(f"with a tensor of shape {tuple(value.shape)}")
-        return node("parameter", (), value.numel(), self._operand(value, "vector"))
+            yield from _leaves(value)
+        elif isinstance(value, slice):
+            yield from (value.start, value.stop, value.step)
+        else:
+            yield value
+
+
+def _storages(values: Iterable[Any]) -> set[int]:
+    """The identity of the memory behind each dense tensor."""
+    tensors = (each for each in _leaves(values) if isinstance(each, Tensor) and each.layout is torch.strided)
+    return {each.untyped_storage()._cdata for each in tensors}
+
+
+class _Tracer(TorchFunctionMode):
+    def __init__(self, batch: int, like: Tensor, named_in: CodeType | None) -> None:
+        super().__init__()
+        self.translate = Translator(self.node_of, like.dtype)
+        self._frame: FrameType | None = None
+        self.refusal: UnsupportedError | None = None  # kept, since the step may catch the exception
+        self._batch, self._like, self._named_in = BatchSize(batch, self.refuse), like, named_in
+        self._needs_gradients, self._forward_ad = torch.is_grad_enabled(), _is_fwd_grad_enabled()
+        self._traced: dict[int, tuple[Tensor, Node | None]] = {}  # None once an in-place operation has outdated it
+        self._writable: set[int] = set()  # the storages of traced tensors that have no views
+        self._local: dict[int, Any] = {}  # those of other tensors that the step made, until the graph reads them
+
+    def refuse(self, reason: str) -> NoReturn:
+        self.refusal = self.refusal or UnsupportedError(reason)
+        raise self.refusal
+
+    def placeholder(self, value: Node) -> Tensor:
+        tensor = self._like.new_zeros(1, value.width)
+        self._traced[id(tensor)] = tensor, value
+        return tensor
+
+    def node_of(self, value: object) -> Node | None:
+        if id(value) not in self._traced:
+            return None
+        return self._traced[id(value)][1] or self.refuse("a tensor after a view of it was changed in place")
+
+    def variables(self) -> Iterator[tuple[str, Node]]:
+        """The local variables of the function `named_in` that hold traced tensors."""
+        for name, value in self._frame.f_locals.items() if self._frame else ():
+            if traced := self._traced.get(id(value), (None, None))[1]:
+                yield name, traced
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        name, in_place, swapped = _parse(function)
+        given = list(_leaves((*args, *kwargs.values())))
+        sized = any(each is self._batch for each in given)
+        traced = [id(each) in self._traced for each in given]
+        if self._needs_gradients and self._forward_ad and not _is_fwd_grad_enabled():  # only a Function turns it off
+            self.refuse("a custom autograd.Function")
+        if not (sized or any(traced)):
+            if function.__name__.removeprefix("__").removesuffix("__") in _UNSEEN_EFFECTS:
+                self.refuse(f"{name} on a tensor that outlives the step")
+            return function(*args, **kwargs)
+        watcher = _pop_torch_dispatch_stack(None)
+        try:
+            if name in ("shape", "size"):
+                shape = self._batch, args[0].shape[1]
+                return shape[given[1]] if given[1:] and given[1] is not None else shape
+            if name in _QUERIES or (name in _AUTOGRAD_QUERIES and not self._needs_gradients):
+                return function(*args, **kwargs)
+            if not any(traced[1:] if name in _NEW else traced[:1] if name == "to" else traced):  # no values are read
+                return self._new_rows(name, function, args, kwargs, given) if sized else function(*args, **kwargs)
+            if self._needs_gradients and not torch.is_grad_enabled():
+                raise UnsupportedError("torch.no_grad")
+            return self._operation(name, in_place or kwargs.get("inplace", False), swapped, function, args, kwargs)
+        except UnsupportedError as error:
+            self.refuse(str(error))
+        except Exception as error:
+            self.refuse(f"something that fails on one row ({error})")
+        finally:
+            _push_on_torch_dispatch_stack(watcher)
+
+    def _run(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        as_one = self._batch.as_one
+        return function(*map(as_one, args), **{key: as_one(value) for key, value in kwargs.items()})
+
+    def _read(self, arguments: Iterable[Any]) -> set[int]:
+        """The storages of a node's arguments. The graph reads an operand only later, so it must not change now."""
+        storages = _storages(arguments)
+        for storage in storages:
+            self._local.pop(storage, None)
+        return storages
+
+    def _new_rows(
+        self, name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], given: list[Any]
+    ) -> Tensor:
+        """A call such as `x.new_zeros(batch, n)`. Its result has a row for each sequence, so it is traced."""
+        numbers = [each for each in given if isinstance(each, int | float)]
+        uses = [at for at, each in enumerate(numbers) if each is self._batch]
+        if name not in _REPEATING or uses != [0] or (row := self._run(function, args, kwargs)).dim() != 2:
+            raise UnsupportedError(f"{name} with the batch size")
+        self._read(given)
+        result = self._record(name, row.clone(), self.translate.term(row))
+        if name != "expand":
+            self._writable |= _storages([result])
+        return result
+
+    def _operation(
+        self, name: str, in_place: bool, swapped: bool, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        if self._named_in and not self._frame:
+            self._frame = sys._getframe()
+            while self._frame and self._frame.f_code is not self._named_in:
+                self._frame = self._frame.f_back
+        ordered = (*args[1::-1], *args[2:]) if swapped else args
+        nodes = self.translate(name, ordered, {key: value for key, value in kwargs.items() if key != "inplace"})
+        if in_place:
+            self._prepare_write(name, args[0])
+        types = {each.dtype for each in (*args, *kwargs.values()) if isinstance(each, Tensor)}
+        if name in PRODUCTS and types == {self._like.dtype} and not torch.is_autocast_enabled("cpu"):
+            results = self._like.new_zeros(1, nodes.width)  # the values are never used, and would cost the most
+        else:
+            results = self._run(function, args, kwargs)
+        read, made = self._read((*args, *kwargs.values())), _storages([results])
+        if not in_place:
+            self._writable |= made - read
+            if not function.__name__.startswith("unsafe"):
+                self._writable -= made & read  # `contiguous` and `reshape` may be a view here and a copy in a batch
+        pairs = zip(results, nodes, strict=True) if isinstance(nodes, tuple) else [(results, nodes)]
+        for tensor, value in pairs:
+            self._record(name, tensor, value)
+        return results
+
+    def _prepare_write(self, name: str, target: Tensor) -> None:
+        """Check that an in-place operation changes `target` alone, apart from the tensor it was split from."""
+        if not _storages([target]) <= self._writable:
+            raise UnsupportedError(f"{name} in place on an input, a state, a parameter or a view")
+        start = target.data_ptr()
+        for key, (other, _) in self._traced.items():
+            if other.data_ptr() < start + target.nbytes and start < other.data_ptr() + other.nbytes:
+                self._traced[key] = other, None
+
+    def _record(self, name: str, tensor: Tensor, value: Node) -> Tensor:
+        exact = tensor.dtype in (self._like.dtype, torch.bool)
+        if not (exact or (tensor.dtype is torch.int64 and name in _EXACT_ON_INTEGERS)):
+            raise UnsupportedError(f"{name} with {tensor.dtype}")
+        if tensor.shape != (1, value.width) or tensor.device != self._like.device:
+            raise UnsupportedError(f"{name} with another shape or device")
+        if tensor.dtype is torch.bool and value.op not in ("lt", "le", "eq"):  # True + True is True
+            value = apply("where", value, 1, 0)
+        self._traced[id(tensor)] = tensor, value
+        return tensor
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        """Sees each operator that `__torch_function__` did not translate, also inside TorchScript and extensions."""
+        kwargs, name = kwargs or {}, operator._schema.name.partition("::")[2]
+        if any(id(each) in self._traced for each in _leaves((*args, *kwargs.values()))):
+            self.refuse(f"{name} inside code that is not Python")
+        named = {each.name: value for each, value in zip(operator._schema.arguments, args, strict=False)} | {**kwargs}
+        if torch.Tag.nondeterministic_seeded in operator.tags and named.get("train", named.get("training", True)):
+            self.refuse(f"random numbers ({name})")
+        with torch._C.DisableTorchFunction():
+            written = _storages(named.get(each.name) for each in operator._schema.arguments if each.is_write)
+            if not written <= self._local.keys():
+                self.refuse(f"a change to the cell itself ({name} on a tensor that outlives the step)")
+            result = operator(*args, **kwargs)
+            self._local |= dict.fromkeys(_storages([result]) - _storages(named.values()), result)
+        return result
 
 
 def trace(
@@ -138,28 +234,32 @@ def trace(
     states: Sequence[int],
     per_sequence: frozenset[int] = frozenset(),
     named_in: CodeType | None = None,
+    batch: int = 1,
+    like: Tensor | None = None,
 ) -> Trace:
     """Trace `step` for inputs and states of the given widths, or raise UnsupportedError.
 
-    Its gates are the local variables of the function `named_in` that hold a sigmoid or a tanh.
+    Its gates are the local variables of the function `named_in` that hold a sigmoid or a tanh. The step is given
+    tensors of the type and device of `like`, by default float32 on the CPU, and is told that there are `batch` rows.
     """
-    tracer = _Tracer(named_in)
-    x, *masks = (Symbol(tracer, node("input", (), width, at), True) for at, width in enumerate(inputs))
-    old = [Symbol(tracer, node("state", (), width, at), True) for at, width in enumerate(states)]
-    try:
-        results = step(x, masks, old)
-    except UnsupportedError:
-        raise
-    except Exception as error:  # if the fault is the step's own, it comes up again on real tensors
-        raise UnsupportedError(f"something that fails on symbols ({error})") from error
-    if not all(isinstance(each, Symbol) for each in results) or [each.node.width for each in results] != list(states):
+    tracer = _Tracer(batch, torch.empty(0, dtype=torch.float32, device="cpu") if like is None else like, named_in)
+    x, *masks = (tracer.placeholder(node("input", (), width, at)) for at, width in enumerate(inputs))
+    old = [tracer.placeholder(node("state", (), width, at)) for at, width in enumerate(states)]
+    with torch.autocast("cpu", enabled=False), tracer:
+        # A subclass of TorchDispatchMode would import the whole of torch.compile.
+        _push_on_torch_dispatch_stack(tracer)  # type: ignore[arg-type]
+        try:
+            results = step(x, masks, old)
+        except Exception as error:  # if the fault is the step's own, it comes up again in the plain loop
+            raise tracer.refusal or UnsupportedError(f"something that fails when traced ({error})") from error
+        finally:
+            _pop_torch_dispatch_stack(None)
+    if tracer.refusal:
+        raise tracer.refusal
+    new = tuple(value for each in results if (value := tracer.node_of(each)) and each.dtype == x.dtype)
+    if len(new) != len(results) or [each.width for each in new] != list(states):
         raise UnsupportedError("results that do not match its states")
-    new = tuple(each.node for each in results)
-    named = tracer.frame.f_locals if tracer.frame else {}
-    gates = {
-        name: value.node
-        for name, value in named.items()
-        if isinstance(value, Symbol) and value.node.op in ("sigmoid", "tanh") and value.node not in new
-    }
-    shapes = tuple(tuple(operand.shape) for operand in tracer.operands)
-    return Trace(Graph(tuple(inputs), per_sequence, shapes, new, new[:1]), tracer.operands, gates)
+    gates = {name: each for name, each in tracer.variables() if each.op in ("sigmoid", "tanh") and each not in new}
+    operands = tracer.translate.operands
+    shapes = tuple(tuple(operand.shape) for operand in operands)
+    return Trace(Graph(tuple(inputs), per_sequence, shapes, new, new[:1]), operands, gates)

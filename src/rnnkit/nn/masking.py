@@ -1,4 +1,4 @@
-"""Recurrent dropout for any cell, on tensors or on the compiler's symbols."""
+"""Recurrent dropout for any cell."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-
-from rnnkit.compiler.symbols import Symbol
 
 _PRODUCTS = ("linear", "matmul", "mm", "addmm", "einsum", "bilinear")
 _JOINS = ("cat", "concat", "concatenate", "hstack")
@@ -43,7 +41,7 @@ class MaskedProducts(TorchFunctionMode):
             masks = function(pieces, *args[1:], **kwargs)
         elif found and name in _CUTS and args:
             masks = function(found[0], *args[1:], **kwargs)
-        elif found and isinstance(result, Tensor | Symbol) and result.shape == found[0].shape:
+        elif found and isinstance(result, Tensor) and result.shape == found[0].shape:
             masks = found[0]
         else:
             return result

@@ -22,6 +22,7 @@ from rnnkit.nn import cudnn
 from rnnkit.nn.batches import Batch, as_float32, like, read_batch, reset_masks
 from rnnkit.nn.frozen import FrozenRecurrent
 from rnnkit.nn.noise import check_probability, dropout
+from rnnkit.nn.probing import mixes_sequences
 from rnnkit.nn.ragged import Lengths
 from rnnkit.nn.steps import Step
 from rnnkit.nn.tracing import trace_step
@@ -223,11 +224,15 @@ class Recurrent(torch.nn.Module):
 
         compiled = layout.total > 0 and readable(x, *chain(*initial, *masks))
         reasons: list[str] = []
-        traces = [_trace(step, reasons, recording) if compiled or recording else None for step in steps]
+        traces = [
+            _trace(step, reasons, recording, layout.batch, x) if compiled or recording else None for step in steps
+        ]
         if recording:
             traces = [each and _with_everything(each) for each in traces]
         ready = [each for each in traces if each and compiled and readable(*each.operands)]
         if len(ready) < len(steps) or ready[0].graph != ready[-1].graph:
+            if len(ready) == len(steps):
+                reasons.append("the layer runs in plain PyTorch, not compiled, because its two directions differ")
             directions = zip(steps, traces, masks, initial, (False, True), strict=False)
             runs = [_in_pytorch(*each, x, layout, recording) for each in directions]
             self._warn(reasons)  # only now, since a step with a mistake in it fails above
@@ -243,9 +248,11 @@ class Recurrent(torch.nn.Module):
         ]
 
 
-def _trace(step: Step, reasons: list[str], with_gates: bool = False) -> Trace | None:
+def _trace(
+    step: Step, reasons: list[str], with_gates: bool = False, batch: int | None = None, like: Tensor | None = None
+) -> Trace | None:
     try:
-        return trace_step(step, with_gates)
+        return trace_step(step, with_gates, batch, like)
     except UnsupportedError as error:
         reasons.append(f"{type(step.cell).__name__} runs in plain PyTorch, not compiled, because it uses {error}")
         return None
@@ -271,5 +278,8 @@ def _in_pytorch(
 
     function = plain.interpreted(traced.graph, traced.operands) if traced and recording else own_forward
     states = initial or [x.new_zeros(layout.batch, size) for size in step.cell.state_sizes]
-    outputs, final = plain.loop(function, [x, *masks], step.per_sequence, states, layout, reverse)
+    # A cell may keep a tensor with a row for each sequence, so it gets the whole batch unless extra rows would matter.
+    ragged = 0 < layout.total < layout.batch * layout.longest
+    whole_batch = ragged and not (traced or type(step.cell) in CELLS.values() or mixes_sequences(step, layout.batch, x))
+    outputs, final = plain.loop(function, [x, *masks], step.per_sequence, states, layout, reverse, whole_batch)
     return _Run(outputs, tuple(final), list(traced.gates) if traced else [])

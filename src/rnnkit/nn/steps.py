@@ -1,4 +1,4 @@
-"""A cell's step together with the masks round it, written once for tensors and for the compiler's symbols."""
+"""A cell's step together with the masks for resets, recurrent dropout and zoneout."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext

@@ -1,0 +1,46 @@
+"""Turns a Python number that changes between calls, such as an annealed temperature, into an operand.
+
+Otherwise each new value would be a new graph, and would be compiled again.
+"""
+
+from collections.abc import Hashable
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from rnnkit.compiler.graph import Graph, Node, node, walk
+from rnnkit.compiler.trace import Trace
+
+# For each structure of graph, the value that each of its constants has always had, or None if it has had several.
+_history: dict[Hashable, list[Node | None]] = {}
+
+
+@lru_cache(maxsize=64)
+def _structure(graph: Graph) -> tuple[list[Node], list[Node | None]]:
+    """A graph's constants, and their history among the graphs that differ from it in nothing else."""
+    numbers = {each: number for number, each in enumerate(walk(graph.states))}
+    nodes = tuple(
+        (each.op, tuple(map(numbers.get, each.args)), each.width, each.op != "constant" and each.attr)
+        for each in numbers
+    )
+    constants = [each for each in numbers if each.op == "constant"]
+    return constants, _history.setdefault((graph.inputs, graph.operands, nodes), [*constants])
+
+
+def with_changing_constants_as_operands(traced: Trace, like: Tensor) -> Trace:
+    graph = traced.graph
+    constants, history = _structure(graph)
+    history[:] = [each if each is before else None for each, before in zip(constants, history, strict=True)]
+    changing = [each for each, before in zip(constants, history, strict=True) if before is None]
+    if not changing:
+        return traced
+    new = {each: node("parameter", (), 1, number) for number, each in enumerate(changing, len(traced.operands))}
+    for each in walk([*graph.states, *traced.gates.values()]):
+        if each not in new:
+            new[each] = node(each.op, tuple(map(new.__getitem__, each.args)), each.width, each.attr)
+    with torch.inference_mode(False):  # the trace may be cached, and used under autograd later
+        values = [torch.full((1,), each.value, dtype=torch.float64).to(like) for each in changing]
+    states = tuple(map(new.__getitem__, graph.states))
+    graph = graph._replace(operands=(*graph.operands, *[(1,)] * len(values)), states=states, outputs=states[:1])
+    return Trace(graph, [*traced.operands, *values], {name: new[gate] for name, gate in traced.gates.items()})
