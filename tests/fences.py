@@ -89,7 +89,10 @@ def fenced(side, threads=1):
     def fenced_launch(plan, compiled, places, tensors, outputs, tape, states, *more):
         """What is written comes from rnnkit's allocator. What is only read, such as a mask, may not."""
         states = [[each if each is None else fence(each) for each in end] for end in states]
-        run(plan, compiled, places, [*map(fence, tensors)], [*map(fence, outputs)], tape, states, *more)
+        run(plan, compiled, places, [*map(as_it_lies, tensors)], [*map(as_it_lies, outputs)], tape, states, *more)
+
+    def as_it_lies(tensor):
+        return fence(tensor.transpose(0, 1)).transpose(0, 1) if engine._is_transposed(tensor) else fence(tensor)
 
     def fenced_layout(self, *arguments):
         lay_out(self, *arguments)
@@ -98,7 +101,9 @@ def fenced(side, threads=1):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(memory, "_SMALL", math.inf)
         patch.setattr(memory, "_KEPT_ROOM", -1)
-        patch.setattr(memory, "_empty_strided", lambda shape, _strides, dtype: fence.empty(shape, dtype))
+        patch.setattr(
+            memory, "_empty_strided", lambda shape, strides, dtype: fence.empty(shape, dtype).as_strided(shape, strides)
+        )
         patch.setattr(assemble.Assembly, "room", lambda _, size: fence.empty([size]).data_ptr())
         patch.setattr(layout.Layout, "__init__", fenced_layout)
         patch.setattr(engine.Plan, "launch", fenced_launch)

@@ -1,5 +1,6 @@
 """The drop-ins among the rest of PyTorch."""
 
+import abc
 import copy
 import io
 import pickle
@@ -240,3 +241,50 @@ def test_a_gradient_that_is_zero_without_memory(layers):
 
 def test_torch_fx(layers):
     agree(layers, lambda layer, x: torch.fx.symbolic_trace(Holder(layer))(x))
+
+
+def test_accelerating_a_copy_leaves_a_parametrized_layer_alone():
+    layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.GRU(3, 5), "weight_hh_l0")
+    twin = rnnkit.nn.accelerate(copy.deepcopy(layer))
+    assert isinstance(twin, rnnkit.nn.GRU)
+    assert not isinstance(layer, rnnkit.nn.GRU)
+    agree([twin, layer], results_and_gradients)
+    assert type(torch.nn.utils.parametrize.remove_parametrizations(twin, "weight_hh_l0")) is rnnkit.nn.GRU
+
+
+@pytest.mark.parametrize("kinds", [None, {torch.nn.LSTM, torch.nn.GRU, torch.nn.Linear}])
+@pytest.mark.parametrize("name", ["GRU", "LSTM", "Linear"])
+def test_dynamic_quantization(name, kinds):
+    def quantized(module):
+        torch.manual_seed(0)
+        with warnings.catch_warnings(action="ignore"):
+            return torch.ao.quantization.quantize_dynamic(Holder(getattr(module, name)(3, 5)), kinds)
+
+    ours, theirs = quantized(rnnkit.nn), quantized(torch.nn)
+    assert type(ours.layer) is getattr(torch.ao.nn.quantized.dynamic, name)
+    x = torch.randn(4, 2, 3)
+    assert torch.equal(ours(x), theirs(x))
+
+
+def test_only_the_drop_ins_themselves_equal_torchs_classes():
+    class Own(rnnkit.nn.LSTM, abc.ABC):
+        pass
+
+    assert rnnkit.nn.LSTM == torch.nn.LSTM == rnnkit.nn.LSTM != torch.nn.GRU
+    assert Own not in (torch.nn.LSTM, rnnkit.nn.LSTM)
+    assert isinstance(Own(3, 5), rnnkit.nn.LSTM)
+    assert isinstance(rnnkit.nn.LSTM(3, 5), rnnkit.nn.LSTM)
+    assert not isinstance(torch.nn.LSTM(3, 5), rnnkit.nn.LSTM)
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+@pytest.mark.parametrize(("steps", "depth", "bidirectional"), [(4, 1, False), (4, 3, False), (1200, 2, True)])
+def test_batch_first_outputs_have_torchs_strides(name, steps, depth, bidirectional):
+    theirs = getattr(torch.nn, name)(5, 5, depth, batch_first=True, bidirectional=bidirectional)
+    ours, x = rnnkit.nn.accelerate(copy.deepcopy(theirs)), torch.randn(3, steps, 5)
+    frozen = ours.freeze()
+    for given in (x, x.transpose(0, 1).contiguous().transpose(0, 1)):
+        expected = theirs(given)[0]
+        for output in (ours(given)[0], frozen(given)[0], frozen(given)[0]):
+            assert output.stride() == expected.stride()
+            assert_agree(output, expected)

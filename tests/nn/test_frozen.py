@@ -1,12 +1,14 @@
 import copy
+import io
 import pickle
+import warnings
 
 import pytest
 import torch
 from oracles import assert_agree
 
 from rnnkit.cells import CELLS, Cell
-from rnnkit.nn import GRU, LSTM, Ragged, Recurrent
+from rnnkit.nn import GRU, LSTM, Linear, Ragged, Recurrent
 
 TOLERANCES = {"float32": 1e-5, "bfloat16": 2e-2, "int8": 5e-2}
 
@@ -107,3 +109,33 @@ def test_a_subclass_with_its_own_forward_is_refused():
 
     with pytest.raises(ValueError, match="forward of its own"):
         Doubling(3, 5).freeze()
+
+
+def weight_normed():
+    with warnings.catch_warnings(action="ignore"):
+        return torch.nn.utils.weight_norm(GRU(3, 5), "weight_hh_l0")
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: LSTM(3, 5, 2), lambda: Recurrent("gru", 3, 5), lambda: Linear(3, 5), weight_normed]
+)
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_checkpoint_restores_a_frozen_layer(make, precision):
+    layer, file = make(), io.BytesIO()
+    saved, fresh = (torch.nn.Sequential(each.freeze(precision)) for each in (layer, make()))
+    x = torch.randn(4, 3) if isinstance(layer, Linear) else torch.randn(4, 2, 3)
+    fresh(x)
+    torch.testing.assert_close(saved.state_dict(), torch.nn.Sequential(layer).state_dict())
+    torch.save(saved.state_dict(), file)
+    fresh.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    for each in (fresh, copy.deepcopy(fresh)):
+        assert_agree(each(x), saved(x), tolerance=0)
+
+
+def test_a_checkpoint_that_does_not_fit_a_frozen_layer_is_refused():
+    model = torch.nn.ModuleDict({"gru": GRU(3, 5).freeze()})
+    weights = model.state_dict()
+    with pytest.raises(RuntimeError, match=r"(?s)gru: .*size mismatch for bias_hh_l0"):
+        model.load_state_dict(weights | {"gru.bias_hh_l0": torch.zeros(2)})
+    weights["gru.other"] = weights.pop("gru.bias_hh_l0")
+    assert model.load_state_dict(weights, strict=False) == (["gru.bias_hh_l0"], ["gru.other"])

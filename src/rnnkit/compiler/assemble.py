@@ -17,8 +17,8 @@ from rnnkit.kernels.precision import VALUES_IN_WORD, Precision
 Arrays = dict[Array, tuple[int, int]]  # an address and a stride, which for an unpacked weight is its matrix's
 Weights = Precision | Literal["unpacked"]
 
-# Every program is run with these first: Layout.address, Layout.batch, Layout.total, and the address of its room.
-LAYOUT, BATCH, TOTAL, ROOM = map(slot, range(4))
+# Every program is run with these first: the four of `Layout.slots`, and the address of its room.
+INPUT_LAYOUT, OUTPUT_LAYOUT, BATCH, TOTAL, ROOM = map(slot, range(5))
 
 _THREAD_WORK = 400_000  # multiply-adds that repay waking a thread
 _READ_COST = 4  # a weight that is read for few rows costs as much as this many multiply-adds
@@ -85,7 +85,7 @@ class Assembly:
     def __init__(self) -> None:
         self.phases: list[list[list[Call]]] = []
         self._arena = Arena()
-        self._slots: Iterator[int] = map(slot, count(4))
+        self._slots: Iterator[int] = map(slot, count(5))
 
     def slots(self, number: int) -> list[int]:
         """The next numbers that the program will be run with."""
@@ -128,8 +128,13 @@ class Assembly:
         weights: Weights,
         split: Split,
         visited: int = 0,
+        inner: bool = False,
     ) -> None:
-        """Add the time loop. The "sums" array, if there is one, has a row for each group."""
+        """Add the time loop. The "sums" array, if there is one, has a row for each group.
+
+        An `inner` layer reads the output of an earlier one, and so finds its input in the output's layout.
+        """
+        layouts = OUTPUT_LAYOUT if inner else INPUT_LAYOUT, OUTPUT_LAYOUT
         depth = max((depth for _, depth, _ in schedule.weights.values()), default=0)
         backward = any(weight.backward for weight, _, _ in schedule.weights.values())
         multiply, multiply_room = self.multiplier(weights, depth, backward)
@@ -144,7 +149,7 @@ class Assembly:
                     further += [address + 4 * stride * group if array[0] == "sums" else address, stride]
                 board = self.room(team.board_size(split.members))
                 call = scan(schedule=schedule).call(
-                    group, split.groups, LAYOUT, BATCH, TOTAL, down, self.room(room_to_scan(schedule)),
+                    group, split.groups, *layouts, BATCH, TOTAL, down, self.room(room_to_scan(schedule)),
                     multiply, self.room(multiply_room * split.members), board, split.members, member_work,
                     0 if number else visited, further=further,
                 )  # fmt: skip

@@ -64,13 +64,16 @@ def _code(nesting: str, inner: int, masks: int) -> CodeType:
     return compile(source, "<rnnkit caller>", "exec")
 
 
-def caller(snapshot: Snapshot, layout: Layout, shape: Sequence[int], nesting: str, masks: Sequence[Tensor]) -> Caller:
-    """For inputs of `shape` alone, which it does not check. `nesting` spells a state, such as "({}, {})"."""
+def caller(
+    snapshot: Snapshot, layout: Layout, shape: Sequence[int], nesting: str, masks: Sequence[Tensor], transposed: bool
+) -> Caller:
+    """For inputs of `shape` alone, which it does not check. `nesting` spells a state, such as "({}, {})".
+
+    If `transposed`, the output has its first two axes swapped in memory, and there may be no masks.
+    """
     (program, room_size), states = snapshot.program(layout), snapshot.state_shapes(layout.batch)
-    output, *inner = map(allocator, snapshot.output_shapes(shape[:-1]))
-    run, pack = program.split(
-        layout.address, layout.batch, layout.total, more=3 + 2 * len(states) + len(inner) + len(masks)
-    )
+    output, *inner = (allocator(each, transposed) for each in snapshot.output_shapes(shape[:-1]))
+    run, pack = program.split(*layout.slots(False, transposed), more=3 + 2 * len(states) + len(inner) + len(masks))
     scope: dict[str, Any] = {each.__name__: each for each in (Tensor, allocator, room, threads, watched)}
     scope |= {"float32": torch.float32, "run": run, "pack": pack, "room_size": room_size, "held": (snapshot, layout)}
     scope |= {"planned_threads": threads(), "state_shapes": states}

@@ -42,8 +42,8 @@ class _Step:
         for area in OWN_AREAS:
             self.own[area] = room
             room += schedule.strides[area] * _rows_of(area)
-        # Set for each step: the caller's rows for its positions and sequences, and its first row on the tape.
-        self.positions = self.sequences = self.taped = b.value(0)
+        # Set for each step: the caller's rows for its inputs, outputs and sequences, and its first row on the tape.
+        self.inputs = self.outputs = self.sequences = self.taped = b.value(0)
 
     def rows(self, place: Place) -> Rows:
         if place.area in OWN_AREAS:
@@ -53,7 +53,11 @@ class _Step:
             return first + self.taped * stride + place.offset, stride, None
         if place.area in ("parameter", "sums"):
             return first + place.offset, self.b.value(0), None
-        return first + place.offset, stride, self.sequences if place.area == "mask" else self.positions
+        return (
+            first + place.offset,
+            stride,
+            {"mask": self.sequences, "input": self.inputs}.get(place.area, self.outputs),
+        )
 
     def wishes(self, rows: Value, reverse: Value) -> Value | int:
         """The rows of the tape that come next: the forward pass writes them after its products, and the backward pass
@@ -119,13 +123,14 @@ def _own_sequences(b: Builder, lengths: Value, batch: Value, total: Value, part:
 
 
 def _chunks(
-    b: Builder, lengths: Value, starts: Value, times: Value, size: Value, reverse: Value
-) -> Iterator[tuple[Value, Value, Value, Value, Value]]:
+    b: Builder, lengths: Value, layouts: list[tuple[Value, Value]], size: Value, reverse: Value
+) -> Iterator[tuple[Value, Value, Value, Value, list[Value]]]:
     """Loop over a block's steps in chunks.
 
-    Gives the steps done before, the chunk's steps, the active sequences at each, its positions, and their rows.
+    Gives the steps done before, the chunk's steps, the active sequences at each, its positions, and their rows in
+    each of the `layouts`, which are pairs of starts and times.
     """
-    counts, positions = b.array("i64", _CHUNK), b.array("i64", _CHUNK)
+    counts, positions = b.array("i64", _CHUNK), [b.array("i64", _CHUNK) for _ in layouts]
     longest, done, active = lengths[0], b.variable(0), b.variable(1)
     with b.repeat(lambda: done.get() < longest):
         before, filled, full = done.get(), b.variable(0), b.variable(0)
@@ -138,7 +143,8 @@ def _chunks(
             full.set((filled.get() + active.get() > _CHUNK).to("i64"))
             with b.when(full.get().equals(0)):
                 for row in b.range(active.get()):
-                    positions[filled.get() + row] = times[time] + starts[row]
+                    for rows, (starts, times) in zip(positions, layouts, strict=True):
+                        rows[filled.get() + row] = times[time] + starts[row]
                 counts[done.get() - before] = active.get()
                 filled.add(active.get())
                 done.add(1)
@@ -147,19 +153,19 @@ def _chunks(
 
 @kernel
 def scan(
-    b: Builder, part: Int, parts: Int, layout: Ints, batch: Int, total: Int, descending: Int, room: Floats,
-    multiply: Int, multiply_room: Floats, board: Ints, members: Int, member_work: Int, visited: Ints,
+    b: Builder, part: Int, parts: Int, layout: Ints, output_layout: Ints, batch: Int, total: Int, descending: Int,
+    room: Floats, multiply: Int, multiply_room: Floats, board: Ints, members: Int, member_work: Int, visited: Ints,
     *, schedule: Schedule,
 ) -> None:  # fmt: skip
     """The further arguments are the address and stride of each of `schedule.arrays`; "initial" ones may be null.
 
-    `layout` is a `Layout.table`. `multiply` is the address of a product kernel, in which one member of the team
-    joins for each `member_work` multiply-adds.
-    `visited`, unless null, receives the caller's row for each row of the tape.
+    `layout` is the `Layout.table` of the inputs, and `output_layout` that of the outputs or their gradients.
+    `multiply` is the address of a product kernel, in which one member of the team joins for each `member_work`
+    multiply-adds. `visited`, unless null, receives the input's row for each row of the tape.
     """
     step = _Step(b, schedule, room)
     buffers, hoisted = (step.own["state"], step.own["next"]), step.own["hoisted"]
-    order, lengths, starts, times = (layout + batch * table for table in range(4))
+    order, lengths = layout, layout + batch
     reverse = descending.differs(0)
 
     def product(each: Product, rows: Value, backwards: Value | int, wishes: Value | int) -> None:
@@ -194,8 +200,9 @@ def scan(
             taped.add(lengths[block + row])
         tape_row.set(b.select(reverse, taped.get(), tape_row.get()))
 
-        for done, steps, counts, filled, positions in _chunks(b, lengths + block, starts + block, times, size, reverse):
-            step.own["hoisted"], step.positions = hoisted, positions
+        layouts = [(table + 2 * batch + block, table + 3 * batch) for table in (layout, output_layout)]
+        for done, steps, counts, filled, positions in _chunks(b, lengths + block, layouts, size, reverse):
+            step.own["hoisted"], (step.inputs, step.outputs) = hoisted, positions
             for each in schedule.hoisted:
                 product(each, filled, 0, 0)
             chunk_row = b.variable(0)
@@ -204,14 +211,14 @@ def scan(
                 step.own["state"] = b.select(odd.equals(0), *buffers)
                 step.own["next"] = b.select(odd.equals(1), *buffers)
                 step.own["hoisted"] = hoisted + chunk_row.get() * schedule.strides["hoisted"]
-                step.positions = positions + chunk_row.get()
+                step.inputs, step.outputs = (each + chunk_row.get() for each in positions)
                 step.taped = tape_row.get() - b.select(reverse, rows, 0)
                 wishes = step.wishes(rows, reverse)
                 for stage in schedule.stages:
                     product(stage, rows, odd, wishes) if isinstance(stage, Product) else step.loop(stage, rows)
                 with b.when(visited.given):
                     for row in b.range(rows):
-                        visited[step.taped + row] = step.positions[row]
+                        visited[step.taped + row] = step.inputs[row]
                 tape_row.add(b.select(reverse, -rows, rows))
                 chunk_row.add(rows)
 

@@ -1,6 +1,6 @@
 """Runs a traced step over a batch, under autograd: compiled where the kernels apply, and in PyTorch elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from itertools import chain
@@ -81,14 +81,14 @@ class Plan:
     def launch(
         self,
         compiled: tuple[Program, int],
-        layout: Layout,
+        slots: Sequence[int],
         tensors: Sequence[Tensor],
         outputs: Sequence[Tensor],
         tape: Tensor | None,
         states: tuple[Sequence[Tensor | None], Sequence[Tensor]],
         *more: int,
     ) -> None:
-        """`states` are the initial and the final ones."""
+        """`slots` are from `Layout.slots`. `states` are the initial and the final ones."""
         ends, count = [], len(self.graph.states)
         for direction in range(self.directions):
             ends.append(0 if tape is None else tape.data_ptr() + direction * tape.nbytes // 2)
@@ -98,21 +98,39 @@ class Plan:
         addresses = map(Tensor.data_ptr, (*outputs, *tensors[: self.first_state]))
         program, size = compiled
         address, _held = room(size)
-        program(layout.address, layout.batch, layout.total, address, *addresses, *ends, *more)
+        program(*slots, address, *addresses, *ends, *more)
 
 
 _plan = lru_cache(maxsize=1024)(Plan)
 
 
-def _forward(plan: Plan, layout: Layout, tensors: Sequence[Tensor], tape: Tensor | None) -> tuple[Tensor, ...]:
+def _is_transposed(tensor: Tensor) -> bool:
+    """Whether this is a padded batch that is contiguous only with its time and batch axes swapped."""
+    if tensor.is_contiguous() or tensor.ndim != 3:
+        return False
+    rows, _, width = tensor.shape
+    return tensor.stride() == (width, rows * width, 1)
+
+
+def _buffers(plan: Plan, tensors: Sequence[Tensor], contiguous: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    """The tensors as the kernels read them. The input may stay transposed, unless masks share its layout."""
+    x, *others = tensors
+    stays = len(plan.graph.inputs) == 1 and _is_transposed(x) and readable(x)
+    return [x if stays else contiguous(x), *map(contiguous, others)]
+
+
+def _forward(
+    plan: Plan, layout: Layout, transposed: bool, tensors: Sequence[Tensor], tape: Tensor | None
+) -> tuple[Tensor, ...]:
     *positions, _ = tensors[0].shape
-    outputs = [empty(*positions, width) for width in plan.widths]
+    outputs = [allocator((*positions, width), transposed)() for width in plan.widths]
     if layout.padded:
         for each in outputs:
             each.zero_()
     final = [allocate() for allocate in plan.states]
     initial: Sequence[Tensor | None] = tensors[plan.first_state :] or [None] * len(final)
-    plan.launch(plan.untaped if tape is None else plan.taped, layout, tensors, outputs, tape, (initial, final))
+    slots = layout.slots(_is_transposed(tensors[0]), transposed)
+    plan.launch(plan.untaped if tape is None else plan.taped, slots, tensors, outputs, tape, (initial, final))
     return *outputs, *final
 
 
@@ -125,7 +143,9 @@ def _backward(
     needed: Sequence[bool],
 ) -> list[Tensor | None]:
     graph, training, x = plan.graph, plan.training, tensors[0]
-    gradients = [None if each is None else each.contiguous() for each in gradients]
+    transposed = all(each is not None and _is_transposed(each) for each in gradients[: len(plan.widths)])
+    kept = len(plan.widths) if transposed else 0
+    gradients = [*gradients[:kept], *(None if each is None else each.contiguous() for each in gradients[kept:])]
     of_outputs = [
         x.new_zeros(*x.shape[:-1], width) if given is None else given
         for width, given in zip(plan.widths, gradients, strict=False)
@@ -136,7 +156,7 @@ def _backward(
     results: list[Tensor | None] = [None] * plan.first_state
     wanted, more = [needed[0]], [visited.data_ptr(), 0]
     if needed[0]:
-        results[0] = result = empty(*x.shape)
+        results[0] = result = allocator(tuple(x.shape), _is_transposed(x))()
         more[1] = (result if training.input_covered and not layout.padded else result.zero_()).data_ptr()
     for direction in range(plan.directions):
         more.append(deltas.data_ptr() + direction * deltas.nbytes // 2)
@@ -149,10 +169,12 @@ def _backward(
                 more[-1] = (result if number in training.tiled else result.zero_()).data_ptr()
 
     states = gradients[len(of_outputs) :], of_initial
-    plan.launch(passes.backward(plan.setting, tuple(wanted)), layout, tensors, of_outputs, tape, states, *more)
+    slots = layout.slots(_is_transposed(x), transposed)
+    plan.launch(passes.backward(plan.setting, tuple(wanted)), slots, tensors, of_outputs, tape, states, *more)
     if results[0] is not None and (direct := training.gradients.input):
         columns = deltas.narrow(2, training.deltas[direct].offset, direct.width).sum(0)
-        results[0].view(-1, direct.width).index_add_(0, visited.view(torch.int64), columns)
+        rows = results[0].transpose(0, 1) if _is_transposed(x) else results[0]
+        rows.view(-1, direct.width).index_add_(0, visited.view(torch.int64), columns)
     return results + of_initial[: len(tensors) - plan.first_state]
 
 
@@ -173,22 +195,24 @@ def _in_pytorch(plan: Plan, layout: Layout, tensors: Sequence[Tensor]) -> list[T
 
 class Scan(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, job: tuple[Plan, Layout], *tensors: Tensor) -> tuple[Tensor, ...]:
-        plan, layout = job
+    def forward(ctx: Any, job: tuple[Plan, Layout, bool], *tensors: Tensor) -> tuple[Tensor, ...]:
+        plan = job[0]
         tape = empty(plan.directions, plan.total, plan.training.tape_stride)
         ctx.job = job
         save(ctx, tape, *tensors)
         ctx.set_materialize_grads(False)
-        return _forward(plan, layout, tensors, tape)
+        return _forward(*job, tensors, tape)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        plan, layout = ctx.job
+        plan, layout, _ = ctx.job
         tape, *tensors = saved(ctx)
         needed = ctx.needs_input_grad[1:]
         given = [each for each in gradients if each is not None]
         if not torch.is_grad_enabled() and readable(*given):
-            return None, *_backward(plan, layout, [*map(as_buffer, tensors)], as_buffer(tape), gradients, needed)
+            return None, *_backward(
+                plan, layout, _buffers(plan, tensors, as_buffer), as_buffer(tape), gradients, needed
+            )
         # The gradient must itself be differentiable, or batched: run the step again in PyTorch and ask autograd.
         differentiable = torch.is_grad_enabled()
         with torch.enable_grad(), without_autocast():
@@ -214,17 +238,19 @@ def run(
     layout: Layout,
     precision: Precision,
     stacked: bool,
+    transposed: bool = False,
 ) -> Results:
     """Run one or two directions of a graph over a batch with at least one position. The tensors are `readable`.
 
     `own` has each direction's masks and then its operands. States are a (batch, size) tensor for each direction and
     state or, if `stacked`, a (directions, batch, size) tensor for each state; `initial` may be empty, for zeros.
-    Gives the outputs, with the directions side by side, and the final states.
+    Gives the outputs, with the directions side by side, and the final states. If `transposed`, the batch is padded,
+    and the outputs have their time and batch axes swapped in memory.
     """
     plan = _plan(graph, directions, stacked, layout.size, precision, host(), threads())
-    tensors = [each.contiguous() for each in (x, *own, *initial)]
+    tensors = _buffers(plan, (x, *own, *initial), Tensor.contiguous)
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-        results = _apply((plan, layout), *tensors)
+        results = _apply((plan, layout, transposed), *tensors)
     else:
-        results = _forward(plan, layout, tensors, None)
+        results = _forward(plan, layout, transposed, tensors, None)
     return results[: len(graph.outputs)], results[len(graph.outputs) :]

@@ -15,12 +15,16 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnkit.kernels.lazy import Lazy
+
 Integers = NDArray[np.int64]
 Size = tuple[int, int, int]  # sequences, positions, and the steps of the longest
 
 
 class Layout:
     """Whoever builds one has checked that every position lies within the array's `rows` rows."""
+
+    padding: tuple[int, list[int], bool]  # the arguments of `padded`, if that made this layout
 
     def __init__(
         self, order: Sequence[int], lengths: Sequence[int], starts: Iterable[int], times: Iterable[int], rows: int = 0
@@ -31,6 +35,23 @@ class Layout:
         self.padded = self.total < rows
         self.table = array("q", [*order, *lengths, *starts, *times])
         self.address = self.table.buffer_info()[0]
+
+    def slots(self, transposed_input: bool = False, transposed_output: bool = False) -> tuple[int, int, int, int]:
+        """The first numbers that a program is run with: the input's table, the output's, `batch` and `total`.
+
+        A padded batch is transposed if its time and batch axes lie in memory in the other order.
+        """
+        return (
+            (self._transposed if transposed_input else self).address,
+            (self._transposed if transposed_output else self).address,
+            self.batch,
+            self.total,
+        )
+
+    @Lazy
+    def _transposed(self) -> "Layout":
+        steps, lengths, batch_first = self.padding
+        return padded(steps, lengths, not batch_first)
 
     def _columns(self) -> list[Integers]:
         return np.split(np.array(self.table, np.int64), self.batch * np.arange(1, 4))
@@ -58,10 +79,13 @@ def _longest_first(lengths: list[int]) -> tuple[list[int], list[int]]:
 
 
 def padded(steps: int, lengths: list[int], batch_first: bool) -> Layout:
-    (order, lengths), batch = _longest_first(lengths), len(lengths)
+    (order, descending), batch = _longest_first(lengths), len(lengths)
     if batch_first:
-        return Layout(order, lengths, [steps * row for row in order], range(steps), steps * batch)
-    return Layout(order, lengths, order, range(0, steps * batch, batch or 1), steps * batch)
+        layout = Layout(order, descending, [steps * row for row in order], range(steps), steps * batch)
+    else:
+        layout = Layout(order, descending, order, range(0, steps * batch, batch or 1), steps * batch)
+    layout.padding = steps, lengths, batch_first
+    return layout
 
 
 @lru_cache(maxsize=32)

@@ -1,7 +1,7 @@
 """The programs of a layer's forward and backward passes, for weights that may have changed since the last call.
 
 A program depends on the graph and on how the work is split, but not on the batch, so it is built once. Each function
-lists, in order, the addresses that its program is run with after the four of `assemble`.
+lists, in order, the addresses that its program is run with after the five of `assemble`.
 """
 
 from functools import lru_cache

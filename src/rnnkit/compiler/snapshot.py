@@ -108,5 +108,6 @@ class Snapshot:
                 | passes.bind_states(graph, "final", next(final))
                 for direction in directions
             ]
-            assembly.scan(schedule.inference(graph), bound, (False, True)[: self.directions], self._precision, split)
+            descending = (False, True)[: self.directions]
+            assembly.scan(schedule.inference(graph), bound, descending, self._precision, split, inner=depth > 0)
         return assembly.finish()

@@ -51,16 +51,21 @@ def _acquire(size: int) -> mmap.mmap:
 
 
 @lru_cache(maxsize=1024)
-def allocator(shape: tuple[int, ...]) -> Callable[[], Tensor]:
-    """Makes uninitialised float32 tensors of one shape, aligned to a cache line. Large ones are reused once freed."""
-    size = math.prod(shape)
+def allocator(shape: tuple[int, ...], transposed: bool = False) -> Callable[[], Tensor]:
+    """Makes uninitialised float32 tensors of one shape, aligned to a cache line. Large ones are reused once freed.
+
+    They are contiguous or, if `transposed`, would be contiguous with their first two axes swapped.
+    """
+    size, strides = math.prod(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    if transposed:
+        strides = strides[1], shape[0] * strides[1], *strides[2:]
     if 4 * size < _SMALL:  # what PyTorch's own generated code calls: a third of the time of torch.empty
-        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return partial(_empty_strided, shape, strides, torch.float32)
+    byte_strides = [4 * stride for stride in strides]
 
     def leased() -> Tensor:
         block = _acquire(4 * size)
-        lease = np.ndarray(shape, np.float32, block)
+        lease = np.ndarray(shape, np.float32, block, 0, byte_strides)
         weakref.finalize(lease, _release, block).atexit = False
         return torch.from_numpy(lease)
 

@@ -13,6 +13,8 @@ from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty, room
 from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.target import Target, host
+from rnnkit.nn.frozen import PackedModule
+from rnnkit.nn.substitutes import Substitute
 
 _FEW_ROWS = 4  # up to here, packing the weights costs more than it saves
 _SMALL = 400_000  # and so it does up to this many multiplications, for the call that it takes
@@ -31,8 +33,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return _product(x, weight, bias, precision, transposed=True)
 
 
-class Linear(torch.nn.Linear):
+class Linear(torch.nn.Linear, metaclass=Substitute):
     """A drop-in for `torch.nn.Linear` that computes with `linear`."""
+
+    _original = torch.nn.Linear
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
@@ -53,8 +57,11 @@ class _Packed(NamedTuple):
     target: Target
 
 
-class FrozenLinear(torch.nn.Module):
+class FrozenLinear(PackedModule):
     """Weights that are packed once. A row's result is the same to the last bit, whatever rows come with it."""
+
+    weight: Tensor
+    bias: Tensor | None
 
     def __init__(self, weight: Tensor, bias: Tensor | None, precision: Precision) -> None:
         super().__init__()
@@ -64,10 +71,15 @@ class FrozenLinear(torch.nn.Module):
             raise OptionError(
                 f"expected a matrix and a bias for each of its rows, got weights of {tuple(weight.shape)}"
             )
-        self.weight, self.precision = as_buffer(weight).detach().clone(), precision
-        self.bias = None if bias is None else as_buffer(bias).detach().clone()
+        self.precision, layer = precision, torch.nn.Module()
+        for name, tensor in ("weight", weight), ("bias", bias):
+            layer.register_buffer(name, None if tensor is None else as_buffer(tensor).detach().clone())
+        self._pack(layer)
+
+    def _pack(self, layer: Any) -> None:
+        vars(self).update(_layer=layer, weight=layer.weight, bias=layer.bias)
         own_bias = None if self.bias is None else self.bias.clone()
-        self._packed = _packed(self.weight, own_bias, precision, 1, transposed=True)
+        self._packed = _packed(self.weight, own_bias, self.precision, 1, transposed=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy packs again, since it may be for another processor."""

@@ -6,7 +6,7 @@ and fail exactly as they do there.
 
 from __future__ import annotations
 
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -27,6 +27,7 @@ from rnnkit.nn.batches import as_float32, like, read_batch
 from rnnkit.nn.cudnn import run_packed
 from rnnkit.nn.frozen import Frozen, FrozenDropIn
 from rnnkit.nn.ragged import Lengths, Ragged
+from rnnkit.nn.substitutes import Substitute
 from rnnkit.nn.torch_cells import torch_step
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -49,7 +50,9 @@ def _trace(mode: str, input_size: int, sizes: tuple[int, ...], weights: list[Ten
     return traced.graph, [list(map(id, weights)).index(id(operand)) for operand in traced.operands]
 
 
-class _DropIn(torch.nn.RNNBase):
+class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
+    _original: ClassVar[Any]  # the class in torch.nn
+
     def forward(self, input: Any, hx: Any = None, lengths: Lengths | None = None) -> tuple[Any, Any]:
         """As in torch.nn. `input` may also be Ragged, or padded with `lengths` given.
 
@@ -68,10 +71,6 @@ class _DropIn(torch.nn.RNNBase):
         twin = object.__new__(self._original)
         vars(twin).update(vars(self))
         return twin
-
-    @property
-    def _original(self) -> Any:
-        return next(kind for kind in _REPLACEMENTS if isinstance(self, kind))
 
     @property
     def _directions(self) -> int:
@@ -136,6 +135,7 @@ class _DropIn(torch.nn.RNNBase):
             return self._packed(input, x, hx, layout) if ragged else self._original.forward(self, input, hx)
 
         finals, directions, precision = [], self._directions, engine.autocast_precision()
+        transposed = bool(self.batch_first) and isinstance(input, Tensor) and not ragged  # as torch.nn's output is
         for depth, (graph, operands) in enumerate(layers):
             if depth:
                 x = functional.dropout(x, self.dropout, self.training)
@@ -143,7 +143,7 @@ class _DropIn(torch.nn.RNNBase):
                 states if len(layers) == 1 else [each.narrow(0, depth * directions, directions) for each in states]
             )
             own = [each for direction in operands for each in direction]
-            (x,), final = engine.run(graph, directions, x, own, initial, layout, precision, stacked=True)
+            (x,), final = engine.run(graph, directions, x, own, initial, layout, precision, True, transposed)
             finals.append(final)
         final = finals[0] if len(layers) == 1 else [torch.cat(each) for each in zip(*finals, strict=True)]
         return like(input, x), tuple(final) if self.mode == "LSTM" else final[0]
@@ -184,16 +184,22 @@ def _each_state(hx: Any, function: Any) -> Any:
 class RNN(_DropIn, torch.nn.RNN):
     """`torch.nn.RNN`, compiled."""
 
+    _original = torch.nn.RNN
+
 
 class GRU(_DropIn, torch.nn.GRU):
     """`torch.nn.GRU`, compiled."""
+
+    _original = torch.nn.GRU
 
 
 class LSTM(_DropIn, torch.nn.LSTM):
     """`torch.nn.LSTM`, compiled."""
 
+    _original = torch.nn.LSTM
 
-_REPLACEMENTS: dict[type, type] = {torch.nn.RNN: RNN, torch.nn.GRU: GRU, torch.nn.LSTM: LSTM}
+
+_REPLACEMENTS: dict[type, type] = {kind._original: kind for kind in (RNN, GRU, LSTM)}
 
 
 def accelerate(model: Model) -> Model:
@@ -202,9 +208,8 @@ def accelerate(model: Model) -> Model:
     Parameters and hooks stay the same objects, so an optimizer keeps working. Other people's subclasses are left alone.
     """
     for module in model.modules():
-        kind = parametrize.type_before_parametrizations(module)
-        if kind is type(module):
-            module.__class__ = _REPLACEMENTS.get(kind, kind)
-        elif kind in _REPLACEMENTS:  # a parametrized module has a class of its own, made for it alone
-            type(module).__bases__ = (_REPLACEMENTS[kind],)
+        if replacement := _REPLACEMENTS.get(parametrize.type_before_parametrizations(module)):
+            if parametrize.is_parametrized(module):  # its class was generated, and is shared with its deep copies
+                replacement = type(type(module).__name__, (replacement,), dict(vars(type(module))))
+            module.__class__ = replacement
     return model

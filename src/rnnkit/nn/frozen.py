@@ -1,6 +1,7 @@
 """Snapshots of layers for inference. A call of one step is a few microseconds, so `forward` avoids all it can."""
 
 import copy
+from abc import ABC, abstractmethod
 from itertools import chain
 from typing import Any, NamedTuple, get_args
 
@@ -28,10 +29,18 @@ def private_copy(layer: Any) -> Any:
     owner = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
     if "freeze" not in vars(owner):
         raise OptionError(f"{owner.__name__} has a forward of its own, which a snapshot would leave out")
+    return _refreshed(_deep_copy(layer).eval().requires_grad_(False).to("cpu", torch.float32))
+
+
+def _deep_copy(layer: Any) -> Any:
+    """`copy.deepcopy` refuses the computed tensors that weight_norm and pruning keep as attributes."""
     values = (value for module in layer.modules() for value in vars(module).values())
     flat = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
     computed = {id(each): each.detach().clone() for each in flat if isinstance(each, Tensor) and not each.is_leaf}
-    layer = copy.deepcopy(layer, computed).eval().requires_grad_(False).to("cpu", torch.float32)
+    return copy.deepcopy(layer, computed)
+
+
+def _refreshed(layer: Any) -> Any:
     if layer._forward_pre_hooks:  # weight_norm and pruning bring the weights up to date in one
         layer(torch.zeros(1, 1, layer.input_size, dtype=torch.float32, device="cpu"))
     return layer
@@ -57,10 +66,37 @@ class Stepper(NamedTuple):
     held: object
 
 
-class Frozen(torch.nn.Module):
-    """A layer's weights as they were, packed for one precision. It is called like the layer, and has no gradient."""
+class PackedModule(torch.nn.Module, ABC):
+    """A module that computes with packed weights. Its `state_dict` is that of the layer that it was made from."""
 
-    _layer: Any
+    _layer: Any  # a private copy, kept out of the module tree so that `train` and `to` leave it alone
+
+    @abstractmethod
+    def _pack(self, layer: Any) -> None:
+        """Keep `layer` as `_layer`, and pack its weights."""
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        # These are copies, because a change in place would not reach the packed weights.
+        destination.update(copy.deepcopy(self._layer.state_dict(prefix=prefix)))
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: Any, strict: bool,
+        missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
+    ) -> None:  # fmt: skip
+        own = {key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(prefix)}
+        layer = _deep_copy(self._layer)
+        try:
+            missing, unexpected = layer.load_state_dict(own, strict=False)
+        except RuntimeError as error:
+            error_msgs.append(f"{prefix.removesuffix('.') or self._get_name()}: {error}")
+        else:
+            missing_keys += [prefix + key for key in missing]
+            unexpected_keys += [prefix + key for key in unexpected]
+            self._pack(_refreshed(layer))
+
+
+class Frozen(PackedModule):
+    """A layer's weights as they were, packed for one precision. It is called like the layer, and has no gradient."""
 
     def __init__(self, layer: Any, precision: Precision, nesting: str, stacked: bool) -> None:
         super().__init__()
@@ -70,8 +106,10 @@ class Frozen(torch.nn.Module):
         self.input_size: int = layer.input_size
         self.hidden_size, self.num_layers = layer.hidden_size, layer.num_layers
         self.bidirectional, self.batch_first = bool(layer.bidirectional), bool(layer.batch_first)
-        # The copy is kept out of the module tree, so that `train` and `to` leave it alone.
-        vars(self)["_layer"] = private_copy(layer)
+        self._pack(private_copy(layer))
+
+    def _pack(self, layer: Any) -> None:
+        vars(self)["_layer"] = layer
         self._snapshots: dict[bool, Snapshot | None] = {}
         self._callers: dict[tuple[int, ...], Caller] = {}
         self._snapshot(reset=False)
@@ -103,8 +141,8 @@ class Frozen(torch.nn.Module):
         outputs = [empty(*shape) for shape in snapshot.output_shapes([len(x)])]
         states = [empty(*shape).zero_() for shape in snapshot.state_shapes(len(x))]
         tensors = empty(size), x, *states, outputs[0], *states, *outputs[1:]
-        call = program.call(layout.address, layout.batch, layout.total, *map(Tensor.data_ptr, tensors))
-        return Stepper(call, outputs[0], states, (self, layout, tensors))
+        call = program.call(*layout.slots(), *map(Tensor.data_ptr, tensors))
+        return Stepper(call, outputs[0], states, (snapshot, layout, tensors))
 
     def _general(self, input: Any, state: Any, lengths: Lengths | None, reset: Any) -> tuple[Any, Any] | None:
         """None if the layer itself must cope, or say what is wrong."""
@@ -115,12 +153,16 @@ class Frozen(torch.nn.Module):
         masks = [] if reset is None else reset_masks(reset, x, layout, snapshot.directions)
         if masks and not readable(*masks):
             return None
-        call = caller(snapshot, layout, x.shape, self._nesting, masks)
-        if x is input and lengths is None and reset is None:
+        state, rectangular = _plain(state), isinstance(input, Tensor) and lengths is None and reset is None
+        if rectangular and (known := self._callers.get(x.shape)) and (result := known(x, state)):
+            return result
+        transposed = rectangular and self._stacked and self.batch_first  # as torch.nn's output is
+        call = caller(snapshot, layout, x.shape, self._nesting, masks, transposed)
+        if rectangular:
             if len(self._callers) >= _MOST_SHAPES:
                 self._callers.clear()
             self._callers[x.shape] = call
-        result = call(x, _plain(state))
+        result = call(x, state)
         return (like(input, result[0]), result[1]) if result else None
 
 

@@ -85,6 +85,15 @@ def test_layers(make, precision):
     check(recurrent, make, precision, tolerance=1e-4 if precision == "float32" else 2e-2)
 
 
+def transposed_outputs(fence):
+    layer, x = fence.parameters(nn.GRU(5, 19, 2, batch_first=True)), fence.randn(67, 3, 5)
+    return differentiated(layer(x), x, *layer.parameters()), layer.freeze()(x)
+
+
+def test_transposed_outputs():
+    check(transposed_outputs)
+
+
 def snapshots(fence, make, precision):
     frozen, results = make().freeze(precision), []
     for steps, batch in (1, 1), (3, 5), (2, 67):

@@ -1,0 +1,48 @@
+"""Padded batches whose time and batch axes are swapped in memory, which the kernels read without a copy."""
+
+import copy
+
+import pytest
+import torch
+from oracles import assert_agree
+
+from rnnkit.cells import Cell
+from rnnkit.nn import GRU, Recurrent
+
+
+class Skip(Cell):
+    """Reads its input both through a product and directly."""
+
+    def __init__(self, input_size, hidden_size):
+        super().__init__(state_sizes=(hidden_size,))
+        self.map = torch.nn.Linear(input_size + hidden_size, hidden_size)
+
+    def forward(self, x, h):
+        return (torch.tanh(self.map(torch.cat([x, h], -1))) + x,)
+
+
+def swapped(tensor):
+    return tensor.transpose(0, 1).contiguous().transpose(0, 1)
+
+
+@pytest.mark.parametrize("arrange_input", [torch.clone, swapped])
+@pytest.mark.parametrize("arrange_gradient", [torch.clone, swapped])
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lambda: GRU(5, 5, 2, batch_first=True), {}),
+        (lambda: Recurrent(Skip, 5, 5), {}),
+        (lambda: Recurrent(Skip, 5, 5, batch_first=True), {"lengths": [2, 0, 7]}),
+        (lambda: Recurrent("gru", 5, 5), {"reset": torch.eye(3, 7)}),
+    ],
+)
+def test_results_and_gradients(make, options, arrange_input, arrange_gradient, compiled_runs):
+    layer, x, gradient = make(), torch.randn(3, 7, 5), torch.randn(3, 7, 5)
+
+    def results(layer, x, gradient):
+        output = layer(x.requires_grad_(), **options)[0]
+        return output, torch.autograd.grad(output, [x, *layer.parameters()], gradient)
+
+    expected = results(copy.deepcopy(layer).double(), x.double(), gradient.double())
+    assert_agree(results(layer, arrange_input(x), arrange_gradient(gradient)), expected)
+    assert "backward" in compiled_runs
