@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from rnnkit.compiler.graph import Node, walk
 from rnnkit.compiler.primitives import PRIMITIVES
 from rnnkit.compiler.schedule import OWN_AREAS, Loop, Place, Product, Schedule, computed, weight_array
-from rnnkit.kernels import team, tiles
+from rnnkit.kernels import summation, team, tiles
 from rnnkit.kernels.builder import Builder, Count, Variable
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.values import Floats, Int, Ints, Value
@@ -183,6 +183,8 @@ def scan(
                 given, stride = step.arrays[end, number]
                 yield row, given, given + order[block + row] * stride, row * schedule.strides["state"] + offset, width
 
+    # A row of "sums" is one third partial sums, and two thirds their totals.
+    sums = [(row, row + size // 3, size // 3) for (area, _), (row, size) in step.arrays.items() if area == "sums"]
     first, taped, stop = _own_sequences(b, lengths, batch, total, part, parts)
     sequences = stop.get() - first.get()
     blocks = (sequences + (_BLOCK - 1)) // _BLOCK
@@ -221,7 +223,11 @@ def scan(
                         visited[step.taped + row] = step.inputs[row]
                 tape_row.add(b.select(reverse, -rows, rows))
                 chunk_row.add(rows)
+            for each in sums:
+                summation.flush(*each)
 
         for row, _, final, at, width in state_rows("final", block, size):
             swaps = lengths[b.select(reverse, block, block + row)]
             b.copy(final, b.select((swaps & 1).equals(0), *buffers) + at, width)
+    for each in sums:
+        summation.finish(*each)

@@ -35,7 +35,8 @@ class Training:
 
         self.tape, self.tape_stride = _laid_out("tape", gradients.saved)
         summed = [piece for gradient in gradients.parameters.values() for _, piece in segments(gradient)]
-        self.sums, self.sums_stride = _laid_out("sums", summed)
+        self.sums, width = _laid_out("sums", summed)
+        self.sums_stride = 3 * width  # the float32 partial sums are followed by their float64 totals
         self._lay_out_deltas()
 
         self.forward = schedule(graph, "state", graph.states, {}, [*self.tape.items(), *outputs(graph)])

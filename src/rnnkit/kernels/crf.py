@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rnnkit.kernels import maths, products
+from rnnkit.kernels import maths, products, summation
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.pooling import sequences
@@ -19,6 +19,7 @@ from rnnkit.kernels.softmax import exponentiate, largest
 from rnnkit.kernels.target import host
 from rnnkit.kernels.values import Float, Floats, Int, Ints, Value
 
+_SUMMED_POSITIONS = 256  # whose counts are added up in float32 before they join the float64 totals
 _TINY = 1e-25  # a sum above this has lost nothing that matters to terms below 1e-38
 _MOST_VECTORS = 8  # of a row that are summed in registers
 
@@ -264,12 +265,19 @@ def likelihood(
 ) -> None:  # fmt: skip
     """Each sequence's negative log-likelihood in float64 and, unless `gradients` is null, the gradients of their sum.
 
-    `gradients` is for the emissions. `counts` is (parts, 2, width, width): the sum over parts of its first
-    matrices, transposed, is the gradient of the transitions, and the second ones are working memory.
+    `gradients` is for the emissions. `counts` is (parts, 4, width, width): the sum over parts of its first
+    matrices, transposed, is the gradient of the transitions, and the others are working memory.
     """
     tables, square = _Tables(tags, width, start), width * width
-    counts = counts + 2 * part * square
-    b.copy(counts, None, 2 * square)
+    counts = counts + 4 * part * square
+    b.copy(counts, None, 4 * square)
+    sums, pending = (counts, counts + 2 * square, (tags + 1) * width), b.variable(0)
+
+    def add_expected_counts() -> None:
+        for at in b.range(0, (tags + 1) * width, b.lanes):
+            b.store(counts + at, b.load(counts + at) + b.load(counts + square + at) * b.load(tables.weights_to + at))
+            b.store(counts + square + at, b.splat(0.0))
+
     for sequence, first, length in sequences(lengths, batch, tokens, part, parts):
         chain = _Chain(tables, vectors, emissions + first * tags, length, room + part * size)
         loss, source = b.variable(chain.forward()), b.variable(tags)
@@ -293,9 +301,14 @@ def likelihood(
                 b, 0, 1, chain.sums(b.value(1)), 3 * width, tags + 1, chain.probabilities(b.value(0)), 3 * width, 0,
                 length + 1, width, counts + square, width, 1, product_room + part * product_size,
             )  # fmt: skip
+            pending.add(length + 1)
+            with b.when(pending.get() >= _SUMMED_POSITIONS):
+                add_expected_counts()
+                summation.flush(*sums)
+                pending.set(0)
     with b.when(gradients.given):
-        for at in b.range(0, (tags + 1) * width, b.lanes):
-            b.store(counts + at, b.load(counts + at) + b.load(counts + square + at) * b.load(tables.weights_to + at))
+        add_expected_counts()
+        summation.finish(*sums)
 
 
 @kernel
@@ -307,7 +320,7 @@ def transition_gradient(
     b.copy(result, None, states * states)
     for share in b.range(shares):
         for target in b.range(states):
-            row = counts + (2 * share * width + target) * width
+            row = counts + (4 * share * width + target) * width
             for source in b.range(states):
                 result[source * states + target] = result[source * states + target] + row[source] * factor
     result[states * states - 1] = 0.0  # the empty sequence has a fixed score

@@ -1,12 +1,13 @@
 """A linear layer's three products, each shared among threads. Every matrix is contiguous."""
 
-from rnnkit.kernels import products
+from rnnkit.kernels import products, summation
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.values import Floats, Int
 
 _BLOCK = 96  # rows that are given their bias just before they are multiplied, while they stay in cache
+_SUMMED_COLUMNS = 1024  # of the bias's gradient, whose float64 totals are on the stack
 
 
 @kernel
@@ -57,7 +58,14 @@ def parameter_gradients(
     with b.when(bias.given):
         first, stop = products.share_columns(b, columns, part, parts)
         b.copy(bias + first, None, stop - first)
-        for row in b.range(rows):
-            for at, count in b.vectors(stop - first):
-                total = bias + first + at
-                b.store(total, b.load(total, count) + b.load(gradients + row * columns + first + at, count), count)
+        totals = b.array("float", 2 * _SUMMED_COLUMNS)
+        for column in b.range(first, stop, _SUMMED_COLUMNS):
+            sums, width = bias + column, b.min(stop - column, _SUMMED_COLUMNS)
+            b.copy(totals, None, 2 * width)
+            for start in b.range(0, rows, _BLOCK):
+                for row in b.range(start, b.min(start + _BLOCK, rows)):
+                    terms = gradients + row * columns + column
+                    for at, count in b.vectors(width):
+                        b.store(sums + at, b.load(sums + at, count) + b.load(terms + at, count), count)
+                summation.flush(sums, totals, width)
+            summation.finish(sums, totals, width)

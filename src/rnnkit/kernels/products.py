@@ -17,6 +17,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from rnnkit.kernels import summation
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.packing import count_panels, pack, packed_size, row_at
@@ -39,6 +40,9 @@ _ROWS = 96
 _DEPTH = 512
 _GRADIENT_WORDS = 256
 _GRADIENT_COLUMNS = 512
+
+_FLOAT32_BLOCKS = 64  # blocks of rows whose products are added up in float32; longer sums have float64 totals
+_TOTALLED_COLUMNS = 256  # columns of the gradients that have such totals at one time
 
 _ROW_MARGIN = 32  # words after a converted row: the rest of its last vector, and an int8 row's scale and sum
 
@@ -178,7 +182,10 @@ def multiply_unpacked(
 
 def room_for_gradient(depth: int, precision: Precision) -> int:
     rows = _GRADIENT_WORDS * VALUES_IN_WORD[precision]
-    return packed_size(rows, min(depth, _GRADIENT_COLUMNS), precision) + packed_size(rows, host().panel, precision)
+    width = min(depth, _GRADIENT_COLUMNS)
+    return (
+        packed_size(rows, width, precision) + packed_size(rows, host().panel, precision) + 2 * _TOTALLED_COLUMNS * width
+    )
 
 
 @kernel
@@ -205,9 +212,10 @@ def weight_gradient(
                         term = b.load(source + at, count) * factor
                         b.store(result + at, term + b.load(result + at, count) if adding else term, count)
         depth = b.select(rows.equals(1), 0, depth)
-    for start in b.range(0, depth, _GRADIENT_COLUMNS):
-        width = b.min(depth - start, _GRADIENT_COLUMNS)
-        for row in b.range(0, rows, most_rows):
+
+    def add_products(first_row: Value, first: Value, stop: Value, start: Value, width: Value) -> None:
+        """One span of rows, for the result's rows from `first` to `stop` and `width` of its columns from `start`."""
+        for row in b.range(first_row, b.min(first_row + span, rows), most_rows):
             height = b.min(rows - row, most_rows)
             words = count_words(height, precision)
             source, picked = _rows_from(row, inputs, stride, index)
@@ -225,3 +233,19 @@ def weight_gradient(
                         b, left, 1, step, 0, some, words, packed_inputs + at * (words + 1), b.min(width - at, panel),
                         results + column * result_stride + start + at, result_stride, 0, accumulate | row, 0, wishes,
                     )  # fmt: skip
+
+    span = _FLOAT32_BLOCKS * most_rows
+    long = rows > span
+    group = b.select(long, _TOTALLED_COLUMNS, columns)
+    for start in b.range(0, depth, _GRADIENT_COLUMNS):
+        width = b.min(depth - start, _GRADIENT_COLUMNS)
+        totals = packed_inputs + count_panels(width) * (panel * (_GRADIENT_WORDS + 1))
+        for column in b.range(first, stop, group):
+            end = b.min(column + group, stop)
+            b.copy(totals, None, b.select(long, 2 * (end - column) * width, 0))
+            for row in b.range(0, rows, span):
+                add_products(row, column, end, start, width)
+                for each in b.range(column, b.select(long, end, column)):
+                    sums = results + each * result_stride + start, totals + 2 * (each - column) * width, width
+                    for more in b.either(row + span < rows):
+                        summation.flush(*sums) if more else summation.finish(*sums)

@@ -154,7 +154,7 @@ class _Likelihood(torch.autograd.Function):
     def forward(ctx: Any, data: Tensor, transitions: Tensor, batch: _Batch, tags: Tensor, wanted: bool) -> Tensor:
         losses, width, parts = np.empty(len(batch.sizes)), batch.width, batch.parts
         gradients = empty(*data.shape) if wanted else None
-        counts, size = empty(parts * 2 * width * width), products.room_for_gradient(width, "float32")
+        counts, size = empty(parts * 4 * width * width), products.room_for_gradient(width, "float32")
         product_room, _held = room(parts * size)
         kernel = crf.likelihood(vectors=batch.vectors)
         spread(kernel, parts, *batch.arguments(), losses, tags, gradients, counts, product_room, size)
