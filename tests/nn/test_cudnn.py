@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from pretend_gpu import DEVICE, PretendGPU
+from torch.nn.utils.rnn import PackedSequence
 
 from rnnkit.cells import CELLS, LSTM
-from rnnkit.nn import Ragged, Recurrent, cudnn
+from rnnkit.nn import RNN, Ragged, Recurrent, cudnn
 
 STANDARD = ["rnn", "rnn-relu", "irnn", "gru", "lstm"]
 
@@ -70,3 +72,62 @@ def test_a_gpu_agrees_with_the_cpu(cell):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         actual = results(layer.cuda(), x.cuda(), lengths=[6, 0, 2])
     torch.testing.assert_close(actual, expected, check_device=False, atol=1e-3, rtol=1e-3)
+
+
+class Watched(PretendGPU):
+    """Records cuDNN's settings in the forward and the backward pass of each recurrent operator."""
+
+    def __init__(self):
+        super().__init__()
+        self.precisions, self.enabled = [], []
+
+    def record(self, *_):
+        self.precisions.append(torch.backends.cudnn.rnn.fp32_precision)
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is not torch.rnn_tanh:
+            return super().__torch_function__(function, types, args, kwargs)
+        self.record()
+        self.enabled.append(torch.backends.cudnn.enabled)
+        x, state = (args[0], args[2]) if args[1].dtype is torch.int64 else args[:2]
+        return Operator.apply(x, self.record), state
+
+
+class Operator(torch.autograd.Function):
+    """Like cuDNN's, it is one node of the autograd graph."""
+
+    @staticmethod
+    def forward(ctx, x, record):
+        ctx.record, output = record, x.clone()
+        output.there = True
+        return output
+
+    @staticmethod
+    def backward(ctx, gradient):
+        ctx.record()
+        return gradient, None
+
+
+@pytest.mark.parametrize(("asked", "expected"), [("none", "ieee"), ("tf32", "tf32")])
+def test_tf32_is_used_only_if_asked_for(asked, expected, request):
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
+    torch.backends.cuda.matmul.fp32_precision = asked
+    layer = Recurrent("rnn", 3, 3)
+    with Watched() as gpu:
+        layer.to(DEVICE)(torch.randn(4, 2, 3, requires_grad=True).to(DEVICE))[0].sum().backward()
+    assert gpu.precisions == [expected, expected]
+    assert torch.backends.cudnn.rnn.fp32_precision == "tf32"
+
+
+@pytest.mark.parametrize("steps", [65_535, 65_536])
+def test_sequences_that_are_too_long_for_cudnn_avoid_it(steps):
+    layer, drop_in = Recurrent("rnn", 1, 1), RNN(1, 1, batch_first=True)
+    with Watched() as gpu, torch.no_grad():
+        x = torch.zeros(1, steps, 1).to(DEVICE)
+        layer.to(DEVICE)(x.transpose(0, 1))
+        drop_in.to(DEVICE)(x)
+        drop_in(x[0])
+        drop_in(x, lengths=[steps])
+        drop_in(PackedSequence(x[0], torch.ones(steps, dtype=torch.int64)))
+    assert gpu.enabled == [steps <= 65_535] * 5
+    assert torch.backends.cudnn.enabled

@@ -1,7 +1,10 @@
 """Batches and cells as PyTorch's own recurrent operators take them. On a GPU, those operators call cuDNN."""
 
+import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,52 @@ _BY_ACTIVATION: dict[Any, Any] = {torch.tanh: torch.rnn_tanh, torch.relu: torch.
 
 PackedRun = Callable[[PackedSequence, list[Tensor]], Sequence[Tensor]]
 """From a batch and its initial states to the output's data and the final states."""
+
+
+_MOST_STEPS = 65_535  # cuDNN refuses longer sequences
+
+
+class _Override:
+    """Gives a process-wide setting of PyTorch a value for as long as any thread is inside this context."""
+
+    def __init__(self, read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
+        self._read, self._write, self._value = read, write, value
+        self._lock, self._users, self._before = threading.Lock(), 0, None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._before = self._read()
+                self._write(self._value)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._write(self._before)
+
+
+# The setters in torch.backends refuse to work after `torch.backends.disable_global_flags()`.
+_DISABLED = _Override(torch._C._get_cudnn_enabled, torch._C._set_cudnn_enabled, False)
+_IEEE = {
+    operation: _Override(
+        partial(torch._C._get_fp32_precision_getter, "cuda", operation),
+        partial(torch._C._set_fp32_precision_setter, "cuda", operation),
+        "ieee",
+    )
+    for operation in ("rnn", "conv")
+}
+
+
+def full_precision(operation: str) -> AbstractContextManager[None]:
+    """Keeps cuDNN's "rnn" or "conv" from its default of TF32, unless the user has allowed TF32 in matrix products."""
+    return nullcontext() if torch.backends.cuda.matmul.fp32_precision == "tf32" else _IEEE[operation]
+
+
+def any_length(steps: int) -> AbstractContextManager[None]:
+    """Makes PyTorch's recurrent operators use their own GPU kernels where sequences are too long for cuDNN."""
+    return _DISABLED if steps > _MOST_STEPS else nullcontext()
 
 
 def serves(x: Tensor) -> bool:
@@ -52,10 +101,15 @@ def run_layer(
 
     def run(packed: PackedSequence, states: list[Tensor]) -> Sequence[Tensor]:
         given = packed.data, packed.batch_sizes, states if operator is torch.lstm else states[0], weights
-        with warnings.catch_warnings():  # the weights stay the cells' own parameters, and cuDNN copies them
+        precision = full_precision("rnn")
+        with precision, warnings.catch_warnings():  # the weights stay the cells' own parameters, and cuDNN copies them
             warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
             # With biases, one layer and no dropout. cuDNN has a backward pass only in its training mode.
-            return operator(*given, True, 1, 0.0, torch.is_grad_enabled(), len(directions) == 2)
+            results = operator(*given, True, 1, 0.0, torch.is_grad_enabled(), len(directions) == 2)
+        if node := results[0].grad_fn:  # cuDNN's backward pass reads the setting again
+            node.register_prehook(lambda _: precision.__enter__())
+            node.register_hook(lambda *_: precision.__exit__(None, None, None))
+        return results
 
     zeros = tuple(x.new_zeros(layout.batch, size) for size in sizes)
     stacked = [torch.stack(each) for each in zip(*(own or zeros for own in initial), strict=True)]
@@ -75,7 +129,8 @@ def run_packed(
         rows = torch.tensor(np.concatenate(steps), device=x.device)
         active = torch.tensor(layout.order[: len(steps[0])], device=x.device)
         packed = PackedSequence(x.flatten(0, -2)[rows], torch.tensor([len(each) for each in steps], device="cpu"))
-        result, *final = run(packed, [state[:, active] for state in states])
+        with any_length(len(steps)):
+            result, *final = run(packed, [state[:, active] for state in states])
         output = output.index_copy(0, rows, result.to(output.dtype))
         states = [old.index_copy(1, active, new.to(old.dtype)) for old, new in zip(states, final, strict=True)]
     return output.view(*x.shape[:-1], width), states

@@ -23,8 +23,8 @@ from rnnkit.compiler.trace import trace
 from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import readable
 from rnnkit.kernels.precision import Precision
+from rnnkit.nn import cudnn
 from rnnkit.nn.batches import as_float32, like, read_batch
-from rnnkit.nn.cudnn import run_packed
 from rnnkit.nn.frozen import Frozen, FrozenDropIn
 from rnnkit.nn.ragged import Lengths, Ragged
 from rnnkit.nn.substitutes import Substitute
@@ -123,7 +123,8 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
             arguments = (input, hx) if lengths is None else (input, hx, lengths)
             return input.tracer.create_proxy("call_module", cast(Any, input.tracer).path_of_module(self), arguments, {})
         if not (compiled or ragged):
-            return self._original.forward(self, input, hx)
+            with cudnn.any_length(self._steps_on_gpu(input)):
+                return self._original.forward(self, input, hx)
         try:
             _, layout = read_batch(input, lengths, bool(self.batch_first), self.input_size)
         except OptionError:
@@ -148,6 +149,14 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
         final = finals[0] if len(layers) == 1 else [torch.cat(each) for each in zip(*finals, strict=True)]
         return like(input, x), tuple(final) if self.mode == "LSTM" else final[0]
 
+    def _steps_on_gpu(self, input: Any) -> int:
+        """The number of time steps in an input that cuDNN would get, and 0 for any other."""
+        if isinstance(input, PackedSequence):
+            return len(input.batch_sizes) if cudnn.serves(input.data) else 0
+        if isinstance(input, Tensor) and input.dim() == 3 and cudnn.serves(input):
+            return input.shape[1 if self.batch_first else 0]
+        return 0
+
     def _unbatched(self, run: Any, input: Tensor, hx: Any, lengths: Lengths | None) -> tuple[Any, Any] | None:
         batched = _each_state(hx, lambda state: state.unsqueeze(1) if getattr(state, "ndim", 0) == 2 else None)
         if (hx is not None and not self._states(batched, 1)) or not len(input) or input.shape[1] != self.input_size:
@@ -170,7 +179,7 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
             result, final = self._original.forward(self, packed, tuple(initial) if paired else initial[0])
             return [result.data, *(final if paired else [final])]
 
-        output, states = run_packed(run, x, states, layout, self._directions * self._state_sizes[0])
+        output, states = cudnn.run_packed(run, x, states, layout, self._directions * self._state_sizes[0])
         return like(input, output), tuple(states) if paired else states[0]
 
 
