@@ -4,6 +4,7 @@ from pretend_gpu import DEVICE, PretendGPU
 from toy_tasks import SMALL, TOYS
 
 import rnnkit
+from rnnkit.networks.devices import placed
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:01", "mps", "cpu:1", ""])
@@ -52,3 +53,9 @@ def test_the_pretended_device_refuses_what_a_gpu_would():
 def test_a_model_trains_on_a_gpu_and_runs_anywhere(name, tmp_path):
     on_cpu, on_gpu = scores_on_both(TOYS[name], "cuda", tmp_path / "model")
     assert on_gpu == pytest.approx(on_cpu, rel=0.02, abs=0.02)
+
+
+def test_convolutions_on_a_gpu_do_not_use_tf32():
+    with placed(DEVICE):
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.conv.fp32_precision == "tf32"

@@ -63,6 +63,7 @@ class Builder:
 
     def define(self, name: str, body: Callable[..., None], types: Sequence[Type], linkage: str = "internal") -> None:
         """Write the function `name`, whose instructions `body(builder, *parameters)` gives."""
+        self._definitions[name] = ""  # a function precedes those that it calls, so the entry comes first
         outer = self._body, self._slots
         self._body, self._slots = [], []
         parameters = [Value(self, each, "%" + self._name()) for each in types]

@@ -13,9 +13,12 @@ import llvmlite
 import llvmlite.binding as llvm
 import platformdirs
 
+from rnnkit.kernels import executable
 from rnnkit.kernels.target import Target
 
 ENTRY = "entry"
+
+_ARM_STUB = 20  # bytes that the linker appends to AArch64 code for each function that it imports
 
 _lock = threading.RLock()
 _engines: list[object] = []  # they own the machine code, which is never unloaded
@@ -72,7 +75,16 @@ def fingerprint(text: str, target: Target) -> str:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("RNNKIT_CACHE") or platformdirs.user_cache_dir("rnnkit"))
+    try:
+        return Path(os.environ.get("RNNKIT_CACHE") or platformdirs.user_cache_dir("rnnkit"))
+    except RuntimeError:  # the user has no home folder
+        return Path(_temporary_folder().name)
+
+
+@cache
+def _temporary_folder() -> "tempfile.TemporaryDirectory[str]":
+    """A private folder that is removed when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="rnnkit-", ignore_cleanup_errors=True)
 
 
 def _seal(name: str, code: bytes) -> bytes:
@@ -99,7 +111,7 @@ def _write_cached(name: str, code: bytes) -> None:
 
 
 def load(text: str, target: Target, symbols: Mapping[str, int]) -> int:
-    """The address of the module's entry function. `symbols` gives the addresses of the functions it calls."""
+    """The address of the module's entry, its first function. `symbols` has the addresses of those that it calls."""
     name = fingerprint(text, target)
     with _lock:
         machine = _machine(target)
@@ -113,4 +125,8 @@ def load(text: str, target: Target, symbols: Mapping[str, int]) -> int:
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         _engines.append(engine)
-        return int(engine.get_function_address(ENTRY))
+        address = int(engine.get_function_address(ENTRY))
+        if executable.is_denied():
+            size = sum(section.size() for section in llvm.ObjectFileRef.from_data(code).sections() if section.is_text())
+            executable.remap(address, size + _ARM_STUB * len(symbols) * target.arm)
+        return address

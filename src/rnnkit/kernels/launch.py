@@ -98,7 +98,13 @@ class _Threads:
     parallel_for = ctypes.cast(ctypes.CDLL(torch._C.__file__).torch_parallel_for, ctypes.c_void_p).value or 0
 
 
-os.register_at_fork(after_in_child=lambda: setattr(_Threads, "parallel_for", 0))
+def _use_one_thread() -> None:
+    """PyTorch's own operators would also wait for the parent's threads, so they are kept to one as in a DataLoader."""
+    _Threads.parallel_for = 0
+    torch.set_num_threads(1)
+
+
+os.register_at_fork(after_in_child=_use_one_thread)
 
 
 def threads() -> int:

@@ -1,12 +1,18 @@
-"""Where a network runs: on the CPU, or on a CUDA GPU."""
+"""Where a network runs: on the CPU, or on a CUDA GPU, and in float32 on both."""
 
 import re
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from rnnkit.errors import OptionError
+from rnnkit.nn.cudnn import full_precision
+
+_FLOAT_FACTORIES = torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torch.linspace
 
 
 def device_named(name: str | torch.device) -> torch.device:
@@ -29,6 +35,40 @@ def generators(device: torch.device) -> list[torch.Generator]:
     return [torch.default_generator, torch.cuda.default_generators[current if device.index is None else device.index]]
 
 
+class _Float32(TorchFunctionMode):
+    """Gives float32 wherever PyTorch would give its default type. Unlike that setting, it holds for one thread only."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        if function in _FLOAT_FACTORIES and kwargs.get("dtype") is None:
+            kwargs["dtype"] = torch.float32
+        result = function(*args, **kwargs)
+        by_default = isinstance(result, torch.Tensor) and result.dtype is torch.get_default_dtype()
+        if by_default and function is not torch.Tensor.double and not _names((args, *kwargs.values()), result.dtype):
+            return result.float()  # it was made from Python's numbers, or from integers
+        return result
+
+
+def _names(argument: Any, dtype: torch.dtype) -> bool:
+    """Whether an argument may have decided that a result has this type."""
+    if isinstance(argument, tuple | list):
+        return any(_names(each, dtype) for each in argument)
+    return isinstance(argument, np.ndarray) or getattr(argument, "dtype", argument) is dtype
+
+
+def float32_by_default() -> AbstractContextManager[Any]:
+    """Networks are float32, whatever the program has passed to `torch.set_default_dtype`."""
+    return nullcontext() if torch.get_default_dtype() is torch.float32 else _Float32()
+
+
 def placed(device: torch.device) -> AbstractContextManager[Any]:
-    """New tensors are made on `device`. The CPU needs no context, which would slow down every operation."""
-    return nullcontext() if device.type == "cpu" else device
+    """New tensors are made on `device`, in float32. The CPU needs no device context, which would slow it down."""
+    return float32_by_default() if device.type == "cpu" else _on_gpu(device)
+
+
+@contextmanager
+def _on_gpu(device: torch.device) -> Iterator[None]:
+    with device, float32_by_default(), full_precision("conv"):
+        yield

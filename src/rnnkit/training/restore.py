@@ -7,6 +7,7 @@ from rnnkit.cells import CELLS, CellFactory
 from rnnkit.data.examples import FilePath
 from rnnkit.errors import OptionError
 from rnnkit.networks.build import build
+from rnnkit.networks.devices import float32_by_default
 from rnnkit.training.run import Trained
 from rnnkit.training.saved import Saved, understood
 
@@ -24,7 +25,7 @@ def restored(saved: Saved, cell: CellFactory) -> Trained:
     most = limits.WEIGHTS
     if cell in CELLS.values():  # the file's own weights bound what its options may ask for
         most = min(2 * sum(array.size for array in saved.weights.values()) + _CONSTANTS, most)
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), float32_by_default():
         network = build(saved.task, saved.options, cell, most)
     network.load_state_dict({name: torch.from_numpy(array) for name, array in saved.weights.items()})
     return Trained(saved.task, network.eval(), saved.options, saved.history, cell)
