@@ -218,8 +218,10 @@ class Model:
         """Write the network as one ONNX file, with all that `load` needs to use it without PyTorch."""
         saved = self._saved(self.int8)
         from rnnkit.export.networks import export_network
+        from rnnkit.networks.devices import float32_by_default
 
-        export_network(saved, self.on_cpu().network.eval(), path)
+        with float32_by_default():
+            export_network(saved, self.on_cpu().network.eval(), path)
 
 
 def train(
@@ -244,6 +246,7 @@ def train(
         options: The fields of `rnnkit.options.Options`, which are the flags of `rnnkit train`.
     """
     _require_torch("training")
+    from rnnkit.networks.devices import float32_by_default
     from rnnkit.training.progress import Progress
     from rnnkit.training.restore import cell_name
     from rnnkit.training.run import run
@@ -257,7 +260,8 @@ def train(
         recogniser, reading = _opened(transcriber, "transcriber"), ReadOptions(**Options(**given).group("Reading"))
         data = _as_text(kind.read(data, reading), recogniser)
         valid = None if valid is None else _as_text(kind.read(valid, reading), recogniser)
-    model = Model(run(kind, data, valid, given, factory, earlier, Progress(quiet)))
+    with float32_by_default():
+        model = Model(run(kind, data, valid, given, factory, earlier, Progress(quiet)))
     model.history.sources = file_marks(sources)
     return model
 
