@@ -1,4 +1,6 @@
 import re
+from collections import Counter
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -257,3 +259,15 @@ def test_the_command(tmp_path, capsys):
         with pytest.raises(SystemExit, match="2"):
             main([*command, str(path)])
         assert message in capsys.readouterr().err
+
+
+def test_the_confusion_matrix_shows_the_largest_confusion_and_counts_every_error(tmp_path):
+    confused = Counter({(f"a{row}", f"a{column}"): 1 for row in range(20) for column in range(20)})
+    confused += {("rare", "rare"): 31, ("rare", "twin"): 9}
+    report = rnnkit.inspect(trained("classify"), TOYS["classify"].data[:2])
+    replace(report, confusions=confused).save(tmp_path / "report.html")
+    table = (tmp_path / "report.html").read_text().partition('id="confusions"')[2].partition("</table>")[0]
+    rows = re.findall(r"<tr><th>(\w+)</th>(.*?)</tr>", table, re.DOTALL)
+    shown = {label: list(map(int, re.findall(r">(\d+)</td>", cells))) for label, cells in rows}
+    assert shown["rare"] == [31, 9]
+    assert sum(shown["a0"]) == 20

@@ -138,3 +138,14 @@ def test_a_result_that_is_not_yet_ranked_acts_like_one_that_is(several):
     assert fresh() == pickle.loads(pickle.dumps(fresh())) == Classification(**asdict(fresh())) == expected
     assert fresh().top(2).probabilities == fresh().top(3).top(2).probabilities == pytest.approx({"b": b, "a": a})
     assert not hasattr(fresh(), "probability")
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_regression_is_the_same_on_labels_of_any_size(scale):
+    def scores(scale):
+        data = [(f"{word} film", value * scale) for value, word in enumerate(FILLER)] * 7
+        return rnnkit.train("regress", data, epochs=2, **SMALL).evaluate(data)
+
+    scaled, plain = scores(scale), scores(1)
+    found = scaled["r2"], scaled["rmse"] / scale, scaled["mae"] / scale, scaled["interval"]["high"] / scale
+    assert found == pytest.approx((plain["r2"], plain["rmse"], plain["mae"], plain["interval"]["high"]), rel=1e-3)

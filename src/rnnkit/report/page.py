@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from collections import Counter
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +21,7 @@ from rnnkit.training.history import History
 
 if TYPE_CHECKING:
     from rnnkit.report.inspection import Report
+from rnnkit.tasks.metrics.classes import most_confused
 
 _MOST_CONFUSED = 14
 _LEVELS = 127  # an activation or a weight is stored as a signed byte
@@ -59,16 +59,6 @@ def _flow_chart(flows: dict[str, GradientFlow]) -> Chart | None:
         outline = np.concatenate([distances, distances[::-1]]), np.concatenate([flow.low, flow.high[::-1]])
         lines += [Line("", f"{style} band", *outline), Line(name, style, distances, flow.median)]
     return Chart("steps back", "relative gradient norm", lines, log=True) if lines else None
-
-
-def _confused_labels(confusions: Counter[tuple[str, str]]) -> tuple[list[str], int]:
-    """The labels that take part in the most errors, and how many labels there are."""
-    errors: Counter[str] = Counter()
-    for (wanted, given), count in confusions.items():
-        errors[wanted] += count * (wanted != given)
-        errors[given] += count * (wanted != given)
-    ranked = sorted(errors, key=lambda label: (-errors[label], label))
-    return sorted(ranked[:_MOST_CONFUSED]), len(errors)
 
 
 def _as_text(shares: Array) -> str:
@@ -149,7 +139,7 @@ def render(report: Report) -> str:
             "norms": _norm_chart(report.history),
             "flow": _flow_chart(report.gradient_flow),
         },
-        confused=_confused_labels(report.confusions),
+        confused=(most_confused(report.confusions, _MOST_CONFUSED), len(set().union(*report.confusions))),
         data=sections | {"levels": _LEVELS},
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -15,6 +15,7 @@ from rnnkit.tasks.base import Outputs, Scores, Split, Task
 from rnnkit.tasks.hashed import fit_features
 from rnnkit.tasks.items import best_blend, blend, item_defaults
 from rnnkit.tasks.metrics import regression_scores
+from rnnkit.tasks.metrics.numbers import magnitude
 
 
 @dataclass(slots=True)
@@ -47,12 +48,14 @@ class Regress(Task[Scored, Regression]):
     @classmethod
     def fit(cls, data: Dataset[Scored], split: Split, options: Options, earlier: Self | None) -> Self:
         values = np.array([example.value for example in data.examples])
-        features = fit_features(split, options, earlier, 1, groups=(values > values.mean()).tolist())
+        scale = magnitude(values)
+        mean, deviation = scale * float((values / scale).mean()), scale * float((values / scale).std())
+        features = fit_features(split, options, earlier, 1, groups=(values > mean).tolist())
         if earlier is not None:  # its weights answer on its own scale
             return cls(features, earlier.mean, earlier.deviation, earlier.blend)
         if values.min() == values.max():
             raise DataError(f"{data.name}: every label is {values[0]:g}; expected at least two different numbers")
-        return cls(features, float(values.mean()), float(values.std()))
+        return cls(features, mean, deviation)
 
     def targets(self, examples: Sequence[Scored], split: Split) -> dict[str, Rows]:
         return {"value": Rows.of([[(example.value - self.mean) / self.deviation] for example in examples], np.float32)}

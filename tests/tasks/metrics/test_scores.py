@@ -87,3 +87,10 @@ def test_the_interval_has_the_width_that_theory_gives(items):
     half = 1.96 * math.sqrt(0.75 * 0.25 / items)
     assert (interval["low"], interval["high"]) == pytest.approx((0.75 - half, 0.75 + half), abs=0.15 * half)
     assert metrics.class_scores(gold, predicted)["interval"] == interval
+
+
+def test_the_confusion_matrix_of_many_labels_is_bounded_and_has_the_largest_confusions():
+    labels = list(map(str, range(3000)))
+    confusion = metrics.class_scores([*labels, "998", "998"], [*labels, "999", "999"], interval=False)["confusion"]
+    assert len(confusion["labels"]) == len(confusion["counts"]) == 1000
+    assert confusion["counts"][confusion["labels"].index("998")][confusion["labels"].index("999")] == 2

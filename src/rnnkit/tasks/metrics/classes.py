@@ -1,20 +1,31 @@
 """Scores of classifiers. Macro averages are over the labels that were wanted or predicted."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from rnnkit.tasks.metrics.bootstrap import confidence_interval
 from rnnkit.tasks.metrics.tally import Tally, fraction
 
+_MOST_IN_MATRIX = 1000  # labels; the matrix has a cell for each pair
+
+
+def most_confused(confusions: Counter[tuple[str, str]], count: int) -> list[str]:
+    """Up to `count` labels, sorted: first both labels of each of the largest confusions, then those without errors."""
+    pairs = sorted(confusions, key=lambda pair: (pair[0] == pair[1], -confusions[pair], pair))
+    return sorted(list(dict.fromkeys(label for pair in pairs for label in pair))[:count])
+
 
 def class_scores(gold: Sequence[str], predicted: Sequence[str], *, interval: bool = True) -> dict[str, Any]:
-    """Scores with one label an item. `confusion["counts"]` is indexed [gold][predicted]."""
+    """Scores with one label an item. `confusion["counts"]` is indexed [gold][predicted], for the most confused."""
     scores = multilabel_scores([[label] for label in gold], [[label] for label in predicted], interval=interval)
     del scores["micro_f1"]  # it equals the accuracy
-    labels = list(scores["per_label"])
+    confusions = Counter(zip(gold, predicted, strict=True))
+    labels = most_confused(confusions, _MOST_IN_MATRIX)
     numbers, counts = {label: at for at, label in enumerate(labels)}, [[0] * len(labels) for _ in labels]
-    for wanted, given in zip(gold, predicted, strict=True):
-        counts[numbers[wanted]][numbers[given]] += 1
+    for (wanted, given), count in confusions.items():
+        if wanted in numbers and given in numbers:
+            counts[numbers[wanted]][numbers[given]] = count
     return scores | {"confusion": {"labels": labels, "counts": counts}}
 
 

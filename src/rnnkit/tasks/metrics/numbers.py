@@ -10,19 +10,27 @@ from rnnkit.tasks.metrics.bootstrap import Floats, confidence_interval
 from rnnkit.tasks.metrics.tally import fraction
 
 _LARGEST_EXPONENT = 700  # beyond it, exp overflows, and JSON has no infinity
+_LARGEST_ROOT = 1e150  # likewise for a square
+
+
+def magnitude(values: Floats) -> float:
+    """A power of two near the largest of the values. Once divided by it, their squares neither overflow nor vanish."""
+    return math.ldexp(0.5, math.frexp(np.abs(values).max())[1])
 
 
 def regression_scores(gold: ArrayLike, predicted: ArrayLike, *, interval: bool = True) -> dict[str, Any]:
     """Errors in the target's units, and R². Where the gold values are all equal, R² is 1 if exact, else 0."""
     wanted = np.asarray(gold, dtype=np.float64)
     errors = np.asarray(predicted, dtype=np.float64).reshape(wanted.shape) - wanted
-    squared = float(np.mean(errors**2))
+    scale, label_scale = magnitude(errors), magnitude(wanted)
+    squares = (errors / scale) ** 2
+    rmse, deviation = scale * math.sqrt(squares.mean()), label_scale * float((wanted / label_scale).std())
     return {
-        "rmse": math.sqrt(squared),
-        "mae": float(np.mean(np.abs(errors))),
-        "r2": 1 - squared / float(wanted.var()) if np.ptp(wanted) else float(squared == 0),
+        "rmse": rmse,
+        "mae": scale * float(np.abs(errors / scale).mean()),
+        "r2": 1 - min(rmse / deviation, _LARGEST_ROOT) ** 2 if deviation and np.ptp(wanted) else float(rmse == 0),
         "items": len(wanted),
-        "interval": confidence_interval("rmse", [errors**2], np.sqrt) if interval else None,
+        "interval": confidence_interval("rmse", [squares], lambda mean: scale * np.sqrt(mean)) if interval else None,
     }
 
 
