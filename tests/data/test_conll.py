@@ -73,3 +73,23 @@ def test_conllu(write, name):
 def test_faults_are_placed(write, name, content, message):
     with pytest.raises(DataError, match=f"{name}.*{message}"):
         read_tagged(write(name, content))
+
+
+def test_a_file_without_blank_lines_is_cut_at_full_stops(write):
+    sentence = Tagged(["See", "St", ".", "Louis", "."], ["O", "B-city", "I-city", "I-city", "O"])
+    data = read_tagged(
+        write("a.conll", "".join(f"{token} {tag}\n" for token, tag in zip(*sentence[:2], strict=True)) * 50)
+    )
+    assert data.examples == [sentence] * 50
+    assert "cut into 50" in data.notes[0]
+
+
+def test_a_file_without_blank_lines_or_punctuation_is_cut_between_spans(write):
+    examples = read_tagged(write("a.conll", "to O\nNew B-city\nYork I-city\n" * 100)).examples
+    assert [token for example in examples for token in example.tokens] == ["to", "New", "York"] * 100
+    assert all(len(example.tags) < 45 and example.tags[0] != "I-city" for example in examples)
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.conllu", CONLLU), ("a.conll", "1 to O\n2 Oslo B-city\n")])
+def test_numbered_tokens_need_no_blank_lines(write, name, text):
+    assert read_tagged(write(name, text * 3)).examples == read_tagged(write(name, text)).examples * 3

@@ -16,7 +16,7 @@ from rnnkit.errors import DataError
         ("a.txt", "\ufeff one, two\r\n\r\n{three}\tx", [" one, two", "", "{three}\tx"]),
         ("a.txt", "__label__x one\n", ["one"]),
         ("a.txt", "", []),
-        ("a.txt", '{"text": "one"}\n\n{"text": "two"}', ["one", "two"]),
+        ("a.txt", '{"text": "one"}\n\n{"text": "two"}', ["one", "", "two"]),
         ("a.txt", '{"level": 3}\n{"text": "two"}', ['{"level": 3}', '{"text": "two"}']),
         ("a.csv", "label,text\nx,one\ny,\nx,three\n", ["one", "", "three"]),
         ("a.csv", 'text\n"one, two"\n\nthree\n', ["one, two", "", "three"]),

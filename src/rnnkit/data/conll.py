@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from rnnkit.data.columns import column_number
@@ -16,6 +17,10 @@ SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bmes", ".bioes")
 _CONLLU_COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 _HEADER_NAMES = (("token", "tokens", "word", "words", "form", "text"), ("tag", "tags", "label", "ner", "ner_tag"))
+_LONGEST_SENTENCE = 200  # tokens; a file of more that has no blank line is taken to have lost its boundaries
+_LONGEST_UNPUNCTUATED = 40
+_SENTENCE_END = re.compile("[.!?。！？؟।]+")
+_CONTINUES_SPAN = re.compile("[IMEL]([-_]|$)")
 
 
 class _Sentence(NamedTuple):
@@ -45,6 +50,8 @@ def conll_records(
             if names is None:
                 names = _take_header(sentences)
                 usual = _usual_columns(sentences, names)
+        if usual[0] == 1 and len(names) > 2:
+            sentences = [part for sentence in sentences for part in _at_restarts(sentence)]
         yield _records(sentences, names, usual, name, layout, options)
         start += len(lines)
 
@@ -73,7 +80,28 @@ def _records(
             raise DataError(f"{records[0].place}: expected a token a line, found whole texts\n{layout.expected}")
         if len(records) == 1 and kind_of("", records[0].input, MEDIA_KINDS) != "text":
             raise DataError(f"{records[0].place}: expected a token a line, found names of files\n{layout.expected}")
-    return Dataset(records, name, f"{format_name} (tokens in column {token + 1}, tags in column {tag + 1})")
+    dataset = Dataset(records, name, f"{format_name} (tokens in column {token + 1}, tags in column {tag + 1})")
+    if layout.target is Target.TAGS and len(records) == 1 and len(records[0].input) > _LONGEST_SENTENCE:
+        (_, tokens, tags, *_), line = records[0], sentences[0].line
+        dataset.examples = [
+            Record(f"{name}, line {line + start}", tokens[start:end], tags[start:end])
+            for start, end in pairwise([*_sentence_starts(tokens, tags), len(tokens)])
+        ]
+        dataset.notes.append(
+            f"no blank line separates sentences, so the tokens were cut into {len(dataset.examples):,}: "
+            f"at each full stop, or else after about {_LONGEST_UNPUNCTUATED} tokens"
+        )
+    return dataset
+
+
+def _sentence_starts(tokens: list[str], tags: list[str]) -> list[int]:
+    """Where to cut a run of tokens that has no boundaries. No cut falls inside a span."""
+    starts = [0]
+    for at, (before, tag) in enumerate(pairwise(tags), 1):
+        in_span = before != "O" and (before == tag or _CONTINUES_SPAN.match(tag))
+        if not in_span and (_SENTENCE_END.fullmatch(tokens[at - 1]) or at - starts[-1] >= _LONGEST_UNPUNCTUATED):
+            starts.append(at)
+    return starts
 
 
 def _sentences(lines: list[str], start: int, cells_of: Mapping[str, list[str] | None]) -> list[_Sentence]:
@@ -88,6 +116,14 @@ def _sentences(lines: list[str], start: int, cells_of: Mapping[str, list[str] | 
         elif cells is not None:
             rows = []
     return sentences
+
+
+def _at_restarts(sentence: _Sentence) -> list[_Sentence]:
+    """Where the first column numbers the tokens, a 1 after a higher number starts a sentence as a blank line does."""
+    numbers = sentence.column(0)
+    starts = [at for at in range(1, len(numbers)) if numbers[at] == "1" and numbers[at - 1] not in ("0", "1")]
+    bounds = pairwise([0, *starts, len(numbers)])
+    return [_Sentence(sentence.line + start, sentence.rows[start:end]) for start, end in bounds]
 
 
 def _conllu_sentences(lines: list[str], name: str, start: int) -> list[_Sentence]:

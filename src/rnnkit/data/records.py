@@ -124,14 +124,24 @@ def memory_records(examples: Iterable[Any], layout: Layout, options: ReadOptions
 
 
 def json_records(lines: list[str], name: str, layout: Layout, options: ReadOptions, start: int = 1) -> Dataset[Record]:
-    """A JSON object a line, or one JSON array of objects. `start` is the number of the first of the lines."""
+    """A JSON object a line, or one JSON array of objects. `start` is the number of the first of the lines.
+
+    Where there is no target, a blank line is a record without an input, so that results stay aligned with the lines.
+    """
     if next((line for line in lines if line.strip()), "").lstrip().startswith("["):
         values = _parse_json("\n".join(lines), name, start)
         placed = [(f"{name}, item {number}", value) for number, value in enumerate(values, 1)]
         return _object_records(placed, name, "JSON", layout, options)
     numbered = [(number, line) for number, line in enumerate(lines, start) if line.strip()]
     placed = [(f"{name}, line {number}", _parse_json(line, name, number)) for number, line in numbered]
-    return _object_records(placed, name, "JSONL", layout, options)
+    dataset = _object_records(placed, name, "JSONL", layout, options)
+    if layout.target is Target.NONE:
+        filled, blank = iter(dataset.examples), dict.fromkeys(layout.extras)
+        dataset.examples = [
+            next(filled) if line.strip() else Record(f"{name}, line {number}", None, extras=blank)
+            for number, line in enumerate(lines, start)
+        ]
+    return dataset
 
 
 def split_fasttext(line: str) -> tuple[str, list[str]]:

@@ -155,7 +155,7 @@ class Answer(Task[Question, Reply]):
         names, candidates = self.features.answers, asked.candidates
         if asked.choices:
             return ranked([choice.text for choice in asked.choices], softmax(scores[None]))[0]
-        if not names and not self.features.splitter.width:
+        if asked.question.text and not names and not self.features.splitter.width:
             raise DataError(f"this model picks among choices, but none were given for {asked.question.text!r}")
         numbers = [self.features.known.get(candidate.words, -1) for candidate in candidates]
         others = np.delete(np.arange(len(names)), [number for number in numbers if number >= 0])
