@@ -22,7 +22,7 @@ CASES = cases()
 
 def assert_alike(found, expected, tolerance):
     if isinstance(expected, dict):
-        assert found.keys() == expected.keys()
+        assert found.keys() >= expected.keys()  # a result may have gained fields since its model was written
         found, expected = [found[key] for key in expected], list(expected.values())
     if isinstance(expected, list):
         for pair in zip(found, expected, strict=True):

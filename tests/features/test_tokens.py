@@ -1,3 +1,4 @@
+import random
 from unicodedata import normalize
 
 import pytest
@@ -62,3 +63,9 @@ def test_subwords_are_learned_kept_and_undone():
     tokens = tokenizer.split(normalize("NFD", "the stalking café"))
     assert 3 < len(tokens) < 15
     assert tokenizer.join(tokens) == "the stalking café"
+
+
+def test_subwords_are_learned_beside_a_very_long_word():
+    word = "".join(random.Random(0).choices("acgt", k=70_000))
+    tokenizer = Tokenizer.fit([word], "subword", size=5)
+    assert tokenizer.join(tokenizer.split(word)) == word

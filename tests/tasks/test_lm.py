@@ -7,6 +7,7 @@ import pytest
 
 import rnnkit
 from rnnkit.options import Decoding
+from rnnkit.tasks.base import Split
 from rnnkit.tasks.lm import LanguageModel
 
 ITEMS = ["abc", "abd", "ba"]
@@ -143,10 +144,12 @@ def test_tied_weights_are_saved_once_and_can_grow(streamed, running_text, tmp_pa
 def test_the_sampler_and_the_scorer_are_one_model(running_text, options):
     model = rnnkit.train("lm", [running_text[:4000]], stream=True, hidden=20, epochs=2, quiet=True, **options)
     samples = Counter(model.sample(4000, length=1, unknown=True, seed=0))
-    split = model.task.split([text.strip() for text in samples])
-    batch = model.task.batch(split)
-    chances = np.exp(model._predictor(batch, Decoding())["log_probs"][batch.inputs.starts])
-    assert np.array(list(samples.values())) / 4000 == pytest.approx(chances, abs=0.03)
+    tokenizer, tokens = model.task.features.tokenizer, model.task.features.vocabulary.tokens
+    batch = model.task.batch(Split(tokens, [[token] for token in tokens], tokenizer))
+    log_probs, chances = model._predictor(batch, Decoding())["log_probs"][batch.inputs.starts], Counter()
+    for token, log_prob in zip(tokens, log_probs, strict=True):
+        chances[tokenizer.join([token])] += math.exp(log_prob)  # two subwords can be written alike
+    assert {text: samples[text] / 4000 for text in chances} == pytest.approx(chances, abs=0.03)
 
 
 @pytest.mark.parametrize("text", ["a", "\n\n\na", "one two\n"])
@@ -154,3 +157,21 @@ def test_tiny_running_texts(text):
     model = rnnkit.train("lm", [text], stream=True, epochs=2, quiet=True)
     assert math.isfinite(model.evaluate([text])["nll"])
     assert len(model.sample(3, length=5)) == 3
+
+
+def test_training_cuts_a_very_long_item_and_scoring_does_not():
+    items = ["abcd" * 10_000, "ab"]
+    model = rnnkit.train("lm", items, hidden=8, epochs=1, quiet=True)
+    batch = model.task.batch(model.task.split(items), items)
+    taken = [batch.take(group) for group in batch.groups(model.options.batch_tokens, np.random.default_rng(0))]
+    assert max(each.inputs.lengths.sum() for each in taken) <= 5000
+    pairs = Counter(
+        pair for each in taken for pair in zip(each.inputs.values, each.targets["next"].values, strict=True)
+    )
+    assert pairs == Counter(zip(batch.inputs.values, batch.targets["next"].values, strict=True))
+    assert [part.inputs.lengths.tolist() for part in batch.parts(4096)] == [[40_001], [3]]
+
+
+def test_a_model_of_subwords_writes_only_characters_that_it_saw(running_text):
+    model = rnnkit.train("lm", [running_text[:400]], stream=True, unit="subword", hidden=8, epochs=1, quiet=True)
+    assert set("".join(model.sample(temperature=50, seed=0))) <= set(running_text)

@@ -119,7 +119,7 @@ def test_what_cannot_be_learned_from_is_named_and_skipped(tmp_path, capsys):
     for notice in ("skipped 1 (no transcript)", "skipped 2 of 4", "short.wav: 0.2 s is too short", "broken.wav"):
         assert notice in said
     assert all(math.isfinite(epoch.train_loss) for epoch in trained.history.epochs)
-    assert dict(trained.task.counts) == {"a": 1, "b": 1, "ababababab": 1}
+    assert (trained.task.counts, trained.task.singletons) == ([], 3)
     with pytest.raises(rnnkit.Error, match=r"broken\.wav"):
         trained.evaluate(table)
     with pytest.raises(rnnkit.Error, match="--no-bidirectional"):

@@ -145,3 +145,43 @@ def test_it_continues_with_the_other_case(model):
     ):
         assert earlier.tokenizer.split("a") == earlier.tokenizer.split("A")
         assert {"a", "A"} <= set(later.vocabulary.tokens)
+
+
+def test_subwords_know_rare_and_unseen_characters():
+    texts = [" ".join(each.tokens).translate(dict.fromkeys(range(48, 58))) for each in travel_sentences(300)]
+    pairs = [(text, text) for text in [*texts, "gate 12345 or 6789"]]
+    task = rnnkit.train(
+        "translate", pairs, valid=pairs[:2], unit="subword", target_unit="subword", epochs=1, **QUICK
+    ).task
+    text = " ".join(map(str, range(10_000))) + " ø 北京"
+    for symbols in (task.features, task.target.symbols):
+        numbers = symbols.vocabulary.numbers(symbols.tokenizer.split(text))
+        assert symbols.tokenizer.join(symbols.vocabulary.decode(numbers)) == text
+
+
+def test_a_translation_that_reaches_the_length_limit_says_so(model, monkeypatch):
+    assert not model.predict("bead").truncated
+    monkeypatch.setattr(type(model.task.target), "most", 3)
+    cut, whole, empty = model.predict(["beadfg", "be", ""], beam=1)
+    assert (cut.text, cut.truncated, whole.truncated, empty.truncated) == ("G F D", True, False, False)
+
+
+@pytest.mark.parametrize(
+    ("reference", "tokenizer"),
+    [
+        ("วันนี้อากาศดีมากและฉันจะไปตลาดกับแม่", "char"),
+        ("きょうはとても天気がいいので公園へ行きます", "char"),
+        ("ខ្ញុំចូលចិត្តញ៉ាំបាយជាមួយគ្រួសារ", "char"),
+        ("我明天用iPhone给北京的朋友打电话", "zh"),
+    ],
+)
+def test_bleu_splits_every_unspaced_script(reference, tokenizer):
+    bleu = translation_scores([[reference]], [reference[:-1]])["bleu"]
+    assert bleu == pytest.approx(sacrebleu.corpus_bleu([reference[:-1]], [[reference]], tokenize=tokenizer).score)
+    assert bleu > 90
+
+
+def test_the_best_epoch_for_unspaced_sentences_is_not_chosen_by_exact_match(model):
+    pairs = [("we go to Beijing tomorrow", "我们明天去北京。"), ("he said so", "他是这么说的。")]
+    assert rnnkit.train("translate", pairs, epochs=1, **QUICK).task.headline == "chrf"
+    assert model.task.headline == "exact_match"

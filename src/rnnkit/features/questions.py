@@ -149,7 +149,7 @@ class QuestionFeatures(Features):
     def extended(self, steps: Sequence[Asked], size: int) -> Self:
         """With up to `size` more words."""
         lines = lines_of(steps)
-        vocabulary = self.vocabulary.extended((line.words for line in lines), size)
+        vocabulary = self.vocabulary.extended((line.words for line in _occurrences(steps)), size)
         found = Counter(word for line in lines for word in set(line.words))
         counts = np.array([len(lines), *(found[word] for word in vocabulary.tokens[1:])], np.float32)
         counts[: len(self.counts)] += self.counts
@@ -224,8 +224,13 @@ class QuestionFeatures(Features):
 
 def lines_of(steps: Sequence[Asked]) -> list[Line]:
     """Each once."""
+    return list(dict.fromkeys(_occurrences(steps)))
+
+
+def _occurrences(steps: Sequence[Asked]) -> list[Line]:
+    """The sentences of each distinct context, then every question with its choices."""
     sentences = (line for context in dict.fromkeys(each.context for each in steps) for line in context.sentences)
-    return list(dict.fromkeys([*sentences, *(line for each in steps for line in (each.question, *each.choices))]))
+    return [*sentences, *(line for each in steps for line in (each.question, *each.choices))]
 
 
 def _contexts(steps: Sequence[Asked]) -> list[Context | None]:

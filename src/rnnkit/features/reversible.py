@@ -1,19 +1,22 @@
 """Tokens that join to ordinary text again, for models that write text."""
 
 import copy
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Self
 
 from rnnkit.data.examples import Text
+from rnnkit.features.subwords import SPACE_MARK
 from rnnkit.features.tokens import Tokenizer, choose_unit
 from rnnkit.features.vocabulary import RESERVED
 from rnnkit.options import Unit
 
 _FEW_WORDS = 500
 _MOST_SUBWORDS = 16_000
-_SPACE_MARK, _STAND_IN = "▁", "\ufdd0"  # subwords write a space as the first; the second is in no text
-_ESCAPED = {token: f"{token} " for token in RESERVED}  # no other word or subword has a space
+_STAND_IN = "\ufdd0"  # a noncharacter, which takes the place of the subwords' mark for a space where text has that
+_SPACES_IN_A_LINE = re.compile(r"(?<![\n \t])[ \t]+")
+_ESCAPED = {token: f"{token} " for token in RESERVED}  # no other word has a space
 _UNESCAPED = {escaped: token for token, escaped in _ESCAPED.items()}
 
 
@@ -23,7 +26,9 @@ def joined(text: Text) -> str:
 
 
 def _masked(text: Text) -> str:
-    return (text if isinstance(text, str) else " ".join(text)).replace(_SPACE_MARK, _STAND_IN)
+    """The text as subwords read it: with single spaces, except where they indent a line."""
+    spaced = (text if isinstance(text, str) else " ".join(text)).strip(" \t")
+    return _SPACES_IN_A_LINE.sub(" ", spaced).replace(SPACE_MARK, _STAND_IN)
 
 
 class ReversibleTokenizer(Tokenizer):
@@ -40,28 +45,30 @@ class ReversibleTokenizer(Tokenizer):
         closed = len(words) <= _FEW_WORDS and list(words.values()).count(1) <= 0.002 * words.total()
         unit = unit or ("char" if choose_unit(texts) == "char" else "word" if closed else "subword")
         letters = "".join(set("".join(words)))
-        size = len(letters) + min(round(richness * words.total() ** 0.5) + 10, _MOST_SUBWORDS)
+        size = min(round(richness * words.total() ** 0.5), _MOST_SUBWORDS)
         tokenizer = cls.fit(list(map(_masked, texts)) if unit == "subword" else texts, unit, size=size)
         tokenizer.case = "lower" if letters.islower() else "upper" if letters.isupper() else None
-        return tokenizer
+        return tokenizer.spelling(texts)
 
     def extended(self, texts: Sequence[Text]) -> Self:
         """It stops reading text in one case if these texts have the other too."""
-        if self.case is None or all(text == getattr(text, self.case)() for text in map(joined, texts)):
-            return self
         tokenizer = copy.copy(self)
-        tokenizer.case = None
-        return tokenizer
+        if self.case and any(text != getattr(text, self.case)() for text in map(joined, texts)):
+            tokenizer.case = None
+        return tokenizer if self.known is None else tokenizer.spelling(texts)
 
     def split(self, text: Text) -> list[str]:
-        text = joined(text) if isinstance(text, str) else text
-        tokens = super().split(_masked(text) if self.unit == "subword" else text)
+        if self.unit == "subword":
+            return super().split(_masked(text))
+        tokens = super().split(joined(text) if isinstance(text, str) else text)
         return list(map(_ESCAPED.get, tokens, tokens))
 
     def _words(self, text: str) -> list[str]:
         return text.split()
 
     def join(self, tokens: Sequence[str]) -> str:
-        tokens = list(map(_UNESCAPED.get, tokens, tokens))
-        text = " ".join(tokens) if self.unit == "word" else super().join(tokens)
-        return text.replace(_STAND_IN, _SPACE_MARK) if self.unit == "subword" else text
+        text = super().join(list(map(_UNESCAPED.get, tokens, tokens)))
+        return text.replace(_STAND_IN, SPACE_MARK) if self.unit == "subword" else text
+
+    def _join_words(self, spaced: str) -> str:
+        return spaced.removesuffix(" ")

@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rnnkit.features.batch import Array, Batch, Rows
+from rnnkit.features.batch import Array, Batch, Rows, starts_of
+
+LONGEST_ITEM = 1000
+"""Training backpropagates through at most so many tokens of an item."""
 
 
 class Passage(str):
@@ -48,6 +51,32 @@ def at_positions(text: Batch, positions: Array, lengths: Array) -> Batch:
         return Rows(rows.values[positions].astype(np.int64, copy=False), lengths)
 
     return Batch(taken(text.inputs), {name: taken(rows) for name, rows in text.targets.items()})
+
+
+class LongItems(Batch):
+    """Items that training cuts into pieces, since its memory grows with their length. Scoring reads them whole."""
+
+    inputs: Rows
+
+    def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
+        """The start and the length of each piece of each batch."""
+        bounds = zip(self.inputs.starts.tolist(), self.inputs.lengths.tolist(), strict=True)
+        starts = np.fromiter(
+            (at for start, size in bounds for at in range(start, start + size, LONGEST_ITEM)), np.int64
+        )
+        lengths = np.diff(starts, append=len(self.inputs.values))
+        pieces = np.stack([starts, lengths], axis=1)
+        return [pieces[group] for group in Batch(Rows(self.inputs.values, lengths), {}).groups(tokens, random)]
+
+    def take(self, items: Array) -> Batch:
+        """Whole items by their numbers, or a group of pieces."""
+        if items.ndim == 1:
+            return super().take(items)
+        starts, lengths = np.ascontiguousarray(items.T)
+        return at_positions(self, (starts - starts_of(lengths)).repeat(lengths) + np.arange(lengths.sum()), lengths)
+
+    def parts(self, tokens: int) -> Iterable[Batch]:
+        return Batch(*self).parts(tokens)
 
 
 class Stream(Batch):

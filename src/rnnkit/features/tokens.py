@@ -1,7 +1,8 @@
 """Text to tokens: words, characters or learned subwords."""
 
-import io
+import copy
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, filterfalse, groupby
@@ -17,6 +18,7 @@ from rnnkit.data.examples import Text, show
 from rnnkit.errors import DataError
 from rnnkit.features.base import Splitter
 from rnnkit.features.batch import Array, State, lengths_of, starts_of
+from rnnkit.features.subwords import join_subwords, learn_subwords, load_subwords, pieces_of
 from rnnkit.options import Unit
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
@@ -33,6 +35,7 @@ _HAS_UNSPACED = regex.compile(_UNSPACED)
 _GAP_IN_UNSPACED = regex.compile(rf"(?<={_UNSPACED}|[，。、：；！？]) | (?={_UNSPACED}|[，。、：；！？])")
 _MOST_PIECES = 12
 _SAMPLE = 2000
+_JOINER = "￭"  # follows each character of a spelled word but the last, as in OpenNMT
 
 Case = Literal["upper", "lower"]
 
@@ -56,6 +59,15 @@ def is_unspaced(texts: Sequence[str]) -> bool:
 
 def checksum(text: str) -> int:
     return crc32(text.encode(errors="surrogatepass"))
+
+
+def continues_word(token: str) -> bool:
+    """Whether the token is a character of a spelled word, and not its last."""
+    return token[1:] == _JOINER
+
+
+def _spelled(word: str) -> list[str]:
+    return [*(character + _JOINER for character in word[:-1]), word[-1:]]
 
 
 def _single_share(tokens: list[str]) -> float:
@@ -96,6 +108,10 @@ class Tokenizer(Splitter):
     and never spaces. `whole` has a checksum of each token of the training data that the rules alone would split
     ("U.S.", "北京"): such tokens are often addresses or keys, which a model file should not spell out.
     With `lines`, a line feed is a token. With `case`, text is read as if it were all in that case.
+
+    `known` lists the tokens of a tokenizer that spells rare words: the words that recurred in training, and the
+    characters that spell the others. A word that is not listed is spelled if its characters are. Hashed features need
+    no such list, and have None.
     """
 
     kind = "text"
@@ -109,6 +125,7 @@ class Tokenizer(Splitter):
         subwords: bytes | None = None,
         lines: bool = False,
         case: Case | None = None,
+        known: Iterable[str] | None = None,
     ) -> None:
         self.unit = unit
         self.aligned = aligned
@@ -116,20 +133,40 @@ class Tokenizer(Splitter):
         self.subwords = subwords
         self.lines = lines
         self.case = case
+        self.known = None if known is None else frozenset(known)
 
     def extended(self, texts: Sequence[Text]) -> Self:
-        """A tokenizer that also keeps whole the ready tokens in `texts`."""
+        """A tokenizer that also keeps whole the pre-tokenised words of `texts`, and can spell their rare words."""
         if self.unit != "word":
             return self
         ready = set(map(compose, {token for text in texts if not isinstance(text, str) for token in text}))
-        whole = self.whole | {checksum(word) for word in ready if not _WORD.fullmatch(word)}
-        return type(self)(self.unit, self.aligned, whole, lines=self.lines, case=self.case)
+        tokenizer = copy.copy(self)
+        tokenizer.whole = self.whole | {checksum(word) for word in ready if not _WORD.fullmatch(word)}
+        return tokenizer if self.known is None else tokenizer.spelling(texts)
+
+    def spelling(self, texts: Sequence[Text]) -> Self:
+        """A tokenizer that spells in characters each new word that occurs only once in `texts`."""
+        if self.unit != "word":
+            return self
+        tokenizer, known = copy.copy(self), self.known or frozenset()
+        tokenizer.known = None
+        counts = Counter(compose(word) for text in texts for word in Tokenizer.split(tokenizer, text))
+        tokenizer.known = known.union(
+            *([word] if count > 1 or word in known else _spelled(word) for word, count in counts.items())
+        )
+        return tokenizer
+
+    @property
+    def inventory(self) -> Iterable[str]:
+        """The tokens that it has learned, none of which gives away a string that occurred only once."""
+        return pieces_of(self._subword_model) if self.subwords else self.known or ()
 
     @classmethod
     def fit(cls, texts: Sequence[Text], unit: Unit, *, aligned: bool = False, size: int = 4000) -> Self:
-        """A tokenizer for text like `texts`. `size` is the most subwords to learn."""
+        """A tokenizer for text like `texts`. `size` is the most subwords to learn, besides the characters."""
         if unit == "subword":
-            return cls(unit, subwords=_learn_subwords(texts, size))
+            plain = (compose(text if isinstance(text, str) else " ".join(text)) for text in texts)
+            return cls(unit, subwords=learn_subwords(plain, size))
         return cls(unit, aligned).extended(texts)
 
     def split_all(self, inputs: Sequence[Text], broken: dict[int, str] | None = None) -> list[list[str]]:
@@ -142,8 +179,20 @@ class Tokenizer(Splitter):
         if self.case:
             cased = str.upper if self.case == "upper" else str.lower
             text = cased(text) if isinstance(text, str) else list(map(cased, text))
+        if self.unit == "subword" and isinstance(text, str):
+            text = text.removesuffix(" ")  # a space is part of the next word, which a passage or a prefix may lack
         if self.lines and isinstance(text, str) and self.unit != "char" and "\n" in text:
-            return list(chain.from_iterable([*self.split(line), "\n"] for line in text.split("\n")))[:-1]
+            tokens = list(chain.from_iterable([*self._split(line), "\n"] for line in text.split("\n")))[:-1]
+        else:
+            tokens = self._split(text)
+        if self.known is None or self.known.issuperset(tokens):
+            return tokens
+        spelled = []
+        for word in map(compose, tokens):
+            spelled += [word] if word in self.known or not self.known.issuperset(_spelled(word)) else _spelled(word)
+        return spelled
+
+    def _split(self, text: Text) -> list[str]:
         if not isinstance(text, str):
             if self.aligned or self.unit == "word" or (self.unit == "char" and _single_share(text) > 0.5):
                 return list(text)
@@ -196,14 +245,16 @@ class Tokenizer(Splitter):
             runs = groupby(tokens, lambda token: token == "\n")
             return "".join("".join(run) if feeds else self.join(list(run)) for feeds, run in runs)
         if self.unit == "subword":
-            return "".join(tokens).replace("▁", " ").removeprefix(" ")
-        return _GAP_IN_UNSPACED.sub("", " ".join(tokens))
+            return join_subwords(tokens)
+        return self._join_words("".join(token[0] if continues_word(token) else f"{token} " for token in tokens))
+
+    def _join_words(self, spaced: str) -> str:
+        return _GAP_IN_UNSPACED.sub("", spaced.removesuffix(" "))
 
     @cached_property
     def _subword_model(self) -> Any:
-        import sentencepiece
-
-        return sentencepiece.SentencePieceProcessor(model_proto=self.subwords)
+        assert self.subwords is not None
+        return load_subwords(self.subwords)
 
     def state(self) -> State:
         subwords = None if self.subwords is None else np.frombuffer(self.subwords, np.uint8)
@@ -214,12 +265,14 @@ class Tokenizer(Splitter):
             "subwords": subwords,
             "lines": self.lines,
             "case": self.case,
+            "known": None if self.known is None else sorted(self.known),
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         subwords = None if state["subwords"] is None else state["subwords"].tobytes()
-        return cls(state["unit"], state["aligned"], state["whole"].tolist(), subwords, state["lines"], state["case"])
+        whole = state["whole"].tolist()
+        return cls(state["unit"], state["aligned"], whole, subwords, state["lines"], state["case"], state["known"])
 
 
 def _refuse_long(inputs: Sequence[Text], parts: Sequence[Text], most: int, unit: str) -> None:
@@ -229,25 +282,3 @@ def _refuse_long(inputs: Sequence[Text], parts: Sequence[Text], most: int, unit:
             f"the input {show(text[:100])} has {size:,} {unit}, and the limit is {most:,}; "
             "cut it up, or train a language model with --stream"
         )
-
-
-def _learn_subwords(texts: Sequence[Text], size: int) -> bytes:
-    import sentencepiece
-
-    lines = (line for text in texts for line in compose(text if isinstance(text, str) else " ".join(text)).split("\n"))
-    model = io.BytesIO()
-    try:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=lines,
-            model_writer=model,
-            model_type="bpe",
-            vocab_size=size,
-            hard_vocab_limit=False,
-            character_coverage=0.999,
-            normalization_rule_name="identity",
-            max_sentence_length=1 << 24,
-            minloglevel=2,
-        )
-    except RuntimeError as error:
-        raise DataError(f"subwords cannot be learned from this text; use --unit char or word ({error})") from error
-    return model.getvalue()

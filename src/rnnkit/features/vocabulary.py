@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, filterfalse, repeat
 from typing import Self
 
 import numpy as np
 
 from rnnkit.features.base import Features
 from rnnkit.features.batch import Rows, State, lengths_of
-from rnnkit.features.tokens import Tokenizer, compose
+from rnnkit.features.tokens import Tokenizer, compose, continues_word
 
 END = 0
 UNKNOWN = 1
@@ -28,11 +28,17 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def extended(self, texts: Iterable[Iterable[str]], size: int) -> Self:
-        """With up to `size` more tokens: the most frequent new ones. Known tokens keep their numbers."""
+    def extended(self, texts: Iterable[Iterable[str]], size: int, inventory: Iterable[str] = ()) -> Self:
+        """With the `size` most frequent new tokens, and the characters that spell words. Old ones keep their numbers.
+
+        A string that occurs only once could be a password or a key, so it is left out unless it is a single character
+        or in the tokenizer's `inventory`. Ties are in alphabetical order, since the order of occurrence would spell it.
+        """
         counts = Counter(map(compose, chain.from_iterable(texts)))
-        new = [token for token, _ in counts.most_common() if token not in self._numbers]
-        return type(self)([*self.tokens, *new[:size]])
+        safe = {token for token, count in counts.items() if count > 1 or len(token) == 1}.union(inventory)
+        new = sorted(safe - self._numbers.keys(), key=lambda token: (-counts[token], token))
+        words = list(filterfalse(continues_word, new))
+        return type(self)([*self.tokens, *words[:size], *filter(continues_word, new)])
 
     def numbers(self, tokens: Iterable[str]) -> Iterator[int]:
         return map(self._numbers.get, map(compose, tokens), repeat(UNKNOWN))

@@ -23,6 +23,8 @@ _SLACK = 10  # tokens
 class Hypothesis(NamedTuple):
     text: str
     log_prob: float
+    length: int
+    """In tokens, without the end symbol."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Target(Stored):
                 f"and the limit is {limits.TARGET_TOKENS:,}; cut it into sentences or paragraphs"
             )
         known = earlier.symbols.vocabulary if earlier else Vocabulary()
-        symbols = SymbolFeatures(tokenizer, known.extended(texts, options.vocabulary))
+        symbols = SymbolFeatures(tokenizer, known.extended(texts, options.vocabulary, tokenizer.inventory))
         counts, lengths = (
             np.bincount(symbols.encode(texts).values, minlength=len(symbols.vocabulary)),
             lengths_of(texts),
@@ -76,7 +78,8 @@ class Target(Stored):
         """Each input's hypotheses, best first."""
         tokens = cut(self.symbols.vocabulary.decode(outputs["tokens"].tolist()), outputs["lengths"])
         texts = (self.symbols.tokenizer.join(each).strip() for each in tokens)
-        return cut(list(map(Hypothesis, texts, outputs["log_probs"].tolist())), outputs["counts"])
+        hypotheses = map(Hypothesis, texts, outputs["log_probs"].tolist(), outputs["lengths"].tolist())
+        return cut(list(hypotheses), outputs["counts"])
 
     def state(self) -> State:
         return vars(self) | {"symbols": self.symbols.state()}
@@ -91,4 +94,4 @@ def source_features(split: Split, options: Options, earlier: Features | None) ->
     if isinstance(split.splitter, Framer):
         return earlier or FrameFeatures.fit(split.splitter, split.steps)
     known = earlier.vocabulary if isinstance(earlier, SymbolFeatures) else Vocabulary()
-    return SymbolFeatures(split.tokenizer, known.extended(split.steps, options.vocabulary))
+    return SymbolFeatures(split.tokenizer, known.extended(split.steps, options.vocabulary, split.tokenizer.inventory))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +13,9 @@ from rnnkit.data.examples import Dataset, ReadOptions, Source, Text
 from rnnkit.data.readers import read_items, read_stream
 from rnnkit.errors import OptionError
 from rnnkit.features.batch import Array, Batch, Rows, lengths_of
-from rnnkit.features.streams import Passage, Stream, passages
-from rnnkit.features.tokens import Tokenizer, checksum, choose_unit, compose
+from rnnkit.features.streams import LONGEST_ITEM, LongItems, Passage, Stream, passages
+from rnnkit.features.subwords import is_byte
+from rnnkit.features.tokens import Tokenizer, checksum, choose_unit, compose, continues_word
 from rnnkit.features.vocabulary import END, RESERVED, UNKNOWN, SymbolFeatures, Vocabulary
 from rnnkit.options import Options, Unit
 from rnnkit.tasks.base import Outputs, Scores, Split, Task
@@ -30,7 +32,7 @@ class Likelihood:
     log_prob: float
     """In nats, the end symbol included."""
     length: int
-    """The number of tokens scored, the end symbol included."""
+    """The number of tokens scored, the end symbol included. A word that is spelled in characters counts once."""
 
 
 def _read_passages(source: Source, options: ReadOptions) -> Dataset[Text]:
@@ -76,7 +78,11 @@ class LanguageModel(Task[Text, Likelihood]):
             return Tokenizer(unit, subwords=Tokenizer.fit(texts, unit).subwords, lines=lines)
         # Text with its punctuation set apart has been tokenised already, and is split at its spaces only.
         tokenised = sum(count for word, count in words.items() if _ATTACHED.search(word)) < 0.002 * words.total()
-        return Tokenizer(unit, lines=lines).extended([*texts, [RESERVED[UNKNOWN], *(words if tokenised else ())]])
+        whole = [RESERVED[UNKNOWN], *(words if tokenised else ())]
+        spelling = Tokenizer(
+            unit, whole=Tokenizer(unit).extended([whole]).whole, lines=lines, known=[RESERVED[UNKNOWN]]
+        )
+        return spelling.extended(texts)
 
     defaults = staticmethod(language_defaults)
 
@@ -85,7 +91,10 @@ class LanguageModel(Task[Text, Likelihood]):
         if options.bidirectional:
             raise OptionError("a language model cannot be --bidirectional: it would see the token that it predicts")
         vocabulary = Vocabulary(["\n", RESERVED[UNKNOWN]] if options.stream else RESERVED)
-        vocabulary = (earlier.features.vocabulary if earlier else vocabulary).extended(split.steps, options.vocabulary)
+        vocabulary = earlier.features.vocabulary if earlier else vocabulary
+        # Sampling would now and then write a byte that it never saw, so only those that recur get a number.
+        inventory = filterfalse(is_byte, split.tokenizer.inventory)
+        vocabulary = vocabulary.extended(split.steps, options.vocabulary, inventory)
         task = cls(SymbolFeatures(split.tokenizer, vocabulary), options.window, np.empty(0), np.empty(0, np.uint32))
         task.count(np.bincount(task.targets((), split)["next"].values, minlength=len(vocabulary)), earlier)
         if earlier:
@@ -116,11 +125,15 @@ class LanguageModel(Task[Text, Likelihood]):
         """A step's input is the token before its target."""
         targets = self.targets((), split)
         batch = Batch(Rows(np.insert(targets["next"].values, 0, END)[:-1], targets["next"].lengths), targets)
-        return Stream.of(batch, self.window) if isinstance(split.inputs[0], Passage) else batch
+        if isinstance(split.inputs[0], Passage):
+            return Stream.of(batch, self.window)
+        return LongItems(*batch) if batch.inputs.lengths.max() > LONGEST_ITEM else batch
 
     def results(self, split: Split, outputs: Outputs) -> list[Likelihood]:
         lengths = lengths_of(split.steps) + (not isinstance(split.inputs[0], Passage))
         totals = np.bincount(np.arange(len(lengths)).repeat(lengths), outputs["log_probs"], len(lengths))
+        if self.features.tokenizer.known:
+            lengths -= [sum(map(continues_word, tokens)) for tokens in split.steps]
         return list(map(Likelihood, totals.tolist(), lengths.tolist()))
 
     def scores(self, examples: Sequence[Text], results: Sequence[Likelihood], interval: bool = True) -> Scores:
@@ -137,7 +150,7 @@ class LanguageModel(Task[Text, Likelihood]):
         """`prefix` as written, whose tokens are `opening`, followed by the tokens with these numbers."""
         join = self.features.tokenizer.join
         added = join(opening + self.features.vocabulary.decode(numbers))[len(join(opening)) :]
-        spaced = prefix.endswith(" ") and self.features.tokenizer.unit == "word"
+        spaced = prefix.endswith(" ") and self.features.tokenizer.unit != "char"
         return prefix + (added.removeprefix(" ") if spaced else added)
 
     def new_among(self, items: list[str]) -> list[str]:

@@ -7,7 +7,8 @@ import math
 from itertools import chain
 from typing import Any
 
-from rnnkit.tasks.base import Split, schedule
+from rnnkit.features.streams import LONGEST_ITEM
+from rnnkit.tasks.base import Split
 
 _VOCABULARY = 10_000
 _FEW_SYMBOLS = 500  # up to here, output weights are cheap and each symbol is seen often
@@ -39,7 +40,8 @@ def language_defaults(split: Split, given: dict[str, Any], whole: int | None = N
     window = given.get("window", 32 if split.tokenizer.unit == "word" else 64)
     batch_tokens = max(round(min(2 * tokens**0.5, max(passes * tokens / 3000, 256), 2048)), 256)
     items = 1 if given.get("stream") else 4
-    batch_tokens = schedule(split, batch_tokens=batch_tokens, steps=1, epochs=(1, 1), batch_items=items)["batch_tokens"]
+    batch_tokens = max(batch_tokens, min(items * split.size // len(split.steps), items * LONGEST_ITEM))
+    batch_tokens = max(min(batch_tokens, split.size // 8), 1)  # a small set still has several batches
 
     # A network overfits as it has more weights for each token, and sees each token more often.
     exposure = passes * _weights(symbols, embedding, hidden, layers) / tokens

@@ -67,7 +67,9 @@ class Transcribe(Task[Utterance, Transcript]):
     alphabet: list[str]
     """The blank, then the characters of the transcripts."""
     counts: list[tuple[str, int]]
-    """The words of the transcripts, and how often each occurred."""
+    """The words that recurred in the transcripts, and how often each occurred."""
+    singletons: int
+    """The number of words that occurred only once. They could be secrets, so they are not kept."""
     weight: float = _WEIGHTS[0]
     """Of those words in the search."""
     refund: float = 1.0
@@ -120,11 +122,13 @@ class Transcribe(Task[Utterance, Transcript]):
         counts = Counter(" ".join(texts).split()) + Counter(dict(earlier.counts if earlier else ()))
         assert isinstance(split.splitter, Framer)
         features = earlier.features if earlier else FrameFeatures.fit(split.splitter, split.steps)
-        return cls(features, with_new(earlier.alphabet if earlier else [BLANK], "".join(texts)), sorted(counts.items()))
+        alphabet = with_new(earlier.alphabet if earlier else [BLANK], "".join(texts))
+        recurring = sorted(each for each in counts.items() if each[1] > 1)
+        return cls(features, alphabet, recurring, len(counts) - len(recurring) + (earlier.singletons if earlier else 0))
 
     @cached_property
     def words(self) -> Words:
-        return Words(dict(self.counts), len(self.alphabet))
+        return Words(dict(self.counts), len(self.alphabet), self.singletons)
 
     def targets(self, examples: Sequence[Utterance], split: Split) -> dict[str, Rows]:
         numbers = numbering(self.alphabet)

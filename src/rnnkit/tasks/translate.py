@@ -10,19 +10,22 @@ from rnnkit.data.pairs import TRANSLATED, Pair, read_pairs
 from rnnkit.features.batch import Rows, lengths_of
 from rnnkit.features.reversible import ReversibleTokenizer
 from rnnkit.features.tokens import Tokenizer
+from rnnkit.features.vocabulary import END, RESERVED
 from rnnkit.options import Options, Unit
 from rnnkit.tasks.base import Outputs, Scores, Split, Task
 from rnnkit.tasks.decoder_defaults import translation_defaults
 from rnnkit.tasks.generated import Target, source_features
-from rnnkit.tasks.metrics.texts import translation_scores
+from rnnkit.tasks.metrics.texts import bleu_tokenizer, translation_scores
 
-_SHORT = 20  # tokens; a target of so few is right or wrong as a whole
+# A target of so few tokens from so small an alphabet, such as a word's phonemes, is right or wrong as a whole.
+_SHORT, _SMALL_ALPHABET = 20, 500
 
 
 @dataclass(slots=True)
 class Alternative:
     text: str
     log_prob: float
+    truncated: bool = False
 
 
 @dataclass(slots=True)
@@ -32,6 +35,8 @@ class Translation:
     """In nats, the end symbol included."""
     alternatives: list[Alternative]
     """With `n_best`, the other translations, best first."""
+    truncated: bool = False
+    """Whether the search stopped it at the length limit, so that its end is probably missing."""
 
 
 @dataclass
@@ -46,7 +51,11 @@ class Translate(Task[Pair, Translation]):
     def headline(self) -> str:
         if self.target.symbols.tokenizer.unit == "subword":
             return "bleu"
-        return "exact_match" if self.target.counts.sum() <= (_SHORT + 1) * self.target.counts[0] else "chrf"
+        counts, tokens = self.target.counts, self.target.symbols.vocabulary.tokens[len(RESERVED) :]
+        short = counts.sum() <= (_SHORT + 1) * counts[END]
+        # In a script without spaces, as few characters are a whole sentence, which seldom matches exactly.
+        alphabetic = len(tokens) <= _SMALL_ALPHABET and bleu_tokenizer(tokens) == "13a"
+        return "exact_match" if short and alphabetic else "chrf"
 
     @staticmethod
     def input_of(example: Pair) -> Input:
@@ -75,12 +84,13 @@ class Translate(Task[Pair, Translation]):
 
     def results(self, split: Split, outputs: Outputs) -> list[Translation]:
         results = []
-        for steps, hypotheses in zip(split.steps, self.target.texts(outputs), strict=True):
-            distinct: dict[str, float] = {}  # two runs of subwords can spell one text
-            for text, log_prob in hypotheses if len(steps) else ():
-                distinct.setdefault(text, log_prob)
-            best, *others = distinct.items() or [("", 0.0)]
-            results.append(Translation(*best, [Alternative(*other) for other in others]))
+        limits = self.target.limits(lengths_of(split.steps)).tolist()
+        for steps, limit, hypotheses in zip(split.steps, limits, self.target.texts(outputs), strict=True):
+            distinct: dict[str, Alternative] = {}  # two runs of subwords can spell one text
+            for text, log_prob, length in hypotheses if len(steps) else ():
+                distinct.setdefault(text, Alternative(text, log_prob, length >= limit))
+            best, *others = distinct.values() or [Alternative("", 0.0)]
+            results.append(Translation(best.text, best.log_prob, others, best.truncated))
         return results
 
     def scores(self, examples: Sequence[Pair], results: Sequence[Translation], interval: bool = True) -> Scores:

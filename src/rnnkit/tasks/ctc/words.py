@@ -23,17 +23,18 @@ class _Word(NamedTuple):
 class Words:
     """P(word) = (1 - e) x its share of the counts + e x the probability of its spelling.
 
-    e is the share of words seen only once, which is the Good-Turing estimate of how many will be new. Spelling is a
-    character trigram model of the distinct words, with Witten-Bell smoothing down to `symbols` equal choices.
+    e is the share of words seen only once, which is the Good-Turing estimate of how many will be new; `unlisted` is
+    the number of them that `counts` leaves out. Spelling is a character trigram model of the distinct words, with
+    Witten-Bell smoothing down to `symbols` equal choices.
     A character's score is how much it narrows the words that are possible, so a misspelling costs at once.
     """
 
-    def __init__(self, counts: Mapping[str, int], symbols: int) -> None:
+    def __init__(self, counts: Mapping[str, int], symbols: int, unlisted: int = 0) -> None:
         self._words = sorted(f"{word} " for word in counts)
         self._before = list(accumulate((counts[word[:-1]] for word in self._words), initial=0))
         self._symbols = symbols
-        once = sum(count == 1 for count in counts.values())
-        self.start = _Word("", (once + 1) / (self._before[-1] + 2) if counts else 1.0)
+        once = unlisted + sum(count == 1 for count in counts.values())
+        self.start = _Word("", (once + 1) / (self._before[-1] + unlisted + 2) if counts else 1.0)
 
         text = " " * _CONTEXT + (" " * (_CONTEXT - 1)).join(self._words)
         self._followers: dict[str, Counter[str]] = {}

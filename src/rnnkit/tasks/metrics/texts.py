@@ -4,9 +4,23 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import regex
 
-from rnnkit.features.tokens import compose, is_unspaced
+from rnnkit.features.tokens import compose
 from rnnkit.tasks.metrics.bootstrap import Floats, confidence_interval
+
+_HAN = regex.compile(r"\p{Han}")
+# Line_Break=SA is Unicode's class for Thai, Lao, Khmer, Burmese and their relatives.
+_OTHER_UNSPACED = regex.compile(r"[\p{Line_Break=SA}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Javanese}\p{Balinese}\p{Yi}]")
+
+
+def bleu_tokenizer(texts: Sequence[str]) -> str:
+    """sacreBLEU's name for the tokenizer that suits the texts' script. Its Chinese one splits no other script."""
+    text = "".join(texts)
+    han, others = len(_HAN.findall(text)), len(_OTHER_UNSPACED.findall(text))
+    if han + others <= 0.3 * len(text):
+        return "13a"
+    return "zh" if others < 0.05 * han else "char"
 
 
 def translation_scores(
@@ -25,8 +39,7 @@ def translation_scores(
     streams: Any = [
         [own[at] if at < len(own) else None for own in references] for at in range(max(map(len, references)))
     ]
-    words = "zh" if is_unspaced([own[0] for own in references]) else "13a"
-    bleu = BLEU(tokenize=words, force=True)
+    bleu = BLEU(tokenize=bleu_tokenizer([own[0] for own in references]), force=True)
     # Where no reference has a 4-gram, BLEU would be 0 for any text.
     bleu.effective_order = all(
         len(bleu.tokenizer(text).split()) < bleu.max_ngram_order for own in references for text in own
