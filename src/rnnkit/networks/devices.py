@@ -58,9 +58,11 @@ def _names(argument: Any, dtype: torch.dtype) -> bool:
     return isinstance(argument, np.ndarray) or getattr(argument, "dtype", argument) is dtype
 
 
-def float32_by_default() -> AbstractContextManager[Any]:
+@contextmanager
+def float32_by_default() -> Iterator[None]:
     """Networks are float32, whatever the program has passed to `torch.set_default_dtype`."""
-    return nullcontext() if torch.get_default_dtype() is torch.float32 else _Float32()
+    with nullcontext() if torch.get_default_dtype() is torch.float32 else _Float32():
+        yield
 
 
 def placed(device: torch.device) -> AbstractContextManager[Any]:
