@@ -30,6 +30,14 @@ def off(tick, pitch=60, channel=0):
     return tick, mido.Message("note_off", note=pitch, channel=channel)
 
 
+def control(tick, number, value=0, channel=0):
+    return tick, mido.Message("control_change", control=number, value=value, channel=channel)
+
+
+def program(tick, number, channel=0):
+    return tick, mido.Message("program_change", program=number, channel=channel)
+
+
 def read(path):
     notes, _ = read_midi(path, changes := Counter())
     return [note[:3] for note in notes.tolist()], dict(+changes)
@@ -45,6 +53,7 @@ def test_type_resolution_and_spelling_of_a_release_change_nothing(tmp_path, tick
 
 
 STRUCK = {"notes ended by being struck again": 1}
+PEDAL, DOWN = {"notes held by the sustain pedal": 1}, control(0, 64, 127)
 RULES = {
     "overlapping": ([on(0), on(100), off(110), off(200)], [(0, 1), (1, 1)], STRUCK),
     "one release for two": ([on(0), on(100), off(200), on(300), off(400)], [(0, 1), (1, 1), (3, 1)], STRUCK),
@@ -54,11 +63,15 @@ RULES = {
     "unison": ([on(0), on(0, channel=1), off(100), off(200, channel=1)], [(0, 2)], {"doubled notes merged": 1}),
     "across channels": ([on(0), on(100, channel=1), off(200, channel=1), off(300)], [(0, 1), (1, 1)], STRUCK),
     "drums": ([on(0), on(0, 36, channel=9), off(50, 36, channel=9), off(100)], [(0, 1)], {"drum notes dropped": 1}),
-    "pedal": (
-        [on(0), (0, mido.Message("control_change", control=64, value=127)), off(100)],
-        [(0, 1)],
-        {"presses of the sustain pedal ignored": 1},
-    ),
+    "pedal": ([DOWN, on(0), off(100), control(300, 64)], [(0, 3)], PEDAL),
+    "pedal lifted early": ([DOWN, on(0), control(50, 64), off(100)], [(0, 1)], {}),
+    "pedal pressed late": ([on(0), off(100), control(150, 64, 127), control(300, 64)], [(0, 1)], {}),
+    "pedal of another channel": ([control(0, 64, 127, 1), on(0), off(100), control(300, 64, 0, 1)], [(0, 1)], {}),
+    "pedal and a repeat": ([DOWN, on(0), off(50), on(100), off(150), control(300, 64)], [(0, 1), (1, 2)], PEDAL),
+    "pedal reset": ([DOWN, on(0), off(100), control(200, 121), off(900, 61)], [(0, 2)], PEDAL),
+    "all notes off": ([on(0), control(100, 123), off(900)], [(0, 1)], {}),
+    "all notes off under the pedal": ([DOWN, on(0), control(100, 123), control(200, 64)], [(0, 2)], PEDAL),
+    "all sound off under the pedal": ([DOWN, on(0), control(100, 120), control(200, 64), off(900)], [(0, 1)], {}),
 }
 
 
@@ -139,3 +152,49 @@ def test_the_picture_has_later_notes_to_the_right_and_higher_ones_above(tmp_path
     assert blue_x > grey_x
     assert blue_y < grey_y
     assert len(blue) / len(grey) == pytest.approx(3, rel=0.05)
+
+
+def programs(path):
+    return read_midi(path, Counter())[0]["program"].tolist()
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_program_changes_and_controllers_of_another_track_apply_in_time_order(tmp_path, order):
+    setup = [program(0, 40), control(150, 123), program(200, 73)]
+    path = write(tmp_path / "a.mid", *[setup, [on(0), on(200, 62), off(300, 62), off(900)]][::order])
+    assert (programs(path), read(path)[0]) == ([40, 73], [(0, 1.5, 60), (2, 1, 62)])
+
+
+def test_tracks_that_share_a_channel_number_keep_their_instruments(tmp_path):
+    first, second = [program(0, 40), on(100, 70), off(200, 70)], [on(100), off(200)]
+    assert programs(write(tmp_path / "a.mid", first, [program(0, 73), *second])) == [40, 73]
+    other_port = [(0, mido.MetaMessage("midi_port", port=1)), program(50, 73), *second]
+    assert programs(write(tmp_path / "b.mid", first, other_port)) == [40, 73]
+
+
+GS_RESET = 0, mido.Message("sysex", data=[0x41, 0x10, 0x42, 0x12, 0x40, 0, 0x7F, 0, 0x41])
+GS_RHYTHM = 0, mido.Message("sysex", data=[0x41, 0x10, 0x42, 0x12, 0x40, 0x11, 0x15, 2, 0x18])
+
+
+@pytest.mark.parametrize(
+    ("setup", "channel", "drums"),
+    [
+        ([control(0, 0, 120), program(0, 0)], 0, True),
+        ([control(0, 0, 127), program(0, 0)], 0, True),
+        ([GS_RHYTHM, program(0, 0)], 0, True),
+        ([control(0, 0, 0, 9), program(0, 0, 9)], 9, True),
+        ([control(0, 0, 121, 9), program(0, 0, 9)], 9, False),
+        ([control(0, 0, 127), program(0, 0), control(0, 0, 0), program(0, 0)], 0, False),
+        ([GS_RESET, control(0, 0, 127), program(0, 0)], 0, False),
+    ],
+)
+def test_drums_are_dropped_on_whichever_channel_selects_them(tmp_path, setup, channel, drums):
+    path = write(tmp_path / "a.mid", setup, [on(0, channel=channel), off(100, channel=channel)])
+    assert read(path) == (([], {"drum notes dropped": 1}) if drums else ([(0, 1, 60)], {}))
+
+
+def test_chunks_of_unknown_types_are_skipped(tmp_path):
+    path = write(tmp_path / "a.mid", [on(0), off(100)], [on(100, 62), off(200, 62)])
+    chunk = b"XFIH" + (20_004).to_bytes(4) + b"MTrk" + b"\xff" * 20_000
+    path.write_bytes(path.read_bytes().replace(b"MTrk", chunk + b"MTrk") + chunk)
+    assert read(path) == ([(0, 1, 60), (1, 1, 62)], {})

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from rnnkit import limits
+from rnnkit.data.midi_playback import DRUM_CHANNEL, play
 from rnnkit.data.notes import MARK, TEMPI, TEMPO, Notes, as_notes, tidy
 from rnnkit.errors import DataError, require
 
 SUFFIXES = (".mid", ".midi", ".kar", ".smf")
 _TICKS = 960  # a beat, in the files that are written
-_DRUMS = 9
-_CHANNELS = [channel for channel in range(16) if channel != _DRUMS]
-_SUSTAIN = 64
+_CHANNELS = [channel for channel in range(16) if channel != DRUM_CHANNEL]
 _LONGEST_WAIT = 2**35  # ticks in five bytes: one more than the standard allows
 _TOP_BITS = bytes(byte >> 7 for byte in range(256))  # a number goes on while the top bit is set
 _ENDLESS_NUMBER = b"\1" * 10_000
@@ -47,7 +46,8 @@ def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
     if (size := path.stat().st_size) > limits.MIDI_BYTES:
         raise DataError(f"{path}: expected a MIDI file of at most {limits.MIDI_BYTES:,} bytes, found {size:,}")
     try:
-        if _ENDLESS_NUMBER in (content := path.read_bytes()).translate(_TOP_BITS):  # mido takes quadratic time over one
+        content = _without_unknown_chunks(path.read_bytes())
+        if _ENDLESS_NUMBER in content.translate(_TOP_BITS):  # mido takes quadratic time over one
             raise ValueError("it holds a number that does not end")
         file = mido.MidiFile(file=io.BytesIO(content), clip=True)
         if any(message.time > _LONGEST_WAIT for track in file.tracks for message in track):
@@ -59,8 +59,7 @@ def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
     if file.ticks_per_beat <= 0:
         raise DataError(f"{path}: expected MIDI timed in beats, found timecode (SMPTE); export it with a tempo")
 
-    programs: dict[int, int] = {}  # shared by the tracks, since one track may set up the channels of the others
-    notes = as_notes(note for track in file.tracks for note in _track_notes(track, programs, changes))
+    notes = as_notes(play(file.tracks, changes))
     end = (notes["start"] + notes["duration"]).max(initial=0)
     if end > limits.BEATS * file.ticks_per_beat:
         raise DataError(f"{path}: expected at most {limits.BEATS:,} beats, found {end / file.ticks_per_beat:,.0f}")
@@ -70,42 +69,15 @@ def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
     return notes, _mean_tempo(file.tracks, end)
 
 
-def _track_notes(track: Iterable[Any], programs: dict[int, int], changes: Counter[str]) -> list[list[int]]:
-    """In ticks. A note ends at its first release or, if it was struck while it still sounded, at the last of them."""
-    notes: list[list[int]] = []
-    latest: dict[tuple[int, int], list[int]] = {}
-    presses: Counter[tuple[int, int]] = Counter()  # that no release has answered yet
-    now = 0
-    for message in track:
-        now += message.time
-        kind = message.type
-        if kind in ("note_on", "note_off"):
-            key, struck = (message.channel, message.note), kind == "note_on" and message.velocity > 0
-            if message.channel == _DRUMS:
-                changes["drum notes dropped"] += struck
-            elif struck:
-                if presses[key] and latest[key][1] < 0:
-                    latest[key][1] = now - latest[key][0]
-                    changes["notes ended by being struck again"] += latest[key][1] > 0
-                latest[key] = [now, -1, message.note, message.velocity, programs.get(message.channel, 0)]
-                notes.append(latest[key])
-                presses[key] += 1
-            elif presses[key]:
-                latest[key][1] = now - latest[key][0]
-                presses[key] -= 1
-        elif kind == "program_change":
-            programs[message.channel] = message.program
-        elif kind == "pitchwheel":
-            changes["pitch bends ignored"] += message.pitch != 0
-        elif kind == "control_change" and message.control == _SUSTAIN:
-            changes["presses of the sustain pedal ignored"] += message.value >= 64
-    for note in latest.values():
-        if note[1] < 0:
-            note[1] = now - note[0]
-            changes["unreleased notes ended with their track"] += 1
-    kept = [note for note in notes if note[1] > 0]
-    changes["notes of no length dropped"] += len(notes) - len(kept)
-    return kept
+def _without_unknown_chunks(content: bytes) -> bytes:
+    """The standard tells a reader to skip chunks of other types than header and track, but mido refuses them."""
+    kept, start = [], 0
+    while start < len(content):
+        end = start + 8 + int.from_bytes(content[start + 4 : start + 8])
+        if not start or content.startswith(b"MTrk", start):
+            kept.append(content[start:end])
+        start = end
+    return b"".join(kept)
 
 
 def _mean_tempo(tracks: Iterable[Any], end: float) -> float:
