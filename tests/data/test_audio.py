@@ -1,5 +1,7 @@
+import io
 import os
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -114,3 +116,59 @@ def test_a_wav_file_that_was_written_to_a_pipe_is_whole(tmp_path):
     soundfile.write(path := tmp_path / "a.wav", TONE, 8000)
     path.write_bytes(path.read_bytes()[:40] + (0x7FFFF000).to_bytes(4, "little") + path.read_bytes()[44:])
     assert len(_read(path)[0]) == len(TONE)
+
+
+def _encode(path, samples, format, codec, **options):
+    with av.open(path, "w", format, options) as file:
+        stream = file.add_stream(codec, 16_000, layout="mono")
+        stream.codec_context.qscale, stream.codec_context.global_quality = True, 200  # a variable bitrate
+        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "fltp", "mono")
+        frame.sample_rate = 16_000
+        file.mux([*stream.encode(frame), *stream.encode()])
+    return path
+
+
+@pytest.mark.parametrize("tag", ["0", "4"])
+def test_a_variable_bitrate_mp3_without_a_xing_header_is_read_whole(tag, tmp_path):
+    samples = np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, 8000), np.zeros(64_000), TONE])
+    found, _ = _read(_encode(tmp_path / "a.mp3", samples, "mp3", "libmp3lame", write_xing="0", id3v2_version=tag))
+    assert len(found) == pytest.approx(len(samples), abs=2000)
+    assert found[-5000:-2000].std() == pytest.approx(TONE.std(), rel=0.1)
+
+
+@pytest.mark.parametrize(("format", "name"), [("ipod", "a.m4a"), ("adts", "a.aac")])
+def test_aac_is_read(format, name, tmp_path):
+    samples, rates = _read(_encode(tmp_path / name, TONE, format, "aac"))
+    assert (len(samples), rates) == (pytest.approx(len(TONE), abs=2048), {16_000})
+    assert samples[2000:6000].std() == pytest.approx(TONE.std(), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("format", "subtypes"), [("OGG", ["VORBIS", "VORBIS"]), ("OGG", ["OPUS", "VORBIS"]), ("MP3", [None, None])]
+)
+@pytest.mark.parametrize(("rate", "channels"), [(8000, 1), (24_000, 2)])
+def test_every_part_of_a_chained_file_is_read_at_the_first_rate(format, subtypes, rate, channels, tmp_path):
+    first, second = io.BytesIO(), io.BytesIO()
+    soundfile.write(first, TONE, 8000, subtypes[0], format=format)
+    soundfile.write(second, np.tile(TONE.repeat(rate // 8000)[:, None] / 2, channels), rate, subtypes[1], format=format)
+    (path := tmp_path / "chain").write_bytes(first.getvalue() + second.getvalue())
+    samples, rates = _read(path)
+    assert (len(samples), rates) == (pytest.approx(16_000, abs=3000 if format == "MP3" else 0), {8000})
+    assert samples[-5000:-2000].std() == pytest.approx(TONE.std() / 2, rel=0.1)
+
+
+def test_channels_in_opposite_phase_do_not_cancel(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", stereo := np.stack([TONE, -TONE], 1), 8000)
+    for recording in (path, stereo, np.stack([TONE, -0.8 * TONE, -1.2 * TONE])):
+        np.testing.assert_allclose(_read(recording)[0], TONE, atol=1e-4)
+
+
+def test_unrelated_channels_are_averaged():
+    stereo = np.random.default_rng(0).uniform(-1, 1, (20, 500, 2))
+    np.testing.assert_allclose([mono(each) for each in stereo], stereo.mean(2), atol=1e-6)
+
+
+def test_16_bit_values_in_a_32_bit_array_keep_their_loudness():
+    np.testing.assert_allclose(mono((TONE * 2**15).astype(np.int32)), TONE, atol=1e-4)
+    np.testing.assert_allclose(mono((TONE * 2**15 + 2**15).astype(np.uint32)), TONE, atol=1e-4)
+    assert np.abs(mono(np.array([256, -512, 0], np.int32))).max() < 1e-6  # the noise floor of padded 24-bit audio
