@@ -23,7 +23,11 @@ TS = "# a note\n@problemName toy\n@classLabel true Up down\n@data\n"
 LONG = "id,time,a,b,label\nx,0,1,.5,Up\nx,1,2,,Up\nx,2,3,-1,Up\ny,0,4,0,down\ny,1,5,1e-3,down\n"
 FILES = {
     "plain.ts": TS + "1,2,3:0.5,?,-1:Up\n4,5:0,1e-3:down\n",
-    "stamped.ts": TS + "(0,1),(1,2),(2,3):(0,.5),(1,NaN),(2,-1):Up\n(2020-01-01 10:00:00,4),(1,5):(0,0),(1,.001):down",
+    "stamped.ts": TS
+    + "(0,1),(1,2),(2,3):(0,.5),(1,NaN),(2,-1):Up\n(1/2/20,4),(2/2/20,5):(1/2/20,0),(2/2/20,.001):down",
+    "uneven-stamps.ts": TS
+    + "(9,1),(10,2),(11,3):(11,-1),(9.0,.5):Up\n"
+    + "(2020-01-01 09:00:00,4),(2020-01-01 10:00:00,5):(2020-01-01T11:00+01:00,.001),(2020-01-01 09:00,0):down",
     "long.csv": LONG,
     "long.tsv": LONG.replace(",", "\t"),
     "european.csv": "Readings\n\n" + LONG.replace(",", ";").replace(".5", "0,5"),
@@ -104,6 +108,9 @@ def test_tables_of_words_are_not_taken_for_series(write):
         ("t.ts", TS + "1,inf:Up", "line 5: expected finite numbers.* step 2"),
         ("t.ts", TS + "1:2:Up\n1:down", r"line 6: expected 2 channel\(s\)"),
         ("t.ts", TS + "1,2:3,4", "line 5: expected a colon and a label"),
+        ("t.ts", TS + "(0,1),(1,2):3,4:Up", "line 5: expected a time stamp with every value"),
+        ("t.ts", TS + "(0,1),(0,2):(0,3):Up", "line 5: a channel repeats a time stamp"),
+        ("t.ts", TS + "(1/2/20,1):(2/2/20,3):Up", "line 5: expected a time such as"),
         ("t.ts", "1,2:Up", "expected a line '@data'"),
         ("t.csv", LONG.replace("x,2,3", "x,2,3o"), "line 4: expected a number in the series, found '3o'"),
         ("t.csv", LONG.replace("-1,Up", "-1,down"), "line 2: expected one label for this series"),

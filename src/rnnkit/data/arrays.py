@@ -2,6 +2,8 @@
 
 import math
 import zipfile
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -109,6 +111,18 @@ def as_series(value: Any, place: str) -> NDArray[np.float64]:
         found = f"{series[step, channel]} in step {step + 1}, channel {channel + 1}"
         raise DataError(f"{place}: expected finite numbers, or NaN for a missing one; found {found}")
     return with_names(series, channel_names(value))
+
+
+def as_time(cell: str, place: str) -> float:
+    """Parses a time stamp: a number, or an ISO 8601 date or time of day, which is returned in seconds."""
+    with suppress(ValueError):
+        if math.isfinite(time := float(cell)):  # a NaN would leave the steps out of order
+            return time
+    try:
+        moment = datetime.fromisoformat(cell if "-" in cell[:8] else f"2000-01-01 {cell}")
+    except ValueError:
+        raise DataError(f"{place}: expected a time such as 1.5 or 2024-01-31 14:30, found {show(cell)}") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _floats(value: Any, place: str) -> NDArray[np.float64]:

@@ -1,10 +1,8 @@
 """Numeric series in tables with a step a row (long format), and in NumPy's files."""
 
-import math
 import re
 from collections import defaultdict
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 from rnnkit.data.arrays import (
     ARRAY_SUFFIXES,
     as_series,
+    as_time,
     is_number,
     load_array,
     load_arrays,
@@ -193,7 +192,9 @@ def _record(rows: list[Row], roles: _Roles, channels: list[str], table: Table, l
     place = f"{table.name}, line {rows[0].line}"
     if roles.time is not None:
         time = roles.time
-        rows = sorted(rows, key=lambda row: _time(row.cell(time), row, table))
+        rows = sorted(
+            rows, key=lambda row: as_time(table.with_points(row.cell(time)), f"{table.name}, line {row.line}")
+        )
     cells = [[table.with_points(row.cells[index]) for index in roles.values] for row in rows]
     try:
         series = as_series(cells, place)
@@ -235,16 +236,3 @@ def _spread(
     for index, (_, step) in enumerate(steps.values()):
         series[index, [columns[channel] for channel in step]] = list(step.values())
     return [row for row, _ in steps.values()], series
-
-
-def _time(cell: str, row: Row, table: Table) -> float:
-    with suppress(ValueError):
-        if math.isfinite(time := float(table.with_points(cell))):  # a NaN would leave the steps out of order
-            return time
-    try:
-        moment = datetime.fromisoformat(cell if "-" in cell[:8] else f"2000-01-01 {cell}")
-    except ValueError:
-        raise DataError(
-            f"{table.name}, line {row.line}: expected a time such as 1.5 or 2024-01-31 14:30, found {show(cell)}"
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
