@@ -5,6 +5,7 @@ import pytest
 
 import rnnkit
 from rnnkit.features.positions import positions_matter
+from rnnkit.features.series import Series
 
 RANDOM = np.random.default_rng
 
@@ -61,6 +62,59 @@ def test_regress_learns(make):
     levels = (0, 0.3, 0.7, 1)
     model = train("regress", examples(make, 48, 0, levels), epochs=15)
     assert model.evaluate(examples(make, 20, 1, levels))["r2"] > 0.7
+
+
+def sine(random, level):
+    return np.sin(np.arange(40) * (0.3 + level) + 6 * random.random()) + random.normal(0, 0.05, 40)
+
+
+def with_error_codes(data, every):
+    for number, (series, _) in enumerate(data[::every]):
+        series[7 * number % 40] = -9999
+    return data
+
+
+@pytest.mark.parametrize("every", [60, 1, None])
+def test_error_codes_in_training_or_prediction_do_not_hide_a_series(every):
+    data = examples(sine, 60, 0)
+    model = train("classify", with_error_codes(data, every) if every else data)
+    assert model.evaluate(examples(sine, 40, 1))["accuracy"] >= 0.95
+    assert model.evaluate(with_error_codes(examples(sine, 40, 1), 1))["accuracy"] >= 0.95
+
+
+def test_a_large_offset_does_not_hide_a_series(tmp_path):
+    def shifted(random, level):
+        return 1.7e9 + 10 * sine(random, level)
+
+    train("classify", with_error_codes(examples(shifted, 60, 0), 60)).save(tmp_path / "a.rnn")
+    rnnkit.load(tmp_path / "a.rnn").export(tmp_path / "a.onnx")
+    for path in tmp_path.iterdir():
+        assert rnnkit.load(path).evaluate(examples(shifted, 40, 1))["accuracy"] >= 0.95
+
+
+@pytest.mark.parametrize(
+    ("noise", "heights"), [(1, (0, 500)), (1, (-500, 500)), (1, (100, 1000)), (0, (0, 1)), (0, (1, 5))]
+)
+def test_a_rare_spike_is_learned_in_a_noisy_or_constant_channel(noise, heights):
+    def spiked(random, level):
+        series = random.normal(0, noise, 60)
+        series[random.integers(60)] += heights[level]
+        return series
+
+    assert train("classify", examples(spiked, 60, 0), 20).evaluate(examples(spiked, 40, 1))["accuracy"] >= 0.95
+
+
+def test_outliers_that_recur_keep_their_order():
+    series = [np.append(each, [100, 200, 1000]) for each, _ in examples(sine, 20, 0)]
+    *usual, low, middle, high = Series.fit(series).frames(series[0])[:, 0]
+    assert max(usual) < low < middle < high < 20
+
+
+def test_ordinary_series_reach_the_network_unchanged():
+    series = [each for each, _ in examples(wave, 60, 0)]
+    framer = Series.fit(series[:30])
+    for each in series:
+        np.testing.assert_array_equal(framer.frames(each), each.astype(np.float32))
 
 
 def test_tag_learns_a_label_for_each_step():
