@@ -1,6 +1,8 @@
 """Pillow's images, whether the user opened them or rnnkit did."""
 
 import os
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnkit.errors import require
+
+MULTI_FRAME_SUFFIXES = (".png", ".webp", ".tif", ".tiff")
+"""Image formats that may hold a video, and whose frames Pillow reads."""
 
 
 def is_image(value: object) -> bool:
@@ -22,13 +27,19 @@ def pixels_of(image: Any) -> NDArray[Any]:
     return np.asarray(image)
 
 
+def frames_of(image: Any) -> Iterator[Any]:
+    """Seeks to each frame of an image in turn. A thumbnail or a smaller level of a TIFF pyramid is not a frame."""
+    size, has_poster = image.size, image.info.get("default_image", False)
+    frames = require("PIL.ImageSequence", "video").Iterator(image)
+    return (frame for frame in islice(frames, has_poster, None) if frame.size == size)
+
+
 def is_animated(path: Path) -> bool:
-    """Whether a GIF has several frames. A broken one is named later, when its frames are computed."""
+    """Whether an image file has several frames. A broken one is named later, when its frames are computed."""
     if not os.path.isfile(path):
         return False
-    plugin = require("PIL.GifImagePlugin", "video")
     try:
-        with plugin.GifImageFile(path) as file:
-            return bool(file.is_animated)
-    except Exception:  # Pillow raises half a dozen types for a damaged file
+        with require("PIL.Image", "video").open(path, formats=["GIF", "PNG", "WEBP", "TIFF"]) as file:
+            return len(list(islice(frames_of(file), 2))) > 1
+    except Exception:  # Pillow raises half a dozen types for a damaged file, and a missing extra is also named later
         return False

@@ -9,6 +9,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from rnnkit.data.arrays import ARRAY_SUFFIXES, as_series, load_array
 from rnnkit.data.examples import Kind, Media, ReadOptions, show
-from rnnkit.data.images import is_animated, is_image, pixels_of
+from rnnkit.data.images import MULTI_FRAME_SUFFIXES, is_animated, is_image, pixels_of
 from rnnkit.errors import DataError
 
 _SUFFIXES: dict[Kind, str] = {
@@ -86,6 +87,8 @@ def kind_of(name: object, values: Sequence[Any], kinds: Sequence[Kind], folder: 
     sample = [value for value in values[:: len(values) // _SAMPLE + 1] if value is not None]
     found = Counter(_plain_kind(value, wanted == ["series"]) for value in sample).most_common(1)
     kind = found[0][0] if found else "text"
+    if kind == "image" and "video" in wanted and 2 * sum(_is_clip(value, folder) for value in sample) > len(sample):
+        return "video"
     if kind is not None:
         return kind
     if len(wanted) == 1:
@@ -133,13 +136,13 @@ def suffix_of(name: str | os.PathLike[str]) -> str:
 
 
 def fits(path: Path, kind: Kind) -> bool:
-    """Whether a file's suffix is one that inputs of this kind have."""
+    """Whether a file's suffix is one that inputs of this kind have. An image of several frames is also a video."""
     suffix = suffix_of(path)
     if suffix in ARRAY_SUFFIXES:
         return kind not in ("text", "audio")
     if kind == "series":
         return suffix in SERIES_TABLES
-    return SUFFIX_KINDS.get(suffix) == kind or (kind, suffix) == ("video", ".gif")
+    return SUFFIX_KINDS.get(suffix) == kind or (kind == "video" and (suffix == ".gif" or _is_clip(path)))
 
 
 def _as_path(value: str | os.PathLike[str], kind: Kind, place: str, folder: Path) -> Path:
@@ -154,6 +157,11 @@ def _as_path(value: str | os.PathLike[str], kind: Kind, place: str, folder: Path
     if isinstance(value, str) and not os.path.exists(path) and not re.fullmatch(r"\.\w{2,4}", suffix_of(path)):
         raise DataError(f"{place}: expected {NOUNS[kind]} ({_FORMS[kind]}), found the text {show(value)}")
     return path
+
+
+def _is_clip(value: Any, folder: Path = Path()) -> bool:
+    is_path = isinstance(value, str | os.PathLike)
+    return is_path and suffix_of(value) in MULTI_FRAME_SUFFIXES and is_animated(folder / os.path.expanduser(value))
 
 
 def _is_recording(value: Any) -> bool:
@@ -186,16 +194,17 @@ def _plain_kind(value: Any, series: bool) -> Kind | None:
 
 
 def _array_kind(arrays: Sequence[Any], folder: Path) -> Kind:
-    """By the shape of the first that can be read. A GIF that moves is a video."""
+    """Tells the kind by the arrays' shapes. A GIF that moves is a video."""
     if gifs := [value for value in arrays if isinstance(value, str | os.PathLike) and suffix_of(value) == ".gif"]:
         return "video" if any(is_animated(folder / gif) for gif in gifs) else "image"
+    shapes = []
     for value in arrays:
-        try:
-            shape = load_array(folder / value).shape if isinstance(value, str | os.PathLike) else np.shape(value)
-        except DataError:
-            continue
-        return "series" if len(shape) < 3 else "image" if len(shape) == 3 and shape[2] in (1, 3, 4) else "video"
-    return "series"
+        with suppress(DataError):
+            shapes.append(load_array(folder / value).shape if isinstance(value, str | os.PathLike) else np.shape(value))
+    if not shapes or len(shapes[0]) < 3:
+        return "series"
+    channels_first = all(shape[:1] in ((1,), (3,)) for shape in shapes)  # (4, height, width) is usually four frames
+    return "image" if len(shapes[0]) == 3 and (shapes[0][2] in (1, 3, 4) or channels_first) else "video"
 
 
 def _exists(value: Any, folder: Path) -> bool:

@@ -1,9 +1,11 @@
 """Videos and images as small frames of bytes: (steps, height, width, channels). An image is one frame."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,11 +14,21 @@ import numpy as np
 from rnnkit import limits
 from rnnkit.data.arrays import ARRAY_SUFFIXES, load_array
 from rnnkit.data.examples import Media, show
+from rnnkit.data.images import MULTI_FRAME_SUFFIXES, frames_of, is_animated
 from rnnkit.data.media import suffix_of
 from rnnkit.errors import DataError, require
 from rnnkit.features.batch import Array, State
 from rnnkit.features.frames import Framer
-from rnnkit.features.pixels import Shape, as_pictures, check_pixels, read_image, resized
+from rnnkit.features.pixels import (
+    Shape,
+    as_bytes,
+    as_pictures,
+    bit_depth,
+    check_pixels,
+    open_image,
+    read_frame,
+    resized,
+)
 from rnnkit.features.survey import survey
 
 _FASTEST = 30.0  # frames a second
@@ -27,25 +39,28 @@ _USUAL_FRAMES = 128  # a set of longer clips is thinned to about this many
 @dataclass(frozen=True)
 class Pictures(Framer):
     shape: Shape
+    bits: int
+    """The bit depth of the training data, by which 16-bit pictures are scaled."""
 
     kind = "image"
     unit = "image"
 
     @classmethod
     def fit(cls, inputs: Sequence[Media]) -> Self:
-        return cls(Shape.for_pictures(survey(inputs, _picture)))
+        pictures = survey(inputs, _picture)
+        return cls(Shape.for_pictures(pictures), max(map(bit_depth, pictures)))
 
     def frames(self, input: Media) -> Array:
         if _is_blank(input):
             return np.zeros((0, *self.shape), np.uint8)
-        return resized(_picture(input), self.shape)[None]
+        return resized(as_bytes(_picture(input), self.bits), self.shape)[None]
 
     def state(self) -> State:
-        return {"shape": list(self.shape)}
+        return vars(self) | {"shape": list(self.shape)}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(Shape(*state["shape"]))
+        return cls(Shape(*state["shape"]), state["bits"])
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,8 @@ class Clips(Framer):
     """Frames a second, to which every video is brought. None if training had only arrays, which have no clock."""
     every: int
     """Of the frames at that rate, one in so many is kept."""
+    bits: int
+    """The bit depth of the training data, by which 16-bit frames are scaled."""
 
     kind = "video"
 
@@ -66,43 +83,40 @@ class Clips(Framer):
         count = np.median(
             [count * (rate / own if rate and own else 1) for count, own in zip(counts, rates, strict=True)]
         )
-        return cls(Shape.for_pictures(pictures), rate, max(round(count / _USUAL_FRAMES), 1))
+        return cls(
+            Shape.for_pictures(pictures), rate, max(round(count / _USUAL_FRAMES), 1), max(map(bit_depth, pictures))
+        )
 
     def frames(self, input: Media) -> Array:
         if _is_blank(input):
             return np.zeros((0, *self.shape), np.uint8)
-        frames = []
+        frames, depths = [], []
         for picture in self._decoded(input) if _is_coded(input) else _array_frames(input)[:: self.every]:
-            frames.append(resized(picture, self.shape))
+            depths.append(max(self.bits, bit_depth(picture)) if picture.itemsize > 1 else 8)
+            frames.append(resized(as_bytes(picture, self.bits), self.shape))
             if len(frames) > limits.VIDEO_FRAMES:
                 raise DataError(f"{_name(input)}: expected at most {limits.VIDEO_FRAMES:,} frames; cut it into clips")
-        return np.stack(frames)
+        shifts = (max(depths) - np.array(depths)).astype(np.uint8)  # one scale for the clip keeps its dark frames dark
+        return np.stack(frames) >> shifts[:, None, None, None]
 
     def _decoded(self, path: Any) -> Iterator[Array]:
         """A frame is dropped or repeated to keep to the model's clock."""
-        with _video(path) as stream:
-            own = _rate(stream)
-            given, start = 0, None
-            for number, frame in enumerate(stream.container.decode(stream)):
-                shown = number + 1.0  # frames by the model's clock, when this one ends
-                if self.rate:
-                    time = number / own if frame.time is None else frame.time
-                    start = time if start is None else start
-                    shown = (time - start + 1 / own) * self.rate
-                due = math.ceil((shown - _SLACK) / self.every)
-                if due > given:
-                    picture = _upright(frame, 2 * max(self.shape))
-                    yield from (picture for _ in range(due - given))
-                    given = due
-            if not given:
-                raise DataError(f"{path}: the video has no frames")
+        given = 0
+        for number, (end, decode) in enumerate(_timed_frames(path, 2 * max(self.shape)), 1):
+            shown = end * self.rate if end and self.rate else number  # frames by the model's clock, when this one ends
+            due = math.ceil((shown - _SLACK) / self.every)
+            if due > given:
+                yield from repeat(decode(), due - given)
+                given = due
+        if not given:
+            raise DataError(f"{path}: the video has no frames")
 
     def state(self) -> State:
         return vars(self) | {"shape": list(self.shape)}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(Shape(*state["shape"]), state["rate"], state["every"])
+        return cls(Shape(*state["shape"]), state["rate"], state["every"], state["bits"])
 
 
 def _is_blank(input: Media) -> bool:
@@ -128,7 +142,30 @@ def _array_frames(input: Media) -> Array:
 
 
 def _picture(input: Any) -> Array:
-    return read_image(input) if _is_coded(input) else as_pictures(_array(input)[None], _name(input))[0]
+    if not _is_coded(input):
+        return as_pictures(_array(input)[None], _name(input))[0]
+    with open_image(input) as image:
+        if suffix_of(input) in MULTI_FRAME_SUFFIXES and getattr(image, "is_animated", False) and is_animated(input):
+            raise DataError(f"{input}: expected one image, found several frames; train on such files as video")
+        return read_frame(image, input)
+
+
+def _timed_frames(path: Path, longest: int) -> Iterator[tuple[float, Callable[[], Array]]]:
+    """Yields the second at which each frame ends, or 0 in a file with no clock, and a function that returns it."""
+    if suffix_of(path) in MULTI_FRAME_SUFFIXES:
+        with open_image(path) as image:
+            end = 0.0
+            for frame in frames_of(image):
+                picture = read_frame(frame, path)
+                end += frame.info.get("duration", 0) / 1000  # WebP sets this only as it decodes the frame
+                yield end, picture.view
+        return
+    with _video(path) as stream:
+        rate, start = _rate(stream), None
+        for number, frame in enumerate(stream.container.decode(stream)):
+            time = number / rate if frame.time is None else frame.time
+            start = time if start is None else start
+            yield time - start + 1 / rate, partial(_upright, frame, longest)
 
 
 def _outline(input: Any) -> tuple[Array, float, float | None]:
@@ -136,6 +173,12 @@ def _outline(input: Any) -> tuple[Array, float, float | None]:
     if not _is_coded(input):
         frames = _array_frames(input)
         return frames[len(frames) // 2].copy(), len(frames), None
+    if suffix_of(input) in MULTI_FRAME_SUFFIXES:
+        ends = [end for end, _ in _timed_frames(input, 320)]
+        if not ends:
+            raise DataError(f"{input}: the video has no frames")
+        _, decode = next(_timed_frames(input, 320))
+        return decode(), len(ends), len(ends) / ends[-1] if ends[-1] else None
     with _video(input) as stream:
         first = next(stream.container.decode(stream), None)
         if first is None:
@@ -168,5 +211,11 @@ def _upright(frame: Any, longest: int) -> Array:
     """A decoded frame as a player shows it, shrunk to at most `longest` pixels a side."""
     scale = min(longest / max(frame.width, frame.height), 1)
     width, height = (max(round(side * scale), 1) for side in (frame.width, frame.height))
-    picture = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
-    return np.rot90(picture, round(frame.rotation / 90))
+    format = "rgb48le" if frame.format.components[0].bits == 16 else "rgb24"
+    picture = frame.to_ndarray(width=width, height=height, format=format, interpolation="AREA")
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return picture
+    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()  # pixel (x, y) is shown at (ax + cy, bx + dy)
+    if abs(b) > abs(a):
+        picture, a, d = picture.swapaxes(0, 1), c, b
+    return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
