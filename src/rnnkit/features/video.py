@@ -60,7 +60,7 @@ class Pictures(Framer):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(Shape(*state["shape"]), state["bits"])
+        return cls(Shape(*state["shape"]), _checked_bits(state["bits"]))
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,13 @@ class Clips(Framer):
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(Shape(*state["shape"]), state["rate"], state["every"], state["bits"])
+        return cls(Shape(*state["shape"]), state["rate"], state["every"], _checked_bits(state["bits"]))
+
+
+def _checked_bits(bits: int) -> int:
+    if bits not in range(8, 17):
+        raise ValueError(f"a model's bit depth is from 8 to 16, not {bits!r}")
+    return bits
 
 
 def _is_blank(input: Media) -> bool:
