@@ -5,6 +5,7 @@ import json
 import re
 import zipfile
 from pathlib import Path
+from unittest.mock import patch
 
 import safetensors.numpy
 
@@ -28,9 +29,11 @@ def _model(path: Path) -> None:
     content = path.read_bytes()[8:]
     try:
         header, end = json.JSONDecoder().raw_decode(content.decode("latin-1"))
-        model = json.loads(header.pop("__metadata__")[KEY])["model"]
+        envelope = json.loads(header.pop("__metadata__")[KEY])
         size = max(array["data_offsets"][1] for array in header.values())
-        write_model(path, safetensors.numpy.load(end.to_bytes(8, "little") + content[:end] + content[-size:]), model)
+        arrays = safetensors.numpy.load(end.to_bytes(8, "little") + content[:end] + content[-size:])
+        with patch("rnnkit.data.modelfile.FORMAT_VERSION", envelope["version"]):  # so that an old file is migrated
+            write_model(path, arrays, envelope["model"])
     except Exception:  # beyond repair, so it is read as it is
         return
 

@@ -84,7 +84,7 @@ CASES = {
     "at most 250,000 steps": lambda: _predict("music-roll", [[]] * 250_001),
     "the limit is 500,000,000; lower --hidden": lambda: _train("classify", _PAIRS, hidden=4096, layers=64),
     "weights or more, and the limit is 500,000,000": lambda: _train(
-        "lm", [" ".join(f"w{at}" for at in range(70_000))], unit="word", vocabulary=10**9, embedding=8192, layers=0
+        "lm", [" ".join(f"w{at}" for at in range(70_000))] * 2, unit="word", vocabulary=10**9, embedding=8192, layers=0
     ),
     "wide.rnn: .* the network would have": lambda: rnnkit.load(_widened(5000)),
     "-n times --length 200,000,000": lambda: rnnkit.load(FOLDER / "lm.rnn").sample(10**6, length=10**6),
