@@ -223,11 +223,11 @@ def scan(
                         visited[step.taped + row] = step.inputs[row]
                 tape_row.add(b.select(reverse, -rows, rows))
                 chunk_row.add(rows)
-            for each in sums:
-                summation.flush(*each)
+            for summed in sums:
+                summation.flush(*summed)
 
         for row, _, final, at, width in state_rows("final", block, size):
             swaps = lengths[b.select(reverse, block, block + row)]
             b.copy(final, b.select((swaps & 1).equals(0), *buffers) + at, width)
-    for each in sums:
-        summation.finish(*each)
+    for summed in sums:
+        summation.finish(*summed)
