@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rnnkit.features.streams import passages
 from rnnkit.features.tokens import Tokenizer, choose_unit, locate
 
 
@@ -63,6 +64,22 @@ def test_subwords_are_learned_kept_and_undone():
     tokens = tokenizer.split(normalize("NFD", "the stalking café"))
     assert 3 < len(tokens) < 15
     assert tokenizer.join(tokens) == "the stalking café"
+
+
+def test_subwords_keep_indentation_and_spell_any_character():
+    tokenizer = Tokenizer.fit(["def f(x):\n    return x\n"] * 3, "subword")
+    tokenizer.lines = True
+    text = "def g(y):\n        return  '北' \n\n\t<0x41> <unk>\n"
+    tokens = tokenizer.split(text)
+    assert tokenizer.join(tokens) == text
+    assert set(tokens) <= {"\n", *tokenizer.inventory}
+
+
+def test_the_subwords_of_passages_join_to_the_running_text():
+    text = "one two  three four\n  five six seven eight " * 5 + "\n"
+    tokenizer = Tokenizer.fit([text], "subword")
+    tokenizer.lines = True
+    assert tokenizer.join([token for passage in passages(text, 10) for token in tokenizer.split(passage)]) == text
 
 
 def test_subwords_are_learned_beside_a_very_long_word():

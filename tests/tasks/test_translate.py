@@ -153,7 +153,7 @@ def test_subwords_know_rare_and_unseen_characters():
     task = rnnkit.train(
         "translate", pairs, valid=pairs[:2], unit="subword", target_unit="subword", epochs=1, **QUICK
     ).task
-    text = " ".join(map(str, range(10_000))) + " ø 北京"
+    text = " ".join(map(str, range(10_000))) + " ø 北京\n    indented"
     for symbols in (task.features, task.target.symbols):
         numbers = symbols.vocabulary.numbers(symbols.tokenizer.split(text))
         assert symbols.tokenizer.join(symbols.vocabulary.decode(numbers)) == text

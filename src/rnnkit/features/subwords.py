@@ -1,4 +1,4 @@
-"""Byte-pair encoding (Sennrich et al. 2016) with SentencePiece, which can spell any text."""
+"""Byte-pair encoding (Sennrich et al. 2016) with SentencePiece, which can spell any text and keeps its spaces."""
 
 import io
 import re
@@ -49,6 +49,8 @@ def _train(lines: list[str], size: int) -> bytes:
             byte_fallback=True,
             split_digits=True,
             normalization_rule_name="identity",
+            remove_extra_whitespaces=False,
+            allow_whitespace_only_pieces=True,
             max_sentence_length=4 * _LONGEST_LINE,  # in bytes
             minloglevel=2,
         )

@@ -1,6 +1,7 @@
 """The tokens of a corpus as numbers on disk, and batches that read them through a memory map."""
 
 import math
+import re
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,12 +10,15 @@ import numpy as np
 
 from rnnkit.features.batch import Array, Batch, Rows, starts_of
 from rnnkit.features.streams import Groups, Stream, at_positions
+from rnnkit.features.subwords import SPACE_MARK
 from rnnkit.features.tokens import compose
 from rnnkit.features.vocabulary import END, UNKNOWN, SymbolFeatures
 
 _CODE_POINTS = 0x110000
 _MOST_REMEMBERED = 1_000_000  # words, at about 150 bytes each
 _LINE_FEED = "\0"  # stands in for it between spaces; the readers refuse text that has one
+_LINE_START = re.compile("^(?=.)", re.MULTILINE)
+_SPACED_WORD = re.compile(f"{_LINE_FEED}| +[^ {_LINE_FEED}]*")
 
 
 def _number_type(features: SymbolFeatures) -> np.dtype[np.unsignedinteger]:
@@ -42,14 +46,19 @@ class _Words(dict[str, bytes]):
 
     def __missing__(self, word: str) -> bytes:
         tokenizer, vocabulary = self._features.tokenizer, self._features.vocabulary
-        numbers = [END] if word == _LINE_FEED else vocabulary.numbers(tokenizer.split(word))
+        # The tokenizer puts a space before a text of subwords, and drops one after it.
+        tokens = tokenizer.split(word) if tokenizer.unit == "word" else tokenizer.split(f"{word[1:]} ") or [SPACE_MARK]
+        numbers = [END] if word == _LINE_FEED else vocabulary.numbers(tokens)
         self[word] = found = np.fromiter(numbers, self._type).tobytes()
         return found
 
     def __call__(self, text: str) -> Array:
         if len(self) > _MOST_REMEMBERED:
             self.clear()
-        words = text.replace("\n", f" {_LINE_FEED} ").split(None if self._features.tokenizer.unit == "word" else " ")
+        if self._features.tokenizer.unit == "word":
+            words = text.replace("\n", f" {_LINE_FEED} ").split()
+        else:  # subwords keep the spaces before each word, and read one more at the start of a line
+            words = _SPACED_WORD.findall(_LINE_START.sub(" ", text.removesuffix(" ")).replace("\n", _LINE_FEED))
         return np.frombuffer(b"".join(map(self.__getitem__, words)), self._type)
 
 
