@@ -1,7 +1,11 @@
 """The errors that a user can cause. The command line prints their message and exits with 2."""
 
+import re
 from importlib import import_module
 from typing import Any
+
+# How the C library, PyTorch's CPU and GPU allocators, C++ and the dynamic loader report a failed allocation.
+_OUT_OF_MEMORY = re.compile("(?i)(cannot|can't) allocate memory|out of memory|bad_alloc|failed to map segment")
 
 
 class Error(Exception):
@@ -22,6 +26,15 @@ class ModelFileError(Error):
 
 class MissingExtraError(Error, ImportError):
     """An optional package is not installed."""
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether the error, or one that caused it, is a failed allocation. Few libraries raise MemoryError for that."""
+    if error is None or isinstance(error, MemoryError):
+        return error is not None
+    reason = getattr(error, "strerror", None) or str(error)
+    from_library = isinstance(error, OSError | RuntimeError | ImportError)
+    return (from_library and _OUT_OF_MEMORY.search(reason) is not None) or is_out_of_memory(error.__cause__)
 
 
 def require(module: str, extra: str) -> Any:

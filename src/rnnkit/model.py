@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rnnkit import limits
 from rnnkit.data.examples import Dataset, FilePath, ReadOptions, Source
-from rnnkit.data.files import file_marks
 from rnnkit.data.modelfile import is_onnx
+from rnnkit.data.outputs import fingerprints
 from rnnkit.errors import Error, MissingExtraError, OptionError
 from rnnkit.kernels.lazy import Lazy
 from rnnkit.options import DECODING_FIELDS, FIELDS, SAMPLING_FIELDS, Decoding, Options, Sampling, checked, flag
@@ -262,7 +262,7 @@ def train(
         valid = None if valid is None else _as_text(kind.read(valid, reading), recogniser)
     with float32_by_default():
         model = Model(run(kind, data, valid, given, factory, earlier, Progress(quiet)))
-    model.history.sources = file_marks(sources)
+    model.history.sources = fingerprints(sources)
     return model
 
 

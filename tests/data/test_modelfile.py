@@ -6,7 +6,8 @@ import pytest
 import safetensors.numpy
 
 from rnnkit.data import modelfile
-from rnnkit.data.modelfile import check_writable, read_model, write_model
+from rnnkit.data.modelfile import read_model, write_model
+from rnnkit.data.outputs import FileKind, check_output
 from rnnkit.errors import ModelFileError
 
 TENSORS = {
@@ -80,10 +81,10 @@ def test_saving_again_keeps_a_link_and_private_permissions(path):
 
 def test_paths_are_checked_before_training(write, tmp_path):
     data = write("train.csv", "text,label\n")
-    check_writable(tmp_path / "m.rnn", protect=[data])
+    check_output(tmp_path / "m.rnn", FileKind.MODEL, inputs=[data])
     assert list(tmp_path.iterdir()) == [data]
     for path, message in [(tmp_path, "not a folder"), (tmp_path / "no" / "m", "no folder"), (data, "overwrite the")]:
         with pytest.raises(ModelFileError, match=message):
-            check_writable(path, protect=[data])
+            check_output(path, FileKind.MODEL, inputs=[data])
     with pytest.raises(ModelFileError, match="cannot be read"):
         read_model(tmp_path / "m.rnn")

@@ -160,7 +160,7 @@ class TestCommand:
         assert sorted(path.name for path in tmp_path.glob("a*")) == ["a-1.mid", "a-1.png", "a-2.mid", "a-2.png"]
         (tmp_path / "b.png").write_bytes(b"a photograph")
         for arguments, message in [
-            (["-o", "b.mid"], "b.png would be overwritten"),
+            (["-o", "b.mid"], "b.png: saving there would overwrite"),
             (["-o", "a.mid", "-n", "2", "--prefix", "a-2.mid"], "would overwrite"),
             (["-o", "b.wav"], "ends in .mid"),
         ]:

@@ -1,5 +1,7 @@
 """A run that is stopped and resumed is the run that was never stopped."""
 
+import errno
+import os
 import signal
 from itertools import count
 
@@ -12,6 +14,7 @@ from rnnkit.cli import main
 from rnnkit.nn import AdamW
 from rnnkit.training import checkpoint, loop, run, schedule
 from rnnkit.training.checkpoint import Checkpoint, checksum
+from rnnkit.training.progress import Progress
 
 CASES = {name: (toy.task, toy.data, {}) for name, toy in TOYS.items()} | {
     "stream": ("lm", ["\n".join(TEXTS)], {"stream": True, "window": 5, "layers": 2, "recurrent_dropout": 0.2}),
@@ -156,13 +159,54 @@ def test_the_checkpoint_of_another_run_is_refused(change, message, tmp_path, at_
 def test_no_other_file_is_taken_for_a_checkpoint_or_replaced_by_one(tmp_path):
     rnnkit.train("lm", TEXTS, **SMALL).save(model := tmp_path / "model")
     (notes := tmp_path / "notes").write_text("keep me")
-    for path, message in (model, "a model, not a checkpoint"), (notes, "not a checkpoint"), (tmp_path, "a folder"):
+    for path, message in (
+        (model, "a trained model with a checkpoint"),
+        (notes, "text with a checkpoint"),
+        (tmp_path, "a folder"),
+    ):
         with pytest.raises(rnnkit.ModelFileError, match=message):
             rnnkit.train("lm", TEXTS, checkpoint=path, **SMALL)
     with pytest.raises(rnnkit.OptionError, match="resume needs checkpoint"):
         rnnkit.train("lm", TEXTS, resume=True, **SMALL)
     with pytest.raises(SystemExit, match="2"):
         main(["train", "lm", str(notes), "-o", str(tmp_path / "new"), "--checkpoint", str(tmp_path / "new")])
+
+
+def test_a_new_run_sets_the_checkpoint_of_an_unfinished_one_aside(tmp_path, at_step, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lines.txt").write_text("\n".join(TEXTS))
+    command = ["train", "lm", "lines.txt", "--hidden", "9", "--epochs", "3", "--quiet", "-o", "model.rnn"]
+    at_step(4, kill)
+    with pytest.raises(Killed):
+        main(command)
+    main(command)
+    assert "--resume --checkpoint model.rnn.checkpoint.previous" in capsys.readouterr().err
+    whole, taken = rnnkit.load("model.rnn"), at_step(10**6, kill)
+    main([*command, "--resume", "--checkpoint", "model.rnn.checkpoint.previous"])
+    assert outcome(rnnkit.load("model.rnn")) == outcome(whole)
+    assert len(taken) == whole.history.steps - 3
+
+
+@pytest.mark.parametrize("room", ["model", "checkpoint"])
+def test_a_disk_too_small_for_model_and_checkpoint_gets_the_model(room, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lines.txt").write_text("\n".join(TEXTS))
+    command = ["train", "lm", "lines.txt", "--hidden", "40", "--epochs", "2", "--quiet", "-o", "model.rnn"]
+    main(command)
+    whole, model_size = rnnkit.load("model.rnn"), os.path.getsize("model.rnn")
+    os.remove("model.rnn")
+
+    def fsync(file):
+        too_large = room == "model" and os.fstat(file).st_size > 1.1 * model_size
+        if too_large or os.path.exists("model.rnn.checkpoint"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(Checkpoint, "due", True)
+    main(command)
+    assert outcome(rnnkit.load("model.rnn")) == outcome(whole)
+    assert capsys.readouterr().err.count("the checkpoint was not saved") == 1
+    assert {path.name for path in tmp_path.iterdir()} == {"lines.txt", "model.rnn"}
 
 
 def test_media_count_by_their_bytes_and_arrays_by_all_their_values(tmp_path):
@@ -175,7 +219,7 @@ def test_media_count_by_their_bytes_and_arrays_by_all_their_values(tmp_path):
 def test_a_slow_checkpoint_is_written_less_often(tmp_path, monkeypatch):
     ticks = count()
     monkeypatch.setattr(checkpoint, "monotonic", lambda: next(ticks))
-    file = Checkpoint(tmp_path / "state", {}, None)
+    file = Checkpoint(tmp_path / "state", {}, None, Progress())
     assert [file.due, file.due] == [False, True]
     file.write(dict, leads=True)  # takes one tick
     assert [file.due for _ in range(40)] == [False] * 39 + [True]

@@ -1,7 +1,7 @@
 """The route for corpora larger than memory, on small ones. The usual readers and tokenizers are the oracle."""
 
 import gzip
-import os
+import shutil
 
 import numpy as np
 import pytest
@@ -82,33 +82,24 @@ def test_the_pieces_do_not_depend_on_how_the_file_is_stored(path, monkeypatch):
     assert expected.stride > 1
 
 
-def test_a_corpus_is_read_again_only_when_it_changes(path, monkeypatch):
-    reads, pieces = [], Corpus._pieces
-    monkeypatch.setattr(Corpus, "_pieces", lambda self: reads.append(None) or pieces(self))
-    first, second = (rnnkit.train("lm", path, stream=True, **SMALL) for _ in range(2))
-    assert (len(reads), first.predict(TEXTS[:3])) == (2, second.predict(TEXTS[:3]))
-    assert first.history.epochs[-1].train_loss < first.history.epochs[0].train_loss
-    for number in range(4):
-        path.write_text("\n".join(LINES[number:]))
-        prepared(path)
-    assert len(reads) == 10
-    before = path.stat()
-    path.write_bytes(path.read_bytes().upper())
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    prepared(path)
-    assert len(reads) == 12
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_run_neither_removes_nor_leaves_files_in_the_cache(path, stream):
+    (own := path.parent / "cache/corpora/mine").mkdir(parents=True)
+    path = path.rename(own / "text.txt")
+    model = rnnkit.train("lm", path, stream=stream, **SMALL)
+    assert model.history.epochs[-1].train_loss < model.history.epochs[0].train_loss
+    assert sorted(own.parents[1].rglob("*")) == [own.parent, own, path]
 
 
-def test_the_cache_keeps_only_a_few_corpora_that_still_exist(path):
-    def entries_after(name):
-        path.with_name(name).write_bytes(path.read_bytes())
-        prepared(path.with_name(name), unit="char")
-        return len(list(path.parent.glob("cache/corpora/*/")))
-
-    assert list(map(entries_after, "aabcd")) == [2, 2, 4, 6, 6]
-    for name in "abcd":
-        path.with_name(name).unlink()
-    assert entries_after("e") == 2
+def test_damaging_or_deleting_the_cache_changes_no_run(path):
+    first = prepared(path, unit="char")
+    expected = first.batch.inputs.values.tolist()
+    for file in path.parent.glob("cache/**/tokens*"):
+        with file.open("r+b") as stream:
+            stream.write(b"\3" * 100)
+    assert prepared(path, unit="char").batch.inputs.values.tolist() == expected
+    shutil.rmtree(path.parent / "cache")
+    assert first.batch.inputs.values.tolist() == expected
 
 
 @pytest.mark.parametrize(("name", "stream"), [("genes.fasta", True), ("genes.txt", False)])

@@ -91,6 +91,12 @@ def work(folder):
     found["timed"] = summary(rnnkit.train("lm", TEXTS, **SMALL | {"epochs": 10**6, "minutes": 0.004, "quiet": False}))
     with pytest.raises(rnnkit.OptionError, match="process 1 differs from process 0: other training data"):
         rnnkit.train("lm", TEXTS[team.rank :], **SMALL)
+    if team.leads:  # the other process waits elsewhere, as it would in a script with a process group of its own
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("rnnkit.training.team._JOIN_SECONDS", 0.1)
+            found["alone"] = summary(rnnkit.train("lm", TEXTS, **SMALL))
+    team.gathered(None)
+    found["together again"] = summary(rnnkit.train("lm", TEXTS, **SMALL))
     (folder / f"{team.rank}.json").write_text(json.dumps(found))
 
 
@@ -135,6 +141,13 @@ def test_the_processes_agree_when_the_time_is_up_and_one_reports(job):
     assert "find_unused_parameters" not in printed
     assert (folder / "tag 0").exists()
     assert not (folder / "tag 1").exists()
+
+
+def test_the_first_process_trains_alone_if_no_other_calls_train(job):
+    _, printed, (first, second) = job
+    assert printed.count("process 0 trains alone") == 1
+    assert first["alone"][2] == rnnkit.train("lm", TEXTS, **SMALL).history.steps
+    assert first["alone"] != first["together again"] == second["together again"]
 
 
 @pytest.mark.parametrize(("count", "size"), [(0, 2), (1, 3), (7, 3), (8, 4)])

@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn, TextIO
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -15,7 +16,7 @@ from rnnkit.cli.export import export, quantize
 from rnnkit.cli.listen import listen
 from rnnkit.cli.sample import sample
 from rnnkit.cli.vectors import decode, nearest
-from rnnkit.errors import Error
+from rnnkit.errors import Error, is_out_of_memory
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo,
@@ -63,18 +64,36 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8")
     try:
         _app()(arguments)
-        sys.stdout.flush()
-    except (Error, CycloptsError) as error:
-        print(f"rnnkit: {error}", file=sys.stderr)
-        sys.exit(2)
-    except ModuleNotFoundError as error:  # an install for prediction alone has no PyTorch
-        print(f"rnnkit: this needs the package {error.name}: in rnnkit's folder, run pip install .", file=sys.stderr)
-        sys.exit(2)
-    except MemoryError:
-        print("rnnkit: out of memory; use less data, or a lower --hidden or --batch-tokens", file=sys.stderr)
-        sys.exit(2)
+        if sys.stdout is not None:
+            sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
         sys.exit(141)
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:
+        if is_out_of_memory(error):
+            _fail("out of memory; use less data, or a lower --hidden or --batch-tokens")
+        if isinstance(error, Error | CycloptsError):
+            _fail(str(error))
+        if isinstance(error, ModuleNotFoundError):  # an install for prediction alone has no PyTorch
+            _fail(f"this needs the package {error.name}: in rnnkit's folder, run pip install .")
+        raise
+    finally:
+        _flush_or_discard(sys.stdout)
+        _flush_or_discard(sys.stderr)
+
+
+def _fail(message: str) -> NoReturn:
+    from rnnkit.data.messages import say
+
+    say(f"rnnkit: {message}")
+    sys.exit(2)
+
+
+def _flush_or_discard(stream: TextIO | None) -> None:
+    """Python flushes the standard streams as it exits, and changes the exit status if that fails."""
+    if stream is not None:
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

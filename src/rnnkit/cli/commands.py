@@ -1,8 +1,8 @@
 """The commands. Their docstrings are their help."""
 
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -76,33 +76,49 @@ def predict(
         output: A file to write instead. If it ends in .npy, an embed model's vectors as one matrix.
     """
     from rnnkit.cli.output import as_json, result_line, top_line, write
-    from rnnkit.cli.paths import apart_from, check_not_learned
-    from rnnkit.data.modelfile import check_writable, writing_whole
+    from rnnkit.data.outputs import FileKind, check_output, writing_whole
 
     options, loaded = given(decoding), rnnkit.load(model)
     chunks = loaded.task.read_inputs(files, loaded.read_options(**given(reading)))
     helpers = {name: rnnkit.load(options[name]) for name in ("lm", "transcriber") if name in options}
-    results = (
-        loaded.predict(inputs, **options | helpers) for inputs in (apart_from(output, chunks) if output else chunks)
-    )
     line: Callable[[Any], str] = top_line if "top" in options else partial(result_line, loaded.task.name)
     if json or (output or "").lower().endswith(".jsonl"):
         line = as_json
     if output is None:
-        for chunk in results:
-            write(map(line, chunk))
+        for inputs in chunks:
+            write(map(line, loaded.predict(inputs, **options | helpers)))
         return
     as_matrix = output.lower().endswith(".npy")
     if as_matrix and loaded.task.name != "embed":
         raise OptionError(f"only an embed model writes .npy files, and this model is for {loaded.task.name}")
+    kind = FileKind.ARRAY if as_matrix else FileKind.TEXT
     sources = ["/dev/stdin" if file == "-" else file for file in files or "-"]
-    check_writable(output, protect=[model, *sources, *(value for value in options.values() if isinstance(value, str))])
-    check_not_learned(output, loaded)
+    sources += [model, *(value for value in options.values() if isinstance(value, str))]
+    check_output(output, kind, inputs=sources, training_data=loaded.history.sources)
+
+    def results() -> Iterator[list[Any]]:
+        for inputs in chunks:
+            if media := _media_paths(inputs):
+                check_output(output, kind, inputs=media)
+            yield loaded.predict(inputs, **options | helpers)
+
     with writing_whole(output) as file:
         if as_matrix:
-            write_vectors(file, loaded, results)
-        else:
-            file.writelines("".join(f"{line(result)}\n" for result in chunk).encode() for chunk in results)
+            write_vectors(file, loaded, results())
+            return
+        for number, chunk in enumerate(results()):
+            content = "".join(f"{line(result)}\n" for result in chunk).encode()
+            if number == 0:  # refuse now, and not only when all the work is done
+                check_output(output, kind, content)
+            file.write(content)
+
+
+def _media_paths(inputs: list[Any]) -> list[Path]:
+    """The files that these inputs are read from."""
+    from rnnkit.data.pieces import Piece
+
+    media = (Path(each.name) if isinstance(each, Piece) else getattr(each, "context", each) for each in inputs)
+    return [each for each in media if isinstance(each, Path)]
 
 
 def info(model: str, /) -> None:
@@ -129,9 +145,9 @@ def inspect(
         data: Labelled data, in any format that the task trains on.
         output: Where to write the page.
     """
-    from rnnkit.cli.paths import check_apart_from_data, check_not_learned
+    from rnnkit.data.messages import say
+    from rnnkit.data.outputs import FileKind, check_output
 
-    check_apart_from_data(output, (model, data))
-    check_not_learned(output, loaded := rnnkit.load(model))
-    rnnkit.inspect(loaded, data, **given(reading)).save(output)
-    print(f"saved {output}", file=sys.stderr)
+    check_output(output, FileKind.REPORT, inputs=[model, data])
+    rnnkit.inspect(rnnkit.load(model), data, **given(reading)).save(output)
+    say(f"saved {output}")

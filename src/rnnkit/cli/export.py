@@ -1,14 +1,11 @@
 """The commands that prepare a model for production."""
 
-import sys
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 import rnnkit
 from rnnkit.cli.flags import Switch
-from rnnkit.errors import OptionError
 
 
 def export(model: str, /, *, output: Annotated[str, Parameter(alias="-o")], int8: Switch = False) -> None:
@@ -19,13 +16,13 @@ def export(model: str, /, *, output: Annotated[str, Parameter(alias="-o")], int8
         output: Where to write the ONNX file.
         int8: Store the matrices in 8 bits.
     """
-    from rnnkit.cli.paths import is_model
+    from rnnkit.data.messages import say
+    from rnnkit.data.outputs import FileKind, check_output
 
-    if is_model(Path(output)):
-        raise OptionError(f"{output} is a trained model, which an ONNX file cannot replace; choose another path")
-    loaded = _opened(model, output)
+    check_output(output, FileKind.ONNX, inputs=[model])
+    loaded = rnnkit.load(model)
     (loaded.quantize() if int8 else loaded).export(output)
-    print(f"saved {output}", file=sys.stderr)
+    say(f"saved {output}")
 
 
 def quantize(model: str, /, *, output: Annotated[str, Parameter(alias="-o")]) -> None:
@@ -35,13 +32,9 @@ def quantize(model: str, /, *, output: Annotated[str, Parameter(alias="-o")]) ->
         model: The model file.
         output: Where to save the copy.
     """
-    _opened(model, output).quantize().save(output)
-    print(f"saved {output}", file=sys.stderr)
+    from rnnkit.data.messages import say
+    from rnnkit.data.outputs import FileKind, check_output
 
-
-def _opened(model: str, output: str) -> "rnnkit.Model":
-    from rnnkit.cli.paths import check_apart_from_data, check_not_learned
-
-    check_apart_from_data(output, [model])
-    check_not_learned(output, loaded := rnnkit.load(model))
-    return loaded
+    check_output(output, FileKind.MODEL, inputs=[model])
+    rnnkit.load(model).quantize().save(output)
+    say(f"saved {output}")

@@ -1,7 +1,6 @@
 """Results, scores and models as lines of text. Control characters in users' text never reach the terminal."""
 
 import json
-import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -10,6 +9,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from rnnkit.data.examples import printable
+from rnnkit.data.messages import escaped
 from rnnkit.errors import Error
 from rnnkit.options import FIELDS, flag
 from rnnkit.tasks.base import Scores
@@ -27,7 +27,7 @@ _ENCODER = json.JSONEncoder(ensure_ascii=False, default=_as_plain)
 
 
 def write(lines: Iterable[str]) -> None:
-    text = "".join(f"{line}\n" for line in lines)
+    text = escaped("".join(f"{line}\n" for line in lines))
     try:
         # Unbuffered, Python passes over a write that a full disk cuts short. The write after it fails.
         sys.stdout.writelines([text[:-1], text[-1:]])
@@ -35,7 +35,6 @@ def write(lines: Iterable[str]) -> None:
     except OSError as error:
         if isinstance(error, BrokenPipeError):
             raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
         raise Error(f"standard output cannot be written: {error.strerror}") from error
 
 

@@ -1,6 +1,5 @@
 """The command that writes new text or music."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,20 +23,18 @@ def sample(
         output: A file to write instead. For music, solo.mid also gives a picture, solo.png, and -n numbers them.
     """
     from rnnkit.cli.output import as_json, sample_lines, write
-    from rnnkit.cli.paths import check_not_learned
     from rnnkit.data import fasta
-    from rnnkit.data.modelfile import check_writable, write_whole
+    from rnnkit.data.messages import say
+    from rnnkit.data.outputs import FileKind, check_output, write_whole
 
     settings, loaded = given(options), rnnkit.load(model)
-    if output is not None:
-        check_not_learned(output, loaded)
     music = loaded.task.name == "music"
-    protect = [model, settings["prefix"]] if music and "prefix" in settings else [model]
+    inputs = [model, settings.get("prefix") if music else None]
     if music and output is not None and not output.lower().endswith(".jsonl"):
-        _write_pieces(loaded, {"n": 1} | settings, output, protect)
+        _write_pieces(loaded, {"n": 1} | settings, output, inputs)
         return
     if output is not None:
-        check_writable(output, protect)
+        check_output(output, FileKind.TEXT, inputs=inputs, training_data=loaded.history.sources)
     if music:
         lines = [as_json(piece.as_json()) for piece in loaded.sample(**{"n": 1} | settings)]
     elif output is not None and Path(output).suffix.lower() in fasta.SUFFIXES:
@@ -49,15 +46,14 @@ def sample(
         return
     write(lines)
     if music:
-        print("for a file that you can play, add -o piece.mid", file=sys.stderr)
+        say("for a file that you can play, add -o piece.mid")
 
 
-def _write_pieces(model: "Model", settings: dict[str, Any], output: str, protect: list[str]) -> None:
-    """No file is written unless all can be. One that the user did not name is replaced only if rnnkit wrote it."""
-    from rnnkit.cli.paths import check_not_learned
+def _write_pieces(model: "Model", settings: dict[str, Any], output: str, inputs: list[str | None]) -> None:
+    """Write each piece as a MIDI file and a picture. No file is written unless all can be."""
+    from rnnkit.data.messages import say
     from rnnkit.data.midi import SUFFIXES
-    from rnnkit.data.modelfile import check_writable
-    from rnnkit.data.notes import MARK
+    from rnnkit.data.outputs import FileKind, check_output
 
     named = Path(output).expanduser()
     if named.suffix.lower() not in SUFFIXES:
@@ -65,12 +61,10 @@ def _write_pieces(model: "Model", settings: dict[str, Any], output: str, protect
     pieces = model.sample(**settings)
     numbers = [f"-{number:0{len(str(len(pieces)))}}" for number in range(1, len(pieces) + 1)]
     paths = [named.with_stem(named.stem + number) for number in numbers] if len(pieces) > 1 else [named]
-    for path in [*paths, *(path.with_suffix(".png") for path in paths)]:
-        check_writable(path, protect)
-        check_not_learned(path, model)
-        if path != named and path.exists() and MARK.encode() not in path.read_bytes()[:64]:
-            raise OptionError(f"{path} would be overwritten, and rnnkit did not write it; move it, or change -o")
+    for path in paths:
+        check_output(path, FileKind.MIDI, inputs=inputs, training_data=model.history.sources)
+        check_output(path.with_suffix(".png"), FileKind.PICTURE)
     for piece, path in zip(pieces, paths, strict=True):
         piece.save(path)
         piece.draw(path.with_suffix(".png"))
-        print(f"saved {path} and {path.with_suffix('.png')}", file=sys.stderr)
+        say(f"saved {path} and {path.with_suffix('.png')}")

@@ -1,12 +1,17 @@
 """What `train` does round the Python call: it checks the paths, keeps a checkpoint, and saves the model."""
 
+import errno
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 import rnnkit
+from rnnkit.data.messages import say
+from rnnkit.data.outputs import FileKind, check_output, is_stream, write_whole
 from rnnkit.errors import ModelFileError, OptionError
+from rnnkit.training.history import INTERRUPTED
+from rnnkit.training.saved import Saved
+from rnnkit.training.team import place
 
 
 def train_and_save(
@@ -19,44 +24,54 @@ def train_and_save(
     start_from: str | None,
     quiet: bool,
 ) -> None:
-    from rnnkit.cli.paths import check_apart_from_data
-    from rnnkit.training.history import INTERRUPTED
-    from rnnkit.training.team import place
-
-    settings = {"checkpoint": f"{output}.checkpoint"} | settings
-    checkpoint, leads = Path(settings["checkpoint"]).expanduser(), place()[0] == 0
-    if os.path.realpath(checkpoint) == os.path.realpath(os.path.expanduser(output)):
+    if not is_stream(output):
+        settings = {"checkpoint": f"{output}.checkpoint"} | settings
+    checkpoint = Path(settings["checkpoint"]).expanduser() if "checkpoint" in settings else None
+    if checkpoint and os.path.realpath(checkpoint) == os.path.realpath(os.path.expanduser(output)):
         raise OptionError("--checkpoint and --output must be different files")
-    if leads:
-        for path in (output, str(checkpoint)):
-            check_apart_from_data(path, (data, valid, settings.get("vectors"), settings.get("transcriber")))
+    if leads := place()[0] == 0:
+        check_output(output, FileKind.MODEL, inputs=[data, valid, settings.get("transcriber")])
     model = rnnkit.train(task, data, valid=valid, start_from=start_from, quiet=quiet, **settings)
     interrupted = model.history.stopped == INTERRUPTED
     if leads:
-        if interrupted:
+        if interrupted and not is_stream(output):
             _keep_previous(output, start_from)
-        model.save(output)
-        if not interrupted:
-            checkpoint.unlink(missing_ok=True)
+        _save(model, output, None if interrupted else checkpoint)
         if not quiet:
-            print(f"saved {output}" + ("; --resume continues the run" if interrupted else ""), file=sys.stderr)
+            resumable = interrupted and checkpoint and checkpoint.exists()
+            say(f"saved {output}" + ("; --resume continues the run" if resumable else ""))
     if interrupted:
         raise KeyboardInterrupt
 
 
+def _save(model: "rnnkit.Model", output: str, checkpoint: Path | None) -> None:
+    """Save the model and remove its checkpoint. On a full disk the checkpoint goes first, to make room."""
+    try:
+        model.save(output)
+    except ModelFileError as error:
+        disk_full = getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        if not (disk_full and checkpoint and checkpoint.exists()):
+            raise
+        state = checkpoint.read_bytes()
+        checkpoint.unlink()
+        try:
+            model.save(output)
+        except BaseException:
+            write_whole(checkpoint, state)
+            raise
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
+
+
 def _keep_previous(output: str, start_from: str | None) -> None:
     """Ctrl-C often means "cancel". It must not cost a finished model, or the one that the run started from."""
-    from rnnkit.data.modelfile import write_whole
-    from rnnkit.training.history import INTERRUPTED
-    from rnnkit.training.saved import Saved
-
     path, copy = Path(output).expanduser(), f"{output}.previous"
     try:
         finished = Saved.read(path).history.stopped != INTERRUPTED
     except ModelFileError:
-        finished = path.exists()  # of another version, say
+        finished = path.exists() and path.stat().st_size > 0  # of another version, say
     is_start = start_from is not None and os.path.realpath(os.path.expanduser(start_from)) == os.path.realpath(path)
     if finished or is_start:
         write_whole(copy, path.read_bytes())
         advice = f"; to resume, give --start-from {copy}" if is_start else ""
-        print(f"the model that was in {output} is now in {copy}{advice}", file=sys.stderr)
+        say(f"the model that was in {output} is now in {copy}{advice}")

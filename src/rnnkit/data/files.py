@@ -8,11 +8,10 @@ import codecs
 import gzip
 import io
 import lzma
-import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext, suppress
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,6 @@ from rnnkit.errors import DataError, OptionError
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _BLOCK_BYTES = 1 << 20
-_MOST_MARKS, _MARKED_BYTES = 2000, 1 << 16
 _NOT_TEXT = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "a workbook; save the sheet as CSV (UTF-8)"),
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "an archive; unpack it first"),
@@ -117,16 +115,6 @@ def visible_entries(folder: Path, pattern: str = "*") -> list[Path]:
 def files_under(path: Path) -> list[Path]:
     """The file itself, or the files at any depth of a folder."""
     return [entry for entry in visible_entries(path, "**/*") if entry.is_file()] if path.is_dir() else [path]
-
-
-def file_marks(sources: Iterable[Any]) -> list[str]:
-    """The size and a checksum of the start of each file among these, by which it is known again wherever it lies."""
-    paths = [Path(source).expanduser() for source in sources if isinstance(source, str | os.PathLike)]
-    marks = []
-    for path in islice((file for each in paths for file in files_under(each) if file.is_file()), _MOST_MARKS):
-        with suppress(OSError), path.open("rb") as file:
-            marks.append(f"{path.stat().st_size}:{zlib.crc32(file.read(_MARKED_BYTES)):x}")
-    return marks
 
 
 def _decoder(encoding: str) -> codecs.IncrementalDecoder:

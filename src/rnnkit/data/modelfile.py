@@ -8,12 +8,11 @@ name, type, shape and bytes, catches damage; it is not a signature.
 import base64
 import json
 import os
-import secrets
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -22,6 +21,7 @@ from numpy.typing import NDArray
 
 from rnnkit.data.examples import FilePath, show
 from rnnkit.data.migration import from_version_1
+from rnnkit.data.outputs import write_whole
 from rnnkit.errors import ModelFileError
 
 FORMAT_VERSION = 2
@@ -79,25 +79,6 @@ def write_model(path: FilePath, tensors: Mapping[str, NDArray[Any]], metadata: M
     write_whole(path, safetensors.numpy.save(arrays, {KEY: json.dumps(envelope, separators=(",", ":"))}))
 
 
-def write_whole(path: FilePath, content: bytes) -> None:
-    """Write a file all at once, or leave `path` as it was."""
-    with writing_whole(path) as file:
-        file.write(content)
-
-
-@contextmanager
-def writing_whole(path: FilePath) -> Iterator[BinaryIO]:
-    """A file to write bit by bit, which takes the place of `path` only if all goes well."""
-    with _draft_beside(path) as (draft, target):
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-
-
 def read_model(path: FilePath) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     """The arrays and the metadata that `write_model` was given."""
     return _read_file(path)[:2]
@@ -117,35 +98,6 @@ def _read_file(path: FilePath) -> tuple[dict[str, NDArray[Any]], dict[str, Any],
         names = content.keys()
         arrays = {name: content.get_tensor(name) for name in names}
         return arrays, _unsealed(arrays, envelope, path), envelope["version"]
-
-
-def check_writable(path: FilePath, protect: Iterable[FilePath] = ()) -> None:
-    """Fail now if a model could not be saved at `path`, or if that would overwrite one of `protect`."""
-    with _draft_beside(path) as (_, target):
-        for other in map(os.path.expanduser, protect):
-            if target.exists() and os.path.exists(other) and target.samefile(other):
-                raise ModelFileError(f"{path}: saving there would overwrite the data; choose another path")
-
-
-@contextmanager
-def _draft_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
-    """A new, empty file in the folder of `path`, removed on leaving, and `path` with its links followed."""
-    target = Path(os.path.realpath(os.path.expanduser(path)))
-    draft = target.parent / f".rnnkit-{secrets.token_hex(6)}.tmp"
-    try:
-        if os.fspath(path).endswith(("/", os.sep)) or (target.exists() and not target.is_file()):
-            raise ModelFileError(f"{path}: expected the path of a file, not a folder or device")
-        if not target.parent.is_dir():
-            raise ModelFileError(f"{path}: cannot be written: there is no folder {target.parent}")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise ModelFileError(f"{path}: cannot be written: the file is read-only")
-        draft.touch(exist_ok=False)
-        try:
-            yield draft, target
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise ModelFileError(f"{path}: cannot be written: {error.strerror or error}") from error
 
 
 def _opening(path: FilePath) -> bytes:

@@ -5,8 +5,8 @@ from typing import Any
 
 from rnnkit.data.examples import FilePath
 from rnnkit.data.midi import midi_bytes
-from rnnkit.data.modelfile import write_whole
 from rnnkit.data.notes import TEMPO, Notes, pitch_name, roll_of_notes
+from rnnkit.data.outputs import write_whole
 from rnnkit.data.piano_roll import picture_bytes
 
 

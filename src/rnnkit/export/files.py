@@ -7,7 +7,8 @@ from onnx import ModelProto, StringStringEntryProto, helper
 
 from rnnkit import limits
 from rnnkit.data.examples import FilePath
-from rnnkit.data.modelfile import KEY, state_as_text, write_whole
+from rnnkit.data.modelfile import KEY, state_as_text
+from rnnkit.data.outputs import write_whole
 from rnnkit.errors import ModelFileError
 from rnnkit.export.builder import IR_VERSION, OPSET, Graph
 from rnnkit.features.batch import State

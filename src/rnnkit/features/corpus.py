@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 from zlib import crc32
 
 from rnnkit import limits
@@ -23,12 +23,6 @@ _MOST_SAMPLED = 3000  # pieces; at least half as many are
 _HELD_OUT = 64  # pieces
 _PIECES_IN_A_BLOCK = 128
 _MARKS = re.compile("(?<=\n)\ufeff+")
-
-
-def file_stamps(files: Iterable[Path]) -> dict[str, list[int]]:
-    """What changes with each file's content. Archives and copies can give another file the same modification time."""
-    stats = {str(file.resolve()): file.stat() for file in files}
-    return {name: [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for name, stat in stats.items()}
 
 
 def _opens_as_fasta(file: Path, encoding: str) -> bool:
@@ -76,10 +70,6 @@ class Corpus(NamedTuple):
         if size <= _MOST_BYTES_IN_MEMORY or (not stream and _opens_as_fasta(files[0], encoding)):
             return None
         return cls(path, encoding, stream)
-
-    def stamp(self) -> list[Any]:
-        """Changes if the files do, or the way in which they are read."""
-        return [file_stamps(files_under(self.path)), self.encoding, self.stream]
 
     def survey(self) -> Survey:
         sample, stride, characters, checksum = list[str](), 1, 0, 0

@@ -2,9 +2,9 @@
 
 import math
 import re
-import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 
@@ -62,39 +62,40 @@ class _Words(dict[str, bytes]):
         return np.frombuffer(b"".join(map(self.__getitem__, words)), self._type)
 
 
-def write_tokens(folder: Path, blocks: Iterable[str], features: SymbolFeatures) -> Array:
-    """Returns how often each token occurs.
+def mapped_tokens(folder: Path, blocks: Iterable[str], features: SymbolFeatures, window: int) -> tuple[Batch, Array]:
+    """Tokenise a corpus onto the disk. Returns a memory-mapped batch to train on, and how often each token occurs.
 
-    The file `tokens` opens with an end symbol. Unless the text is a stream, `ends` has the place of each end symbol.
+    The files in `folder` have no name, so no other program can find them, and the system frees them when the batch is
+    dropped or the process ends in any way.
     """
     numbers_of, counts, written = numberer(features), np.zeros(len(features.vocabulary), np.int64), 0
-    with (folder / "tokens").open("wb") as tokens, (folder / "ends").open("wb") as ends:
+    with TemporaryFile(dir=folder) as token_file, TemporaryFile(dir=folder) as end_file:
 
         def write(numbers: Array) -> int:
-            tokens.write(numbers.data)
+            token_file.write(numbers.data)
             if not features.tokenizer.lines:
-                ends.write((np.flatnonzero(numbers == END).astype(np.int64) + written).data)
+                end_file.write((np.flatnonzero(numbers == END).astype(np.int64) + written).data)
             return len(numbers)
 
         written += write(np.array([END], _number_type(features)))
         for numbers in map(numbers_of, blocks):
             written += write(numbers)
             counts += np.bincount(numbers, minlength=len(counts))
-        for file in tokens, ends:
-            file.flush()
-            os.fsync(file.fileno())
-    return counts
+        token_file.flush()
+        end_file.flush()
+        tokens = np.asarray(np.memmap(token_file, _number_type(features), "r"))
+        ends = None if features.tokenizer.lines else np.asarray(np.memmap(end_file, np.int64, "r"))
+    return _batch(tokens, ends, window), counts
 
 
-def mapped_tokens(folder: Path, features: SymbolFeatures, window: int) -> Batch:
-    """What `write_tokens` wrote, to train on. A step's input is the token before its target."""
-    tokens = np.asarray(np.memmap(folder / "tokens", _number_type(features), "r"))
+def _batch(tokens: Array, ends: Array | None, window: int) -> Batch:
+    """Each token is the input for the next. `ends` has the position of each end symbol, unless the text is a stream."""
     size = np.array([len(tokens) - 1])
     whole = Batch(Rows(tokens[:-1], size), {"next": Rows(tokens[1:], size)})
-    if features.tokenizer.lines:
+    if ends is None:
         return Stream.of(whole, window)
     items = _Items(*whole)
-    items.ends = np.asarray(np.memmap(folder / "ends", np.int64, "r"))
+    items.ends = ends
     return items
 
 

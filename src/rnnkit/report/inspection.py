@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rnnkit.data.examples import FilePath, Source
-from rnnkit.data.modelfile import write_whole
+from rnnkit.data.outputs import write_whole
 from rnnkit.model import Model
 from rnnkit.report import dynamics, mistakes, page
 from rnnkit.report.attention import Attention, attention_maps

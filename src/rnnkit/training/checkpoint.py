@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -13,9 +14,11 @@ import numpy as np
 import torch
 
 from rnnkit.data.modelfile import read_state, write_state
+from rnnkit.data.outputs import FileKind, check_output
 from rnnkit.errors import ModelFileError, OptionError
 from rnnkit.features.batch import State
 from rnnkit.options import flag
+from rnnkit.training.progress import Progress
 
 _LEAST_SECONDS = 2.0
 _WORK_TO_SAVING = 40  # the least ratio of the time between two checkpoints to the time that one takes
@@ -23,12 +26,17 @@ _BLOCK_BYTES = 1 << 20
 
 
 class Checkpoint:
-    """`run` is a `description`. `saved` is the state to continue from, if there is one."""
+    """Saves the state of a run at intervals.
 
-    def __init__(self, path: str, run: State, saved: State | None) -> None:
+    `run` is the `description` of the run, and `saved` is the state to continue from, if there is one.
+    """
+
+    def __init__(self, path: str, run: State, saved: State | None, progress: Progress) -> None:
         self.path = path
         self.saved = saved
         self._run = run
+        self._progress = progress
+        self._failing = False
         self._next = monotonic() + _LEAST_SECONDS
 
     @property
@@ -36,17 +44,40 @@ class Checkpoint:
         return monotonic() >= self._next
 
     def write(self, state: Callable[[], State], leads: bool) -> None:
-        """Every process gives its part of the state, and the one that leads writes it."""
+        """Every process gives its part of the state, and the first one writes it. Training goes on if that fails."""
         began, content = monotonic(), state()
         if leads:
-            write_state(self.path, {"run": self._run, "checkpoint": _converted(content, _as_array)})
+            try:
+                write_state(self.path, {"run": self._run, "checkpoint": _converted(content, _as_array)})
+                self._failing = False
+            except (ModelFileError, MemoryError) as error:
+                if not self._failing:
+                    self._progress.warn(f"the checkpoint was not saved: {str(error) or 'out of memory'}")
+                self._failing = True
         now = monotonic()
         self._next = now + max(_LEAST_SECONDS, _WORK_TO_SAVING * (now - began)) if leads else np.inf
 
 
+def set_aside(path: str, progress: Progress) -> None:
+    """Rename the checkpoint of an earlier run, if there is one, so that a new run does not replace it."""
+    if _has_content(path):
+        previous = f"{path}.previous"
+        check_output(previous, FileKind.CHECKPOINT)
+        shutil.move(os.path.realpath(os.path.expanduser(path)), os.path.expanduser(previous))
+        progress.warn(
+            f"starting from the beginning; the checkpoint of the earlier run is now {previous}. "
+            f"To continue that run, give --resume --checkpoint {previous}"
+        )
+
+
+def _has_content(path: str) -> bool:
+    file = Path(path).expanduser()
+    return file.exists() and file.stat().st_size > 0
+
+
 def read_checkpoint(path: str) -> State | None:
-    """The `run` and the `checkpoint` in the file, or None if there is no file. Any other file is refused."""
-    if not os.path.exists(os.path.expanduser(path)):
+    """The `run` and the `checkpoint` in the file, or None if the file is missing or empty."""
+    if not _has_content(path):
         return None
     advice = "remove it, or choose another file with --checkpoint"
     try:
@@ -54,7 +85,7 @@ def read_checkpoint(path: str) -> State | None:
     except ModelFileError as error:
         raise ModelFileError(f"{path}: not a checkpoint, or a damaged one; {advice}") from error
     if set(content) != {"run", "checkpoint"} or not (content["checkpoint"] and isinstance(content["checkpoint"], dict)):
-        raise ModelFileError(f"{path}: a model, not a checkpoint; {advice}. --start-from continues from a model")
+        raise ModelFileError(f"{path}: not a checkpoint, or a damaged one; {advice}")
     return content
 
 

@@ -41,7 +41,7 @@ class History:
     norm_stride: int = 1
     steps: int = 0
     sources: list[str] = field(default_factory=list)
-    """The marks of the files that were learned from, which no output may replace."""
+    """Fingerprints of the training and validation files, which no output may replace."""
 
     @property
     def best(self) -> Epoch:

@@ -33,6 +33,8 @@ from rnnkit.training.validation import Validator
 
 _LINEAR_MODEL_RATE = 6.0  # times the learning rate: its weights start at 0 and its inputs are small
 _VALIDATION_STEPS = 5000  # an epoch of more than twice as many steps is also validated after every so many
+_VALIDATION_SHARE = 0.1  # of a time budget, at most, for one validation
+_MIN_LOSS_FALL = 0.05  # a run whose loss has fallen by a smaller share has learned next to nothing
 
 
 class _NotFinite(Exception):
@@ -50,6 +52,10 @@ class _Position:
     """Summed over `terms` tokens or items since the last validation."""
     terms: int = 0
     stalled: bool = False
+    first_loss: float = 0.0
+    """The mean loss of the first batch, before any update."""
+    validation_size: int = 0
+    """How many validation examples the time budget allows; 0 without a budget."""
 
 
 class Trainer:
@@ -83,6 +89,8 @@ class Trainer:
         deadline = None if options.minutes is None else started + 60 * options.minutes
         self._schedule = Schedule(options.epochs * self._epoch_steps, deadline)
         self._best_weights: dict[str, Tensor] = {}
+        self.kept_last_validated = False
+        """Whether the weights that are kept are those of the latest validation."""
         self.history = History(validate.task.headline, options.clip, options.clip_by)
 
     def _shared_gradients(self) -> Gradients:
@@ -102,6 +110,8 @@ class Trainer:
                 self._restore(checkpoint.saved)
             checkpoint.saved = None
             self._progress.say(f"resuming from {checkpoint.path}, after step {self.history.steps:,}")
+        elif self._options.minutes is not None:
+            self._budget_validation(60 * self._options.minutes)
         try:
             with self._progress.bar(self._schedule.progress):
                 self.history.stopped = self._epochs(checkpoint, interrupt)
@@ -110,7 +120,30 @@ class Trainer:
             if not self._best_weights:
                 raise OptionError(f"{self.history.stopped}; try a lower --learning-rate or --clip") from None
         self._network.load_state_dict(self._best_weights)
+        if self._schedule.out_of_time:
+            self._warn_if_untrained()
         return self.history
+
+    def _budget_validation(self, budget: float) -> None:
+        """Keep each validation to a small part of the time budget, and leave time for the last one."""
+        count, seconds = self._validate.fit_into(_VALIDATION_SHARE * budget)
+        self._position.validation_size = count
+        self._schedule.reserve(seconds)
+        if count < self._validate.total:
+            self._progress.say(
+                f"to keep to --minutes, only {count:,} of the {self._validate.total:,} validation examples are used"
+            )
+
+    def _warn_if_untrained(self) -> None:
+        history, best, first = self.history, self.history.best, self._position.first_loss
+        nothing_right = best.score == 0 and not self._validate.task.lower_is_better
+        if self._team.leads and (
+            nothing_right or min(best.train_loss, best.valid_loss) > (1 - _MIN_LOSS_FALL) * first > 0
+        ):
+            self._progress.warn(
+                f"warning: the model has learned next to nothing ({history.metric} {best.score:.4f}). The time was up "
+                f"after {history.steps:,} updates, and an epoch has {self._epoch_steps:,}; raise --minutes"
+            )
 
     def _epochs(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> str:
         """Returns why training ended."""
@@ -165,6 +198,8 @@ class Trainer:
         norm = self._optimizer.step(self._schedule.rate, gradient_scale=scale, **clipping)
         if not math.isfinite(loss + norm):
             raise _NotFinite
+        if not self.history.steps:
+            self._position.first_loss = loss / max(terms, 1)
         self.history.record(norm)
         self._position.steps += 1
         self._position.loss += loss
@@ -174,6 +209,7 @@ class Trainer:
     def _assess(self, number: float) -> None:
         """Validate, and keep the weights if they are the best so far."""
         began, history, position = monotonic(), self.history, self._position
+        self.kept_last_validated = False
         loss, score = self._validate()
         if not math.isfinite(loss + score):
             raise _NotFinite
@@ -185,7 +221,7 @@ class Trainer:
             weights = {name: value.clone() for name, value in self._network.state_dict().items()}
             if not all(np.isfinite(value.cpu().numpy()).all() for value in weights.values()):
                 raise _NotFinite
-            history.best_epoch, self._best_weights = number, weights
+            history.best_epoch, self._best_weights, self.kept_last_validated = number, weights, True
         history.epochs.append(epoch)
         self._progress.epoch(epoch, history.metric, kept)
         self._schedule.reserve(monotonic() - began)
@@ -224,6 +260,8 @@ class Trainer:
         self._validate.set_tuned(state["tuned"])
         self._position = _Position(**state["position"])
         self._random.bit_generator.state = self._position.shuffler
+        if self._position.validation_size:
+            self._validate.limit(self._position.validation_size)
         self._schedule.restore(state["schedule"])
         self.history = History.from_state(state["history"])
         self._started = monotonic() - state["seconds"]

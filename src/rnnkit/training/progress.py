@@ -2,16 +2,23 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from rnnkit.data.messages import escaped, say
 from rnnkit.training.history import Epoch
 
 if TYPE_CHECKING:
     import rich.progress
 
 _PLAIN_SECONDS = 30
+
+
+def _on_terminal() -> bool:
+    with suppress(AttributeError, ValueError):  # standard error is None or closed
+        return sys.stderr.isatty()
+    return False
 
 
 class Progress:
@@ -25,27 +32,35 @@ class Progress:
     def bar(self, fraction: float) -> Iterator[None]:
         """Show the bar, for a run that has already come so far."""
         self._started, self._first = monotonic(), fraction
-        if not self._quiet and sys.stderr.isatty():
+        if not self._quiet and _on_terminal():
             from rich import console, progress
 
             columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TextColumn("{task.description}")
             terminal = console.Console(stderr=True)
             self._bar = progress.Progress(*columns, console=terminal, transient=True, refresh_per_second=4)
             self._task = self._bar.add_task("", total=1)
-            self._bar.start()
+            with suppress(OSError):
+                self._bar.start()
         try:
             yield
         finally:
             if self._bar is not None:
-                self._bar.stop()
+                with suppress(OSError):  # the terminal may have gone
+                    self._bar.stop()
                 self._bar = None
 
     def say(self, line: str) -> None:
+        if not self._quiet:
+            self.warn(line)
+
+    def warn(self, line: str) -> None:
+        """Print a line that even a quiet run shows."""
         self._last_line = monotonic()
-        if self._bar is not None:
-            self._bar.console.out(line, highlight=False)
-        elif not self._quiet:
-            print(line, file=sys.stderr, flush=True)
+        if self._bar is None:
+            say(line)
+        else:
+            with suppress(OSError):
+                self._bar.console.out(escaped(line), highlight=False)
 
     def step(self, fraction: float) -> None:
         self._fraction = fraction

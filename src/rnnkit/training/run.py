@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rnnkit.data.examples import Source, show_all
-from rnnkit.data.modelfile import check_writable
+from rnnkit.data.outputs import FileKind, check_output
 from rnnkit.errors import OptionError
 from rnnkit.features.batch import State
 from rnnkit.networks.build import CellFactory, build, cell_named
@@ -18,7 +18,7 @@ from rnnkit.networks.devices import generators, placed
 from rnnkit.networks.network import Network
 from rnnkit.options import Options, flag
 from rnnkit.tasks.base import Task
-from rnnkit.training.checkpoint import Checkpoint, check_same, description, read_checkpoint
+from rnnkit.training.checkpoint import Checkpoint, check_same, description, read_checkpoint, set_aside
 from rnnkit.training.history import History
 from rnnkit.training.interrupt import Interrupt
 from rnnkit.training.loop import Trainer
@@ -64,7 +64,7 @@ def run(
     prepared = prepare(kind, data, valid, given, earlier.task if earlier else None, team.size, progress)
     task, options = prepared.task, prepared.options
     recorded = replace(options, vectors=options.vectors and _file_name(options.vectors), checkpoint=None, resume=False)
-    checkpoint = _checkpoint(prepared, recorded, earlier, saved, team)
+    checkpoint = _checkpoint(prepared, recorded, earlier, saved, team, progress)
     del saved
 
     cell = cell or cell_named(options.cell)
@@ -78,7 +78,7 @@ def run(
             validate = Validator(task, network, prepared.validation, prepared.validation_split, prepared.tuning, team)
             trainer = Trainer(network, prepared.batch, validate, options, team, progress, started)
             history = trainer.run(checkpoint, interrupt)
-            if prepared.tuning:
+            if prepared.tuning and not (task.tunes_each_epoch and trainer.kept_last_validated):
                 validate(last=True)  # tunes the task for the weights that were kept
     best = history.best
     progress.say(f"kept epoch {best.number:.5g}, with {history.metric} {best.score:.4f}; {history.stopped}")
@@ -104,17 +104,15 @@ def _to_resume(options: Options, progress: Progress) -> State | None:
         if options.resume:
             raise OptionError("resume needs checkpoint=, the path of the file to continue from")
         return None
-    check_writable(path)
-    saved = read_checkpoint(path)
+    check_output(path, FileKind.CHECKPOINT)
+    saved = read_checkpoint(path) if resume else None
     if resume and not saved:
         progress.say(f"there is no checkpoint {path} yet: starting from the beginning")
-    if saved and not resume:
-        progress.say(f"starting from the beginning, and replacing {path}; --resume would continue from it")
-    return saved if resume else None
+    return saved
 
 
 def _checkpoint(
-    prepared: Prepared, recorded: Options, earlier: Trained | None, saved: State | None, team: Team
+    prepared: Prepared, recorded: Options, earlier: Trained | None, saved: State | None, team: Team, progress: Progress
 ) -> Checkpoint | None:
     """Also makes sure that all processes, and the saved state, are of one run."""
     path, vectors = prepared.options.checkpoint, prepared.options.vectors
@@ -136,7 +134,9 @@ def _checkpoint(
             check_same(
                 saved["run"], ours, f"{path} is the checkpoint of another run", "Leave out --resume to start again"
             )
-    return Checkpoint(path, ours, saved["checkpoint"] if saved else None)
+    else:
+        team.from_leader(lambda: set_aside(path, progress))
+    return Checkpoint(path, ours, saved["checkpoint"] if saved else None, progress)
 
 
 def _inherited(kind: type[Task[Any, Any]], given: dict[str, Any], earlier: Trained) -> dict[str, Any]:

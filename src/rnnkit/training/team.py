@@ -6,17 +6,21 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
+from functools import cache
 from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
+from rnnkit.data.messages import say
 from rnnkit.errors import Error
 from rnnkit.networks.devices import device_named
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
+_JOIN_SECONDS = 60.0  # how long the first process waits for the others to call `train` too
 
 
 def place() -> tuple[int, int]:
@@ -38,17 +42,23 @@ class Team(NamedTuple):
 
     @classmethod
     def join(cls, device_name: str) -> Self:
-        """Waits for the other processes. The group stays open for later runs, until the process ends."""
+        """Wait for the other processes. If they do not come, the first process trains alone.
+
+        The process group stays open for later runs, until the process ends.
+        """
         rank, size = place()
         if size > 1 and device_name == "cuda":
             device_name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
         device = device_named(device_name)
-        if size > 1 and not distributed.is_initialized():
+        store = _rendezvous(rank, size) if size > 1 else None
+        if store is None:
+            return cls(0, 1, device)
+        if not distributed.is_initialized():
             if device.type == "cuda":
                 torch.cuda.set_device(device)
             backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
             with _batch_priority():
-                distributed.init_process_group(backend, store=_fresh_store(rank, size), rank=rank, world_size=size)
+                distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
             atexit.register(_leave)
         return cls(rank, size, device)
 
@@ -104,23 +114,43 @@ def own_core() -> Iterator[None]:
         yield
 
 
-def _fresh_store(rank: int, size: int) -> Any:
-    """A part of torchrun's store for this attempt. The store outlives a restart, with the dead processes' addresses.
-
-    Nodes may count restarts differently, so the first process names the attempt, in answer to each other's ticket.
-    """
+@cache
+def _store() -> Any:
+    """torchrun's key-value store. Where a launcher has none, the first process serves one, as in `env://`."""
     api: Any = distributed  # its annotations leave out the stores
-    store = api.PrefixStore("rnnkit", next(api.rendezvous("env://"))[0])
+    serves = place()[0] == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+    address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    options = {"timeout": timedelta(minutes=30), "wait_for_workers": False, "multi_tenant": True}
+    return api.PrefixStore("rnnkit", api.TCPStore(*address, is_master=serves, **options))
+
+
+def _rendezvous(rank: int, size: int) -> Any:
+    """A new part of the store once all processes have called this, or None in a first process that is left alone.
+
+    The store outlives a restart, with the dead processes' addresses. Nodes may count restarts differently, so the
+    first process names the attempt, in answer to each other's ticket.
+    """
+    api: Any = distributed
+    store = _store()
     if rank:
-        attempt = store.get(f"answer/{store.add('tickets', 1)}").decode()
-        store.add(f"joined/{attempt}", 1)
+        try:
+            attempt = store.get(f"answer/{store.add('tickets', 1)}").decode()
+            store.add(f"joined/{attempt}", 1)
+            complete = store.get(f"complete/{attempt}") == b"True"
+        except api.DistError:  # the store timed out, or the first process has ended
+            complete = False
+        if not complete:
+            raise Error(f"process {rank} was not joined by all the others; call train in all, or only in process 0")
     else:
-        attempt, answered = str(store.add("attempts", 1)), 0
-        while store.add(f"joined/{attempt}", 0) < size - 1:
+        attempt, answered, deadline = str(store.add("attempts", 1)), 0, time.monotonic() + _JOIN_SECONDS
+        while not (complete := store.add(f"joined/{attempt}", 0) == size - 1) and time.monotonic() < deadline:
             for ticket in range(answered + 1, (answered := store.add("tickets", 0)) + 1):
                 store.set(f"answer/{ticket}", attempt)
             time.sleep(_POLL_SECONDS)
-    return api.PrefixStore(attempt, store)
+        store.set(f"complete/{attempt}", str(complete))
+        if not complete:
+            say(f"not all of the {size} processes called train within {_JOIN_SECONDS:g} s: process 0 trains alone")
+    return api.PrefixStore(attempt, store) if complete else None
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import fields
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ from rnnkit.networks.parts import Loss
 from rnnkit.options import Decoding
 from rnnkit.tasks.base import Outputs, Split, Task
 from rnnkit.training.team import Team
+
+_MIN_EXAMPLES = 32  # to validate on under a time limit
+_GROWTH = 4
 
 
 class Validation(NamedTuple):
@@ -29,15 +33,45 @@ class Validator:
     ) -> None:
         self.task = task
         self._network = network
-        self._examples = examples
-        self._split = split
+        self._all = examples, split
         self._tuning = tuning
         self._team = team
-        if team.size > 1:
-            own = range(len(examples))[team.share(len(examples))]
-            examples, inputs, steps = ([each[at] for at in own] for each in (examples, split.inputs, split.steps))
-            split = Split(inputs, steps, split.splitter)
-        self._batch = task.batch(split, examples) if examples else None
+        self.total = len(examples)
+        self.limit(self.total)
+
+    def limit(self, count: int) -> None:
+        """Validate on a fixed random sample of this many examples from now on."""
+        self._examples, self._split = examples, split = self._all
+        if count < self.total:
+            chosen = sorted(np.random.default_rng(0).permutation(self.total)[:count].tolist())
+            self._examples, self._split = examples, split = _subset(examples, split, chosen)
+        if self._team.size > 1:
+            examples, split = _subset(examples, split, range(count)[self._team.share(count)])
+        self._batch = self.task.batch(split, examples) if examples else None
+
+    def fit_into(self, seconds: float) -> tuple[int, float]:
+        """Limit the examples so that a validation takes at most about this long. Returns their number and that time.
+
+        Growing samples are timed, since a small one overstates the time per example.
+        """
+        if self.total <= _MIN_EXAMPLES:
+            return self.total, 0.0
+        tuned, count = self.tuned(), _MIN_EXAMPLES
+        self._seconds_per_example(count)  # the first call compiles kernels
+        while (cost := self._seconds_per_example(count)) * self.total > seconds:
+            if _GROWTH * count >= min(seconds / cost, self.total):
+                break
+            count *= _GROWTH
+        count = min(max(int(seconds / cost), _MIN_EXAMPLES), self.total)
+        self.set_tuned(tuned)
+        self.limit(count)
+        return count, cost * count
+
+    def _seconds_per_example(self, count: int) -> float:
+        self.limit(count)
+        began = monotonic()
+        self()
+        return max(1e-9, *self._team.gathered((monotonic() - began) / count))
 
     def __call__(self, last: bool = False) -> Validation:
         outputs, loss = self._predictions()
@@ -72,3 +106,8 @@ class Validator:
         restored = self.task.from_state(self.task.state() | state)
         for name in state:
             setattr(self.task, name, getattr(restored, name))
+
+
+def _subset(examples: Sequence[Any], split: Split, chosen: Sequence[int]) -> tuple[list[Any], Split]:
+    inputs, steps = ([each[at] for at in chosen] for each in (split.inputs, split.steps))
+    return [examples[at] for at in chosen], Split(inputs, steps, split.splitter)
