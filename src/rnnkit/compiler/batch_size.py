@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "pow", "and", "or", "floordiv", "mod")
+OPERATORS = ("add", "sub", "mul", "div", "truediv", "pow", "and", "or", "floordiv", "mod")
 
 
 class BatchSize(int):
@@ -31,11 +31,13 @@ class BatchSize(int):
     __hash__ = int.__hash__
 
     def as_one(self, value: Any) -> Any:
-        """An argument of a PyTorch function, with 1 in place of the batch size."""
+        """The arguments of a PyTorch function, with 1 in place of the batch size."""
+        if type(value) is dict:
+            return {key: self.as_one(each) for key, each in value.items()}
         if type(value) in (list, tuple):
             return type(value)(map(self.as_one, value))
         return 1 if value is self else value
 
 
-for _name in ("lt", "le", "gt", "ge", "int", "float", *_ARITHMETIC, *(f"r{each}" for each in _ARITHMETIC)):
+for _name in ("lt", "le", "gt", "ge", "int", "float", *OPERATORS, *(f"r{each}" for each in OPERATORS)):
     setattr(BatchSize, f"__{_name}__", BatchSize._as_number)

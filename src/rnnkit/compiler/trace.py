@@ -9,24 +9,25 @@ a tensor that outlives the step. Nothing is patched, so other threads are not di
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 from torch._C import _is_fwd_grad_enabled, _pop_torch_dispatch_stack, _push_on_torch_dispatch_stack
+from torch._C._autograd import _top_saved_tensors_default_hooks
 from torch.overrides import TorchFunctionMode
 
-from rnnkit.compiler.batch_size import BatchSize
+from rnnkit.compiler.batch_size import OPERATORS, BatchSize
 from rnnkit.compiler.functions import SYNONYMS, UnsupportedError
 from rnnkit.compiler.graph import Graph, Node, apply, node
 from rnnkit.compiler.translate import PRODUCTS, Translator
 
 # (input, masks, states) -> new states
-Step = Callable[[Tensor, Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
+StepFunction = Callable[[Tensor, Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
+FLOAT32 = torch.empty(0, dtype=torch.float32, device="cpu")  # gives a trace its default dtype and device
 
-_OPERATORS = ("add", "sub", "mul", "div", "truediv", "pow", "and", "or", "floordiv", "mod")
 # Questions whose answer is the same for every batch and at every step.
 _QUERIES = {"dtype", "device", "layout", "ndim", "dim", "ndimension", "is_cpu", "is_cuda", "is_floating_point"}
 _AUTOGRAD_QUERIES = {"requires_grad", "grad_fn", "is_leaf"}
@@ -37,7 +38,7 @@ _REPEATING = {"zeros", "ones", "full", "expand", "repeat", *_NEW}
 # On integers, such as `2 * (x > 0)`, these give what they give on floats.
 _EXACT_ON_INTEGERS = {"add", "sub", "mul", "neg", "abs", "sum", "where", "cat"}
 # What these do to a parameter would happen once instead of at every step, and PyTorch's dispatcher does not see it.
-_UNSEEN_EFFECTS = {"set", "register_hook", "retain_grad", "requires_grad_", "backward", "grad", "numpy", "array"}
+_UNSEEN_EFFECTS = {"set", "register_hook", "retain_grad", "requires_grad_", "backward", "grad"}
 
 
 class Trace(NamedTuple):
@@ -51,26 +52,23 @@ def _parse(function: Callable[..., Any]) -> tuple[str, bool, bool]:
     """A function's plain name, whether it works in place, and whether its first two arguments are swapped."""
     name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__  # type: ignore[attr-defined]
     bare = name.strip("_")
-    form = bare[0] if name.startswith("__") and bare[1:] in _OPERATORS else ""
+    form = bare[0] if name.startswith("__") and bare[1:] in OPERATORS else ""
     bare = "item" if name == "__float__" else bare.removeprefix(form)
     in_place = form == "i" or (name.endswith("_") and not name.startswith("_"))
     return SYNONYMS.get(bare, bare), in_place, form == "r" or function is Tensor.where
 
 
-def _leaves(values: Iterable[Any]) -> Iterator[Any]:
+def _leaves(values: Iterable[Any]) -> list[Any]:
+    leaves = []
     for value in values:
-        if isinstance(value, list | tuple):
-            yield from _leaves(value)
-        elif isinstance(value, slice):
-            yield from (value.start, value.stop, value.step)
-        else:
-            yield value
+        parts = (value.start, value.stop, value.step) if type(value) is slice else value
+        leaves += _leaves(parts) if isinstance(parts, (list, tuple)) else [value]
+    return leaves
 
 
 def _storages(values: Iterable[Any]) -> set[int]:
     """The identity of the memory behind each dense tensor."""
-    tensors = (each for each in _leaves(values) if isinstance(each, Tensor) and each.layout is torch.strided)
-    return {each.untyped_storage()._cdata for each in tensors}
+    return {x.untyped_storage()._cdata for x in _leaves(values) if isinstance(x, Tensor) and x.layout is torch.strided}
 
 
 class _Tracer(TorchFunctionMode):
@@ -81,6 +79,8 @@ class _Tracer(TorchFunctionMode):
         self.refusal: UnsupportedError | None = None  # kept, since the step may catch the exception
         self._batch, self._like, self._named_in = BatchSize(batch, self.refuse), like, named_in
         self._needs_gradients, self._forward_ad = torch.is_grad_enabled(), _is_fwd_grad_enabled()
+        self._saved_tensor_hooks = _top_saved_tensors_default_hooks(False)
+        self.arrays: list[tuple[Any, Any]] = []  # each result of `.numpy()`, and the copy that the step got instead
         self._traced: dict[int, tuple[Tensor, Node | None]] = {}  # None once an in-place operation has outdated it
         self._writable: set[int] = set()  # the storages of traced tensors that have no views
         self._local: dict[int, Any] = {}  # those of other tensors that the step made, until the graph reads them
@@ -110,15 +110,19 @@ class _Tracer(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name, in_place, swapped = _parse(function)
-        given = list(_leaves((*args, *kwargs.values())))
-        sized = any(each is self._batch for each in given)
+        given = _leaves((*args, *kwargs.values()))
+        sized = id(self._batch) in map(id, given)
         traced = [id(each) in self._traced for each in given]
         if self._needs_gradients and self._forward_ad and not _is_fwd_grad_enabled():  # only a Function turns it off
             self.refuse("a custom autograd.Function")
         if not (sized or any(traced)):
             if function.__name__.removeprefix("__").removesuffix("__") in _UNSEEN_EFFECTS:
                 self.refuse(f"{name} on a tensor that outlives the step")
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            if name in ("numpy", "array"):  # the dispatcher would not see a write through the array
+                self.arrays.append((result, result.copy()))
+                return self.arrays[-1][1]
+            return result
         watcher = _pop_torch_dispatch_stack(None)
         try:
             if name in ("shape", "size"):
@@ -126,21 +130,24 @@ class _Tracer(TorchFunctionMode):
                 return shape[given[1]] if given[1:] and given[1] is not None else shape
             if name in _QUERIES or (name in _AUTOGRAD_QUERIES and not self._needs_gradients):
                 return function(*args, **kwargs)
+            run = partial(function, *args, **kwargs)
+            if sized:  # the traced tensors have one row
+                run = partial(function, *self._batch.as_one(args), **self._batch.as_one(kwargs))
             if not any(traced[1:] if name in _NEW else traced[:1] if name == "to" else traced):  # no values are read
-                return self._new_rows(name, function, args, kwargs, given) if sized else function(*args, **kwargs)
+                return self._new_rows(name, run, given) if sized else run()
             if self._needs_gradients and not torch.is_grad_enabled():
                 raise UnsupportedError("torch.no_grad")
-            return self._operation(name, in_place or kwargs.get("inplace", False), swapped, function, args, kwargs)
+            if _top_saved_tensors_default_hooks(False) != self._saved_tensor_hooks:
+                raise UnsupportedError("torch.utils.checkpoint or saved-tensor hooks")
+            options = {key: value for key, value in kwargs.items() if key != "inplace"} if kwargs else kwargs
+            nodes = self.translate(name, (*args[1::-1], *args[2:]) if swapped else args, options)
+            return self._operation(name, run, given, nodes, in_place or kwargs.get("inplace", False))
         except UnsupportedError as error:
             self.refuse(str(error))
         except Exception as error:
             self.refuse(f"something that fails on one row ({error})")
         finally:
             _push_on_torch_dispatch_stack(watcher)
-
-    def _run(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        as_one = self._batch.as_one
-        return function(*map(as_one, args), **{key: as_one(value) for key, value in kwargs.items()})
 
     def _read(self, arguments: Iterable[Any]) -> set[int]:
         """The storages of a node's arguments. The graph reads an operand only later, so it must not change now."""
@@ -149,13 +156,11 @@ class _Tracer(TorchFunctionMode):
             self._local.pop(storage, None)
         return storages
 
-    def _new_rows(
-        self, name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], given: list[Any]
-    ) -> Tensor:
+    def _new_rows(self, name: str, run: Callable[[], Tensor], given: list[Any]) -> Tensor:
         """A call such as `x.new_zeros(batch, n)`. Its result has a row for each sequence, so it is traced."""
         numbers = [each for each in given if isinstance(each, int | float)]
         uses = [at for at, each in enumerate(numbers) if each is self._batch]
-        if name not in _REPEATING or uses != [0] or (row := self._run(function, args, kwargs)).dim() != 2:
+        if name not in _REPEATING or uses != [0] or (row := run()).dim() != 2:
             raise UnsupportedError(f"{name} with the batch size")
         self._read(given)
         result = self._record(name, row.clone(), self.translate.term(row))
@@ -163,26 +168,23 @@ class _Tracer(TorchFunctionMode):
             self._writable |= _storages([result])
         return result
 
-    def _operation(
-        self, name: str, in_place: bool, swapped: bool, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
+    def _operation(self, name: str, run: partial[Any], given: list[Any], nodes: Any, in_place: bool) -> Any:
+        """Run an operation on traced tensors, and map each of its results to the node that it was translated to."""
         if self._named_in and not self._frame:
             self._frame = sys._getframe()
             while self._frame and self._frame.f_code is not self._named_in:
                 self._frame = self._frame.f_back
-        ordered = (*args[1::-1], *args[2:]) if swapped else args
-        nodes = self.translate(name, ordered, {key: value for key, value in kwargs.items() if key != "inplace"})
         if in_place:
-            self._prepare_write(name, args[0])
-        types = {each.dtype for each in (*args, *kwargs.values()) if isinstance(each, Tensor)}
-        if name in PRODUCTS and types == {self._like.dtype} and not torch.is_autocast_enabled("cpu"):
+            self._prepare_write(name, given[0])
+        dtypes = {each.dtype for each in given if isinstance(each, Tensor)} if name in PRODUCTS else None
+        if dtypes == {self._like.dtype} and not torch.is_autocast_enabled("cpu"):
             results = self._like.new_zeros(1, nodes.width)  # the values are never used, and would cost the most
         else:
-            results = self._run(function, args, kwargs)
-        read, made = self._read((*args, *kwargs.values())), _storages([results])
+            results = run()
+        read, made = self._read(given), _storages([results])
         if not in_place:
             self._writable |= made - read
-            if not function.__name__.startswith("unsafe"):
+            if not run.func.__name__.startswith(("unsafe", "dropout")):
                 self._writable -= made & read  # `contiguous` and `reshape` may be a view here and a copy in a batch
         pairs = zip(results, nodes, strict=True) if isinstance(nodes, tuple) else [(results, nodes)]
         for tensor, value in pairs:
@@ -224,25 +226,27 @@ class _Tracer(TorchFunctionMode):
             if not written <= self._local.keys():
                 self.refuse(f"a change to the cell itself ({name} on a tensor that outlives the step)")
             result = operator(*args, **kwargs)
-            self._local |= dict.fromkeys(_storages([result]) - _storages(named.values()), result)
+            # `torch.tensor` hands its new tensor to lift_fresh. So does `from_numpy`, whose storage is not resizable.
+            fresh = name == "lift_fresh" and result.untyped_storage().resizable()
+            self._local |= dict.fromkeys(_storages([result]) - _storages(() if fresh else named.values()), result)
         return result
 
 
 def trace(
-    step: Step,
+    step: StepFunction,
     inputs: Sequence[int],
     states: Sequence[int],
     per_sequence: frozenset[int] = frozenset(),
     named_in: CodeType | None = None,
     batch: int = 1,
-    like: Tensor | None = None,
+    like: Tensor = FLOAT32,
 ) -> Trace:
     """Trace `step` for inputs and states of the given widths, or raise UnsupportedError.
 
     Its gates are the local variables of the function `named_in` that hold a sigmoid or a tanh. The step is given
     tensors of the type and device of `like`, by default float32 on the CPU, and is told that there are `batch` rows.
     """
-    tracer = _Tracer(batch, torch.empty(0, dtype=torch.float32, device="cpu") if like is None else like, named_in)
+    tracer = _Tracer(batch, like, named_in)
     x, *masks = (tracer.placeholder(node("input", (), width, at)) for at, width in enumerate(inputs))
     old = [tracer.placeholder(node("state", (), width, at)) for at, width in enumerate(states)]
     with torch.autocast("cpu", enabled=False), tracer:
@@ -256,6 +260,8 @@ def trace(
             _pop_torch_dispatch_stack(None)
     if tracer.refusal:
         raise tracer.refusal
+    if any(array.tobytes() != copy.tobytes() for array, copy in tracer.arrays):
+        raise UnsupportedError("a change to the cell through a NumPy array")
     new = tuple(value for each in results if (value := tracer.node_of(each)) and each.dtype == x.dtype)
     if len(new) != len(results) or [each.width for each in new] != list(states):
         raise UnsupportedError("results that do not match its states")

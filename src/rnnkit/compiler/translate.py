@@ -27,21 +27,19 @@ class Translator:
     def __call__(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The node of each result. Raises UnsupportedError for a function or arguments that have no translation."""
         try:
-            return self._translate(name, args, {KEYWORDS.get(key, key): value for key, value in kwargs.items()})
+            named = {KEYWORDS.get(key, key): value for key, value in kwargs.items()}
+            if name in PRODUCTS:
+                return getattr(self, f"_{name}")(*args, **named)
+            if name not in ("view", "expand") and BatchSize in map(type, (*args, *named.values())):
+                raise UnsupportedError("with the batch size as a number")
+            if name not in FUNCTIONS:
+                raise UnsupportedError
+            return FUNCTIONS[name](*map(self.term, args), **{key: self.term(arg) for key, arg in named.items()})
         except UnsupportedError as error:
             raise UnsupportedError(f"{name} {error}".strip()) from error
         except (TypeError, ValueError) as error:
             keywords = "".join(f", {key}=" for key in kwargs)
             raise UnsupportedError(f"{name} with these arguments{keywords}") from error
-
-    def _translate(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if name in PRODUCTS:
-            return getattr(self, f"_{name}")(*args, **kwargs)
-        if name not in ("view", "expand") and any(isinstance(arg, BatchSize) for arg in (*args, *kwargs.values())):
-            raise UnsupportedError("with the batch size as a number")
-        if name not in FUNCTIONS:
-            raise UnsupportedError
-        return FUNCTIONS[name](*map(self.term, args), **{key: self.term(arg) for key, arg in kwargs.items()})
 
     def _linear(self, input: Any, weight: Any, bias: Any = None, *, transposed: bool = False) -> Node:
         value = self._node_of(input)
@@ -75,7 +73,7 @@ class Translator:
 
     def term(self, value: Any) -> Any:
         """An argument with a node in place of each tensor in it."""
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return tuple(map(self.term, value))
         if not isinstance(value, Tensor):
             return value

@@ -1,49 +1,51 @@
-"""Experiments that run a step on a few random rows, to learn what tracing cannot tell."""
+"""Runs a step on a few random rows, to learn what tracing cannot tell."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.utils.parametrize import type_before_parametrizations
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rnnkit.compiler import plain
 from rnnkit.compiler.functions import UnsupportedError
 from rnnkit.compiler.trace import Trace
-from rnnkit.nn.side_effects import undoing_side_effects
+from rnnkit.nn.side_effects import run_without_side_effects
 from rnnkit.nn.steps import Step
 
-_TOLERANCE = 1e-3  # a share of the largest value; the graph may round differently from the step
+_TOLERANCE = 1e-3  # relative to the largest value; the graph may round differently from the step
 
 
-def _random_rows(step: Step, rows: int, like: Tensor, seed: int) -> list[Tensor]:
-    """The input, the masks and the states."""
-    options: dict[str, Any] = {"generator": torch.Generator("cpu").manual_seed(seed), "dtype": torch.float32}
-    inputs = [torch.randn(rows, width, device="cpu", **options) for width in step.input_widths]
-    states = [torch.rand(rows, width, device="cpu", **options) for width in step.cell.state_sizes]
-    return [each.to(like) for each in (*inputs, *states)]
+def _random_arguments(step: Step, rows: int, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """The input with its masks, and the states. The global random generator is not used."""
+    options: dict[str, Any] = {"generator": torch.Generator("cpu").manual_seed(0), "dtype": torch.float32}
+    inputs = [torch.randn(rows, width, device="cpu", **options).to(like) for width in step.input_widths]
+    return inputs, [torch.rand(rows, width, device="cpu", **options).to(like) for width in step.cell.state_sizes]
 
 
-def confirm(step: Step, traced: Trace, like: Tensor) -> None:
+def verify_trace(step: Step, traced: Trace, like: Tensor) -> None:
     """Raise UnsupportedError unless a graph gives the step's values, and its gradients for the input and the states."""
-    count, interpreted = len(step.input_widths), plain.interpreted(traced.graph, traced.operands)
+    interpreted = plain.interpreted(traced.graph, traced.operands)
 
     def results(function: Any) -> list[Tensor]:
-        values = _random_rows(step, 3, like, seed=0)
-        sources = [each.requires_grad_() for each in (values[0], *values[count:])]
-        new = torch.cat(list(function(values[:count], values[count:])), 1)
+        inputs, states = _random_arguments(step, 3, like)
+        sources = [each.requires_grad_() for each in (inputs[0], *states)]
+        new = torch.cat(list(function(inputs, states)), 1)
         loss = (new * torch.linspace(1, 2, new.numel()).to(new).view_as(new)).sum()
         return [new, *torch.autograd.grad(loss, sources, materialize_grads=True)] if loss.requires_grad else [new]
 
-    try:
-        expected = results(lambda inputs, states: step(inputs[0], inputs[1:], states))
-    except Exception as error:  # it comes up again in the plain loop
-        raise UnsupportedError(f"something that fails on a batch ({error})") from error
-    for found, wanted in zip(results(lambda *values: interpreted(*values)[1]), expected, strict=False):
+    # These hooks hide the check from a checkpoint around the layer, whose recomputation would not repeat it.
+    with torch.autocast("cpu", enabled=False), torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
+        try:
+            expected = results(lambda inputs, states: step(inputs[0], inputs[1:], states))
+        except Exception as error:  # the plain loop raises it again
+            raise UnsupportedError(f"something that fails on a batch ({error})") from error
+        actual = results(lambda *values: interpreted(*values)[1])
+    for found, wanted in zip(actual, expected, strict=False):
         scale = float(wanted.detach().nan_to_num(0, 0, 0).abs().max())
         if not torch.allclose(found, wanted, rtol=0, atol=_TOLERANCE * scale + 1e-6, equal_nan=True):
             raise UnsupportedError("something that tracing cannot see")
@@ -55,6 +57,7 @@ class _OnCopies(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._copies: dict[int, tuple[Tensor, Tensor]] = {}  # holding the original keeps its id unique
+        self.slice_stops: list[Any] = []  # the n of each `original[:n]`
 
     def _copy(self, tensor: Tensor) -> Tensor:
         if id(tensor) not in self._copies:
@@ -64,27 +67,43 @@ class _OnCopies(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        args, kwargs = tree_map_only(Tensor, self._copy, (args, kwargs or {}))
-        result = function(*args, **kwargs)
+        copies, kwargs = tree_map_only(Tensor, self._copy, (args, kwargs or {}))
+        if function is Tensor.__getitem__ and copies[0] is not args[0]:
+            self.slice_stops += [each.stop for each in tree_leaves(args) if isinstance(each, slice)]
+        result = function(*copies, **kwargs)
         self._copies |= {id(each): (each, each) for each in tree_leaves(result) if isinstance(each, Tensor)}
         return result
 
 
-def _without_hooks(module: Module) -> Any:
-    twin = object.__new__(type(module))
+def _shallow_copy(module: Module) -> Any:
+    """A copy with attributes of its own and no hooks. Parametrized weights bypass the `parametrize.cached()` cache."""
+    twin: Any = object.__new__(type_before_parametrizations(module))
     vars(twin).update(vars(module), _forward_hooks={}, _forward_pre_hooks={})
-    twin._modules = {name: each if each is None else _without_hooks(each) for name, each in module._modules.items()}
+    vars(twin).update(_parameters=dict(module._parameters), _buffers=dict(module._buffers))
+    twin._modules = {name: each if each is None else _shallow_copy(each) for name, each in module._modules.items()}
+    vars(twin).update({name: each() for name, each in twin._modules.get("parametrizations", {}).items()})
     return twin
 
 
-def mixes_sequences(step: Step, batch: int, like: Tensor) -> bool:
-    """Whether one row's result depends on the other rows, as in batch normalisation. The step leaves no trace."""
-    step, first_rows = replace(step, cell=_without_hooks(step.cell)), []
-    count, devices = len(step.input_widths), [like.device] * (like.device.type == "cuda")
-    with suppress(Exception), torch.no_grad():  # a fault of the step's own comes up again in the plain loop
-        for seed in (1, 2):
-            rows = zip(_random_rows(step, 1, like, 0), _random_rows(step, batch - 1, like, seed), strict=True)
-            values = [torch.cat(each) for each in rows]
-            with undoing_side_effects(step.cell), torch.random.fork_rng(devices), _OnCopies():
-                first_rows.append(torch.cat(list(step(values[0], values[1:count], values[count:])), 1)[0])
-    return len(first_rows) == 2 and not torch.allclose(first_rows[0], first_rows[1], rtol=0, atol=0, equal_nan=True)
+def needs_whole_batch(step: Step, batch: int, like: Tensor) -> bool:
+    """Whether the cell uses a tensor of its own that has a row for each sequence, such as a mask or a context.
+
+    A copy of such a cell fails on one row more than the batch has, or slices that tensor to the number of rows.
+    """
+
+    def error_on(rows: int) -> Exception | None:
+        inputs, states = _random_arguments(step, rows, like)
+        try:
+            run_without_side_effects(step.cell, lambda: twin(inputs[0], inputs[1:], states))
+        except Exception as error:
+            return error
+        return None
+
+    with _OnCopies() as mode:
+        twin = replace(step, cell=_shallow_copy(step.cell))
+        errors = error_on(batch), error_on(batch + 1)
+    if type(errors[0]) is not type(errors[1]) or (batch in mode.slice_stops and batch + 1 in mode.slice_stops):
+        return True
+    # A side effect may have stopped the step early. Then only the shapes of the cell's attributes can tell.
+    held = [each for module in step.cell.modules() for each in (*vars(module).values(), *module._buffers.values())]
+    return bool(errors[0]) and any(torch.is_tensor(each) and each.ndim > 1 and len(each) == batch for each in held)

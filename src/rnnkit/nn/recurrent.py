@@ -22,7 +22,7 @@ from rnnkit.nn import cudnn
 from rnnkit.nn.batches import Batch, as_float32, like, read_batch, reset_masks
 from rnnkit.nn.frozen import FrozenRecurrent
 from rnnkit.nn.noise import check_probability, dropout
-from rnnkit.nn.probing import mixes_sequences
+from rnnkit.nn.probing import needs_whole_batch
 from rnnkit.nn.ragged import Lengths
 from rnnkit.nn.steps import Step
 from rnnkit.nn.tracing import trace_step
@@ -234,7 +234,7 @@ class Recurrent(torch.nn.Module):
             if len(ready) == len(steps):
                 reasons.append("the layer runs in plain PyTorch, not compiled, because its two directions differ")
             directions = zip(steps, traces, masks, initial, (False, True), strict=False)
-            runs = [_in_pytorch(*each, x, layout, recording) for each in directions]
+            runs = [_in_pytorch(*each, x, layout, recording, reasons) for each in directions]
             self._warn(reasons)  # only now, since a step with a mistake in it fails above
             return torch.cat([run.outputs[0] for run in runs], -1), runs
 
@@ -271,6 +271,7 @@ def _in_pytorch(
     x: Tensor,
     layout: Layout,
     recording: bool,
+    reasons: list[str],
 ) -> _Run:
     def own_forward(inputs: Sequence[Tensor], states: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         new = step(inputs[0], inputs[1:], states)
@@ -278,8 +279,10 @@ def _in_pytorch(
 
     function = plain.interpreted(traced.graph, traced.operands) if traced and recording else own_forward
     states = initial or [x.new_zeros(layout.batch, size) for size in step.cell.state_sizes]
-    # A cell may keep a tensor with a row for each sequence, so it gets the whole batch unless extra rows would matter.
     ragged = 0 < layout.total < layout.batch * layout.longest
-    whole_batch = ragged and not (traced or type(step.cell) in CELLS.values() or mixes_sequences(step, layout.batch, x))
+    may_keep_rows = ragged and not traced and type(step.cell) not in CELLS.values()
+    whole_batch = may_keep_rows and needs_whole_batch(step, layout.batch, x)
+    if whole_batch and reasons:
+        reasons[0] += ". It keeps a row for each sequence, so it also gets filler rows for sequences that have ended"
     outputs, final = plain.loop(function, [x, *masks], step.per_sequence, states, layout, reverse, whole_batch)
     return _Run(outputs, tuple(final), list(traced.gates) if traced else [])

@@ -1,198 +1,198 @@
-"""Finds the Python state that a step can reach, in order to notice and undo what running the step does to it.
+"""Runs a cell's Python code and stops it just before its first side effect. Nothing is ever undone.
 
-The search starts at the cell. It follows submodules, containers and closures, and every attribute and global variable
-that the code found so far mentions by name. It does not read the code of the standard library, NumPy or PyTorch.
+1. A static search finds the objects that the cell can reach, and the names under which it reaches them. It follows
+   submodules, containers, closures, and each attribute or global variable that the bytecode found so far mentions.
+2. If that bytecode could write to one of those objects, or load a stateful one such as a random generator, it runs
+   under `sys.settrace`, which stops it at that instruction. This affects only the calling thread.
+3. The containers are compared before and after, which catches writes by library code such as `heapq.heappush`.
+
+Names are spelled as in `bytecode`, so that `self.time` is not mistaken for the module `time`.
 """
 
-import dis
 import os
-import random
+import re
 import sys
-import time
-from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache, lru_cache, partial
+import threading
+from collections import UserDict, UserList, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from inspect import isroutine
 from operator import is_
-from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from types import BuiltinMethodType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, TypeVar
 
-import numpy as np
+import numpy.random  # NumPy imports it lazily, and the search must find it among NumPy's attributes
 import torch
 from torch.nn import Module
 
 from rnnkit.compiler.functions import UnsupportedError
+from rnnkit.nn import bytecode
 
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch"}
-_IGNORED = {type(None), object, bool, int, float, str, torch.Tensor, torch.nn.Parameter}  # the tracer watches tensors
-_MISSING = object()
-_LARGEST_SEARCHED = 1000  # a container with more items holds data: it is watched, but its items are not searched
-_CHANGE, _DRAW = "a change to the cell or to what it refers to", "random numbers"
+T = TypeVar("T")
 
-
-class _Watch(NamedTuple):
-    """One piece of state: what to call a change to it, and how to read, restore and compare it."""
-
-    reason: str
-    read: Callable[[], Any]
-    write: Callable[[Any], Any]
-    same: Callable[[Any, Any], bool]
-
-
-def _identical(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    return len(first) == len(second) and all(map(is_, first, second))
+_MUTATION = "a change to the cell or to an object that it refers to"
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch"}  # the search does not read their code
+_STATEFUL = re.compile(r"_?(time|datetime|random|numpy\.random|secrets|uuid|queue|multiprocessing|asyncio|socket)\b")
+_SKIPPED = {type(None), object, bool, int, float, str, torch.Tensor, torch.nn.Parameter}  # the tracer guards tensors
+_SETTERS = "store global", "setattr", "delattr", "vars", ".__setattr__", ".register_buffer", ".register_parameter"
+_LIFECYCLE = re.compile("init|new|setattr|delattr|state|copy|repr")  # special methods that no operator calls
+_WRAPPED: dict[Any, list[str]] = {
+    MethodType | BuiltinMethodType: ["__self__", "__func__"],
+    property | staticmethod | classmethod: ["fget", "__func__"],
+    partial: ["func", "args", "keywords"],
+    UserList | UserDict: ["data"],
+}
+_LARGEST_SEARCHED = 1000  # a container with more items is compared, but its items are not searched
 
 
-def _same_entries(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> bool:
-    return first.keys() == second.keys() and all(map(is_, first.values(), second.values()))
-
-
-def _same_numbers(first: Any, second: Any) -> bool:
-    """Compares arrays, and the states of random generators."""
-    if isinstance(first, dict):
-        return all(map(_same_numbers, first.values(), second.values()))
-    if isinstance(first, np.ndarray | torch.Tensor):
-        return np.asarray(first).tobytes() == np.asarray(second).tobytes()
-    return bool(first == second)
-
-
-def _refill(container: Any, items: Any) -> None:
-    container.clear()
-    (container.update if isinstance(container, dict | set) else container.extend)(items)
-
-
-def _watch_contents(value: Any) -> _Watch | None:
-    """For a container, an array or a random generator."""
-    if isinstance(value, dict):
-        return _Watch(_CHANGE, partial(dict, value), partial(_refill, value), _same_entries)
-    if isinstance(value, list | set | deque):
-        return _Watch(_CHANGE, partial(list, value), partial(_refill, value), _identical)
-    if isinstance(value, np.ndarray):
-        return _Watch(_CHANGE, value.copy, partial(np.copyto, value), _same_numbers)
-    if isinstance(value, random.Random):
-        return _Watch(_DRAW, value.getstate, value.setstate, _same_numbers)
-    if isinstance(value, np.random.RandomState):
-        return _Watch(_DRAW, partial(value.get_state, legacy=False), value.set_state, _same_numbers)
-    if isinstance(value, np.random.Generator):
-        bits = value.bit_generator
-        return _Watch(_DRAW, lambda: bits.state, partial(setattr, bits, "state"), _same_numbers)
-    if isinstance(value, torch.Generator):
-        return _Watch(_DRAW, value.get_state, value.set_state, _same_numbers)
-    return None
-
-
-def _watch_variables(owner: Any, variables: Mapping[str, Any] | None, names: Collection[str]) -> _Watch:
-    """For some of an object's variables. `variables` is its `__dict__`, or None for slots."""
-
-    def read() -> list[Any]:
-        if variables is not None:
-            return [variables.get(name, _MISSING) for name in names]
-        try:
-            return [getattr(owner, name, _MISSING) for name in names]
-        except ValueError:  # a closure's variable that has no value yet
-            return [_MISSING]
-
-    def write(values: list[Any]) -> None:
-        for name, before, now in zip(names, values, read(), strict=True):
-            if before is not now and isinstance(variables, dict):
-                variables.pop(name) if before is _MISSING else variables.update({name: before})
-            elif before is not now:
-                delattr(owner, name) if before is _MISSING else setattr(owner, name, before)
-
-    return _Watch(_CHANGE, read, write, _identical)
-
-
-@cache
-def _unrepeatable() -> set[int]:
-    """The ids of callables that give another value each time, and have no state that could be watched."""
-    clocks = time.time, time.time_ns, time.monotonic, time.monotonic_ns, time.perf_counter, time.perf_counter_ns
-    generators = random.Random, random.SystemRandom, np.random.default_rng, np.random.RandomState, np.random.Generator
-    return set(map(id, (*clocks, *generators, os.urandom)))
+class _Stop(BaseException):
+    """Unwinds the cell's code. It is not an Exception, so that the cell does not catch it."""
 
 
 def _is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
-@lru_cache(maxsize=4096)
-def _mentions(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The names that code uses or spells as strings, and the modules that it imports, nested functions included."""
-    nested = [_mentions(each) for each in code.co_consts if isinstance(each, CodeType)]
-    names = frozenset({*code.co_names, *(each for each in code.co_consts if isinstance(each, str))})
-    imports = frozenset(each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME")
-    return names.union(*(each[0] for each in nested)), imports.union(*(each[1] for each in nested))
+def _is_stateful(value: Any) -> bool:
+    """Whether merely using a value may change it or give a new result, as with a clock, an iterator or a queue."""
+    if isinstance(value, ModuleType):
+        return bool(_STATEFUL.match(value.__name__))
+    owners = value.__mro__ if isinstance(value, type) else [value] if isroutine(value) else type(value).__mro__
+    known = isinstance(value, Iterator | torch.Generator) or value is os.urandom
+    return known or any(_STATEFUL.match(str(getattr(each, "__module__", ""))) for each in owners)
 
 
-class _Search:
+def _contents(container: Any) -> Any:
+    if isinstance(container, numpy.ndarray):
+        return container.tobytes()
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _differs(before: Any, after: Any) -> bool:
+    return before != after if type(before) is bytes else len(before) != len(after) or not all(map(is_, before, after))
+
+
+class _Guard:
+    """The objects that one cell can reach, and the trace function that protects them."""
+
     def __init__(self, cell: Module) -> None:
-        self.watches: list[_Watch] = []
-        self._names = {"forward", "__call__", "__getitem__"}
-        self._namespaces: dict[int, tuple[Any, Mapping[str, Any]]] = {}
-        seen: dict[int, Any] = {}
-        pending: list[Any] = [cell]
-        while pending := [each for each in pending if type(each) not in _IGNORED and id(each) not in seen]:
-            new = {id(each): each for each in pending}
-            seen |= new
-            pending = [child for each in new.values() for child in self._visit(each)]
-            pending += [each[name] for _, each in self._namespaces.values() for name in self._names if name in each]
-        self.watches += [_watch_variables(*each, self._names) for each in self._namespaces.values()]
+        self.forbidden = dict.fromkeys(_SETTERS, _MUTATION)  # names that must not be executed, each with the reason
+        self._containers: list[tuple[str, Any]] = []
+        self._mentioned = {".forward"}
+        self._sources: set[int] = set()  # the id of each function's globals, which tells its frames from others
+        self._namespaces: list[Mapping[str, Any]] = []
+        self._reached: dict[tuple[str, int], Any] = {}
+        self._refusal = ""
+        pending: list[tuple[str, Any]] = [("", cell)]
+        while pending:
+            new = {(name, id(value)): value for name, value in pending if type(value) not in _SKIPPED}
+            new = {key: new[key] for key in new.keys() - self._reached.keys()}
+            self._reached |= new
+            pending = [child for (name, _), value in new.items() for child in self._visit(name, value)]
+            attributes = [name[1:] for name in self._mentioned if name[0] == "." and new]
+            pending += [(f".{key}", each[key]) for each in self._namespaces for key in attributes if key in each]
+        for name in self.forbidden.keys() - self._mentioned - {*_SETTERS}:
+            if name.startswith("."):  # no code spells this attribute, but `getattr` could be given its name
+                self.forbidden["getattr"] = self.forbidden[name]
 
-    def _visit(self, value: Any) -> Collection[Any]:
-        """Start to watch a value, and return what it refers to other than by name."""
-        if id(value) in _unrepeatable() or isinstance(value, Iterator | random.SystemRandom):
-            raise UnsupportedError(f"{getattr(value, '__name__', type(value).__name__)}, which differs at every step")
-        if watch := _watch_contents(value):
-            self.watches.append(watch)
-        if isinstance(value, dict | list | tuple | set | deque):
+    def _visit(self, name: str, value: Any) -> Iterable[tuple[str, Any]]:
+        """Record a value, and give what it refers to, apart from the attributes that are followed by name."""
+        if isinstance(value, (dict, list, set, deque, numpy.ndarray)):
+            self._containers.append((name, value))
+        if isinstance(value, (dict, list, set, deque, tuple)):
             items = value.values() if isinstance(value, dict) else value
-            return items if len(items) <= _LARGEST_SEARCHED else ()
+            return [(name, each) for each in list(items)] if len(items) <= _LARGEST_SEARCHED else ()
         if isinstance(value, Module):
-            self.watches.append(_watch_contents(vars(value)))  # type: ignore[arg-type]
-            return [type(value), *(each for name, each in vars(value).items() if "_hook" not in name)]
-        if isinstance(value, type):
-            if not _is_library(value.__module__):
-                self._namespaces[id(value)] = value, vars(value)
-            return () if _is_library(value.__module__) else value.__bases__
-        if isinstance(value, MethodType | BuiltinMethodType):
-            return value.__self__, getattr(value, "__func__", None)
-        if isinstance(value, partial):
-            return value.func, value.args, value.keywords
-        if isinstance(value, property | staticmethod | classmethod):
-            return [value.fget if isinstance(value, property) else value.__func__]
-        if isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "torch":
+            self._containers.append((".__dict__", vars(value)))
+            own = vars(value).copy().items()  # another thread may be adding to it
+            return [("", type(value)), *[(f".{key}", each) for key, each in own if "_hook" not in key]]
+        if _is_stateful(value):
+            self.forbidden[name] = f"`{name.split()[-1].lstrip('.') if name else value}`, which differs at every step"
             return ()
-        if isinstance(variables := getattr(value, "__dict__", None), dict):
-            self._namespaces[id(variables)] = value, variables
-        if isinstance(value, ModuleType):  # this leads to the global generators of Python and NumPy
-            return [getattr(value, "random", None)]
         if isinstance(value, FunctionType):
-            return self._visit_function(value)
-        slots = ["cell_contents"] if isinstance(value, CellType) else getattr(type(value), "__slots__", ())
-        self.watches.append(watch := _watch_variables(value, None, slots))
-        return [None if _is_library(type(value).__module__) else type(value), *watch.read()]
+            return self._visit_function(name, value)
+        return self._visit_class(name, value) if isinstance(value, type) else self._visit_object(name, value)
 
-    def _visit_function(self, function: FunctionType) -> Collection[Any]:
-        imports: Collection[str] = ()
-        if not _is_library(function.__globals__.get("__name__")):
-            names, imports = _mentions(function.__code__)
-            self._names |= names
-            self._namespaces[id(function.__globals__)] = function, function.__globals__
-        imported = [sys.modules.get(name) for each in imports for name in (each, each.partition(".")[0])]
-        return [function.__closure__, function.__defaults__, function.__kwdefaults__, *imported]
+    def _visit_class(self, name: str, kind: type) -> Iterator[tuple[str, Any]]:
+        if not _is_library(kind.__module__):
+            self._namespaces.append(vars(kind))
+            yield from ((name, base) for base in kind.__bases__)
+            special = [key for key in list(vars(kind)) if key[:2] == "__" and callable(vars(kind)[key])]
+            yield from ((f".{key}", vars(kind)[key]) for key in special if name or not _LIFECYCLE.search(key))
+
+    def _visit_object(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, BuiltinMethodType) and f".{value.__name__}" in bytecode.MUTATORS and not value.__module__:
+            self.forbidden[name] = _MUTATION
+        if not (isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "torch"):
+            slots = {key: getattr(value, key, None) for key in getattr(type(value), "__slots__", ())}
+            self._namespaces += [each for each in (getattr(value, "__dict__", None), slots) if isinstance(each, dict)]
+            wrapped = [key for kind, keys in _WRAPPED.items() if isinstance(value, kind) for key in keys]
+            yield from [("", type(value)), *((name, getattr(value, key, None)) for key in wrapped)]
+
+    def _visit_function(self, name: str, function: FunctionType) -> Iterator[tuple[str, Any]]:
+        code, library = function.__code__, _is_library(function.__globals__.get("__name__"))
+        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            self.forbidden[f"store {variable}"] = _MUTATION
+            with suppress(ValueError):  # the variable has no value yet
+                yield name if library else f"local {variable}", cell.cell_contents
+        if library:
+            return
+        names = bytecode.mentions(code)
+        self._mentioned |= names
+        self._sources.add(id(function.__globals__))
+        self._namespaces.append(vars(function))
+        yield from ((key, function.__globals__[key]) for key in names if key in function.__globals__)
+        yield from ((key, sys.modules.get(key[7:], ModuleType(key[7:]))) for key in names if key[:7] == "import ")
+        defaults = zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
+        yield from ((f"local {key}", each) for key, each in (*defaults, *(function.__kwdefaults__ or {}).items()))
+
+    def _writes_to_reachable_object(self, frame: FrameType, names: list[str], target: list[str]) -> bool:
+        is_local = bool(target) and target[0].startswith("local ")
+        root = frame.f_locals.get(target[0].removeprefix("local ")) if is_local else None
+        if "store item" in names:
+            return any(name in target or each is root for name, each in self._containers)
+        return not is_local or len(target) > 1 or any(each is root for each in self._reached.values())
+
+    def _on_event(self, frame: FrameType, event: str, _: object) -> Any:
+        if id(frame.f_globals) not in self._sources:
+            return None
+        frame.f_trace, frame.f_trace_opcodes = self._on_event, True
+        if event == "opcode":
+            names, target = bytecode.instructions(frame.f_code)[frame.f_lasti]
+            reasons = [self.forbidden[name] for name in names if name in self.forbidden]
+            if reasons or (target is not None and self._writes_to_reachable_object(frame, names, target)):
+                self._refusal = [*reasons, _MUTATION][0]
+                raise _Stop
+        return self._on_event
+
+    def run(self, function: Callable[[], T], always_trace: bool = False) -> tuple[T, list[str]]:
+        """The function's result, and the names of the containers that changed meanwhile."""
+        before, previous = [_contents(each) for _, each in self._containers], sys.gettrace()
+        writable = "store item" in self._mentioned and any(name in self._mentioned for name, _ in self._containers)
+        risky = not self._mentioned.isdisjoint([*self.forbidden, "store attribute", "getattr"])
+        if traced := always_trace or writable or risky:
+            sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if this precedes settrace
+            sys.settrace(self._on_event)
+        try:
+            with suppress(_Stop):
+                result = function()
+        finally:
+            if traced:
+                sys.settrace(previous)
+        if self._refusal:
+            raise UnsupportedError(self._refusal)
+        pairs = zip(self._containers, before, strict=True)
+        return result, [name for (name, each), contents in pairs if _differs(contents, _contents(each))]
 
 
-@contextmanager
-def undoing_side_effects(cell: Module) -> Iterator[list[str]]:
-    """Restores the Python state that `cell` can reach on leaving, and then lists what had changed.
-
-    Raises UnsupportedError on entering if the cell can reach something that cannot be restored, such as an iterator.
-    """
-    states = [(watch, watch.read()) for watch in _Search(cell).watches]
-    changes: list[str] = []
-    try:
-        yield changes
-    finally:
-        for watch, before in states:
-            if not watch.same(before, watch.read()):
-                watch.write(before)
-                changes.append(watch.reason)
+def run_without_side_effects(cell: Module, function: Callable[[], T]) -> T:
+    """Call `function`, which runs the code of `cell`. Raises UnsupportedError if that code has a side effect."""
+    guard = _Guard(cell)
+    result, changed = guard.run(function)
+    if changed and threading.active_count() == 1:
+        raise UnsupportedError(_MUTATION)
+    if changed:  # perhaps by another thread: the cell is pure if it runs again without loading those containers
+        guard.forbidden |= dict.fromkeys(changed, _MUTATION)
+        result, _ = guard.run(function, always_trace=True)
+    return result

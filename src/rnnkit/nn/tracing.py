@@ -1,7 +1,7 @@
-"""Decides whether a trace of a step can stand for the step.
+"""Decides whether a step's trace can be compiled in place of the step.
 
-It can if the step does the same at every time step. The tracer refuses whatever would differ in PyTorch, and
-`side_effects` whatever would differ in Python. Both look on every trace. `probing.confirm` checks each new graph once.
+It can if the step is a pure function of its input, states and parameters. On every trace, `compiler.trace` refuses side
+effects in PyTorch and `side_effects` those in Python. `probing.verify_trace` also checks each new graph once.
 """
 
 from weakref import WeakKeyDictionary
@@ -14,10 +14,10 @@ from rnnkit.cells import CELLS, Cell
 from rnnkit.compiler.constants import with_changing_constants_as_operands
 from rnnkit.compiler.functions import UnsupportedError
 from rnnkit.compiler.graph import Graph
-from rnnkit.compiler.trace import Trace, trace
+from rnnkit.compiler.trace import FLOAT32, Trace, trace
 from rnnkit.kernels.calls import readable
-from rnnkit.nn.probing import confirm
-from rnnkit.nn.side_effects import undoing_side_effects
+from rnnkit.nn.probing import verify_trace
+from rnnkit.nn.side_effects import run_without_side_effects
 from rnnkit.nn.steps import Step
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
@@ -25,24 +25,25 @@ _SEALED = frozenset({*CELLS.values(), torch.nn.Linear, torch.nn.LayerNorm})
 _ACTIVATIONS = torch.tanh, torch.relu, torch.sigmoid
 
 _last_traces: WeakKeyDictionary[Cell, tuple[object, Trace, object]] = WeakKeyDictionary()
-_confirmed: set[tuple[type, bool, Graph]] = set()
+_verified: set[tuple[type, bool, Graph]] = set()
 
 
 def trace_step(step: Step, with_gates: bool = False, batch: int | None = None, like: Tensor | None = None) -> Trace:
-    """Trace a step for `batch` sequences, by default for any number. Raises UnsupportedError if it must run in PyTorch.
+    """Trace a step for `batch` sequences, by default for any number. Raises UnsupportedError if it cannot be compiled.
 
-    The step gets tensors of the type and device of `like`, by default those of the cell's first weight matrix.
+    The step gets tensors with the dtype and device of `like`, by default those of the cell's first weight matrix.
     """
     modules: list[Module] = [step.cell]
-    for module in modules:  # as `Module.modules`, in a fraction of its time
+    for module in modules:  # the same as `Module.modules`, but several times faster
         modules += [each for each in module._modules.values() if each is not None and each not in modules]
     hooked = any(vars(module)[kind] for module in modules for kind in _HOOKS)
     if hooked or any(getattr(torch.nn.modules.module, f"_global{kind}") for kind in _HOOKS):
         raise UnsupportedError("a hook")
     if not all(kind in _SEALED or vars(kind).get("sealed") for kind in map(type, modules)):
         return _checked_trace(step, with_gates, batch, like)
-    # These read nothing but their own attributes and parameters, so a trace holds until one is replaced.
-    # Another class promises the same with `sealed = True`, which its subclasses do not inherit.
+    # A sealed module's trace is cached until one of its attributes or parameters is replaced. Its `forward` must read
+    # nothing else and use each parameter as it is: a derived operand such as `self.a.sigmoid()` would go stale.
+    # A class declares this with `sealed = True`, which its subclasses do not inherit.
     tables = [table for module in modules for table in (module._parameters, module._buffers) if table]
     tensors = [each for table in tables for each in table.values() if each is not None]
     read = [*tensors, *modules[1:], *(value for module in modules for value in vars(module).values())]
@@ -53,14 +54,13 @@ def trace_step(step: Step, with_gates: bool = False, batch: int | None = None, l
     if not all(each in _ACTIVATIONS for each in read if callable(each) and not isinstance(each, Module)):
         return _checked_trace(step, with_gates, batch, like)
     traced = _trace(step, with_gates, None, _prototype(step.cell, like))
-    _last_traces[step.cell] = key, traced, read  # holding what was read keeps the ids unique
+    _last_traces[step.cell] = key, traced, read  # holding the objects keeps their ids unique
     return traced
 
 
 def _prototype(cell: Cell, like: Tensor | None) -> Tensor:
-    if like is None:
-        like = next((each for each in cell.parameters() if each.dim() == 2), torch.empty(0, dtype=torch.float32))
-    return like.new_empty(0)
+    matrices = (each for each in cell.parameters() if each.dim() == 2)
+    return (next(matrices, FLOAT32) if like is None else like).new_empty(0)
 
 
 def _trace(step: Step, with_gates: bool, batch: int | None, like: Tensor) -> Trace:
@@ -71,13 +71,9 @@ def _trace(step: Step, with_gates: bool, batch: int | None, like: Tensor) -> Tra
 
 def _checked_trace(step: Step, with_gates: bool, batch: int | None, like: Tensor | None) -> Trace:
     like = _prototype(step.cell, like)
-    with undoing_side_effects(step.cell) as changes:
-        traced = _trace(step, with_gates, batch, like)
-    if changes:
-        raise UnsupportedError(changes[0])
+    traced = run_without_side_effects(step.cell, lambda: _trace(step, with_gates, batch, like))
     key = type(step.cell), torch.is_grad_enabled(), traced.graph
-    if (batch is None or key not in _confirmed) and readable(like, *traced.operands):
-        with undoing_side_effects(step.cell), torch.autocast("cpu", enabled=False):
-            confirm(step, traced, like)
-        _confirmed.add(key)
+    if (batch is None or key not in _verified) and readable(like, *traced.operands):
+        run_without_side_effects(step.cell, lambda: verify_trace(step, traced, like))
+        _verified.add(key)
     return traced
