@@ -54,10 +54,9 @@ class Counter:
     count: int = 0
 
 
-with warnings.catch_warnings(action="ignore"):
-
-    @torch.jit.script
-    def scripted_mean(a: Tensor) -> float:
+def hidden_mean(a: Tensor) -> float:
+    """Like a C++ extension, it reaches the dispatcher without passing `__torch_function__`."""
+    with torch._C.DisableTorchFunction():
         return float(a.mean())
 
 
@@ -177,7 +176,7 @@ HAZARDS = {
     "edit of an operand": edits_an_operand,
     "accumulator": accumulates,
     "caught error": swallows_errors,
-    "TorchScript": lambda c, a, b: a + c.level * scripted_mean(b),
+    "extension": lambda c, a, b: a + c.level * hidden_mean(b),
     "batch size": lambda c, a, b: a + c.level * len(range(a.size(0))),
     "sum over new rows": lambda c, a, b: a + c.level * torch.ones(a.size(0), SIZE).sum(0),
     "row for each sequence": lambda c, a, b: a + (c.rows * c.level)[: a.size(0)],

@@ -148,10 +148,15 @@ class Holder(torch.nn.Module):
         return self.layer(x)[0]
 
 
-def test_torchscript_and_export(layers):
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch no longer has TorchScript")
+def test_torchscript(layers):
     with warnings.catch_warnings(action="ignore"):
         agree(layers, lambda layer, x: torch.jit.script(Holder(layer))(x))
         agree(layers, lambda layer, x: torch.jit.trace(layer, torch.zeros_like(x))(x))
+
+
+def test_torch_export(layers):
+    with warnings.catch_warnings(action="ignore"):
         agree(layers, lambda layer, x: torch.export.export(layer, (torch.zeros_like(x),)).module()(x))
 
 
