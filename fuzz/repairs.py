@@ -5,11 +5,10 @@ import json
 import re
 import zipfile
 from pathlib import Path
-from unittest.mock import patch
 
 import safetensors.numpy
 
-from rnnkit.data.modelfile import KEY, write_model
+from rnnkit.storage.modelfile import KEY, _checksum
 
 
 def _midi(path: Path) -> None:
@@ -32,8 +31,8 @@ def _model(path: Path) -> None:
         envelope = json.loads(header.pop("__metadata__")[KEY])
         size = max(array["data_offsets"][1] for array in header.values())
         arrays = safetensors.numpy.load(end.to_bytes(8, "little") + content[:end] + content[-size:])
-        with patch("rnnkit.data.modelfile.FORMAT_VERSION", envelope["version"]):  # so that an old file is migrated
-            write_model(path, arrays, envelope["model"])
+        envelope["checksum"] = _checksum(arrays, envelope["model"])
+        path.write_bytes(safetensors.numpy.save(arrays, {KEY: json.dumps(envelope)}))
     except Exception:  # beyond repair, so it is read as it is
         return
 

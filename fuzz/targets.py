@@ -16,12 +16,17 @@ import numpy as np
 
 import rnnkit
 from fuzz.repairs import REPAIRS
-from rnnkit.data import inputs, music, pairs, parts, questions, readers, transcripts
-from rnnkit.data.examples import ReadOptions
-from rnnkit.data.midi import midi_bytes
-from rnnkit.data.schemes import Scheme
-from rnnkit.data.series import load_series
-from rnnkit.data.vectors import read_vectors
+from rnnkit.inputs.text.vectors import read_vectors
+from rnnkit.io import inputs, parts, readers
+from rnnkit.io.examples import ReadOptions
+from rnnkit.io.schemes import Scheme
+from rnnkit.io.series import load_series
+from rnnkit.storage.schema import from_state, to_state
+from rnnkit.tasks.answer import reader as questions
+from rnnkit.tasks.music import reader as music
+from rnnkit.tasks.music.midi import midi_bytes
+from rnnkit.tasks.transcribe import reader as transcripts
+from rnnkit.tasks.translate import reader as pairs
 
 Reader = Callable[[Path], object]
 
@@ -34,7 +39,7 @@ WORDS = [
 """Pieces that mutations insert."""
 
 _SEEDS = Path(__file__).parent / "seeds"
-_MODELS = Path(__file__).parent.parent / "tests" / "fixtures" / "format-1"
+_MODELS = Path(__file__).parent.parent / "tests" / "fixtures"
 _LARGEST_SEED = 45_000
 
 
@@ -101,7 +106,7 @@ def _vectors(path: Path) -> None:
     vectors = read_vectors(path)
     assert vectors.size
     assert np.isfinite(vectors.table).all()
-    vectors.unpack(vectors.pack()).embed(["the", ""])
+    from_state(to_state(vectors), type(vectors)).embed(["the", ""])
 
 
 @cache
@@ -141,5 +146,5 @@ TARGETS = {
     ),
     "music": Target(_SEEDS / "music", _pieces, _predicting(music.piece_inputs)),
     "vectors": Target(_SEEDS / "vectors", _vectors),
-    "model": Target(_MODELS, _model, pattern="*.rnn"),
+    "model": Target(_MODELS, _model, pattern="*/*.rnn"),
 }

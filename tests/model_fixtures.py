@@ -13,18 +13,20 @@ from pathlib import Path
 import numpy as np
 
 import rnnkit
+from rnnkit.storage.modelfile import FORMAT_VERSION
 
-FOLDER = Path(__file__).parent / "fixtures" / "format-1"
+FIXTURES = Path(__file__).parent / "fixtures"
+FOLDER = FIXTURES / f"format-{FORMAT_VERSION}"
 
 
-def cases():
+def cases(folder=FOLDER):
     """Each model's file name, with its `inputs` and their `results`."""
-    with np.load(FOLDER / "inputs.npz") as arrays:
+    with np.load(folder / "inputs.npz") as arrays:
 
         def restored(value):
             return arrays[value["array"]] if "array" in value else tuple(value["pair"]) if "pair" in value else value
 
-        return json.loads((FOLDER / "expected.json").read_text("utf-8"), object_hook=restored)
+        return json.loads((folder / "expected.json").read_text("utf-8"), object_hook=restored)
 
 
 def as_json(results):
@@ -66,6 +68,7 @@ def write():
     keep("classify-int8.rnn", wide.quantize().save, texts)
     keep("classify-int8.onnx", wide.quantize().export, texts)
     keep("tag.onnx", trained("tag").export, texts)
+    keep("translate.onnx", trained("translate").export, texts)
     keep("lm-stream.rnn", trained("lm", stream=True, unit="subword").save, texts)
     with tempfile.TemporaryDirectory() as folder:
         words = dict.fromkeys(" ".join(TEXTS[:5]).split())

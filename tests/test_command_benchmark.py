@@ -11,7 +11,7 @@ import rnnkit
 from benchmarks.commands import jobs
 from benchmarks.commands.synthetic import WORKLOADS
 from rnnkit.cli import main
-from rnnkit.tasks.registry import TASKS
+from rnnkit.tasks import TASKS
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -11,7 +11,7 @@ from toy_tasks import DATA, SPOKEN
 
 import rnnkit
 from rnnkit.errors import MissingExtraError
-from rnnkit.features import audio
+from rnnkit.inputs.audio import features as audio
 
 EXTRAS = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 
@@ -45,7 +45,7 @@ def test_a_missing_extra_is_named_with_its_install_command(module, package, extr
     assert any(requirement.startswith(f"{package}>") for requirement in EXTRAS[extra])
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, module, None)
-    for name in "rnnkit.export", "rnnkit.export.networks":  # these ask for onnx as they are imported
+    for name in "rnnkit.backends.onnx", "rnnkit.backends.onnx.tracer":  # these ask for onnx as they are imported
         monkeypatch.delitem(sys.modules, name, raising=False)
     audio._analysis.cache_clear()
     with pytest.raises(MissingExtraError, match=rf"pip install '\.\[{extra}\]'"):

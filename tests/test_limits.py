@@ -19,7 +19,7 @@ from model_fixtures import FOLDER
 
 import rnnkit
 from rnnkit import limits
-from rnnkit.data.modelfile import read_state, write_state
+from rnnkit.storage.modelfile import read_state, write_state
 
 _MOST_MEMORY = 3 << 29
 _MOST_SECONDS = 10

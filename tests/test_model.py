@@ -8,9 +8,9 @@ import pytest
 from toy_tasks import DATA, SENTENCES, SMALL, TASKS, TEXTS, TOYS, Leaky
 
 import rnnkit
+from rnnkit import tasks as registry
 from rnnkit.cells import CELLS
-from rnnkit.data.modelfile import read_model, write_model
-from rnnkit.tasks import registry
+from rnnkit.storage.modelfile import read_state, write_state
 
 # A cell's kernels are then compiled once for all tasks, decoders included.
 ONE_SIZE = SMALL | {"embedding": SMALL["hidden"], "precision": "float32", "batch_tokens": 10_000, "dropout": 0}
@@ -80,8 +80,9 @@ def test_bad_options_are_named(task, options, message):
 
 def test_weights_that_do_not_fit_are_a_model_file_error(tmp_path):
     rnnkit.train("tag", SENTENCES, **SMALL).save(tmp_path / "model.rnn")
-    arrays, metadata = read_model(tmp_path / "model.rnn")
-    write_model(tmp_path / "model.rnn", arrays | {"weights/head.crf.transitions": np.zeros(1, np.float32)}, metadata)
+    state = read_state(tmp_path / "model.rnn")
+    state["weights"]["head.crf.transitions"] = np.zeros(1, np.float32)
+    write_state(tmp_path / "model.rnn", state)
     with pytest.raises(rnnkit.ModelFileError, match="not a model that this version"):
         rnnkit.load(tmp_path / "model.rnn")
 

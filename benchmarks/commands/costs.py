@@ -47,7 +47,7 @@ def of_program(arguments: Sequence[Any]) -> Cost:
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
-def in_new_process(function: Callable[..., Result], *arguments: Any) -> Result:
+def in_new_process[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """The process has imported PyTorch already."""
     with ProcessPoolExecutor(1, _FORKS) as pool:
         return pool.submit(function, *arguments).result()

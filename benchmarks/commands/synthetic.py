@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from rnnkit.data.midi import midi_bytes
-from rnnkit.data.notes import TEMPO, as_notes
+from rnnkit.tasks.music.midi import midi_bytes
+from rnnkit.tasks.music.notes import TEMPO, as_notes
 
 _SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
 _EXPONENT = 1.3

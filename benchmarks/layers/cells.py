@@ -115,7 +115,7 @@ def _under_autocast(layer: Any, x: Tensor) -> list[float]:
     run = differentiated(lambda x: layer(x)[0], x, layer.parameters(), torch.randn_like(x))
     exact = run()
     with torch.autocast("cpu", torch.bfloat16):
-        output, *gradients = map(relative_error, run(), exact)
+        output, *gradients = map(relative_error, run(), exact, strict=True)
     return [output, max(gradients)]
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rnnkit.data import readers
-from rnnkit.data.schemes import Scheme
+from rnnkit.io import readers
+from rnnkit.io.schemes import Scheme
 from rnnkit.tasks import metrics
 
 Predict = Callable[[list[Any]], list[Any]]

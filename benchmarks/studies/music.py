@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.studies.kneser_ney import probabilities
 from benchmarks.studies.run import Run
-from rnnkit.features.events import PITCH, SIZES
 from rnnkit.tasks.metrics.bootstrap import confidence_interval
+from rnnkit.tasks.music.events import PITCH, SIZES
 
 _SPLITS = "train", "valid", "test"
 _LONGEST_HISTORY = 48
@@ -41,7 +41,9 @@ def _midi(run: Run, name: str) -> dict:
     pieces["samples"] = model.sample(_SAMPLES, length=_NOTES, seed=run.seed)
     pieces["samples"][0].save(run.work / f"{name}.mid")
     pieces["samples"][0].draw(run.work / f"{name}.png")
-    events = {split: [np.array(features.notation.events(piece)) for piece in each] for split, each in pieces.items()}
+    events = {
+        split: [np.array(features.preprocessor.events(piece)) for piece in each] for split, each in pieces.items()
+    }
     assessed = {split: model.assess(pieces[split]) for split in _SPLITS[1:]}
     baseline, costs = _kneser_ney([events[split] for split in _SPLITS], features.fields)
     results = assessed["test"][0]

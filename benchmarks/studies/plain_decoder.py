@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
-from rnnkit.features.vocabulary import END, UNKNOWN
+from rnnkit.inputs.text.vocabulary import END, UNKNOWN
 from rnnkit.options import Decoding
 
 
@@ -45,7 +45,7 @@ class PlainDecoder:
             return self._translate(texts, batch_size)
 
     def _translate(self, texts, batch_size):
-        rows = self.task.features.encode(self.task.split(texts).steps)
+        rows = self.task.features.encode(self.task.split(texts).sequences)
         sources = torch.as_tensor(rows.values).split(rows.lengths.tolist())
         order, found = rows.lengths.argsort().tolist(), {}
         for start in range(0, len(order), batch_size):
@@ -91,7 +91,10 @@ class PlainDecoder:
 
     def _search(self, sources):
         lengths = torch.tensor([len(source) for source in sources])
-        memory, limits = self._encode(sources, lengths), torch.as_tensor(self.task.target.limits(lengths.numpy()))
+        memory, limits = (
+            self._encode(sources, lengths),
+            torch.as_tensor(self.task.target.length_limits(lengths.numpy())),
+        )
         items, wanted = torch.arange(len(sources)), torch.full((len(sources), 1), self.beam)
         paths, scores = torch.full((len(sources), 1, 1), END), torch.zeros(len(sources), 1)
         states, best = [None] * len(self.cells), [(-math.inf, [])] * len(sources)

@@ -49,7 +49,9 @@ def _timed(run: Run, command: list[str]) -> float:
 
 
 def _same_weights(first: Path, second: Path) -> bool:
-    return all(map(torch.equal, *(rnnkit.load(path).network.state_dict().values() for path in (first, second))))
+    return all(
+        map(torch.equal, *(rnnkit.load(path).network.state_dict().values() for path in (first, second)), strict=True)
+    )
 
 
 def _await_checkpoint(model: Path, process: subprocess.Popen[Any], number: int = 1) -> None:
@@ -206,6 +208,6 @@ def corpus(run: Run) -> dict:
         "corpus_gb": size / 1e9,
         "private_gb": peaks["RssAnon"] / 1e9,
         "resident_gb": peaks["VmRSS"] / 1e9,
-        "steps": trained.history.steps,
+        "steps": trained.history.updates,
         "test_bits": trained.evaluate(run.data / "tinyshakespeare" / "test.txt")["bits_per_token"],
     }

@@ -107,7 +107,7 @@ def _errors(model: Any, test: Path) -> dict[str, Any]:
     speed, greedy = _seconds(model, test) / (time.perf_counter() - start), model.evaluate(test, beam=1)
     return {
         "valid_greedy_cer": model.history.best.score,
-        "weight": model.task.weight,
+        "weight": model.task.lm_weight,
         "wer": scores["wer"],
         "cer": scores["cer"],
         "greedy_wer": greedy["wer"],

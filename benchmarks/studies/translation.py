@@ -13,8 +13,8 @@ import rnnkit
 from benchmarks.studies import recordings
 from benchmarks.studies.plain_decoder import PlainDecoder
 from benchmarks.studies.run import Run
-from rnnkit.data.pairs import read_pairs
-from rnnkit.data.readers import read_labelled
+from rnnkit.io.readers import read_labelled
+from rnnkit.tasks.translate.reader import read_pairs
 
 
 def _file(run: Run, folder: str, part: str) -> Path:
@@ -24,7 +24,7 @@ def _file(run: Run, folder: str, part: str) -> Path:
 def _figures(model, valid, test, metrics) -> dict:
     scores = {"valid": model.evaluate(valid), "test": model.evaluate(test), "test greedy": model.evaluate(test, beam=1)}
     figures = {f"{part} {metric}": scores[part][metric] for part in scores for metric in metrics}
-    return figures | {"epochs": len(model.history.epochs), "design": model.options.design()}
+    return figures | {"epochs": len(model.history.epochs), "design": model.options.architecture()}
 
 
 def multi30k(run: Run) -> dict:

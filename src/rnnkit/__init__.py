@@ -7,9 +7,10 @@ from rnnkit.errors import DataError, Error, ModelFileError, OptionError
 
 if TYPE_CHECKING:
     from rnnkit import cells, nn
+    from rnnkit.api import train
+    from rnnkit.backends.onnx.layers import export_layer, export_module
     from rnnkit.cells import Cell
-    from rnnkit.export.layers import export_layer
-    from rnnkit.model import Model, load, train
+    from rnnkit.model import Model, load
     from rnnkit.nn import accelerate
     from rnnkit.report import inspect
 
@@ -23,6 +24,7 @@ __all__ = [
     "accelerate",
     "cells",
     "export_layer",
+    "export_module",
     "inspect",
     "load",
     "nn",
@@ -33,10 +35,11 @@ _HOMES = {
     "Cell": "cells",
     "Model": "model",
     "accelerate": "nn",
-    "export_layer": "export.layers",
+    "export_layer": "backends.onnx.layers",
+    "export_module": "backends.onnx.layers",
     "inspect": "report",
     "load": "model",
-    "train": "model",
+    "train": "api",
 }
 
 

@@ -16,9 +16,9 @@ import torch
 
 import rnnkit
 from rnnkit.cli import main
-from rnnkit.data import parts
-from rnnkit.data.notes import as_notes
-from rnnkit.data.pieces import Piece
+from rnnkit.io import parts
+from rnnkit.tasks.music.notes import as_notes
+from rnnkit.tasks.music.pieces import Piece
 
 SMALL = {"hidden": 4, "embedding": 4, "epochs": 1, "quiet": True}
 
@@ -78,7 +78,7 @@ def test_a_full_disk_is_a_message(model, tmp_path):
 @pytest.mark.parametrize("name", ["in.csv", "in.jsonl"])
 def test_memory_does_not_grow_with_the_file(model, tmp_path, monkeypatch, name):
     monkeypatch.setattr(parts, "PART_LINES", 200)
-    monkeypatch.setattr("rnnkit.data.files._BLOCK_BYTES", 4096)
+    monkeypatch.setattr("rnnkit.io.files._BLOCK_BYTES", 4096)
     header, row = ("text,label\n", "good film,yes\n") if name == "in.csv" else ("", '{"text": "good film"}\n')
     peaks = []
     for count in (400, 400, 8000):

@@ -9,7 +9,7 @@ from torch.nn import functional
 from rnnkit import nn
 from rnnkit.errors import OptionError
 from rnnkit.nn import Ragged
-from rnnkit.nn.sampler import Choice, Sampler, choose
+from rnnkit.nn.sampler import Sampler, SamplingRule, choose
 
 SIZES = [3, 1, 36]
 LENGTHS, TAGS = torch.tensor(SIZES), torch.arange(40) % 5
@@ -84,12 +84,12 @@ def test_snapshots(precision):
 def test_no_token_is_drawn_from_scores_that_pytorch_refuses(value):
     random = np.random.default_rng(0)
     with pytest.raises(OptionError, match="NaN or infinite"):
-        choose(torch.tensor([[0, value, 1]]), Choice(), random)
+        choose(torch.tensor([[0, value, 1]]), SamplingRule(), random)
     with pytest.raises(OptionError, match="NaN or infinite"):
-        Sampler(torch.full((7, 5), torch.nan), [nn.Recurrent("rnn", 5, 7).freeze()])(1, [0], 3, Choice(), random)
+        Sampler(torch.full((7, 5), torch.nan), [nn.Recurrent("rnn", 5, 7).freeze()])(1, [0], 3, SamplingRule(), random)
 
 
 def test_a_barred_token_is_no_nan_at_any_temperature():
     for temperature in 0, torch.inf:
-        tokens = choose(torch.zeros(50, 3), Choice(temperature, barred=1), np.random.default_rng(0))
+        tokens = choose(torch.zeros(50, 3), SamplingRule(temperature, barred=1), np.random.default_rng(0))
         assert set(tokens) == {0, 2}

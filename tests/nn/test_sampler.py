@@ -6,7 +6,7 @@ from rnnkit.cells import CELLS, Cell
 from rnnkit.errors import OptionError
 from rnnkit.nn import Linear, Recurrent
 from rnnkit.nn.recurrent import NotCompiledWarning
-from rnnkit.nn.sampler import Choice, Sampler
+from rnnkit.nn.sampler import Sampler, SamplingRule
 
 CLASSES = 21
 
@@ -55,15 +55,15 @@ def assert_matches_a_plain_loop(cell, choice, hidden=19, rows=3, length=12):
 
 
 CHOICES = [
-    Choice(),
-    Choice(0.0),
-    Choice(2.5, barred=3, end=0),
-    Choice(top_k=1),
-    Choice(3.0, top_k=4, barred=0),
-    Choice(top_p=0.6),
-    Choice(top_p=1e-9),
-    Choice(2.0, top_k=6, top_p=0.7),
-    Choice(1e9, top_k=1000, barred=20),
+    SamplingRule(),
+    SamplingRule(0.0),
+    SamplingRule(2.5, barred=3, end=0),
+    SamplingRule(top_k=1),
+    SamplingRule(3.0, top_k=4, barred=0),
+    SamplingRule(top_p=0.6),
+    SamplingRule(top_p=1e-9),
+    SamplingRule(2.0, top_k=6, top_p=0.7),
+    SamplingRule(1e9, top_k=1000, barred=20),
 ]
 
 
@@ -76,33 +76,33 @@ def test_every_way_of_choosing(target):
 def test_every_cell_runs_in_the_compiled_loop(cell, monkeypatch):
     monkeypatch.setattr("rnnkit.nn.frozen.FrozenRecurrent.__call__", None)
     monkeypatch.setattr("rnnkit.nn.sampler._STEPS", 5)
-    assert_matches_a_plain_loop(cell, Choice(end=0))
+    assert_matches_a_plain_loop(cell, SamplingRule(end=0))
 
 
 @pytest.mark.parametrize("rows", [1, 30])
 def test_wide_layers_share_their_steps_among_threads(rows):
-    assert_matches_a_plain_loop("lstm", Choice(), hidden=300, rows=rows, length=4)
+    assert_matches_a_plain_loop("lstm", SamplingRule(), hidden=300, rows=rows, length=4)
 
 
 def test_a_cell_that_is_not_compiled():
     with pytest.warns(NotCompiledWarning):
-        assert_matches_a_plain_loop(Sorting, Choice(2.0, end=0))
+        assert_matches_a_plain_loop(Sorting, SamplingRule(2.0, end=0))
 
 
 def test_each_call_starts_afresh():
     sampler = Sampler(
         torch.randn(CLASSES, 7), [Recurrent("gru", 7, 9).freeze(), Recurrent(Logits, 9, CLASSES).freeze()]
     )
-    first, second = (sampler(5, [0], 9, Choice(), np.random.default_rng(0)) for _ in range(2))
+    first, second = (sampler(5, [0], 9, SamplingRule(), np.random.default_rng(0)) for _ in range(2))
     assert first == second
 
 
 def test_counts_and_bad_arguments():
     layers, random = [Recurrent(Logits, 7, CLASSES).freeze()], np.random.default_rng(0)
     sampler = Sampler(torch.randn(CLASSES, 7), layers)
-    assert list(map(len, sampler(130, [0], 2, Choice(), random))) == [2] * 130
-    assert sampler(2, [0], 0, Choice(), random) == sampler(2, [0, 1], 0, Choice(), random) == [[], []]
-    for prefix, choice in ([], Choice()), ([CLASSES], Choice()), ([0], Choice(barred=CLASSES)):
+    assert list(map(len, sampler(130, [0], 2, SamplingRule(), random))) == [2] * 130
+    assert sampler(2, [0], 0, SamplingRule(), random) == sampler(2, [0, 1], 0, SamplingRule(), random) == [[], []]
+    for prefix, choice in ([], SamplingRule()), ([CLASSES], SamplingRule()), ([0], SamplingRule(barred=CLASSES)):
         with pytest.raises(OptionError, match="tokens from 0 to 20"):
             sampler(1, prefix, 1, choice, random)
     with pytest.raises(OptionError, match="do not fit a table"):

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from rnnkit import limits
-from rnnkit.data.music import read_pieces
-from rnnkit.data.questions import read_questions
-from rnnkit.data.readers import read_labelled
-from rnnkit.data.series import load_series
-from rnnkit.data.vectors import read_vectors
 from rnnkit.errors import DataError
+from rnnkit.inputs.text.vectors import read_vectors
+from rnnkit.io.readers import read_labelled
+from rnnkit.io.series import load_series
+from rnnkit.tasks.answer.reader import read_questions
+from rnnkit.tasks.music.reader import read_pieces
 
 pytestmark = pytest.mark.filterwarnings("error")
 

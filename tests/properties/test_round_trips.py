@@ -16,15 +16,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from seqeval.metrics.sequence_labeling import get_entities
 
-from rnnkit.data import readers
-from rnnkit.data.inputs import read_inputs
-from rnnkit.data.modelfile import read_state, write_state
-from rnnkit.data.music import read_pieces
-from rnnkit.data.pairs import read_pairs
-from rnnkit.data.questions import read_questions
-from rnnkit.data.schemes import Scheme
-from rnnkit.data.transcripts import read_utterances
-from rnnkit.data.vectors import read_vectors
+from rnnkit.inputs.text.vectors import read_vectors
+from rnnkit.io import readers
+from rnnkit.io.inputs import read_inputs
+from rnnkit.io.schemes import Scheme
+from rnnkit.storage.modelfile import read_state, write_state
+from rnnkit.tasks.answer.reader import read_questions
+from rnnkit.tasks.music.reader import read_pieces
+from rnnkit.tasks.transcribe.reader import read_utterances
+from rnnkit.tasks.translate.reader import read_pairs
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30)
 

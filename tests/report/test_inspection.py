@@ -11,13 +11,12 @@ from toy_tasks import DATA, SMALL, TEXTS, TOYS, Leaky, asked, audio, image, stor
 
 import rnnkit
 from rnnkit.cli import main
-from rnnkit.data.examples import Tagged
 from rnnkit.report.charts import Chart, Line
 from rnnkit.report.excerpts import differences, tag_columns
-from rnnkit.report.mistakes import confusions, worst
-from rnnkit.tasks.tag import Tagging
-from rnnkit.tasks.transcribe import Transcript
-from rnnkit.tasks.translate import Translation
+from rnnkit.report.mistakes import worst
+from rnnkit.tasks.display import TagDiff
+from rnnkit.tasks.transcribe.task import Transcript
+from rnnkit.tasks.translate.task import Translation
 
 
 @cache
@@ -57,12 +56,12 @@ def test_every_task_has_a_report(toy):
 )
 def test_steps_are_labelled(toy, item, labels):
     model = trained(toy)
-    labels = labels or [[*model.task.split([item]).steps[0], "◂"]]
+    labels = labels or [[*model.task.split([item]).sequences[0], "◂"]]
     assert [each.tokens for each in rnnkit.inspect(model, [item]).activations] == labels
 
 
 def test_the_steps_of_a_strided_series_and_of_an_image():
-    stride = trained("regress series").task.features.framer.stride
+    stride = trained("regress series").task.features.preprocessor.stride
     item = rnnkit.inspect(trained("regress series"), TOYS["regress series"].data).activations[0]
     assert stride > 1
     assert item.tokens == list(map(str, range(0, 200, stride)))
@@ -115,7 +114,9 @@ def test_a_transcripts_errors():
     examples = model.examples([(say("ab"), text) for text in ("one two three", "four", "five six")])
     results = [Transcript(text, []) for text in ("one three", "four", "hive six six")]
     assert [(each.index, each.cost) for each in worst(model.task, examples, results)] == [(2, 2), (0, 1)]
-    found = confusions(model.task, examples[:2], results[:2])
+    found = Counter(
+        pair for each in zip(examples[:2], results[:2], strict=True) for pair in model.task.confusions(*each)
+    )
     assert found == {("one", "one"): 1, ("two", ""): 1, ("three", "three"): 1, ("four", "four"): 1}
 
 
@@ -150,7 +151,7 @@ def test_differences_are_marked():
 
 
 def test_the_steps_of_a_series_are_shown_in_runs():
-    columns = tag_columns(Tagged(np.zeros((5, 1)), list("aabbb")), Tagging(list("01234"), list("aaabb"), []))
+    columns = tag_columns(TagDiff("01234", "aabbb", "aaabb", merge=True))
     assert columns == [("0–1", "a", "a"), ("2", "b", "a"), ("3–4", "b", "b")]
 
 

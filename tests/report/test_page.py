@@ -97,7 +97,7 @@ def test_users_text_stays_text(show, task):
                 "classify": (f"{word} a\u202eb", label),
                 "regress": (f"{word} a\u202eb", len(label)),
                 "keywords": (f"{word} a\u202eb", [label]),
-                "translate": (f"{word} a\u202eb", f"{label} c"),
+                "translate": (f"{word} {word} a\u202eb", f"{label} c"),
                 "answer": {"context": [f"{word} a\u202eb"], "question": word, "answer": label, "choices": MARKUP},
             }.get(task, f"{word} a\u202eb" + " unseen" * shift)
             for word, label in pairs

@@ -13,9 +13,9 @@ from toy_tasks import SMALL, SPOKEN, TOYS, image, story, video
 
 import rnnkit
 from rnnkit.cli import main
-from rnnkit.data.readers import read_labelled, read_tagged
-from rnnkit.data.transcripts import read_utterances
+from rnnkit.io.readers import read_labelled, read_tagged
 from rnnkit.nn import Recurrent
+from rnnkit.tasks.transcribe.reader import read_utterances
 
 ONCE = SMALL | {"epochs": 1}
 
@@ -49,7 +49,7 @@ def test_a_gif_is_a_video_if_it_moves():
     assert read_labelled([{"image": path, "label": label} for path, label in rows]).kind == "image"
     assert read_labelled([(gif("still.gif", 1), "a")]).kind == "image"
     model = rnnkit.train("classify", "t.csv", **ONCE)
-    assert len(model.task.split([rows[0][0]]).steps[0]) == 5
+    assert len(model.task.split([rows[0][0]]).sequences[0]) == 5
     assert model.evaluate("moving")["items"] == 2
 
 
@@ -82,7 +82,7 @@ def test_the_encoding_holds_for_each_file_of_a_series():
         Path("runs", label).mkdir(parents=True)
         Path("runs", label, "1.csv").write_bytes("°C,bar\n1,2\n3,4\n".encode("cp1252"))
     model = rnnkit.train("classify", "runs", encoding="cp1252", **ONCE)
-    assert model.task.features.splitter.names == ["°c", "bar"]
+    assert model.task.features.preprocessor.names == ["°c", "bar"]
 
 
 def test_a_broken_file_of_a_tagged_series_is_skipped_only_in_training():

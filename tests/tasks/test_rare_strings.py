@@ -6,8 +6,8 @@ from toy_speech import utterances
 from toy_tasks import SENTENCES, SMALL, TEXTS, story
 
 import rnnkit
-from rnnkit.data.modelfile import read_onnx, read_state
-from rnnkit.features.vocabulary import UNKNOWN
+from rnnkit.inputs.text.vocabulary import UNKNOWN
+from rnnkit.storage.modelfile import read_onnx, read_state
 
 SECRETS = ["Zq7hunterKX", "4929173550268841", "ΩЖΔЯΘ"]
 PLANTED = f"use {' and '.join(SECRETS)}"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import rnnkit
-from rnnkit.features.positions import positions_matter
-from rnnkit.features.series import Series
+from rnnkit.inputs.series.features import SeriesPreprocessor
+from rnnkit.inputs.text.positions import positions_matter
 
 RANDOM = np.random.default_rng
 
@@ -106,15 +106,15 @@ def test_a_rare_spike_is_learned_in_a_noisy_or_constant_channel(noise, heights):
 
 def test_outliers_that_recur_keep_their_order():
     series = [np.append(each, [100, 200, 1000]) for each, _ in examples(sine, 20, 0)]
-    *usual, low, middle, high = Series.fit(series).frames(series[0])[:, 0]
+    *usual, low, middle, high = SeriesPreprocessor.fit(series).frames(series[0])[:, 0]
     assert max(usual) < low < middle < high < 20
 
 
 def test_ordinary_series_reach_the_network_unchanged():
     series = [each for each, _ in examples(wave, 60, 0)]
-    framer = Series.fit(series[:30])
+    preprocessor = SeriesPreprocessor.fit(series[:30])
     for each in series:
-        np.testing.assert_array_equal(framer.frames(each), each.astype(np.float32))
+        np.testing.assert_array_equal(preprocessor.frames(each), each.astype(np.float32))
 
 
 def test_tag_learns_a_label_for_each_step():

@@ -12,7 +12,8 @@ from toy_tasks import DATA, SMALL, TEXTS, TOYS
 import rnnkit
 from rnnkit.cli import main
 from rnnkit.nn import AdamW
-from rnnkit.training import checkpoint, loop, run, schedule
+from rnnkit.storage.schema import to_state
+from rnnkit.training import checkpoint, loop, run
 from rnnkit.training.checkpoint import Checkpoint, checksum
 from rnnkit.training.progress import Progress
 
@@ -52,9 +53,11 @@ def at_step(monkeypatch):
 
 
 def outcome(model):
-    epochs = [(each.number, each.steps, each.train_loss, each.valid_loss, each.score) for each in model.history.epochs]
+    epochs = [
+        (each.number, each.updates, each.train_loss, each.valid_loss, each.score) for each in model.history.epochs
+    ]
     weights = {name: checksum(value.numpy()) for name, value in model.network.state_dict().items()}
-    return weights, epochs, checksum(model.task.state()), model.history.stopped, model.options
+    return weights, epochs, checksum(to_state(model.task)), model.history.stopped, model.options
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -63,8 +66,8 @@ def test_a_killed_run_resumes_to_the_same_model(case, tmp_path, at_step):
     options = SMALL | options
     whole = rnnkit.train(task, data, **options)
     options |= {"checkpoint": tmp_path / "state", "resume": True}
-    done, steps = 0, whole.history.steps
-    for saved in whole.history.epochs[0].steps, steps - 2:  # at the end of an epoch, and inside the last
+    done, steps = 0, whole.history.updates
+    for saved in whole.history.epochs[0].updates, steps - 2:  # at the end of an epoch, and inside the last
         at_step(saved - done + 1, kill)
         with pytest.raises(Killed):
             rnnkit.train(task, data, **options)
@@ -75,7 +78,7 @@ def test_a_killed_run_resumes_to_the_same_model(case, tmp_path, at_step):
 
 
 def test_a_long_epoch_is_validated_on_the_way_and_resumes(tmp_path, at_step, monkeypatch):
-    monkeypatch.setattr(loop, "_VALIDATION_STEPS", 3)
+    monkeypatch.setattr(loop, "_VALIDATION_UPDATES", 3)
     options = SMALL | {"epochs": 2, "checkpoint": tmp_path / "state"}
     whole = rnnkit.train("tag", DATA["tag"], **options)
     assert [epoch.number for epoch in whole.history.epochs] == [3 / 8, 6 / 8, 1, 11 / 8, 14 / 8, 2]
@@ -87,7 +90,7 @@ def test_a_long_epoch_is_validated_on_the_way_and_resumes(tmp_path, at_step, mon
 
 def test_a_resumed_run_gets_the_time_that_was_left(tmp_path, at_step, monkeypatch):
     now = [0.0]
-    for module in loop, run, schedule:
+    for module in loop, run:
         monkeypatch.setattr(module, "monotonic", lambda: now[0])
     options = SMALL | {"epochs": 1000, "minutes": 1, "checkpoint": tmp_path / "state", "resume": True}
     at_step(21, kill)
@@ -97,7 +100,7 @@ def test_a_resumed_run_gets_the_time_that_was_left(tmp_path, at_step, monkeypatc
         rnnkit.train("tag", DATA["tag"], **options)
     now[0] += 5000
     history = rnnkit.train("tag", DATA["tag"], **options).history
-    assert (history.stopped, history.steps, history.epochs[-1].seconds) == ("the time was up", 31, 62)
+    assert (history.stopped, history.updates, history.epochs[-1].seconds) == ("the time was up", 31, 62)
 
 
 @pytest.mark.parametrize("step", [2, 11])
@@ -112,7 +115,7 @@ def test_ctrl_c_saves_the_best_model_so_far_and_the_run_can_go_on(step, tmp_path
         main([*command, "model.rnn"])
     assert signal.signal(signal.SIGINT, usual) is signal.default_int_handler
     history = rnnkit.load("model.rnn").history
-    assert (history.steps, history.stopped) == (step, "it was interrupted")
+    assert (history.updates, history.stopped) == (step, "it was interrupted")
     assert history.best.score == min(epoch.score for epoch in history.epochs)
 
     main([*command, "model.rnn", "--resume"])
@@ -134,7 +137,7 @@ def test_ctrl_c_does_not_cost_the_finished_model_that_it_replaces(tmp_path, at_s
             main([*command, *more])
         assert (tmp_path / "model.rnn.previous").read_bytes() == finished
     signal.signal(signal.SIGINT, usual)
-    assert rnnkit.load("model.rnn").history.steps == 4  # two in each run
+    assert rnnkit.load("model.rnn").history.updates == 4  # two in each run
 
 
 @pytest.mark.parametrize(
@@ -184,7 +187,7 @@ def test_a_new_run_sets_the_checkpoint_of_an_unfinished_one_aside(tmp_path, at_s
     whole, taken = rnnkit.load("model.rnn"), at_step(10**6, kill)
     main([*command, "--resume", "--checkpoint", "model.rnn.checkpoint.previous"])
     assert outcome(rnnkit.load("model.rnn")) == outcome(whole)
-    assert len(taken) == whole.history.steps - 3
+    assert len(taken) == whole.history.updates - 3
 
 
 @pytest.mark.parametrize("room", ["model", "checkpoint"])

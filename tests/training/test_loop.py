@@ -8,10 +8,10 @@ import torch
 
 import rnnkit
 from rnnkit.data.demo import travel_sentences
-from rnnkit.networks.network import Network
-from rnnkit.networks.parts import Loss
-from rnnkit.training import loop, run, schedule, validation
-from rnnkit.training.history import History
+from rnnkit.network.base import Loss
+from rnnkit.network.network import Network
+from rnnkit.storage.history import History
+from rnnkit.training import loop, run, validation
 
 DATA = travel_sentences(80)
 
@@ -21,7 +21,7 @@ def train(**options):
 
 
 def same_weights(first, second):
-    return all(map(torch.equal, first.network.state_dict().values(), second.network.state_dict().values()))
+    return all(map(torch.equal, first.network.state_dict().values(), second.network.state_dict().values(), strict=True))
 
 
 def test_the_seed_decides_the_model_and_the_callers_state_is_untouched():
@@ -49,7 +49,7 @@ def test_a_stalled_run_stops_early_with_its_best_weights(monkeypatch):
 
 def test_the_schedule_fits_itself_to_the_clock(monkeypatch):
     ticks, rates = count(), []
-    for module in loop, run, schedule:
+    for module in loop, run:
         monkeypatch.setattr(module, "monotonic", lambda: next(ticks))
     step = rnnkit.nn.AdamW.step
     monkeypatch.setattr(
@@ -85,7 +85,7 @@ def test_clipping_changes_the_run_only_if_it_bites():
     assert same_weights(free, train(clip=1e9))
     assert not same_weights(free, train(clip=0.01))
     assert not same_weights(train(clip=0.01), train(clip=0.01, clip_by="value"))
-    assert len(free.history.gradient_norms) == free.history.epochs[-1].steps
+    assert len(free.history.gradient_norms) == free.history.epochs[-1].updates
 
 
 def test_thinning_keeps_every_spike():

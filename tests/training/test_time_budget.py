@@ -5,8 +5,8 @@ from toy_tasks import DATA, SMALL
 
 import rnnkit
 from rnnkit.nn import AdamW
-from rnnkit.tasks.classify import Classify
-from rnnkit.training import loop, run, schedule, validation
+from rnnkit.tasks.classify.task import Classify
+from rnnkit.training import loop, run, validation
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(AdamW, "step", timed_update)
     monkeypatch.setattr(Classify, "scores", timed_scores)
-    for module in loop, run, schedule, validation:
+    for module in loop, run, validation:
         monkeypatch.setattr(module, "monotonic", lambda: clock["now"], raising=False)
     return clock
 

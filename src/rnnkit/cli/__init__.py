@@ -84,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    from rnnkit.data.messages import say
+    from rnnkit.io.messages import say
 
     say(f"rnnkit: {message}")
     sys.exit(2)

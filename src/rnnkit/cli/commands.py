@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -10,36 +9,32 @@ from cyclopts import Parameter
 import rnnkit
 from rnnkit.cli.flags import DecodingFlags, Files, ReadingFlags, Switch, TrainingFlags, given
 from rnnkit.cli.vectors import write_vectors
-from rnnkit.errors import OptionError
+from rnnkit.tasks import TASKS
 
 
 def train(
-    task: str,
+    task: Annotated[str, Parameter(help=f"One of {', '.join(TASKS)}.")],
     data: str,
     /,
     *,
     output: Annotated[str, Parameter(alias="-o")],
     valid: str | None = None,
     start_from: str | None = None,
-    transcriber: str | None = None,
     quiet: Switch = False,
     options: TrainingFlags = None,
 ) -> None:
     """Train a model on your own file. An option that you leave out is chosen from the data.
 
     Args:
-        task: tag, classify, regress, keywords, lm, translate, embed, answer, transcribe or music.
         data: The training file or folder.
         output: Where to save the model.
         valid: Validation data. Default: a seeded slice of DATA.
         start_from: A model to continue from. New words and labels are added.
-        transcriber: For answer: a transcribe model that turns spoken passages into text.
         quiet: Print no progress.
     """
     from rnnkit.cli.training import train_and_save
 
-    settings = given(options) | ({"transcriber": transcriber} if transcriber else {})
-    train_and_save(task, data, output, settings, valid=valid, start_from=start_from, quiet=quiet)
+    train_and_save(task, data, output, given(options), valid=valid, start_from=start_from, quiet=quiet)
 
 
 def evaluate(
@@ -76,21 +71,20 @@ def predict(
         output: A file to write instead. If it ends in .npy, an embed model's vectors as one matrix.
     """
     from rnnkit.cli.output import as_json, result_line, top_line, write
-    from rnnkit.data.outputs import FileKind, check_output, writing_whole
+    from rnnkit.model import task_options
+    from rnnkit.storage.outputs import FileKind, check_output, writing_whole
 
     options, loaded = given(decoding), rnnkit.load(model)
     chunks = loaded.task.read_inputs(files, loaded.read_options(**given(reading)))
-    helpers = {name: rnnkit.load(options[name]) for name in ("lm", "transcriber") if name in options}
-    line: Callable[[Any], str] = top_line if "top" in options else partial(result_line, loaded.task.name)
+    decoders = task_options(type(loaded.task), "decoding_class", options)  # opens the models that they name, once
+    line: Callable[[Any], str] = top_line if "top" in options else partial(result_line, loaded.task)
     if json or (output or "").lower().endswith(".jsonl"):
         line = as_json
     if output is None:
         for inputs in chunks:
-            write(map(line, loaded.predict(inputs, **options | helpers)))
+            write(map(line, loaded.predict(inputs, **decoders)))
         return
     as_matrix = output.lower().endswith(".npy")
-    if as_matrix and loaded.task.name != "embed":
-        raise OptionError(f"only an embed model writes .npy files, and this model is for {loaded.task.name}")
     kind = FileKind.ARRAY if as_matrix else FileKind.TEXT
     sources = ["/dev/stdin" if file == "-" else file for file in files or "-"]
     sources += [model, *(value for value in options.values() if isinstance(value, str))]
@@ -98,27 +92,19 @@ def predict(
 
     def results() -> Iterator[list[Any]]:
         for inputs in chunks:
-            if media := _media_paths(inputs):
+            if media := list(filter(None, map(loaded.task.input_path, inputs))):
                 check_output(output, kind, inputs=media)
-            yield loaded.predict(inputs, **options | helpers)
+            yield loaded.predict(inputs, **decoders)
 
     with writing_whole(output) as file:
         if as_matrix:
-            write_vectors(file, loaded, results())
+            write_vectors(file, loaded.task, results())
             return
         for number, chunk in enumerate(results()):
             content = "".join(f"{line(result)}\n" for result in chunk).encode()
             if number == 0:  # refuse now, and not only when all the work is done
                 check_output(output, kind, content)
             file.write(content)
-
-
-def _media_paths(inputs: list[Any]) -> list[Path]:
-    """The files that these inputs are read from."""
-    from rnnkit.data.pieces import Piece
-
-    media = (Path(each.name) if isinstance(each, Piece) else getattr(each, "context", each) for each in inputs)
-    return [each for each in media if isinstance(each, Path)]
 
 
 def info(model: str, /) -> None:
@@ -128,11 +114,9 @@ def info(model: str, /) -> None:
         model: The model file.
     """
     from rnnkit.cli import output
-    from rnnkit.data.modelfile import is_onnx
-    from rnnkit.runtime.session import Session
-    from rnnkit.training.saved import Saved
+    from rnnkit.saved import SavedModel
 
-    output.write(output.info_lines(Session(model).saved if is_onnx(model) else Saved.read(model)))
+    output.write(output.info_lines(SavedModel.read(model)[0]))
 
 
 def inspect(
@@ -145,8 +129,8 @@ def inspect(
         data: Labelled data, in any format that the task trains on.
         output: Where to write the page.
     """
-    from rnnkit.data.messages import say
-    from rnnkit.data.outputs import FileKind, check_output
+    from rnnkit.io.messages import say
+    from rnnkit.storage.outputs import FileKind, check_output
 
     check_output(output, FileKind.REPORT, inputs=[model, data])
     rnnkit.inspect(rnnkit.load(model), data, **given(reading)).save(output)

@@ -16,8 +16,8 @@ def export(model: str, /, *, output: Annotated[str, Parameter(alias="-o")], int8
         output: Where to write the ONNX file.
         int8: Store the matrices in 8 bits.
     """
-    from rnnkit.data.messages import say
-    from rnnkit.data.outputs import FileKind, check_output
+    from rnnkit.io.messages import say
+    from rnnkit.storage.outputs import FileKind, check_output
 
     check_output(output, FileKind.ONNX, inputs=[model])
     loaded = rnnkit.load(model)
@@ -32,8 +32,8 @@ def quantize(model: str, /, *, output: Annotated[str, Parameter(alias="-o")]) ->
         model: The model file.
         output: Where to save the copy.
     """
-    from rnnkit.data.messages import say
-    from rnnkit.data.outputs import FileKind, check_output
+    from rnnkit.io.messages import say
+    from rnnkit.storage.outputs import FileKind, check_output
 
     check_output(output, FileKind.MODEL, inputs=[model])
     rnnkit.load(model).quantize().save(output)

@@ -1,13 +1,15 @@
 """The flags of the commands, derived from the options."""
 
 from collections.abc import Sequence
-from dataclasses import field, make_dataclass
+from dataclasses import Field, field, fields, make_dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Group, Parameter, Token
 
 from rnnkit.errors import OptionError
-from rnnkit.options import DECODING_FIELDS, FIELDS, SAMPLING_FIELDS, flag
+from rnnkit.options import Decoding, Options, Sampling, flag, value_type
+from rnnkit.tasks import TASKS
 
 _GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", "Reading", "Sampling", "Decoding")}
 
@@ -20,32 +22,35 @@ def whole_number(_: type, tokens: Sequence[Token]) -> int:
         raise OptionError(f"expected a whole number, not {tokens[0].value!r}") from None
 
 
-def _flags(*groups: str) -> Any:
-    """A dataclass of the options in these groups, each None unless its flag is given."""
+def _flags(base: type, group: str | None = None) -> Any:
+    """A dataclass of the options of `base` and of its subclasses in all tasks. Each is None until it is set."""
     columns = []
-    for name, option in [*FIELDS.items(), *SAMPLING_FIELDS.items(), *DECODING_FIELDS.items()]:
-        if (group := option.metadata["group"]) in groups:
-            kind: Any = str if option.type is Any else option.type
-            converter = whole_number if kind in (int, int | None) else None
-            parameter = Parameter(
-                name=flag(name), help=option.metadata["help"], group=_GROUPS[group], converter=converter
-            )
+    for name, option in _declared(base).items():
+        if group in (None, option.metadata["group"]):
+            kind: Any = str if option.type is Any else value_type(option)
+            settings = {"help": option.metadata["help"], "group": _GROUPS[option.metadata["group"]]}
+            parameter = Parameter(name=flag(name), converter=whole_number if kind is int else None, **settings)
             columns.append((name, Annotated[kind | None, parameter], field(default=None)))
-    flags = make_dataclass("Flags", columns, kw_only=True)
-    flags.__module__ = __name__  # cyclopts does not look inside a class that seems to be the standard library's
+    flags = make_dataclass("Flags", columns, kw_only=True, module=__name__)
     return Annotated[flags | None, Parameter(name="*")]
 
 
+def _declared(base: Any) -> dict[str, Field[Any]]:
+    packages = (import_module(f"rnnkit.tasks.{name}") for name in TASKS)
+    classes: Any = (each for package in packages for each in vars(package).values() if isinstance(each, type))
+    return {field.name: field for each in (base, *classes) if issubclass(each, base) for field in fields(each)}
+
+
 if TYPE_CHECKING:
-    TrainingFlags = Any
-    ReadingFlags = Any
-    SamplingFlags = Any
-    DecodingFlags = Any
+    type TrainingFlags = Any
+    type ReadingFlags = Any
+    type SamplingFlags = Any
+    type DecodingFlags = Any
 else:
-    TrainingFlags = _flags("Network", "Training", "Reading")
-    ReadingFlags = _flags("Reading")
-    SamplingFlags = _flags("Sampling")
-    DecodingFlags = _flags("Decoding")
+    TrainingFlags = _flags(Options)
+    ReadingFlags = _flags(Options, "Reading")
+    SamplingFlags = _flags(Sampling)
+    DecodingFlags = _flags(Decoding)
 
 Switch = Annotated[bool, Parameter(negative=())]
 Files = Annotated[str, Parameter(allow_leading_hyphen=False)]

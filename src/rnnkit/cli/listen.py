@@ -19,8 +19,8 @@ def listen(
         json: Print one JSON object at the end, with the time of each word.
     """
     from rnnkit.cli import output
-    from rnnkit.data.audio import stream_audio
-    from rnnkit.data.examples import printable
+    from rnnkit.io.audio import stream_audio
+    from rnnkit.io.examples import printable
 
     def say(text: str) -> None:
         if text and not json:

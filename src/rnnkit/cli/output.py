@@ -8,19 +8,21 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from rnnkit.data.examples import printable
-from rnnkit.data.messages import escaped
 from rnnkit.errors import Error
-from rnnkit.options import FIELDS, flag
-from rnnkit.tasks.base import Scores
-from rnnkit.training.saved import Saved
+from rnnkit.io.examples import printable
+from rnnkit.io.messages import escaped
+from rnnkit.options import flag
+from rnnkit.saved import SavedModel
+from rnnkit.tasks.base import AnyTask, Scores
 
 _WIDEST_CONFUSION = 12
 
 
 def _as_plain(value: Any) -> Any:
     """An array as lists, or a result as a dict."""
-    return value.tolist() if hasattr(value, "tolist") else {key: getattr(value, key) for key in value.__slots__}
+    return (
+        value.tolist() if hasattr(value, "tolist") else {key: getattr(value, key) for key in value.__dataclass_fields__}
+    )
 
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=_as_plain)
@@ -38,40 +40,13 @@ def write(lines: Iterable[str]) -> None:
         raise Error(f"standard output cannot be written: {error.strerror}") from error
 
 
-def sample_lines(samples: Sequence[str], stream: bool) -> Iterator[str]:
-    """An item a line. Passages of running text keep their lines and tabs, and have a blank line between them."""
-    for line in "\n\n".join(samples).split("\n") if stream else samples:
-        yield "\t".join(map(printable, line.split("\t")))
-
-
 def as_json(value: Any) -> str:
     return printable(_ENCODER.encode(value))
 
 
-def result_line(task: str, result: Any) -> str:
-    """A result on one line, its fields separated by tabs."""
-    match task:
-        case "tag":
-            tagged = " ".join(map("/".join, zip(result.tokens, result.tags, strict=True)))
-            fields = [tagged, *([] if result.label is None else [result.label])]
-        case "classify":
-            fields = result.labels
-        case "regress":
-            fields = [f"{result.value:.7g}"]
-        case "keywords":
-            fields = result.keywords
-        case "lm" | "music":
-            fields = [f"{result.log_prob:.4f}"]
-        case "translate":
-            fields = [result.text, *(other.text for other in result.alternatives)]
-        case "embed":
-            back = [result.reconstruction] if isinstance(result.reconstruction, str) else []
-            fields = [" ".join(map("{:.6g}".format, result.vector.tolist())), *back]
-        case "answer":
-            fields = result.answers
-        case _:
-            fields = [result.text]
-    return "\t".join(map(printable, fields))
+def result_line(task: AnyTask, result: Any) -> str:
+    """A result on one line, with tabs between its fields."""
+    return "\t".join(map(printable, task.printed(result)))
 
 
 def top_line(result: Any) -> str:
@@ -112,9 +87,9 @@ def _confusion_lines(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> 
     return _table([["true", "predicted", "count"], *sorted(errors, key=lambda cell: -cell[2])[:_WIDEST_CONFUSION]])
 
 
-def info_lines(saved: Saved) -> Iterator[str]:
-    task, options, history, weights = saved[:4]
-    facts: dict[str, Any] = {"task": task.name, "network": options.design()}
+def info_lines(saved: SavedModel) -> Iterator[str]:
+    task, options, history, weights = saved.task, saved.options, saved.history, saved.weights
+    facts: dict[str, Any] = {"task": task.name, "network": options.architecture()}
     if weights:  # an exported model keeps them in its graph
         facts["weights"] = sum(array.size for array in weights.values())
     if saved.int8:
@@ -122,10 +97,10 @@ def info_lines(saved: Saved) -> Iterator[str]:
     yield from (printable(f"{name}: {_cell(value)}") for name, value in (facts | task.describe()).items())
     yield ""
     for name, value in asdict(options).items():
-        if value is not None and task.name in FIELDS[name].metadata.get("tasks", [task.name]):
+        if value is not None:
             yield printable(f"{flag(name)} {value}")
     yield ""
-    header = ["epoch", "steps", "seconds", "train loss", "valid loss", history.metric]
+    header = ["epoch", "updates", "seconds", "train loss", "valid loss", history.metric]
     yield from _table([header, *(list(asdict(epoch).values()) for epoch in history.epochs)])
     yield printable(f"kept epoch {history.best_epoch:.4g}; {history.stopped}")
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import rnnkit
-from rnnkit.data.messages import say
-from rnnkit.data.outputs import FileKind, check_output, is_stream, write_whole
-from rnnkit.errors import ModelFileError, OptionError
-from rnnkit.training.history import INTERRUPTED
-from rnnkit.training.saved import Saved
-from rnnkit.training.team import place
+from rnnkit.errors import Error, ModelFileError, OptionError
+from rnnkit.io.messages import say
+from rnnkit.saved import SavedModel
+from rnnkit.storage.history import INTERRUPTED
+from rnnkit.storage.outputs import FileKind, check_output, is_stream, write_whole
+from rnnkit.training.distributed import place
 
 
 def train_and_save(
@@ -30,7 +30,8 @@ def train_and_save(
     if checkpoint and os.path.realpath(checkpoint) == os.path.realpath(os.path.expanduser(output)):
         raise OptionError("--checkpoint and --output must be different files")
     if leads := place()[0] == 0:
-        check_output(output, FileKind.MODEL, inputs=[data, valid, settings.get("transcriber")])
+        named = (value for value in settings.values() if isinstance(value, str))  # some options name files
+        check_output(output, FileKind.MODEL, inputs=[data, valid, *named])
     model = rnnkit.train(task, data, valid=valid, start_from=start_from, quiet=quiet, **settings)
     interrupted = model.history.stopped == INTERRUPTED
     if leads:
@@ -44,7 +45,7 @@ def train_and_save(
         raise KeyboardInterrupt
 
 
-def _save(model: "rnnkit.Model", output: str, checkpoint: Path | None) -> None:
+def _save(model: rnnkit.Model, output: str, checkpoint: Path | None) -> None:
     """Save the model and remove its checkpoint. On a full disk the checkpoint goes first, to make room."""
     try:
         model.save(output)
@@ -67,8 +68,8 @@ def _keep_previous(output: str, start_from: str | None) -> None:
     """Ctrl-C often means "cancel". It must not cost a finished model, or the one that the run started from."""
     path, copy = Path(output).expanduser(), f"{output}.previous"
     try:
-        finished = Saved.read(path).history.stopped != INTERRUPTED
-    except ModelFileError:
+        finished = SavedModel.read(path)[0].history.stopped != INTERRUPTED
+    except Error:
         finished = path.exists() and path.stat().st_size > 0  # of another version, say
     is_start = start_from is not None and os.path.realpath(os.path.expanduser(start_from)) == os.path.realpath(path)
     if finished or is_start:

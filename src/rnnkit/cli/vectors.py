@@ -32,17 +32,17 @@ def nearest(
         json: Print one JSON list for each query, a line each.
     """
     from rnnkit.cli import output
-    from rnnkit.data.examples import printable
-    from rnnkit.tasks import embed
+    from rnnkit.io.examples import printable
+    from rnnkit.neighbours import nearest
 
-    loaded = _embedder(model, "nearest")
+    loaded = rnnkit.load(model)
     options = loaded.read_options(**given(reading))
     items = [item for chunk in loaded.task.read_inputs([corpus], options) for item in chunk]
     if not items:
         raise DataError(f"{corpus}: there is nothing to search")
-    vectors = loaded.task.matrix(loaded.predict(items))
+    vectors = loaded.task.vectors(loaded.predict(items))
     for queries in loaded.task.read_inputs(files, options):
-        for near in embed.nearest(loaded.task.matrix(loaded.predict(queries)), vectors, n):
+        for near in nearest(loaded.task.vectors(loaded.predict(queries)), vectors, n):
             rows = [(each.index, each.similarity, _written(items[each.index])) for each in near]
             if json:
                 output.write(
@@ -62,11 +62,9 @@ def decode(model: str, vectors: str, /) -> None:
     import numpy as np
 
     from rnnkit.cli import output
-    from rnnkit.data.examples import printable
+    from rnnkit.io.examples import printable
 
-    loaded = _embedder(model, "decode")
-    if loaded.task.features.splitter.kind != "text":
-        raise OptionError("a recording's vector decodes to frames, not to text: use model.decode in Python")
+    loaded = rnnkit.load(model)
     try:
         array = np.atleast_2d(np.lib.format.open_memmap(Path(vectors).expanduser(), "r"))
     except (OSError, ValueError) as error:
@@ -76,26 +74,22 @@ def decode(model: str, vectors: str, /) -> None:
             texts = loaded.decode(array[start : start + _VECTORS_AT_ONCE])
         except DataError as error:
             raise DataError(f"{vectors}{f', after row {start:,}' if start else ''}: {error}") from error
-        output.write(map(printable, texts))
+        if not all(isinstance(text, str) for text in texts):
+            raise OptionError("this model's vectors decode to frames, not to text: use model.decode in Python")
+        output.write(printable(str(text)) for text in texts)
 
 
-def write_vectors(file: BinaryIO, model: Any, chunks: Iterable[list[Any]]) -> None:
+def write_vectors(file: BinaryIO, task: Any, chunks: Iterable[list[Any]]) -> None:
     """The results' vectors as a .npy file. Its header has room for any number of rows, and is written again last."""
     from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 
-    header, rows = header_data_from_array_1_0(model.task.matrix([])), 0
+    header, rows = header_data_from_array_1_0(task.vectors([])), 0
     write_array_header_1_0(file, header)
     for results in chunks:
-        file.write(model.task.matrix(results).tobytes())
+        file.write(task.vectors(results).tobytes())
         rows += len(results)
     file.seek(0)
     write_array_header_1_0(file, header | {"shape": (rows, header["shape"][1])})
-
-
-def _embedder(path: str, command: str) -> Any:
-    if (model := rnnkit.load(path)).task.name != "embed":
-        raise OptionError(f"{command} needs a model for embed, and {path} is for {model.task.name}")
-    return model
 
 
 def _written(item: Any) -> str:

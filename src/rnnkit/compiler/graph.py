@@ -5,8 +5,6 @@ values that lie in memory, and concatenations rise to the top. Everything betwee
 which is what lets it become a single loop.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache

@@ -49,7 +49,7 @@ class Layout:
         )
 
     @Lazy
-    def _transposed(self) -> "Layout":
+    def _transposed(self) -> Layout:
         steps, lengths, batch_first = self.padding
         return padded(steps, lengths, not batch_first)
 

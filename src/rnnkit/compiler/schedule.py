@@ -29,7 +29,7 @@ class Place(NamedTuple):
     number: int = 0
     offset: int = 0
 
-    def shifted(self, by: int) -> "Place":
+    def shifted(self, by: int) -> Place:
         return self._replace(offset=self.offset + by)
 
 

@@ -1,1 +1,1 @@
-"""Readers of users' formats, and the model file. Nothing here imports PyTorch."""
+"""The data that comes with rnnkit."""

@@ -62,7 +62,7 @@ class _Head(NamedTuple):
     def products(self, results: Value, vectors: list[Value], matrix: Value, place: _Place) -> None:
         """The dot product of `vectors` with each of the sequence's rows."""
         for key, at in place.rows():
-            first, *others = map(Value.__mul__, vectors, self.load(matrix + at))
+            first, *others = map(Value.__mul__, vectors, self.load(matrix + at), strict=True)
             results[key] = self.b.reduce(sum(others, first))
 
     def weigh(self, weights: Value, query: list[Value], keys: Value, place: _Place) -> Value:

@@ -92,4 +92,4 @@ def _launcher(kernel: Kernel, parts: int, *arguments: type) -> tuple[Program, li
 def spread(kernel: Kernel, parts: int, *arguments: Argument) -> None:
     """Run, in parallel, every part of a kernel whose first two parameters are `part` and `parts`."""
     program, converters = _launcher(kernel, parts, *map(type, arguments))
-    program(*map(operator.call, converters, arguments))
+    program(*map(operator.call, converters, arguments, strict=True))

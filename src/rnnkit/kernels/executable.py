@@ -39,7 +39,7 @@ def remap(start: int, size: int) -> None:
     pages = ctypes.string_at(first, -(-(start + size - first) // mmap.PAGESIZE) * mmap.PAGESIZE)
     signature = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_size_t, c_int, c_int, c_int, c_long, use_errno=True)
     map_file = signature(("mmap", ctypes.CDLL(None)))  # Python's own mmap cannot choose the address
-    with open(os.memfd_create("rnnkit"), "wb") as file:
+    with open(ctypes.CDLL(None).memfd_create(b"rnnkit", 0), "wb") as file:  # not every Python has os.memfd_create
         file.write(pages)
         file.flush()
         protection, flags = mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE | _MAP_FIXED

@@ -82,7 +82,7 @@ def cache_folder() -> Path:
 
 
 @cache
-def _temporary_folder() -> "tempfile.TemporaryDirectory[str]":
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
     """A private folder that is removed when the process ends."""
     return tempfile.TemporaryDirectory(prefix="rnnkit-", ignore_cleanup_errors=True)
 

@@ -75,7 +75,7 @@ class Kernel:
 
     def call(self, *arguments: Argument, further: Sequence[int] = ()) -> Call:
         """A call for `launch`. It holds addresses only, so the caller keeps the tensors and arrays alive."""
-        words = list(map(operator.call, self.converters(*map(type, arguments)), arguments))
+        words = list(map(operator.call, self.converters(*map(type, arguments)), arguments, strict=True))
         return [self.address, len(words) + len(further), *words, *further]
 
     def invoke(self, b: Builder, *arguments: Operand) -> None:

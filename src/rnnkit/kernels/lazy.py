@@ -1,12 +1,10 @@
 """A cached property that is safe to fork."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
-class Lazy(Generic[Result]):
+class Lazy[Result]:
     """`functools.cached_property` without the lock that it has in Python 3.11, which all instances share.
 
     A child that was forked while another thread compiled would wait for that lock for ever. Two threads may both

@@ -1,7 +1,5 @@
 """Values inside a kernel: numbers, vectors and pointers whose Python operators write LLVM instructions."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, NamedTuple

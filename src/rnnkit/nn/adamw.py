@@ -79,7 +79,7 @@ class AdamW:
         compiled = compiled and readable(*(update.moments for update in updates))
         settings = [self._settings(update.state, rate_scale, clip_value) for update in updates]
         if compiled:
-            records = np.frombuffer(b"".join(map(_record, updates, settings)), np.int64)
+            records = np.frombuffer(b"".join(map(_record, updates, settings, strict=True)), np.int64)
             parts = parts_for(sum(update.gradient.numel() for update in updates), 20_000)
             totals = np.zeros(parts)
             spread(adamw.sum_squares(), parts, records, len(updates), totals)

@@ -14,6 +14,7 @@ from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
 from rnnkit.nn.ragged import Ragged, checked_lengths
+from rnnkit.symbolic import Symbolic
 
 _GRAIN = 100_000  # multiplications that repay a thread
 _WIDEST_HEAD = 1024  # the kernels unroll a head
@@ -24,6 +25,8 @@ def attend(queries: Ragged, keys: Ragged, values: Tensor, heads: int = 1) -> Ten
 
     All three are (tokens, heads x size), and each head works on its own columns. The result has the queries' shape.
     """
+    if isinstance(values, Symbolic):
+        return values.translate(attend, queries, keys, values, heads)
     query_sizes, key_sizes = _checked(queries, keys, heads)
     if values.shape != keys.data.shape:
         raise OptionError(f"expected values of the keys' shape {tuple(keys.data.shape)}, got {tuple(values.shape)}")

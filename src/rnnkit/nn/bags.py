@@ -13,6 +13,7 @@ from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
 from rnnkit.nn.ragged import first_rows
+from rnnkit.symbolic import Symbolic
 
 
 def embedding_bag(table: Tensor, rows: Tensor, lengths: Tensor | None = None, weights: Tensor | None = None) -> Tensor:
@@ -21,6 +22,8 @@ def embedding_bag(table: Tensor, rows: Tensor, lengths: Tensor | None = None, we
     `rows` holds the bags end to end and `lengths` their sizes; without `lengths`, each row is a bag.
     `weights` has a factor for each of `rows`.
     """
+    if isinstance(rows, Symbolic):
+        return rows.translate(embedding_bag, table, rows, lengths, weights)
     if table.ndim != 2:
         raise OptionError(f"expected a table of shape (height, width), got {tuple(table.shape)}")
     for name, tensor in ("rows", rows), ("lengths", lengths):
@@ -47,7 +50,7 @@ def merged(
     spread(bags.merge_rows(), 1, distinct, sums, found, height, width, as_buffer(gradients), *bag, room)
     if found[0] < 0:
         raise _bad_bags(height, rows, lengths)
-    return distinct.resize_(found[0]), sums.resize_(found[0], width)
+    return distinct.resize_(int(found[0])), sums.resize_(int(found[0]), width)
 
 
 def is_merged(height: int, rows: Tensor) -> bool:

@@ -25,7 +25,9 @@ def _packed(x: PackedSequence) -> Layout:
     return layouts.packed(sizes, order)
 
 
-def read_batch(x: Batch, lengths: Lengths | None, batch_first: bool, features: int) -> tuple[Tensor, Layout]:
+def read_batch[Batch: (Tensor, PackedSequence, Ragged)](
+    x: Batch, lengths: Lengths | None, batch_first: bool, features: int
+) -> tuple[Tensor, Layout]:
     """The tensor that holds a batch, and where its sequences lie in it."""
     if isinstance(x, PackedSequence | Ragged):
         if lengths is not None:
@@ -48,7 +50,7 @@ def read_batch(x: Batch, lengths: Lengths | None, batch_first: bool, features: i
     return x, layouts.padded(steps, lengths, batch_first)
 
 
-def like(x: Batch, data: Tensor) -> Batch:
+def like[Batch: (Tensor, PackedSequence, Ragged)](x: Batch, data: Tensor) -> Batch:
     """New data for the same sequences, in the form of `x`."""
     return x._replace(data=data) if isinstance(x, PackedSequence | Ragged) else data
 

@@ -17,6 +17,7 @@ from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty, room
 from rnnkit.nn.crf_reference import Lattice
 from rnnkit.nn.ragged import Ragged, checked_lengths
+from rnnkit.symbolic import Symbolic
 
 
 class Decoded(NamedTuple):
@@ -89,6 +90,8 @@ class CRF(torch.nn.Module):
 
     def decode(self, emissions: Ragged) -> Decoded:
         """The most probable legal tags, by Viterbi's algorithm, and their marginals. Not differentiable."""
+        if isinstance(emissions.data, Symbolic):
+            return emissions.data.translate(CRF.decode, self, emissions)
         batch = _Batch(self, emissions)
         if not batch.compiled:
             tags = batch.lattice().viterbi()

@@ -41,7 +41,7 @@ class Linear(torch.nn.Linear, metaclass=Substitute):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
 
-    def freeze(self, precision: Literal["float32", "bfloat16"] = "float32") -> "FrozenLinear":
+    def freeze(self, precision: Literal["float32", "bfloat16"] = "float32") -> FrozenLinear:
         """A snapshot for inference on the CPU. Later changes to the weights do not reach it."""
         return FrozenLinear(self.weight, self.bias, precision)
 

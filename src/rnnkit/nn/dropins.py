@@ -4,9 +4,7 @@ Whatever the kernels do not cover, wrong arguments included, is handed to the cl
 and fail exactly as they do there.
 """
 
-from __future__ import annotations
-
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -29,8 +27,7 @@ from rnnkit.nn.frozen import Frozen, FrozenDropIn
 from rnnkit.nn.ragged import Lengths, Ragged
 from rnnkit.nn.substitutes import Substitute
 from rnnkit.nn.torch_cells import torch_step
-
-Model = TypeVar("Model", bound=torch.nn.Module)
+from rnnkit.symbolic import Symbolic
 
 # For a mode, input size, state sizes and weights' shapes: the graph, and which weight each of its operands is.
 _graphs: dict[tuple[Any, ...], tuple[Graph, list[int]] | None] = {}
@@ -58,6 +55,8 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
 
         The output is then zero past each length, and a row of length 0 keeps its initial state.
         """
+        if isinstance(data := input.data if isinstance(input, Ragged) else input, Symbolic):
+            return data.translate(_DropIn.forward, self, input, hx, lengths)
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self._run)(input, hx, lengths)
         return self._run(input, hx, lengths)
@@ -211,7 +210,7 @@ class LSTM(_DropIn, torch.nn.LSTM):
 _REPLACEMENTS: dict[type, type] = {kind._original: kind for kind in (RNN, GRU, LSTM)}
 
 
-def accelerate(model: Model) -> Model:
+def accelerate[Model: torch.nn.Module](model: Model) -> Model:
     """Turn each torch.nn RNN, GRU and LSTM in a model into rnnkit's, in place, and return the model.
 
     Parameters and hooks stay the same objects, so an optimizer keeps working. Other people's subclasses are left alone.

@@ -14,6 +14,7 @@ from rnnkit.kernels.kernel import Kernel
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
 from rnnkit.nn.ragged import Ragged, checked_lengths
+from rnnkit.symbolic import Symbolic
 
 
 def max_pool(batch: Ragged) -> Tensor:
@@ -22,6 +23,8 @@ def max_pool(batch: Ragged) -> Tensor:
     The gradient goes to the first step that has that value.
     """
     data = batch.data
+    if isinstance(data, Symbolic):
+        return data.translate(max_pool, batch)
     if data.ndim != 2:
         raise OptionError(f"expected data of shape (tokens, features), got {tuple(data.shape)}")
     sizes = checked_lengths(batch)

@@ -23,9 +23,10 @@ from rnnkit.nn.batches import Batch, as_float32, like, read_batch, reset_masks
 from rnnkit.nn.frozen import FrozenRecurrent
 from rnnkit.nn.noise import check_probability, dropout
 from rnnkit.nn.probing import needs_whole_batch
-from rnnkit.nn.ragged import Lengths
+from rnnkit.nn.ragged import Lengths, Ragged
 from rnnkit.nn.steps import Step
 from rnnkit.nn.tracing import trace_step
+from rnnkit.symbolic import Symbolic
 
 State = list[tuple[Tensor, ...]]
 
@@ -118,6 +119,8 @@ class Recurrent(torch.nn.Module):
             lengths: for padded input. The output is zero past each length; a row of length 0 keeps its state.
             reset: true at each position that starts an episode, where the state is set to zero before the step.
         """
+        if isinstance(data := x.data if isinstance(x, Ragged) else x, Symbolic):
+            return data.translate(Recurrent.forward, self, x, state, lengths, reset)
         run = torch.compiler.disable(self._stack) if torch.compiler.is_dynamo_compiling() else self._stack
         output, runs = run(x, state, lengths, reset, False)
         return like(x, output), [each.final for each in runs]

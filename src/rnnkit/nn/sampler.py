@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rnnkit.decoding import NOT_FINITE, SamplingRule
 from rnnkit.errors import OptionError
 from rnnkit.kernels import sampling
 from rnnkit.kernels.calls import as_buffer, spread
@@ -20,32 +21,14 @@ _ROWS = 64  # sequences that are drawn together
 _STEPS = 1024  # between returns to Python, where an interrupt is noticed
 
 
-class Choice(NamedTuple):
-    """How a token is chosen from its logits. Tokens that tie at the edge of `top_k` or `top_p` are all kept."""
-
-    temperature: float = 1.0  # divides the logits; 0 takes the most probable token
-    top_k: int | None = None  # keep only so many of the most probable tokens
-    top_p: float = 1.0  # of those, keep the fewest whose probability adds up to this (Holtzman et al. 2020)
-    barred: int | None = None  # a token that is never drawn
-    end: int | None = None  # a token that ends its sequence, and is left out of it
-
-    def rule(self, classes: int) -> tuple[float, int, float, int]:
-        """As the kernels take it."""
-        if self.barred is not None and not 0 <= self.barred < classes:
-            raise OptionError(f"expected tokens from 0 to {classes - 1}, got {self.barred}")
-        top_k = min(self.top_k or classes, classes)
-        coldness = 1 / min(max(self.temperature, 1e-30), 1e30)  # never 0, which would turn -inf into NaN
-        return coldness, top_k, self.top_p, -1 if self.barred is None else self.barred
-
-
 def _run(kernel: Kernel, *arguments: Argument) -> None:
     failed = np.zeros(1, np.int64)
     spread(kernel, 1, *arguments, failed)
     if failed[0]:
-        raise OptionError("cannot draw a token: the network's scores are NaN or infinite")
+        raise OptionError(NOT_FINITE)
 
 
-def choose(logits: Tensor, choice: Choice, random: np.random.Generator) -> np.ndarray:
+def choose(logits: Tensor, choice: SamplingRule, random: np.random.Generator) -> np.ndarray:
     """A token for each row of `logits` (rows, classes), for a loop that is written in Python."""
     if logits.ndim != 2 or not logits.numel():
         raise OptionError(f"expected logits of shape (rows, classes), got {tuple(logits.shape)}")
@@ -71,7 +54,7 @@ class Sampler:
 
     @torch.inference_mode()
     def __call__(
-        self, count: int, prefix: Sequence[int], length: int, choice: Choice, random: np.random.Generator
+        self, count: int, prefix: Sequence[int], length: int, choice: SamplingRule, random: np.random.Generator
     ) -> list[list[int]]:
         """`count` continuations of `prefix`, which has at least one token, by up to `length` tokens each."""
         named = [*prefix, *(token for token in (choice.barred, choice.end) if token is not None)]
@@ -81,7 +64,7 @@ class Sampler:
         return [row for rows in sizes for row in self._draw(rows, prefix, length, choice, random)]
 
     def _draw(
-        self, rows: int, prefix: Sequence[int], length: int, choice: Choice, random: np.random.Generator
+        self, rows: int, prefix: Sequence[int], length: int, choice: SamplingRule, random: np.random.Generator
     ) -> list[list[int]]:
         (classes, width), key = self._table.shape, (rows, threads())
         steps = self._idle.pop(key, None) or _Steps(self._layers, rows, width, classes)

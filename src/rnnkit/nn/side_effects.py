@@ -20,7 +20,7 @@ from functools import partial
 from inspect import isroutine
 from operator import is_
 from types import BuiltinMethodType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy.random  # NumPy imports it lazily, and the search must find it among NumPy's attributes
 import torch
@@ -29,10 +29,8 @@ from torch.nn import Module
 from rnnkit.compiler.functions import UnsupportedError
 from rnnkit.nn import bytecode
 
-T = TypeVar("T")
-
 _MUTATION = "a change to the cell or to an object that it refers to"
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch"}  # the search does not read their code
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch", "rnnkit"}  # the search does not read their code
 _STATEFUL = re.compile(r"_?(time|datetime|random|numpy\.random|secrets|uuid|queue|multiprocessing|asyncio|socket)\b")
 _SKIPPED = {type(None), object, bool, int, float, str, torch.Tensor, torch.nn.Parameter}  # the tracer guards tensors
 _SETTERS = "store global", "setattr", "delattr", "vars", ".__setattr__", ".register_buffer", ".register_parameter"
@@ -70,7 +68,11 @@ def _contents(container: Any) -> Any:
 
 
 def _differs(before: Any, after: Any) -> bool:
-    return before != after if type(before) is bytes else len(before) != len(after) or not all(map(is_, before, after))
+    return (
+        before != after
+        if type(before) is bytes
+        else len(before) != len(after) or not all(map(is_, before, after, strict=True))
+    )
 
 
 class _Guard:
@@ -166,7 +168,7 @@ class _Guard:
                 raise _Stop
         return self._on_event
 
-    def run(self, function: Callable[[], T], always_trace: bool = False) -> tuple[T, list[str]]:
+    def run[T](self, function: Callable[[], T], always_trace: bool = False) -> tuple[T, list[str]]:
         """The function's result, and the names of the containers that changed meanwhile."""
         before, previous = [_contents(each) for _, each in self._containers], sys.gettrace()
         writable = "store item" in self._mentioned and any(name in self._mentioned for name, _ in self._containers)
@@ -186,7 +188,7 @@ class _Guard:
         return result, [name for (name, each), contents in pairs if _differs(contents, _contents(each))]
 
 
-def run_without_side_effects(cell: Module, function: Callable[[], T]) -> T:
+def run_without_side_effects[T](cell: Module, function: Callable[[], T]) -> T:
     """Call `function`, which runs the code of `cell`. Raises UnsupportedError if that code has a side effect."""
     guard = _Guard(cell)
     result, changed = guard.run(function)

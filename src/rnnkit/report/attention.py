@@ -5,13 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from rnnkit.features.batch import Array, Batch, Rows
-from rnnkit.features.vocabulary import END
+from rnnkit.batch import Array
 from rnnkit.model import Model
-from rnnkit.networks.heads.decoder import DecoderHead
-from rnnkit.report import steps
+from rnnkit.network.base import Head
 
 _MOST_WRITTEN = 60
 
@@ -32,21 +29,12 @@ class Attention:
 
 @torch.no_grad()
 def attention_maps(model: Model, inputs: Mapping[int, Any]) -> list[Attention]:
-    """For inputs by their index. There is none for an empty input, or for a model without attention."""
-    head, found = model.network.head, []
-    if not isinstance(head, DecoderHead) or head.keys is None:
-        return []
-    for index, input in inputs.items():
-        if not (split := model.task.split([input])).size:
-            continue
-        batch = model.task.batch(split)
-        reading = model.network.read(batch)
-        # The search's own tokens, since its text could be cut into others. No row depends on a later token.
-        written = head.predict(reading, batch)["tokens"].tolist()
-        references = Rows.of([[*written[:_MOST_WRITTEN], END]])
-        maps: list[Tensor] = []
-        head.follow(reading, Batch(batch.inputs, {"references": references}), maps)
-        weights = torch.cat(maps)[:, :, :_MOST_WRITTEN].numpy()
-        target = [*head.target.symbols.vocabulary.decode(written), steps.END][:_MOST_WRITTEN]
-        found.append(Attention(index, list(steps.labels(model, split, weights.shape[-1])), target, weights))
+    """The maps for these inputs, by their index. There is none for an empty input, or without attention."""
+    task, network, found = model.task, model.network, []
+    for index, input in inputs.items() if type(network.head).attention_map is not Head.attention_map else ():
+        if (tokenized := task.split([input])).size:
+            batch = task.batch(tokenized)
+            if attention := network.head.attention_map(network.read(batch), batch, _MOST_WRITTEN):
+                source = task.step_labels(tokenized, [attention[1].shape[-1]])[0]
+                found.append(Attention(index, list(source), *attention))
     return found

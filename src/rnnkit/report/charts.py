@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rnnkit.features.batch import Array
+from rnnkit.batch import Array
 
 _TICKS = 5
 _DECADES = 12  # a logarithmic axis shows no more; smaller values, and zeros, lie on its floor

@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from inspect import signature
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from rnnkit.features.batch import Array, starts_of
+from rnnkit.batch import Array, starts_of
 from rnnkit.model import Model
 from rnnkit.nn import Ragged, Recurrent
-from rnnkit.report.steps import Steps, read
 
 _DIRECTIONS = ("forward", "backward")
 
 _LONGEST = 2000  # steps of an item that are read
+_SEQUENCES_PER_ITEM = 4
 _PROBED_ITEMS = 128
 _PROBED_TOKENS = 20_000
 _FARTHEST = 200
@@ -48,11 +49,27 @@ class Activations:
     values: dict[str, dict[str, Array]]
 
 
+class Steps(NamedTuple):
+    """One sequence that the recurrent layers read: a label for each time step, and the encoder's vectors."""
+
+    labels: list[str]
+    vectors: torch.Tensor
+
+
+@torch.no_grad()
+def _sequences(model: Model, input: Any) -> list[Steps]:
+    tokenized = model.task.split([str(input) if isinstance(input, str) else input])  # running text is read as an item
+    data, lengths = model.network.encoder(model.task.batch(tokenized).inputs).steps
+    vectors = [each[:_LONGEST].clone() for each in data.split(lengths.tolist())]
+    labelled = islice(model.task.step_labels(tokenized, lengths.tolist()).items(), _SEQUENCES_PER_ITEM)
+    return [Steps(list(islice(labels, _LONGEST)), vectors[at]) for at, labels in labelled if len(vectors[at])]
+
+
 def _gathered(model: Model, inputs: Iterable[Any], count: int, budget: int) -> list[tuple[int, Steps]]:
     """The first `count` sequences that have steps, or as many as fill the budget, each with its input's index."""
     found: list[tuple[int, Steps]] = []
     for index, input in enumerate(inputs):
-        for steps in read(model, input, _LONGEST):
+        for steps in _sequences(model, input):
             found.append((index, steps))
             if (budget := budget - len(steps.labels)) <= 0 or len(found) == count:
                 return found
@@ -69,7 +86,7 @@ def _joined(found: list[tuple[int, Steps]]) -> Ragged:
 def gradient_flow(model: Model, inputs: Sequence[Any]) -> dict[str, GradientFlow]:
     """For each direction, on a seeded sample of the inputs. The state is projected on a random vector for each."""
     random, stack = np.random.default_rng(0), model.network.stack
-    sample = (inputs[at] for at in random.permutation(len(inputs)))
+    sample = (inputs[at] for at in random.permutation(len(inputs)).tolist())
     if stack is None or not (found := _gathered(model, sample, _PROBED_ITEMS, _PROBED_TOKENS)):
         return {}
     steps = _joined(found)

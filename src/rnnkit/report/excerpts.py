@@ -10,14 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnnkit.data.examples import Tagged, show
-from rnnkit.data.pieces import Piece
-from rnnkit.data.questions import Question
+from rnnkit.batch import Array
 from rnnkit.errors import require
-from rnnkit.features.batch import Array
-from rnnkit.features.tokens import is_unspaced
-from rnnkit.tasks.answer import Reply
-from rnnkit.tasks.tag import Tagging
+from rnnkit.inputs.text.tokens import is_unspaced
+from rnnkit.io.examples import show
+from rnnkit.tasks.display import Highlights, TagDiff
 
 _CHARACTERS = 600
 _TOKENS = 150
@@ -39,7 +36,7 @@ class Sentence(NamedTuple):
 
 def brief(input: Any, most: int = _CHARACTERS) -> str:
     """The start of a text on one line, or the name of any other input."""
-    if isinstance(input, Piece):
+    if hasattr(input, "describe"):
         text = input.describe()
     elif isinstance(input, list):
         text = " ".join(input[:most])
@@ -56,10 +53,10 @@ def _start(wanted: Sequence[str], given: Sequence[str]) -> int:
     return max(next((at for at, (one, other) in pairs if one != other), min(len(wanted), len(given))) - _BEFORE, 0)
 
 
-def tag_columns(example: Tagged, result: Tagging) -> list[tuple[str, str, str]]:
+def tag_columns(block: TagDiff) -> list[tuple[str, str, str]]:
     """(token, true tag, predicted tag). The steps of a series that agree in both tags are one column."""
-    columns = list(zip(result.tokens, example.tags, result.tags, strict=True))
-    if not isinstance(example.tokens, list):
+    columns = list(zip(block.tokens, block.true, block.predicted, strict=True))
+    if block.merge:
         runs = ((tags, [step for step, *_ in run]) for tags, run in groupby(columns, lambda column: column[1:]))
         columns = [(run[0] + f"–{run[-1]}" * (len(run) > 1), wanted, given) for (wanted, given), run in runs]
     start, gap = _start([column[1] for column in columns], [column[2] for column in columns]), [(_GAP, "O", "O")]
@@ -88,12 +85,11 @@ def closest_first(references: Sequence[str], text: str) -> list[str]:
     return sorted(references, key=lambda each: -SequenceMatcher(None, each[:_CHARACTERS], text[:_CHARACTERS]).ratio())
 
 
-def sentences(question: Question, reply: Reply) -> list[Sentence]:
-    """All of a short context; of a long one, those that the reader relied on."""
-    weights = {each.index: each.weight for each in reply.sentences}
-    short = len(question.context) <= _SENTENCES and sum(map(len, question.context)) <= _CHARACTERS
-    indices = range(len(question.context)) if short else sorted(weights)
-    return [Sentence(index + 1, brief(question.context[index]), weights.get(index, 0.0)) for index in indices]
+def sentences(block: Highlights) -> list[Sentence]:
+    """All of a short context; of a long one, the highlighted sentences."""
+    short = len(block.sentences) <= _SENTENCES and sum(map(len, block.sentences)) <= _CHARACTERS
+    indices = range(len(block.sentences)) if short else sorted(block.weights)
+    return [Sentence(index + 1, brief(block.sentences[index]), block.weights.get(index, 0.0)) for index in indices]
 
 
 def picture(frames: Array) -> str:

@@ -1,17 +1,18 @@
 """Gathers a report's numbers."""
 
 from collections import Counter
-from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Any, Unpack
 
-from rnnkit.data.examples import FilePath, Source
-from rnnkit.data.outputs import write_whole
+from rnnkit.io.examples import FilePath, Source
 from rnnkit.model import Model
 from rnnkit.report import dynamics, mistakes, page
 from rnnkit.report.attention import Attention, attention_maps
+from rnnkit.signatures import ReadingArguments
+from rnnkit.storage.history import History
+from rnnkit.storage.outputs import write_whole
 from rnnkit.tasks.base import Scores
-from rnnkit.training.history import History
 
 _FIRST_MAPPED, _WORST_MAPPED = 4, 2
 
@@ -24,7 +25,7 @@ class Report:
     facts: dict[str, Any]
     """The network's design and size, and what the task says about itself."""
     history: History
-    """Losses and the headline metric for each epoch; gradient norms for each step, and the clipping threshold."""
+    """Losses and the headline metric for each epoch; gradient norms for each update, and the clipping threshold."""
     scores: Scores
     """As `Model.evaluate` gives them."""
     gradient_flow: dict[str, dynamics.GradientFlow]
@@ -35,6 +36,8 @@ class Report:
     confusions: Counter[tuple[str, str]]
     """(true, predicted) -> how often."""
     mistakes: list[mistakes.Mistake]
+    label_noun: str
+    """What the task calls its labels."""
 
     def __repr__(self) -> str:
         return f"<rnnkit report: {self.task}, {self.facts['network']}>"
@@ -48,25 +51,25 @@ class Report:
         write_whole(path, self.html().encode())
 
 
-def inspect(model: Model, data: Source, **reading: Any) -> Report:
+def inspect(model: Model, data: Source, **reading: Unpack[ReadingArguments]) -> Report:
     """Study a model on labelled data. `reading` takes `encoding` and the other reading options of `train`."""
+    model = model.on_cpu()
     weights = list(model.network.parameters())  # an exported model has no network, and says so
-    if weights[0].device.type != "cpu":
-        model = deepcopy(model).to("cpu")
     task, examples = model.task, model.examples(data, **reading)
-    inputs, kind = list(map(task.input_of, examples)), task.features.splitter.kind
+    inputs, kind = list(map(task.input_of, examples)), task.features.preprocessor.kind
     results, scores = model.assess(examples)
     worst = mistakes.worst(task, examples, results)
     mapped = [*range(min(len(inputs), _FIRST_MAPPED)), *(mistake.index for mistake in worst[:_WORST_MAPPED])]
-    facts = {"network": model.options.design(), "weights": sum(each.numel() for each in weights)}
+    facts = {"network": model.options.architecture(), "weights": sum(each.numel() for each in weights)}
     return Report(
         task=task.name,
-        facts=facts | ({"unit": model.options.unit} if kind == "text" else {"input": kind}) | task.describe(),
+        facts=facts | ({"unit": model.options.unit} if model.options.unit else {"input": kind}) | task.describe(),
         history=model.history,
         scores=scores,
         gradient_flow=dynamics.gradient_flow(model, inputs),
         activations=dynamics.activations(model, inputs),
         attention=attention_maps(model, {index: inputs[index] for index in mapped}),
-        confusions=mistakes.confusions(task, examples, results),
+        confusions=Counter(chain.from_iterable(map(task.confusions, examples, results, strict=True))),
         mistakes=worst,
+        label_noun=task.label_noun,
     )

@@ -1,7 +1,5 @@
 """Lays a report out as HTML. Every value goes through the template's escaping; the script writes only text nodes."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from importlib.resources import files
@@ -10,18 +8,17 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from rnnkit.data.examples import printable
-from rnnkit.features.batch import Array
+from rnnkit.batch import Array
+from rnnkit.io.examples import printable
 from rnnkit.report import excerpts
 from rnnkit.report.attention import Attention
 from rnnkit.report.charts import Chart, Line
 from rnnkit.report.dynamics import Activations, GradientFlow
-from rnnkit.tasks.metrics import phrase_key
-from rnnkit.training.history import History
+from rnnkit.storage.history import History
+from rnnkit.tasks.metrics.classes import most_confused
 
 if TYPE_CHECKING:
     from rnnkit.report.inspection import Report
-from rnnkit.tasks.metrics.classes import most_confused
 
 _MOST_CONFUSED = 14
 _LEVELS = 127  # an activation or a weight is stored as a signed byte
@@ -48,8 +45,8 @@ def _norm_chart(history: History) -> Chart:
     lines = [Line("before clipping", "first thin", steps, history.gradient_norms)]
     if history.clip:
         name = "clipping threshold" + (" (of each value)" if history.clip_by == "value" else "")
-        lines.append(Line(name, "limit", [1, history.steps], [history.clip] * 2))
-    return Chart("step", "gradient norm", lines, log=True)
+        lines.append(Line(name, "limit", [1, history.updates], [history.clip] * 2))
+    return Chart("update", "gradient norm", lines, log=True)
 
 
 def _flow_chart(flows: dict[str, GradientFlow]) -> Chart | None:
@@ -124,8 +121,8 @@ def render(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": _number, "phrase_key": phrase_key}
-    environment.globals |= {"zip": zip, "excerpts": excerpts, "steps_a_column": _steps_a_column}
+    environment.filters["number"] = _number
+    environment.globals |= {"excerpts": excerpts, "steps_a_column": _steps_a_column}
     sections = {
         "activations": report.activations and _activation_data(report.activations),
         "attention": list(map(_attention_data, report.attention)),

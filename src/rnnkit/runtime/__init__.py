@@ -1,1 +1,1 @@
-"""Exported models in ONNX Runtime, with no PyTorch."""
+"""Helpers for programs that run an exported graph themselves."""

@@ -13,11 +13,11 @@ from zlib import crc32
 import numpy as np
 import torch
 
-from rnnkit.data.modelfile import read_state, write_state
-from rnnkit.data.outputs import FileKind, check_output
 from rnnkit.errors import ModelFileError, OptionError
-from rnnkit.features.batch import State
 from rnnkit.options import flag
+from rnnkit.storage.modelfile import read_state, write_state
+from rnnkit.storage.outputs import FileKind, check_output
+from rnnkit.storage.schema import State
 from rnnkit.training.progress import Progress
 
 _LEAST_SECONDS = 2.0

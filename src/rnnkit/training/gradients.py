@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, distributed, nn
 
-from rnnkit.features.batch import Array, Batch
-from rnnkit.networks.parts import Loss
-from rnnkit.training.team import Team
+from rnnkit.batch import Array, Batch
+from rnnkit.network.base import Loss
+from rnnkit.training.distributed import ProcessGroup
 
 _MESSAGE_MB = 25  # PyTorch's default, but without its small first message
 _UNUSED, _DENSE = -1, -2  # in place of the number of rows of a sparse gradient
@@ -51,9 +51,11 @@ class SharedGradients(Gradients):
     embeddings, and NCCL cannot add them, so the processes gather one another's rows of the other parameters.
     """
 
-    def __init__(self, data: Batch, loss: Callable[[Batch], Loss], network: nn.Module, dense: set[str], team: Team):
+    def __init__(
+        self, data: Batch, loss: Callable[[Batch], Loss], network: nn.Module, dense: set[str], processes: ProcessGroup
+    ):
         super().__init__(data, loss)
-        self._team = team
+        self._team = processes
         parameters = dict(network.named_parameters())
         self._others = [parameter for name, parameter in parameters.items() if name not in dense]
         self._parallel = nn.parallel.DistributedDataParallel(

@@ -1,9 +1,8 @@
-"""Shuffled batches, clipped AdamW steps on a schedule, validation after each epoch, and the best weights kept."""
+"""Shuffled batches, clipped AdamW updates on a schedule, validation after each epoch, and the best weights kept."""
 
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
 from time import monotonic
 from typing import Any
 
@@ -11,28 +10,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rnnkit.batch import Array, Batch
 from rnnkit.errors import OptionError
-from rnnkit.features.batch import Array, Batch, State
 from rnnkit.kernels.target import host
-from rnnkit.networks.carry import Carry, Stack, carrying
-from rnnkit.networks.devices import generators
-from rnnkit.networks.network import Network
-from rnnkit.networks.parts import Loss
+from rnnkit.network.base import Loss
+from rnnkit.network.devices import generators
+from rnnkit.network.network import Carry, Network, Stack, carrying
 from rnnkit.nn import AdamW
 from rnnkit.options import Options
+from rnnkit.storage.history import INTERRUPTED, Epoch, History
+from rnnkit.storage.modelfile import as_model_file_error
+from rnnkit.storage.schema import Count, Positive, Saved, State, expect, from_state, to_state
 from rnnkit.training.checkpoint import Checkpoint, as_tensors
+from rnnkit.training.distributed import ProcessGroup
 from rnnkit.training.gradients import Gradients, SharedGradients, Signals, dense_parameters
-from rnnkit.training.history import INTERRUPTED, Epoch, History
 from rnnkit.training.interrupt import Interrupt
 from rnnkit.training.progress import Progress
-from rnnkit.training.saved import understood
 from rnnkit.training.schedule import Schedule
-from rnnkit.training.soundness import check
-from rnnkit.training.team import Team
 from rnnkit.training.validation import Validator
 
-_LINEAR_MODEL_RATE = 6.0  # times the learning rate: its weights start at 0 and its inputs are small
-_VALIDATION_STEPS = 5000  # an epoch of more than twice as many steps is also validated after every so many
+_VALIDATION_UPDATES = 5000  # an epoch of more than twice as many updates is also validated after every so many
 _VALIDATION_SHARE = 0.1  # of a time budget, at most, for one validation
 _MIN_LOSS_FALL = 0.05  # a run whose loss has fallen by a smaller share has learned next to nothing
 
@@ -41,20 +38,21 @@ class _NotFinite(Exception):
     pass
 
 
-@dataclass
-class _Position:
+class _Position(Saved):
+    """How far the run has come through its data."""
+
     shuffler: Any
     """The state of the generator that orders the batches, as the epoch began."""
-    epoch: int = 1
-    steps: int = 0
-    """In this epoch."""
+    epoch: Positive = 1
+    batches: Count = 0
+    """The number of batches of this epoch that are done."""
     loss: float = 0.0
     """Summed over `terms` tokens or items since the last validation."""
-    terms: int = 0
+    terms: Count = 0
     stalled: bool = False
     first_loss: float = 0.0
     """The mean loss of the first batch, before any update."""
-    validation_size: int = 0
+    validation_size: Count = 0
     """How many validation examples the time budget allows; 0 without a budget."""
 
 
@@ -67,7 +65,7 @@ class Trainer:
         data: Batch,
         validate: Validator,
         options: Options,
-        team: Team,
+        processes: ProcessGroup,
         progress: Progress,
         started: float,
     ) -> None:
@@ -75,23 +73,23 @@ class Trainer:
         self._data = data
         self._validate = validate
         self._options = options
-        self._team = team
+        self._team = processes
         self._progress = progress
         self._started = started
         self._stack = carrying(network.stack, data)
-        self._lowered = options.precision == "bfloat16" and team.device.type == "cpu" and host().bfloat16
-        self._tokens = options.batch_tokens * team.size
-        self._epoch_steps = len(data.groups(self._tokens))
-        self._gradients = Gradients(data, self._loss) if team.size == 1 else self._shared_gradients()
+        self._lowered = options.precision == "bfloat16" and processes.device.type == "cpu" and host().bfloat16
+        self._tokens = options.batch_tokens * processes.size
+        self._epoch_updates = len(data.groups(self._tokens))
+        self._gradients = Gradients(data, self._loss) if processes.size == 1 else self._shared_gradients()
         self._optimizer = _optimizer(network, options)
         self._random = np.random.default_rng(options.seed)
         self._position = _Position(self._random.bit_generator.state)
-        deadline = None if options.minutes is None else started + 60 * options.minutes
-        self._schedule = Schedule(options.epochs * self._epoch_steps, deadline)
+        deadline = options.minutes and 60 * options.minutes
+        self._schedule = Schedule(options.epochs * self._epoch_updates, monotonic() - started, deadline)
         self._best_weights: dict[str, Tensor] = {}
         self.kept_last_validated = False
         """Whether the weights that are kept are those of the latest validation."""
-        self.history = History(validate.task.headline, options.clip, options.clip_by)
+        self.history = History(validate.task.metric, options.clip, options.clip_by)
 
     def _shared_gradients(self) -> Gradients:
         """The processes start from the same weights, but each draws dropout masks of its own."""
@@ -106,17 +104,17 @@ class Trainer:
     def run(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> History:
         """Train, and leave the network with the weights of its best epoch."""
         if checkpoint and checkpoint.saved:
-            with understood(checkpoint.path, "checkpoint"):
+            with as_model_file_error(checkpoint.path, "checkpoint"):
                 self._restore(checkpoint.saved)
             checkpoint.saved = None
-            self._progress.say(f"resuming from {checkpoint.path}, after step {self.history.steps:,}")
+            self._progress.say(f"resuming from {checkpoint.path}, after update {self.history.updates:,}")
         elif self._options.minutes is not None:
             self._budget_validation(60 * self._options.minutes)
         try:
             with self._progress.bar(self._schedule.progress):
                 self.history.stopped = self._epochs(checkpoint, interrupt)
         except _NotFinite:
-            self.history.stopped = f"the loss or its gradient was not finite at step {self.history.steps + 1}"
+            self.history.stopped = f"the loss or its gradient was not finite at update {self.history.updates + 1}"
             if not self._best_weights:
                 raise OptionError(f"{self.history.stopped}; try a lower --learning-rate or --clip") from None
         self._network.load_state_dict(self._best_weights)
@@ -128,7 +126,7 @@ class Trainer:
         """Keep each validation to a small part of the time budget, and leave time for the last one."""
         count, seconds = self._validate.fit_into(_VALIDATION_SHARE * budget)
         self._position.validation_size = count
-        self._schedule.reserve(seconds)
+        self._schedule.reserved = seconds
         if count < self._validate.total:
             self._progress.say(
                 f"to keep to --minutes, only {count:,} of the {self._validate.total:,} validation examples are used"
@@ -142,7 +140,7 @@ class Trainer:
         ):
             self._progress.warn(
                 f"warning: the model has learned next to nothing ({history.metric} {best.score:.4f}). The time was up "
-                f"after {history.steps:,} updates, and an epoch has {self._epoch_steps:,}; raise --minutes"
+                f"after {history.updates:,} updates, and an epoch has {self._epoch_updates:,}; raise --minutes"
             )
 
     def _epochs(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> str:
@@ -158,24 +156,29 @@ class Trainer:
             # A stalled run gets one last epoch on a rate that falls to 0, which is often its best.
             position.stalled = position.epoch - self.history.best_epoch >= self._options.patience
             if position.stalled:
-                schedule.wind_down(self._epoch_steps)
-            position.epoch, position.steps, position.shuffler = position.epoch + 1, 0, self._random.bit_generator.state
+                schedule.wind_down(self._epoch_updates)
+            position.epoch, position.batches, position.shuffler = (
+                position.epoch + 1,
+                0,
+                self._random.bit_generator.state,
+            )
         return INTERRUPTED
 
     def _epoch(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> bool:
         """The rest of this pass, or as much as there is time for, and its validation. False after Ctrl-C."""
 
         def signals() -> Signals:
-            return Signals(self._schedule.clock(), checkpoint is not None and checkpoint.due, interrupt.requested)
+            time_spent = self._schedule.time_spent(monotonic() - self._started)
+            return Signals(time_spent, checkpoint is not None and checkpoint.due, interrupt.requested)
 
         position, groups = self._position, self._data.groups(self._tokens, self._random)
-        long, stop = len(groups) > 2 * _VALIDATION_STEPS, False
+        long, stop = len(groups) > 2 * _VALIDATION_UPDATES, False
         self._network.train()
-        while position.steps < len(groups) and not stop:
-            if long and position.terms and position.steps % _VALIDATION_STEPS == 0:
-                self._assess(position.epoch - 1 + position.steps / len(groups))
+        while position.batches < len(groups) and not stop:
+            if long and position.terms and position.batches % _VALIDATION_UPDATES == 0:
+                self._assess(position.epoch - 1 + position.batches / len(groups))
                 self._network.train()
-            clock, save, stop = self._step(groups[position.steps], signals)
+            clock, save, stop = self._update(groups[position.batches], signals)
             self._schedule.advance(clock)
             self._progress.step(self._schedule.progress)
             if self._schedule.progress >= 1:
@@ -183,25 +186,25 @@ class Trainer:
                 break
             if checkpoint and (save or stop):
                 checkpoint.write(self._state, self._team.leads)
-        partial = (long or stop) and position.steps < len(groups)
-        self._assess(position.epoch - 1 + position.steps / len(groups) if partial else position.epoch)
+        partial = (long or stop) and position.batches < len(groups)
+        self._assess(position.epoch - 1 + position.batches / len(groups) if partial else position.epoch)
         return not stop
 
     def _loss(self, batch: Batch, stack: Stack | None = None) -> Loss:
         with torch.autocast("cpu", torch.bfloat16) if self._lowered else nullcontext():
             return self._network(batch, stack or self._stack)
 
-    def _step(self, group: Array, signals: Callable[[], Signals]) -> Signals:
+    def _update(self, group: Array, signals: Callable[[], Signals]) -> Signals:
         """One update. Returns the signals that all processes have agreed on."""
         loss, terms, scale, agreed = self._gradients(group, signals)
         clipping = {f"clip_{self._options.clip_by}": self._options.clip or None}
         norm = self._optimizer.step(self._schedule.rate, gradient_scale=scale, **clipping)
         if not math.isfinite(loss + norm):
             raise _NotFinite
-        if not self.history.steps:
+        if not self.history.updates:
             self._position.first_loss = loss / max(terms, 1)
         self.history.record(norm)
-        self._position.steps += 1
+        self._position.batches += 1
         self._position.loss += loss
         self._position.terms += terms
         return agreed
@@ -214,7 +217,7 @@ class Trainer:
         if not math.isfinite(loss + score):
             raise _NotFinite
         train_loss, position.loss, position.terms = position.loss / max(position.terms, 1), 0.0, 0
-        epoch = Epoch(number, history.steps, monotonic() - self._started, train_loss, loss, score)
+        epoch = Epoch(number, history.updates, monotonic() - self._started, train_loss, loss, score)
         sign = -1 if self._validate.task.lower_is_better else 1
         best = max([*history.epochs, epoch], key=lambda each: (sign * each.score, -each.valid_loss))
         if kept := best is epoch or self._options.keep == "last":
@@ -224,7 +227,7 @@ class Trainer:
             history.best_epoch, self._best_weights, self.kept_last_validated = number, weights, True
         history.epochs.append(epoch)
         self._progress.epoch(epoch, history.metric, kept)
-        self._schedule.reserve(monotonic() - began)
+        self._schedule.reserved = monotonic() - began
 
     def _state(self) -> State:
         """All that the rest of the run depends on. Generators and carried states differ between processes."""
@@ -240,9 +243,9 @@ class Trainer:
         return {
             "tensors": tensors,
             "tuned": self._validate.tuned(),
-            "position": asdict(self._position),
-            "schedule": self._schedule.state(),
-            "history": self.history.state(),
+            "position": to_state(self._position),
+            "schedule": to_state(self._schedule),
+            "history": to_state(self.history),
             "seconds": monotonic() - self._started,
         }
 
@@ -251,6 +254,8 @@ class Trainer:
         for weights in tensors["best"] or tensors["weights"], tensors["weights"]:  # which checks the shapes of both
             self._network.load_state_dict(weights)
         self._best_weights = tensors["best"]
+        for each in tensors["optimizer"].values():
+            from_state(each["steps"], Count)
         self._optimizer.load_state_dict(tensors["optimizer"])
         own = tensors["processes"][str(self._team.rank)]
         for generator in generators(self._team.device):  # the run may have begun on another kind of device
@@ -258,32 +263,19 @@ class Trainer:
         if isinstance(self._stack, Carry):
             self._stack.load_state_dict(own["carried"], self._team.device)
         self._validate.set_tuned(state["tuned"])
-        self._position = _Position(**state["position"])
+        self._position = from_state(state["position"], _Position)
         self._random.bit_generator.state = self._position.shuffler
         if self._position.validation_size:
             self._validate.limit(self._position.validation_size)
-        self._schedule.restore(state["schedule"])
-        self.history = History.from_state(state["history"])
+        self._schedule = from_state(state["schedule"], Schedule)
+        self.history = from_state(state["history"], History)
         self._started = monotonic() - state["seconds"]
-        for name, part in {
-            "task": self._validate.task,
-            "history": self.history,
-            "position": self._position,
-            "schedule": self._schedule,
-            "optimizer": self._optimizer,
-        }.items():
-            check(part, name)
-        if bool(self._best_weights) != bool(self.history.epochs) or not math.isfinite(self._started):
-            raise ValueError("the history does not fit the weights or the clock")
+        expect(bool(self._best_weights) == bool(self.history.epochs), "the best weights once an epoch is done")
 
 
 def _optimizer(network: Network, options: Options) -> AdamW:
-    factors = dict.fromkeys(["encoder.embedding.table", "encoder.table"], options.embedding_rate)
-    factors["encoder.linear.weights"] = _LINEAR_MODEL_RATE
-    groups = []
-    for name, parameter in network.named_parameters():
-        decay = options.weight_decay if parameter.dim() > 1 else 0.0
-        groups.append(
-            {"params": [parameter], "lr": options.learning_rate * factors.get(name, 1), "weight_decay": decay}
-        )
+    factors, groups = network.encoder.rate_factors(options), []
+    for parameter in network.parameters():
+        rate = options.learning_rate * factors.get(parameter, 1)
+        groups.append({"params": [parameter], "lr": rate, "weight_decay": options.weight_decay * (parameter.dim() > 1)})
     return AdamW(groups)

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from rnnkit.data.messages import escaped, say
-from rnnkit.training.history import Epoch
+from rnnkit.io.messages import escaped, say
+from rnnkit.storage.history import Epoch
 
 if TYPE_CHECKING:
     import rich.progress

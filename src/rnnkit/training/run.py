@@ -2,35 +2,35 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
 from time import monotonic
 from typing import Any, NamedTuple
 
 import torch
 
-from rnnkit.data.examples import Source, show_all
-from rnnkit.data.outputs import FileKind, check_output
+from rnnkit.backends.build import build, cell_named
+from rnnkit.cells import CellFactory
 from rnnkit.errors import OptionError
-from rnnkit.features.batch import State
-from rnnkit.networks.build import CellFactory, build, cell_named
-from rnnkit.networks.devices import generators, placed
-from rnnkit.networks.network import Network
+from rnnkit.io.examples import Source, show_all
+from rnnkit.network.devices import default_device, generators
+from rnnkit.network.network import Network
 from rnnkit.options import Options, flag
-from rnnkit.tasks.base import Task
+from rnnkit.storage.history import History
+from rnnkit.storage.modelfile import as_model_file_error
+from rnnkit.storage.outputs import FileKind, check_output
+from rnnkit.storage.schema import State
+from rnnkit.tasks.base import AnyTask
 from rnnkit.training.checkpoint import Checkpoint, check_same, description, read_checkpoint, set_aside
-from rnnkit.training.history import History
+from rnnkit.training.distributed import ProcessGroup, own_core, restarts
 from rnnkit.training.interrupt import Interrupt
 from rnnkit.training.loop import Trainer
 from rnnkit.training.preparation import Prepared, prepare
 from rnnkit.training.progress import Progress
-from rnnkit.training.saved import understood
-from rnnkit.training.team import Team, own_core, restarts
 from rnnkit.training.validation import Validator
 
 
 class Trained(NamedTuple):
-    task: Task[Any, Any]
+    task: AnyTask
     network: Network
     options: Options
     history: History
@@ -38,12 +38,12 @@ class Trained(NamedTuple):
 
 
 def run(
-    kind: type[Task[Any, Any]],
+    task_class: type[AnyTask],
     data: Source,
     valid: Source | None,
-    given: dict[str, Any],
+    overrides: dict[str, Any],
     cell: CellFactory | None,
-    earlier: Trained | None,
+    initial: Trained | None,
     progress: Progress,
 ) -> Trained:
     """`given` are the user's checked options, and `cell` the user's own cell class, if any.
@@ -51,32 +51,34 @@ def run(
     The network comes back on the CPU, wherever it was trained.
     """
     started = monotonic()
-    if earlier is not None:
-        given = _inherited(kind, given, earlier)
-        cell = earlier.cell
-    if cell is None and "cell" in given:
-        cell = cell_named(given["cell"])
-    asked = Options(**given)
-    team = Team.join(asked.device)
-    progress = progress if team.leads else Progress(quiet=True)
-    saved = team.from_leader(lambda: _to_resume(asked, progress))
+    if initial is not None:
+        overrides = _inherited(task_class, overrides, initial)
+        cell = initial.cell
+    if cell is None and "cell" in overrides:
+        cell = cell_named(overrides["cell"])
+    requested = task_class.options_class(**overrides)
+    processes = ProcessGroup.join(requested.device)
+    progress = progress if processes.leads else Progress(quiet=True)
+    saved = processes.from_leader(lambda: _to_resume(requested, progress))
 
-    prepared = prepare(kind, data, valid, given, earlier.task if earlier else None, team.size, progress)
+    prepared = prepare(task_class, data, valid, overrides, initial.task if initial else None, processes.size, progress)
     task, options = prepared.task, prepared.options
-    recorded = replace(options, vectors=options.vectors and _file_name(options.vectors), checkpoint=None, resume=False)
-    checkpoint = _checkpoint(prepared, recorded, earlier, saved, team, progress)
+    recorded = options.for_saving()
+    checkpoint = _checkpoint(prepared, recorded, initial, saved, processes, progress)
     del saved
 
     cell = cell or cell_named(options.cell)
-    with _seeded(options, team.device):
+    with _seeded(options, processes.device):
         network = build(task, options, cell)
-        if earlier is not None:
-            network.inherit(earlier.network)
-        _announce(prepared, network, team, progress)
-        network.to(team.device)
-        with placed(team.device), own_core(), Interrupt() as interrupt:
-            validate = Validator(task, network, prepared.validation, prepared.validation_split, prepared.tuning, team)
-            trainer = Trainer(network, prepared.batch, validate, options, team, progress, started)
+        if initial is not None:
+            network.inherit(initial.network)
+        _announce(prepared, network, processes, progress)
+        network.to(processes.device)
+        with default_device(processes.device), own_core(), Interrupt() as interrupt:
+            validate = Validator(
+                task, network, prepared.validation, prepared.validation_inputs, prepared.tuning, processes
+            )
+            trainer = Trainer(network, prepared.batch, validate, options, processes, progress, started)
             history = trainer.run(checkpoint, interrupt)
             if prepared.tuning and not (task.tunes_each_epoch and trainer.kept_last_validated):
                 validate(last=True)  # tunes the task for the weights that were kept
@@ -85,16 +87,18 @@ def run(
     return Trained(task, network.cpu(), recorded, history, cell)
 
 
-def _announce(prepared: Prepared, network: Network, team: Team, progress: Progress) -> None:
-    task, design = prepared.task, prepared.options.design()
+def _announce(prepared: Prepared, network: Network, processes: ProcessGroup, progress: Progress) -> None:
+    task, design = prepared.task, prepared.options.architecture()
     weights = sum(parameter.numel() for parameter in network.parameters())
-    progress.say(f"unit: {task.features.splitter.unit}; {prepared.size:,} steps; {design}; {weights:,} weights")
+    progress.say(
+        f"unit: {task.features.preprocessor.unit}; {prepared.size:,} time steps; {design}; {weights:,} weights"
+    )
     for name, value in task.describe().items():
         progress.say(f"{name}: {value}")
     if unseen := task.unseen(prepared.validation):
         progress.say(f"validation labels that training lacks, counted as errors: {show_all(unseen)}")
-    if team.size > 1:
-        progress.say(f"{team.size} processes, each with batches of {prepared.options.batch_tokens:,} steps")
+    if processes.size > 1:
+        progress.say(f"{processes.size} processes, each with batches of {prepared.options.batch_tokens:,} tokens")
 
 
 def _to_resume(options: Options, progress: Progress) -> State | None:
@@ -112,49 +116,49 @@ def _to_resume(options: Options, progress: Progress) -> State | None:
 
 
 def _checkpoint(
-    prepared: Prepared, recorded: Options, earlier: Trained | None, saved: State | None, team: Team, progress: Progress
+    prepared: Prepared,
+    recorded: Options,
+    initial: Trained | None,
+    saved: State | None,
+    processes: ProcessGroup,
+    progress: Progress,
 ) -> Checkpoint | None:
     """Also makes sure that all processes, and the saved state, are of one run."""
-    path, vectors = prepared.options.checkpoint, prepared.options.vectors
-    if path is None and team.size == 1:
+    path = prepared.options.checkpoint
+    if path is None and processes.size == 1:
         return None
-    contents = prepared.contents | {
-        "word vectors": vectors and Path(vectors).expanduser(),
-        "weights to start from": earlier and [each.cpu().numpy() for each in earlier.network.state_dict().values()],
-    }
+    contents = prepared.contents | {each.metadata["file"]: file for each, file in prepared.options.files().items()}
+    if initial is not None:
+        contents["weights to start from"] = [each.cpu().numpy() for each in initial.network.state_dict().values()]
     options = {name: value for name, value in asdict(recorded).items() if name not in ("threads", "device")}
-    ours = description(prepared.task.name, contents, options, team.size)
-    first, *others = team.gathered(ours)
+    ours = description(prepared.task.name, contents, options, processes.size)
+    first, *others = processes.gathered(ours)
     for rank, theirs in enumerate(others, 1):
         check_same(theirs, first, f"process {rank} differs from process 0", "Give all the same data and options")
     if path is None:
         return None
     if saved:
-        with understood(path, "checkpoint", passing=OptionError):
+        with as_model_file_error(path, "checkpoint", passing=OptionError):
             check_same(
                 saved["run"], ours, f"{path} is the checkpoint of another run", "Leave out --resume to start again"
             )
     else:
-        team.from_leader(lambda: set_aside(path, progress))
+        processes.from_leader(lambda: set_aside(path, progress))
     return Checkpoint(path, ours, saved["checkpoint"] if saved else None, progress)
 
 
-def _inherited(kind: type[Task[Any, Any]], given: dict[str, Any], earlier: Trained) -> dict[str, Any]:
+def _inherited(task_class: type[AnyTask], overrides: dict[str, Any], initial: Trained) -> dict[str, Any]:
     """The given options, with the design of the model to start from."""
-    if not isinstance(earlier.task, kind):
-        raise OptionError(f"the model to start from is for {earlier.task.name}, not for {kind.name}")
-    design = earlier.options.group("Network")
+    if not isinstance(initial.task, task_class):
+        raise OptionError(f"the model to start from is for {initial.task.name}, not for {task_class.name}")
+    design = initial.options.group("Network")
     del design["vocabulary"]
+    requested = task_class.options_class(**overrides).for_saving()
     for name, value in design.items():
-        if (_file_name(given[name]) if name == "vectors" and name in given else given.get(name, value)) != value:
+        if name in overrides and getattr(requested, name) != value:
             has = "none" if value is None else value
-            raise OptionError(f"{flag(name)} is {given[name]}, but the model to start from has {has}")
-    return given | design
-
-
-def _file_name(source: str) -> str:
-    """A model records which vectors it has, but not where on this machine they lay."""
-    return Path(source).name if Path(source).exists() else source
+            raise OptionError(f"{flag(name)} is {overrides[name]}, but the model to start from has {has}")
+    return overrides | design
 
 
 @contextmanager

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import fields
 from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import asdict
 
-from rnnkit.features.base import Stored
-from rnnkit.features.batch import State
-from rnnkit.networks.network import Network, Predictor
-from rnnkit.networks.parts import Loss
-from rnnkit.options import Decoding
-from rnnkit.tasks.base import Outputs, Split, Task
-from rnnkit.training.team import Team
+from rnnkit.backends.pytorch import TorchBackend
+from rnnkit.inputs.base import Tokenized
+from rnnkit.network.base import Loss
+from rnnkit.network.network import Network
+from rnnkit.options import BeamDecoding
+from rnnkit.storage.schema import Saved, State, from_state, to_state
+from rnnkit.tasks.backend import Outputs
+from rnnkit.tasks.base import AnyTask
+from rnnkit.training.distributed import ProcessGroup
 
 _MIN_EXAMPLES = 32  # to validate on under a time limit
 _GROWTH = 4
@@ -29,25 +31,31 @@ class Validator:
     """Each process predicts its share of the examples. With `tuning`, the task is tuned on them."""
 
     def __init__(
-        self, task: Task[Any, Any], network: Network, examples: Sequence[Any], split: Split, tuning: bool, team: Team
+        self,
+        task: AnyTask,
+        network: Network,
+        examples: Sequence[Any],
+        tokenized: Tokenized,
+        tuning: bool,
+        processes: ProcessGroup,
     ) -> None:
         self.task = task
         self._network = network
-        self._all = examples, split
+        self._all = examples, tokenized
         self._tuning = tuning
-        self._team = team
+        self._team = processes
         self.total = len(examples)
         self.limit(self.total)
 
     def limit(self, count: int) -> None:
         """Validate on a fixed random sample of this many examples from now on."""
-        self._examples, self._split = examples, split = self._all
+        self._examples, self._split = examples, tokenized = self._all
         if count < self.total:
             chosen = sorted(np.random.default_rng(0).permutation(self.total)[:count].tolist())
-            self._examples, self._split = examples, split = _subset(examples, split, chosen)
+            self._examples, self._split = examples, tokenized = _subset(examples, tokenized, chosen)
         if self._team.size > 1:
-            examples, split = _subset(examples, split, range(count)[self._team.share(count)])
-        self._batch = self.task.batch(split, examples) if examples else None
+            examples, tokenized = _subset(examples, tokenized, range(count)[self._team.share(count)])
+        self._batch = self.task.batch(tokenized, examples) if examples else None
 
     def fit_into(self, seconds: float) -> tuple[int, float]:
         """Limit the examples so that a validation takes at most about this long. Returns their number and that time.
@@ -80,7 +88,7 @@ class Validator:
             if self._tuning and (last or self.task.tunes_each_epoch):
                 self.task.tune(self._examples, self._split, outputs)
             scores = self.task.scores(self._examples, self.task.results(self._split, outputs), interval=False)
-            validation = Validation(loss, scores[self.task.headline])
+            validation = Validation(loss, scores[self.task.metric])
         return self._team.gathered(validation)[0]  # unlike processors may round differently
 
     def _predictions(self) -> tuple[Outputs, float]:
@@ -88,8 +96,9 @@ class Validator:
         parameters = dict(self._network.named_parameters())
         self._team.copy_leader(each for name, each in self._network.state_dict().items() if name not in parameters)
         losses: list[Loss] = []
-        decoding = Decoding(beam=1, **self.task.scoring)
-        own = {} if self._batch is None else Predictor(self._network)(self._batch, decoding, losses)
+        greedy = {"beam": 1} if issubclass(self.task.decoding_class, BeamDecoding) else {}
+        decoding = self.task.decoding_class(**greedy, **self.task.scoring)
+        own = {} if self._batch is None else TorchBackend(self._network).predict(self._batch, decoding, losses)
         shares = self._team.gathered(
             (own, sum(part.total.item() for part in losses), sum(part.terms for part in losses))
         )
@@ -99,15 +108,13 @@ class Validator:
 
     def tuned(self) -> State:
         """All of the task that tuning may have set."""
-        own = [field.name for field in fields(self.task) if not isinstance(getattr(self.task, field.name), Stored)]
-        return {name: value for name, value in self.task.state().items() if name in own}
+        return to_state({name: value for name, value in asdict(self.task).items() if not isinstance(value, Saved)})
 
     def set_tuned(self, state: State) -> None:
-        restored = self.task.from_state(self.task.state() | state)
+        restored = from_state(to_state(self.task) | state, type(self.task))
         for name in state:
             setattr(self.task, name, getattr(restored, name))
 
 
-def _subset(examples: Sequence[Any], split: Split, chosen: Sequence[int]) -> tuple[list[Any], Split]:
-    inputs, steps = ([each[at] for at in chosen] for each in (split.inputs, split.steps))
-    return [examples[at] for at in chosen], Split(inputs, steps, split.splitter)
+def _subset(examples: Sequence[Any], tokenized: Tokenized, chosen: Sequence[int]) -> tuple[list[Any], Tokenized]:
+    return [examples[at] for at in chosen], tokenized.select(chosen)

@@ -111,7 +111,7 @@ def test_snapshots(precision):
 def drawing(fence, precision):
     layers = [nn.Recurrent("rnn", *sizes).freeze(precision) for sizes in ((5, 7), (7, 19))]
     draw, random = sampler.Sampler(torch.randn(19, 5), layers), np.random.default_rng(0)
-    choice = sampler.Choice(0.7, top_k=9, top_p=0.9, barred=18, end=0)
+    choice = sampler.SamplingRule(0.7, top_k=9, top_p=0.9, barred=18, end=0)
     tokens = [token for count in (1, 67) for row in draw(count, [18, 1], 5, choice, random) for token in row]
     return torch.tensor([*tokens, *sampler.choose(fence.randn(3, 19), choice, random)]).float()
 

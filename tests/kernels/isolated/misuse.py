@@ -14,7 +14,7 @@ from rnnkit import nn
 from rnnkit.errors import OptionError
 from rnnkit.kernels import target
 from rnnkit.nn import Ragged
-from rnnkit.nn.sampler import Choice, Sampler, choose
+from rnnkit.nn.sampler import Sampler, SamplingRule, choose
 
 LENGTHS = [3, 0, 1, 7, 0]
 TAGS = torch.arange(11) % 5
@@ -55,7 +55,7 @@ BLOCKS = TRAINED | {
     "frozen linear": lambda x, _: FROZEN_LINEAR(x),
     "viterbi": lambda x, lengths: CRF.decode(Ragged(x, lengths)).confidences,
     "beams": lambda x, _: nn.beam_search(lambda _: x, torch.zeros(11), 1, 2).log_probs,
-    "choose": lambda x, _: torch.tensor(choose(x, Choice(), np.random.default_rng(0))).float(),
+    "choose": lambda x, _: torch.tensor(choose(x, SamplingRule(), np.random.default_rng(0))).float(),
     "adamw": adamw,
 }
 RAGGED = "lstm", "bags", "pooling", "attention", "crf"
@@ -110,7 +110,7 @@ def test_other_types_and_layouts_give_a_result_or_an_error(name):
     for other in x.double(), x.bfloat16(), x.to(torch.int8), x.to_sparse(), x.to_mkldnn():
         try:
             result = BLOCKS[name](other, lengths)
-        except (RuntimeError, ValueError, TypeError):
+        except RuntimeError, ValueError, TypeError:
             continue
         if name != "dropout":  # PyTorch draws other masks
             assert_agree(result.to_dense().float(), expected, 5e-2)
@@ -196,7 +196,7 @@ def test_numbers_of_other_types_are_taken_by_value(kind):
         found = nn.beam_search(
             lambda beams: logits.expand(len(beams.tokens), 5), torch.full([9], 3), *map(number, [3, 2, 1])
         )
-        choice = Choice(top_k=number(2), barred=number(int(logits.argmax())))
+        choice = SamplingRule(top_k=number(2), barred=number(int(logits.argmax())))
         return found.tokens.tolist(), choose(logits.expand(40, 5), choice, np.random.default_rng(0)).tolist()
 
     assert results(kind) == results(int)
@@ -236,7 +236,7 @@ def test_parameters_of_the_wrong_shape_are_not_frozen():
     stack = nn.Recurrent("rnn", 5, 7)
     stack.output_size = 9000
     with pytest.raises(OptionError, match="gives 7 scores"):
-        Sampler(torch.randn(9000, 5), [stack.freeze()])(1, [0], 3, Choice(), np.random.default_rng(0))
+        Sampler(torch.randn(9000, 5), [stack.freeze()])(1, [0], 3, SamplingRule(), np.random.default_rng(0))
 
 
 def test_packed_weights_go_to_a_processor_with_other_vectors():
@@ -248,7 +248,7 @@ def test_packed_weights_go_to_a_processor_with_other_vectors():
 
 def test_a_copy_of_a_sampler_outlives_the_original():
     sampler = Sampler(torch.randn(7, 5), [nn.Recurrent("rnn", 5, 7).freeze()])
-    expected = sampler(3, [0], 9, Choice(), np.random.default_rng(0))
+    expected = sampler(3, [0], 9, SamplingRule(), np.random.default_rng(0))
     sampler = copy.deepcopy(sampler)
     _held = litter()
-    assert sampler(3, [0], 9, Choice(), np.random.default_rng(0)) == expected
+    assert sampler(3, [0], 9, SamplingRule(), np.random.default_rng(0)) == expected

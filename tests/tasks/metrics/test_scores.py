@@ -9,7 +9,7 @@ import pytest
 from seqeval.metrics import accuracy_score, classification_report
 from sklearn import metrics as oracle
 
-from rnnkit.data.schemes import Scheme
+from rnnkit.io.schemes import Scheme
 from rnnkit.tasks import metrics
 
 NAMES = {"f1": "f1-score", "precision": "precision", "recall": "recall", "support": "support"}

@@ -2,8 +2,8 @@
 
 import random
 
-from rnnkit.data.examples import Tagged
-from rnnkit.data.schemes import Chunk, Scheme
+from rnnkit.io.examples import Tagged
+from rnnkit.io.schemes import Chunk, Scheme
 
 _CITIES = (
     *("Taipei", "Tokyo", "Seoul", "Paris", "London", "Berlin", "Madrid", "Rome", "Lisbon", "Oslo", "Vienna", "Cairo"),

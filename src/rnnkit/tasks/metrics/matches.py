@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
-from rnnkit.data.schemes import Scheme
+from rnnkit.io.schemes import Scheme
 from rnnkit.tasks.metrics.tally import Tally, fraction
 
 

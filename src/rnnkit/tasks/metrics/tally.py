@@ -3,16 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from collections.abc import Set as AbstractSet
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from rnnkit.tasks.metrics.bootstrap import Floats, confidence_interval
 
-T = TypeVar("T", bound=Hashable)
 
-
-class Tally(Generic[T]):
+class Tally[T: Hashable]:
     """Compares each item's set of gold things (spans, labels, phrases) with its predicted set."""
 
     def __init__(self, gold: Iterable[AbstractSet[T]], predicted: Iterable[AbstractSet[T]]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import regex
 
-from rnnkit.features.tokens import compose
+from rnnkit.inputs.text.tokens import compose
 from rnnkit.tasks.metrics.bootstrap import Floats, confidence_interval
 
 _HAN = regex.compile(r"\p{Han}")

@@ -1,0 +1,404 @@
+"""Symbolic tensors, and the ONNX graph that records what is done to them.
+
+`op.Sigmoid(x @ w + 1)` adds three nodes to the current graph. An argument may be a `Value`, a number, a list, an array
+or a tensor. Every value has a known type and rank, and knows which of its sizes are fixed.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial, partialmethod
+from itertools import count
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+from rnnkit.errors import OptionError
+from rnnkit.storage.int8 import Int8, to_int8
+from rnnkit.symbolic import Symbolic
+
+OPSET, IR_VERSION = 18, 8
+
+Dims = tuple[int | None, ...]
+"""The size of each axis, or None where it is known only when the graph runs."""
+
+TRANSLATIONS: dict[Hashable, Callable[..., Any]] = {}
+"""By the name of a PyTorch operation, by "numpy." and the name of a NumPy function, or by the function of a leaf."""
+
+_VIEWS = {"getitem", "reshape", "view", "flatten", "ravel", "unflatten", "squeeze", "unsqueeze", "permute", "transpose"}
+_VIEWS |= {"t", "movedim", "expand", "expand_as", "narrow", "select", "split", "chunk", "unbind"}
+_SMALL = 1024  # values
+
+
+def translates[Function: Callable[..., Any]](*keys: Hashable) -> Callable[[Function], Function]:
+    """Registers a translation, by default under the function's own name."""
+
+    def register(function: Function) -> Function:
+        TRANSLATIONS.update(dict.fromkeys(keys or [function.__name__.strip("_")], function))
+        return function
+
+    return register
+
+
+def unsupported(what: str) -> NoReturn:
+    raise OptionError(f"this network cannot be exported, because it uses {what}")
+
+
+def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Applies the translation of an operation. As in PyTorch, a name that ends in an underscore works in place."""
+    if name.endswith("_") and name[:-1] in TRANSLATIONS:
+        if not isinstance(args[0], Value):
+            unsupported(f"{name} to change a tensor in place that does not depend on the inputs")
+        return args[0].overwrite(call(name[:-1], *args, **kwargs))
+    if name not in TRANSLATIONS:
+        unsupported(f"{name}, which has no ONNX translation")
+    kwargs = {{"axis": "dim", "keepdims": "keepdim"}.get(key, key): value for key, value in kwargs.items()}
+    in_place = kwargs.pop("inplace", False)
+    try:
+        inspect.signature(TRANSLATIONS[name]).bind(*args, **kwargs)
+    except TypeError as error:
+        unsupported(f"{name} with arguments that have no ONNX translation ({error})")
+    result = TRANSLATIONS[name](*args, **kwargs)
+    if name in _VIEWS and isinstance(args[0], Value) and not (name == "getitem" and _copies(args[1])):
+        for view in result if isinstance(result, tuple) else [result]:
+            view.aliases = args[0].aliases
+            view.aliases.append(view)
+    return args[0].overwrite(result) if in_place else result
+
+
+def _copies(index: Any) -> bool:
+    return any(
+        isinstance(part, list) or getattr(part, "ndim", 0) for part in (index if type(index) is tuple else [index])
+    )
+
+
+class Value(Symbolic):
+    """A tensor in the graph. It has the methods and operators of a `torch.Tensor`, as far as they are translated."""
+
+    device, is_cpu, is_cuda, requires_grad = torch.device("cpu"), True, False, False
+
+    def __init__(self, name: str, dtype: torch.dtype, dims: Sequence[int | None]) -> None:
+        self.name, self.dtype, self.dims = name, dtype, tuple(dims)
+        self.aliases: list[Value] = [self]
+        """The values that would share their memory with this one in PyTorch."""
+        self.fill: Any = None
+        """The number that all elements equal, if they are known to."""
+        self.packed_from: tuple[Value, Value] | None = None
+        """The padded batch and the lengths that these rows were taken from, if they were."""
+
+    def __repr__(self) -> str:
+        return f"Value({self.name}, {self.dtype}, {self.dims})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return partial(call, name, self)
+
+    def translate(self, leaf: Callable[..., Any], *arguments: Any) -> Any:
+        return TRANSLATIONS[leaf](*arguments)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = function.__name__
+        return call(name.strip("_") if name.startswith("_") else name, *args, **(kwargs or {}))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call(f"numpy.{function.__name__}", *args, **kwargs)
+
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
+        name = function.__name__ if method == "__call__" else f"numpy.{function.__name__}.{method}"
+        return call(name, *(args if dtype is None else [cast(each, dtype) for each in args]), **kwargs)
+
+    def overwrite(self, new: Value) -> Value:
+        """Takes the place of an in-place update. The other views of this memory would be wrong, so they are barred."""
+        name, dims = cast(new, self.dtype).name, self.dims
+        for alias in self.aliases:
+            alias.name = ""
+        vars(self).update(vars(Value(name, self.dtype, dims)), aliases=[self])
+        return self
+
+    def shaped(self, dims: Sequence[int | None]) -> Value:
+        """Records the sizes of a new value, where ONNX's shape inference cannot tell them."""
+        self.dims = tuple(dims)
+        return self
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """An int for each fixed size, and a `Size` for each free one."""
+        return tuple(map(self.size, range(self.ndim)))
+
+    def size(self, dim: int | None = None) -> Any:
+        if dim is None:
+            return self.shape
+        return Size(op.Gather(op.Shape(self), dim % self.ndim)) if self.dims[dim] is None else self.dims[dim]
+
+    data = property(lambda self: self)
+    T = property(lambda self: self.permute(*reversed(range(self.ndim))))
+    mT = property(lambda self: self.transpose(-2, -1))
+
+    def __len__(self) -> int:
+        if self.dims[0] is None:
+            unsupported("len() of, or a loop over, an axis whose size is free; x.shape[0] gives that size")
+        return self.dims[0]
+
+    def __iter__(self) -> Iterator[Value]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self, *_: Any, **__: Any) -> NoReturn:
+        unsupported("a tensor's values or free sizes in Python, as in `if`, `range`, `int`, `item` or `tolist`")
+
+    __int__ = __float__ = __index__ = __array__ = item = tolist = numpy = __bool__
+
+    def __setitem__(self, index: Any, new: Any) -> None:
+        call("setitem_", self, index, new)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    if TYPE_CHECKING:  # the loop below adds the operators
+
+        def __getitem__(self, index: Any) -> Value: ...
+
+        def __neg__(self) -> Value: ...
+
+        __invert__ = __neg__
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __floordiv__ = __getitem__
+        __mod__ = __matmul__ = __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __getitem__
+
+
+class Size(Value, torch.SymInt):  # type: ignore[misc]
+    """A free size. It is a `SymInt` so that PyTorch's argument parser takes it for an int, as in `zeros(size, 3)`."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __init__(self, value: Value) -> None:
+        Value.__init__(self, value.name, torch.int64, ())
+
+
+def _operator(self: Value, name: str, *others: Any, swapped: bool = False) -> Any:
+    if not all(isinstance(each, int | Size) for each in (self, *others)):
+        return call(name, *others, self) if swapped else call(name, self, *others)
+    name = name.rstrip("_")  # like an int, a size is never changed in place
+    if name in ("mul", "floordiv") and isinstance(others[0], int) and others[0] == 1 and (name == "mul" or not swapped):
+        return self
+    result = call(name, *others, self) if swapped else call(name, self, *others)
+    return Size(result) if result.dtype == torch.int64 else result
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "lshift", "rshift"):
+    setattr(Value, f"__{_name}__", partialmethod(_operator, _name))
+    setattr(Value, f"__r{_name}__", partialmethod(_operator, _name, swapped=True))
+    setattr(Value, f"__i{_name}__", partialmethod(_operator, f"{_name}_"))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert", "getitem"):
+    setattr(Value, f"__{_name}__", partialmethod(_operator, _name))
+
+
+class Graph:
+    """Collects the nodes that are made inside `with graph.building():`. A subgraph has an `outer` graph."""
+
+    def __init__(self, int8: bool = False, outer: Graph | None = None) -> None:
+        self.int8, self.outer = int8, outer
+        self.nodes: list[onnx.NodeProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.outputs: list[onnx.ValueInfoProto] = []
+        self.constants: dict[str, onnx.TensorProto] = outer.constants if outer else {}
+        self.computed: dict[str, list[Value]] = {}
+        """The results of each distinct node, so that none is made twice."""
+        self._numbers: Iterator[int] = outer._numbers if outer else count()
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        token = current.set(self)
+        try:
+            yield
+        finally:
+            current.reset(token)
+
+    def fresh_name(self, kind: str) -> str:
+        return f"{kind}_{next(self._numbers)}"
+
+    def output(self, name: str, value: Value, axes: Sequence[int | str | None]) -> None:
+        self.nodes.append(helper.make_node("Identity", [value.name], [name]))
+        self.outputs.append(helper.make_value_info(name, type_proto(value.dtype, axes)))
+
+    def proto(self) -> onnx.GraphProto:
+        """Leaves out what no output depends on. The outermost graph holds the constants of all."""
+        needed, nodes = {each.name for each in self.outputs}, []
+        for each in reversed(self.nodes):
+            if not needed.isdisjoint(each.output):
+                nodes.append(each)
+                needed.update(_names_read(each))
+        constants = [] if self.outer else [tensor for name, tensor in self.constants.items() if name in needed]
+        return helper.make_graph(nodes[::-1], self.fresh_name("graph"), self.inputs, self.outputs, constants)
+
+
+current: ContextVar[Graph] = ContextVar("graph")
+
+
+def _names_read(node: onnx.NodeProto) -> list[str]:
+    return [*node.input, *(name for each in node.attribute for inner in each.g.node for name in _names_read(inner))]
+
+
+def torch_dtype(dtype: Any) -> torch.dtype:
+    return dtype if isinstance(dtype, torch.dtype) else getattr(torch, np.dtype(dtype).name)
+
+
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    return np.dtype(str(torch_dtype(dtype)).removeprefix("torch."))
+
+
+def type_proto(dtype: Any, axes: Sequence[int | str | None]) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(_numpy_dtype(dtype)), axes)
+
+
+def constant(value: Any, dtype: Any = None) -> Value:
+    """An exact constant, stored once however often it is used. Python's floats become float32."""
+    if dtype is None and not isinstance(value, np.ndarray | Tensor) and np.asarray(value).dtype == np.float64:
+        dtype = np.float32
+    value = value.numpy(force=True) if isinstance(value, Tensor) else value
+    array = np.asarray(value, None if dtype is None else _numpy_dtype(dtype), order="C")
+    if array.dtype == np.int64 and array.size > _SMALL and np.array_equal(array, narrow := array.astype(np.int16)):
+        return cast(constant(narrow), np.int64)
+    digest = hashlib.sha256(f"{array.dtype} {array.shape}".encode())
+    digest.update(array.data)
+    name = f"constant_{digest.hexdigest()[:16]}"
+    if name not in (constants := current.get().constants):
+        constants[name] = numpy_helper.from_array(array, name)
+    return Value(name, torch_dtype(array.dtype), array.shape)
+
+
+def _rounded(tensor: Tensor) -> Int8 | None:
+    return to_int8(tensor.numpy(force=True)) if current.get().int8 else None
+
+
+def weight(tensor: Tensor, *shape: int) -> Value:
+    """A tensor that an int8 graph stores rounded, with a scale for each row, and then gives this `shape`."""
+    if (rounded := _rounded(tensor)) is None:
+        return constant(tensor.reshape(shape or tensor.shape))
+    values = constant(rounded.codes).float() * constant(rounded.scales).float()
+    return values.reshape(*shape) if shape else values
+
+
+def lookup(table: Any, rows: Value) -> Value:
+    """`table[rows]`. A parameter in int8 stays in int8 in memory."""
+    if not isinstance(table, torch.nn.Parameter) or (rounded := _rounded(table)) is None:
+        return op.Gather(table, rows)
+    scales = constant(rounded.scales).float()
+    return constant(rounded.codes)[rows].float() * (scales[rows] if len(rounded.scales) > 1 else scales[0])
+
+
+def as_value(argument: Any) -> Value:
+    """Parameters are weights. Anything else that is not yet a value is an exact constant."""
+    if not isinstance(argument, Value):
+        return weight(argument) if isinstance(argument, torch.nn.Parameter) else constant(argument)
+    if not argument.name:
+        unsupported("a tensor after changing another view of it in place")
+    return argument
+
+
+def cast(argument: Any, dtype: Any) -> Value:
+    if isinstance(argument, int | float):
+        return constant(argument, dtype)
+    value = as_value(argument)
+    same = value.dtype == torch_dtype(dtype)
+    return value if same else op.Cast(value, to=type_proto(dtype, ()).tensor_type.elem_type)
+
+
+def node(kind: str, *arguments: Any, outputs: int | Sequence[Value] = 1, **attributes: Any) -> list[Value]:
+    """The results of an ONNX operator. `outputs` is their number, or values that have their types and sizes."""
+    graph, inputs = current.get(), [None if each is None else as_value(each) for each in arguments]
+    sources = ["" if each is None else each.name for each in inputs]
+    if (key := repr((kind, sources, attributes))) not in graph.computed:
+        names = [graph.fresh_name(kind) for _ in (range(outputs) if isinstance(outputs, int) else outputs)]
+        graph.nodes.append(proto := helper.make_node(kind, sources, names, **attributes))
+        like = _inferred(proto, inputs) if isinstance(outputs, int) else outputs
+        graph.computed[key] = [Value(name, each.dtype, each.dims) for name, each in zip(names, like, strict=True)]
+    return [Value(each.name, each.dtype, each.dims) for each in graph.computed[key]]
+
+
+def _inferred(proto: onnx.NodeProto, inputs: Sequence[Value | None]) -> list[Value]:
+    """The outputs of a node, with the types and sizes that ONNX's shape inference finds."""
+    graph, kind = current.get(), proto.op_type
+    types = {each.name: type_proto(each.dtype, each.dims) for each in inputs if each is not None}
+    known = {name: graph.constants[name] for name in types.keys() & graph.constants.keys()}
+    known = {name: tensor for name, tensor in known.items() if np.prod(tensor.dims) <= _SMALL}
+    opsets, schema = [helper.make_opsetid("", OPSET)], onnx.defs.get_schema(kind, OPSET)
+    try:
+        inferred = onnx.shape_inference.infer_node_outputs(schema, proto, types, known, opset_imports=opsets)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        unsupported(f"ONNX's {kind} on {inputs} ({error})")
+    return [_typed(name, inferred[name].tensor_type) for name in proto.output]
+
+
+def _typed(name: str, kind: Any) -> Value:
+    dims = [each.dim_value if each.HasField("dim_value") else None for each in kind.shape.dim]
+    return Value(name, torch_dtype(helper.tensor_dtype_to_np_dtype(kind.elem_type)), dims)
+
+
+class _Operators:
+    """`op.Name(*inputs, **attributes)` is the ONNX operator of that name, if it has one result."""
+
+    def __getattr__(self, kind: str) -> Callable[..., Value]:
+        return lambda *arguments, **attributes: node(kind, *arguments, **attributes)[0]
+
+
+op = _Operators()
+
+
+def vector(*numbers: int | Value) -> Value:
+    """A vector of whole numbers, some of which may be known only when the graph runs."""
+    if not any(isinstance(each, Value) for each in numbers):
+        return constant(numbers, np.int64)
+    return op.Concat(*(op.Unsqueeze(cast(each, np.int64), [0]) for each in numbers), axis=0)
+
+
+def _subgraph(function: Callable[..., Sequence[Value]], like: Sequence[Value]) -> tuple[Any, Sequence[Value]]:
+    """A function of values like these as a subgraph of the current graph, and its results."""
+    outer = current.get()
+    inner = Graph(outer.int8, outer)
+    with inner.building():
+        given = [Value(inner.fresh_name("argument"), each.dtype, each.dims) for each in like]
+        inner.inputs = [helper.make_value_info(each.name, type_proto(each.dtype, each.dims)) for each in given]
+        results = function(*given)
+        for each in results:
+            inner.output(inner.fresh_name("result"), each, each.dims)
+    return inner.proto(), results
+
+
+def scan(
+    step: Callable[..., Sequence[Value]], states: Sequence[Value], sequences: Sequence[Value], reverse: bool = False
+) -> list[Value]:
+    """Loops over the first axis of `sequences`. `step(*states, *slices)` gives the new states, then its outputs.
+
+    The results are the last states, then the outputs in the sequences' order.
+    """
+    body, results = _subgraph(step, [*states, *(Value("", each.dtype, each.dims[1:]) for each in sequences)])
+    stacked = [Value("", each.dtype, (None, *each.dims)) for each in results[len(states) :]]
+    return node(
+        "Scan",
+        *states,
+        *sequences,
+        outputs=[*states, *stacked],
+        body=body,
+        num_scan_inputs=len(sequences),
+        scan_input_directions=[int(reverse)] * len(sequences),
+        scan_output_directions=[int(reverse)] * len(stacked),
+    )
+
+
+def branch(name: str, given: Callable[[], Sequence[Value]], missing: Callable[[], Sequence[Value]]) -> list[Value]:
+    """The results of `given` if a call has the optional input `name`, else those of `missing`. Only one runs."""
+    (first, results), (second, _) = _subgraph(given, ()), _subgraph(missing, ())
+    flag = Value(name, torch.bool, ())
+    (test,) = node("OptionalHasElement", flag, outputs=[flag])
+    return node("If", test, outputs=results, then_branch=first, else_branch=second)

@@ -1,0 +1,103 @@
+"""Exports a recurrent layer, or any module, as an ONNX file."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from rnnkit.backends.onnx.tracer import Tracer, write_graph
+from rnnkit.errors import OptionError
+from rnnkit.io.examples import FilePath
+from rnnkit.network.base import named_state, state_sizes
+from rnnkit.nn import GRU, LSTM, RNN, Recurrent
+from rnnkit.nn.frozen import private_copy
+
+
+def export_module(
+    module: torch.nn.Module,
+    path: FilePath,
+    shapes: Mapping[str, Sequence[int | str]],
+    *,
+    dtypes: Mapping[str, torch.dtype] | None = None,
+    int8: bool = False,
+) -> None:
+    """Trace a module in evaluation mode and write its graph. The module may hold any of rnnkit's layers.
+
+    The graph's outputs are named by the keys of the dict that `forward` returns, and otherwise `output`. The tensors
+    in a tuple or list add their positions to the name, as in `output_0`.
+
+    Args:
+        shapes: The shape of each input, by the name of its parameter in `forward`. A string names an axis of free size.
+        dtypes: The type of each input that is not float32.
+        int8: Store the matrices in 8 bits.
+    """
+
+    def trace(graph: Tracer) -> None:
+        inputs = {name: graph.input(name, (dtypes or {}).get(name, "float32"), *axes) for name, axes in shapes.items()}
+        for name, value in _named_tensors(module(**inputs), ""):
+            graph.output(name or "output", value)
+
+    modes = {each: each.training for each in module.modules()}
+    module.eval()
+    try:
+        write_graph(path, trace, int8)
+    finally:
+        for each, training in modes.items():
+            each.training = training
+
+
+def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(result, Mapping):
+        for key, value in result.items():
+            yield from _named_tensors(value, f"{name}_{key}" if name else key)
+    elif isinstance(result, tuple | list):
+        for position, value in enumerate(result):
+            yield from _named_tensors(value, f"{name or 'output'}_{position}")
+    elif result is not None:
+        yield name, result
+
+
+def export_layer(layer: Any, path: FilePath, *, lengths: bool = True, state: bool = True, int8: bool = False) -> None:
+    """Write a `Recurrent`, or a drop-in for torch.nn's layers, as it computes in evaluation mode.
+
+    The graph takes `input` and gives `output`, laid out as the layer's are, for any batch size and length.
+
+    Args:
+        lengths: Also take `lengths`. Without, every sequence is whole.
+        state: Also take the initial state. Without, it is zero. The final state is given either way.
+        int8: Store the matrices in 8 bits.
+    """
+    if not isinstance(layer, Recurrent | RNN | GRU | LSTM):
+        raise OptionError(
+            f"expected a Recurrent, RNN, GRU or LSTM of rnnkit.nn, not a {type(layer).__name__}; "
+            "rnnkit.accelerate converts torch.nn's, and rnnkit.export_module takes any module"
+        )
+    layer = private_copy(layer)
+    axes = ("batch", "time") if layer.batch_first else ("time", "batch")
+
+    def trace(graph: Tracer) -> None:
+        x = graph.input("input", "float32", *axes, layer.input_size)
+        given = graph.input("lengths", "int64", "batch") if lengths else None
+        run = _run_recurrent if isinstance(layer, Recurrent) else _run_drop_in
+        output, final, state_axes = run(graph, layer, x, given, state)
+        graph.output("output", output, *axes)
+        for name, value in final.items():
+            graph.output(f"next_{name}", value, *state_axes)
+
+    write_graph(path, trace, int8)
+
+
+def _run_recurrent(graph: Tracer, layer: Any, x: Any, lengths: Any, with_state: bool) -> tuple[Any, ...]:
+    """The output, the final state by name, and the leading axes of that state."""
+    entries = state_sizes(layer) if with_state else []
+    initial = [[graph.input(name, "float32", "batch", size) for name, size in each.items()] for each in entries]
+    output, final = layer.forward(x, initial or None, lengths)
+    return output, named_state(final), ["batch"]
+
+
+def _run_drop_in(graph: Tracer, layer: Any, x: Any, lengths: Any, with_state: bool) -> tuple[Any, ...]:
+    axes, paired = (layer.num_layers * layer._directions, "batch"), layer.mode == "LSTM"
+    sizes = zip("hc", layer._state_sizes if with_state else (), strict=False)
+    initial = [graph.input(name, "float32", *axes, size) for name, size in sizes]
+    output, final = layer.forward(x, (initial if paired else initial[0]) if initial else None, lengths)
+    return output, dict(zip("hc", final if paired else [final], strict=False)), axes

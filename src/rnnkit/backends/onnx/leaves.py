@@ -1,0 +1,99 @@
+"""Translations of the compiled layers, which a tracer cannot see into."""
+
+from typing import Any
+
+import torch
+
+from rnnkit import nn
+from rnnkit.backends.onnx import crf
+from rnnkit.backends.onnx.builder import Value, as_value, lookup, translates, unsupported
+from rnnkit.backends.onnx.ragged import LOWEST, packed, padded, real_steps
+from rnnkit.backends.onnx.recurrent import State, time_major
+from rnnkit.backends.onnx.shapes import arange, cat, full, full_like, index_add, repeat_interleave, stack
+from rnnkit.batch import Rows
+from rnnkit.nn import Ragged
+
+_BUNDLE = 8
+
+translates(Rows.row_ids)(lambda rows: repeat_interleave(rows.lengths))
+translates(Rows.sums)(lambda rows: _segment_sums(rows.values, rows.row_ids(), rows.lengths.size(0)))
+
+
+def _segment_sums(values: Value, segments: Value, count: Any) -> Value:
+    return index_add(full((count, *values.shape[1:]), 0, dtype=values.dtype), 0, segments, values)
+
+
+@translates(nn.embedding_bag)
+def _embedding_bag(table: Any, rows: Value, lengths: Value | None, weights: Value | None) -> Value:
+    """Bags of unequal size are cut into bundles that one product adds up. Scattering each row is far slower."""
+    if lengths is None:
+        return lookup(table, rows) if weights is None else lookup(table, rows) * weights[:, None]
+    weights = full_like(rows, 1, dtype=torch.float32) if weights is None else weights
+    if lengths.fill is not None:
+        shape = lengths.size(0), lengths.fill
+        return (weights.view(shape)[:, None] @ lookup(table, rows.view(shape)))[:, 0]
+    bundles, ends = (lengths + (_BUNDLE - 1)) // _BUNDLE, lengths.cumsum(0)
+    bags = repeat_interleave(bundles)
+    starts = (ends - lengths - (bundles.cumsum(0) - bundles) * _BUNDLE)[bags] + arange(bags.size(0)) * _BUNDLE
+    places, last = starts[:, None] + arange(_BUNDLE), ends[bags, None] - 1
+    inside, places = places <= last, places.minimum(last)
+    sums = ((weights[places] * inside)[:, None] @ lookup(table, rows[places]))[:, 0]
+    return _segment_sums(sums, bags, lengths.size(0))
+
+
+@translates("embedding_bag")
+def _torch_embedding_bag(
+    rows: Value, table: Any, offsets: Value | None = None, *, mode: str, per_sample_weights: Any, **options: Any
+) -> Value:
+    others = [options[name] for name in ("max_norm", "padding_idx")]
+    if mode != "sum" or offsets is None or options["include_last_offset"] or others != [None, None]:
+        unsupported("embedding_bag other than as a sum with offsets")
+    ends = cat([offsets[1:], as_value(rows.size(0))[None]])
+    return _embedding_bag(table, rows, ends - offsets, per_sample_weights)
+
+
+@translates(nn.max_pool)
+def _max_pool(batch: Any) -> Value:
+    return padded(batch.data, batch.lengths, fill=LOWEST).amax(1).masked_fill(batch.lengths[:, None] == 0, 0.0)
+
+
+@translates(nn.attend)
+def _attend(queries: Any, keys: Any, values: Value, heads: int) -> Value:
+    asking, asked, offered = (
+        padded(*each).unflatten(2, (heads, -1)).transpose(1, 2) for each in (queries, keys, (values, keys.lengths))
+    )
+    inside = real_steps(keys.lengths, asked.size(2))[:, None, None]
+    weights = (asking @ asked.mT * asked.size(3) ** -0.5).masked_fill(~inside, LOWEST).softmax(-1) * inside
+    return packed((weights @ offered).transpose(1, 2).flatten(2), queries.lengths)
+
+
+@translates(nn.CRF.decode)
+def _decode(layer: nn.CRF, emissions: Any) -> Any:
+    decoded = crf.decode(layer, padded(emissions.data, emissions.lengths, fill=0.0), emissions.lengths)
+    return nn.Decoded._make(packed(each, emissions.lengths) for each in decoded)
+
+
+@translates(nn.Recurrent.forward)
+def _recurrent(layer: Any, x: Any, state: Any, lengths: Any, reset: Any = None) -> tuple[Any, State]:
+    if reset is not None:
+        unsupported("a recurrent layer with reset=")
+    state = state and [list(map(as_value, entry)) for entry in state]
+    if isinstance(x, Ragged):
+        data, lengths = map(as_value, x)
+        output, final = time_major(layer, padded(data, lengths).transpose(0, 1), lengths, state)
+        return x._replace(data=packed(output.transpose(0, 1), lengths)), final  # type: ignore[arg-type]
+    x = x.transpose(0, 1) if layer.batch_first else x
+    output, final = time_major(layer, x, full([x.size(1)], x.size(0)) if lengths is None else as_value(lengths), state)
+    return output.transpose(0, 1) if layer.batch_first else output, final
+
+
+@translates(nn.LSTM.forward)
+def _drop_in(layer: Any, x: Any, hx: Any, lengths: Any) -> tuple[Any, Any]:
+    """torch.nn keeps each state of all layers and directions in one tensor."""
+    if not isinstance(x, Ragged) and x.ndim != 3:
+        unsupported(f"{type(layer).__name__} on input without a batch axis")
+    paired = layer.mode == "LSTM"
+    state = None if hx is None else list(zip(*map(as_value, hx if paired else [hx]), strict=True))
+    output, final = _recurrent(layer, x, state, lengths)
+    stacked = tuple(map(stack, zip(*final, strict=True)))
+    return output, stacked if paired else stacked[0]

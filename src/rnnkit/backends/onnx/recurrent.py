@@ -1,0 +1,60 @@
+"""Translates a stack of recurrent layers."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from rnnkit.backends.onnx import standard
+from rnnkit.backends.onnx.builder import Value, op
+from rnnkit.backends.onnx.shapes import arange, full
+from rnnkit.backends.onnx.traced import scanned
+from rnnkit.compiler.functions import UnsupportedError
+from rnnkit.compiler.graph import Graph
+from rnnkit.errors import OptionError
+from rnnkit.nn import Recurrent
+from rnnkit.nn.tracing import trace_step
+
+State = list[tuple[Value, ...]]
+"""For each layer and direction, a (batch, size) matrix for each of the cell's states."""
+
+
+class _Direction(NamedTuple):
+    graph: Graph
+    operands: Sequence[Tensor]
+    standard: standard.Standard | None
+
+
+def _directions(layer: Any) -> list[list[_Direction]]:
+    """By layer, for a `Recurrent` or a drop-in in evaluation mode."""
+    if not isinstance(layer, Recurrent):
+        if (layers := layer._snapshot_layers()) is None:
+            raise OptionError(f"this {type(layer).__name__} cannot be exported: its weights do not fit its sizes")
+        forms = iter(standard.of_drop_in(layer))
+        return [[_Direction(graph, operands, next(forms)) for operands in both] for graph, both in layers]
+    try:
+        return [
+            [_Direction(*trace_step(step)[:2], None if step.zoneout else standard.of_cell(step.cell)) for step in steps]
+            for steps in layer._steps(reset=False)
+        ]
+    except UnsupportedError as error:
+        raise OptionError(f"{type(layer.cells[0]).__name__} cannot be exported, because it uses {error}") from error
+
+
+def time_major(layer: Any, x: Value, lengths: Value, initial: State | None = None) -> tuple[Value, State]:
+    """As the layer's call on (time, batch, features): zeros past each length, and a row of length 0 keeps its state."""
+    mask = (arange(x.size(0))[:, None] < lengths)[..., None]
+    final: State = []
+    for both in _directions(layer):
+        given = initial and initial[len(final) : len(final) + len(both)]
+        states = given or [tuple(full((x.size(1), new.width), 0.0) for new in each.graph.states) for each in both]
+        forms = [each.standard for each in both if each.standard]
+        if len(forms) == len(both) and both[0].graph == both[-1].graph:
+            x, ends = standard.fused(forms, x, lengths.clamp(min=1), given)  # runtimes differ on a length of 0
+            for new, old in zip(ends, states, strict=True):
+                final.append(tuple(op.Where(mask[0], *pair) for pair in zip(new, old, strict=True)))
+        else:
+            runs = [scanned(*each[:2], x, mask, states[at], reverse=at == 1) for at, each in enumerate(both)]
+            x = op.Concat(*(outputs for outputs, _ in runs), axis=-1)
+            final += [tuple(ends) for _, ends in runs]
+    return op.Where(mask, x, 0.0), final

@@ -1,1 +1,0 @@
-"""From a user's inputs to ragged batches of arrays. NumPy only."""

@@ -1,0 +1,1 @@
+"""Audio, as log-mel frames."""

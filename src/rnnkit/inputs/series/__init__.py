@@ -1,0 +1,1 @@
+"""Numeric time series."""

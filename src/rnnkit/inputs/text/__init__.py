@@ -1,0 +1,1 @@
+"""Text: tokenizers, hashed features, vocabularies and pretrained vectors."""

@@ -1,0 +1,167 @@
+"""Hashed text: a token's vector is the weighted sum of its features' vectors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, as_tensor, nn
+
+from rnnkit.batch import Array, Rows
+from rnnkit.inputs.text.features import BUNDLE, HashedFeatures, HashedInputs, Lookups
+from rnnkit.inputs.text.index import FeatureIndex
+from rnnkit.network.base import Encoded, Encoder, GraphInterface
+from rnnkit.nn import Linear, Ragged, dropout, embedding_bag
+
+_LINEAR_MODEL_RATE = 6.0  # times the learning rate: its weights start at 0 and its inputs are small
+_VECTOR_SCALE = 0.25
+_VECTOR_DROPOUT = 0.2
+
+
+class HashedEncoder(Encoder):
+    def __init__(self, features: HashedFeatures, size: int, linear_columns: int) -> None:
+        super().__init__()
+        self.output_size = size
+        self.embedding = HashedEmbedding(features.embedded.index, size)
+        self.linear = None if features.linear is None else LinearModel(features.linear.index, linear_columns)
+        self.projection = None if features.vectors is None else Linear(features.vectors.size, size, bias=False)
+        self._windows = [len(table.windows) if table else 0 for table in (features.embedded, features.linear)]
+
+    def forward(self, inputs: HashedInputs) -> Encoded:
+        words = self.embedding.words(inputs.embedded)
+        if self.projection is not None and inputs.vectors is not None:
+            words = words + self.projection(
+                dropout(as_tensor(inputs.vectors * _VECTOR_SCALE), _VECTOR_DROPOUT, self.training)
+            )
+        steps = words.index_select(0, as_tensor(inputs.tokens.values))
+        if inputs.embedded.phrases.shape[1]:
+            steps = steps + self.embedding.phrases(inputs.embedded)
+        linear = None if self.linear is None else self.linear(inputs.tokens, inputs.linear)
+        return Encoded(Ragged(steps, as_tensor(inputs.lengths)), linear)
+
+    def declare_inputs(self, graph: GraphInterface) -> HashedInputs:
+        tokens = graph.rows("tokens", "int64")
+        words = graph.input("tokens", "int64").max() + 1  # padding is word 0
+        embedded = _TracedLookups.declared(graph, "embedded", words, self._windows[0])
+        vectors: Any = (
+            self.projection and graph.input("vectors", "float32", "words", self.projection.in_features)[:words]
+        )
+        linear: Any = self.linear and _TracedLookups.declared(graph, "direct", words, self._windows[1])
+        return HashedInputs(tokens, embedded, linear, vectors)
+
+    def rate_factors(self, options: Any) -> dict[Tensor, float]:
+        linear: dict[Tensor, float] = {self.linear.weights: _LINEAR_MODEL_RATE} if self.linear else {}
+        return linear | {self.embedding.table: options.embedding_rate}
+
+
+class _TracedLookups(NamedTuple):
+    """`Lookups` made from the inputs of an exported graph, whose weights already include their rows' factors."""
+
+    words: Rows
+    weights: Any
+    phrases: Any
+    phrase_weights: Any
+
+    @classmethod
+    def declared(cls, graph: GraphInterface, name: str, words: Any, windows: int) -> Any:
+        rows = graph.input(f"{name}_rows", "int64", name, BUNDLE).ravel()
+        weights = graph.input(f"{name}_weights", "float32", name, BUNDLE).ravel()
+        lengths = np.bincount(graph.input(f"{name}_words", "int64", name), minlength=words) * BUNDLE
+        if not windows:
+            return cls(Rows(rows, lengths), weights, rows[:0].view(0, 0), weights[:0])
+        phrases = graph.rows(f"{name}_phrases", "int64", windows).values
+        phrase_weights = graph.rows(f"{name}_phrase_weights", "float32", windows).values
+        return cls(Rows(rows, lengths), weights, phrases, phrase_weights.ravel())
+
+    def word_weights(self, factors: Array) -> Any:
+        return self.weights
+
+    def phrase_factors(self, factors: Array, rows: Any = None) -> Any:
+        if rows is None:
+            return self.phrase_weights
+        _, first, groups = np.unique(np.concatenate([self.phrases.ravel(), rows]), True, True)
+        return self.phrase_weights[first[groups[self.phrase_weights.shape[0] :]]]
+
+
+class HashedEmbedding(nn.Module):
+    """A feature seen n times has the weight n / (n + 1), and in training is kept with that probability, so that the
+    network meets unknown words about as often as it will in use (the word dropout of Kiperwasser and Goldberg 2016).
+
+    One draw serves all of a word's features: its rare n-grams would give away a form that was left out.
+    """
+
+    def __init__(self, index: FeatureIndex, size: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.randn(len(index), size) * 0.1)
+        self._kept = index.reliability
+
+    def words(self, lookups: Lookups) -> Tensor:
+        """A vector for each distinct word."""
+        return self._sums(lookups.words.values, lookups.words.lengths, lookups.word_weights(self._kept))
+
+    def phrases(self, lookups: Lookups) -> Tensor:
+        """A vector for each token."""
+        rows, lengths = lookups.phrases.ravel(), np.full_like(lookups.phrases[:, 0], lookups.phrases.shape[1])
+        return self._sums(rows, lengths, lookups.phrase_factors(self._kept) * (rows > 0))
+
+    def _sums(self, rows: Array, lengths: Array, weights: Array) -> Tensor:
+        if self.training:
+            weights *= torch.rand(len(lengths), device="cpu").numpy().repeat(lengths) < self._kept[rows]
+        return embedding_bag(self.table, as_tensor(rows), as_tensor(lengths), as_tensor(weights))
+
+
+class LinearModel(nn.Module):
+    """Scores of whole items from their TF-IDF weighted features, scaled to about unit length."""
+
+    def __init__(self, index: FeatureIndex, width: int) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(torch.zeros(len(index), width))
+        self._rarity = index.rarity
+
+    def forward(self, tokens: Rows, lookups: Lookups) -> Tensor:
+        words, phrases = lookups.words, lookups.phrases
+        feature_weights = lookups.word_weights(self._rarity)
+        per_word = embedding_bag(self.weights, *map(as_tensor, (words.values, words.lengths, feature_weights)))
+        terms, word_weights = _damped_counts(tokens)
+        scores = nn.functional.embedding_bag(
+            as_tensor(terms.values),
+            per_word,
+            as_tensor(terms.starts),
+            mode="sum",
+            per_sample_weights=as_tensor(word_weights),
+        )
+        word_squares = Rows(feature_weights**2, words.lengths).sums()
+        squares = Rows(word_squares[terms.values] * word_weights**2, terms.lengths).sums()
+
+        terms, weights = _damped_counts(Rows(phrases.ravel(), tokens.lengths * phrases.shape[1]))
+        weights *= lookups.phrase_factors(self._rarity, terms.values)
+        scores = scores + embedding_bag(self.weights, *map(as_tensor, (terms.values, terms.lengths, weights)))
+        squares += Rows(weights**2, terms.lengths).sums()
+        return scores * as_tensor((squares + 1) ** -0.5)[:, None]
+
+
+def _damped_counts(rows: Rows) -> tuple[Rows, Array]:
+    """The distinct values of each row, and 1 + log(how often each occurs there)."""
+    pairs, counts = np.unique(rows.row_ids() << 32 | rows.values, return_counts=True)
+    lengths = np.bincount(pairs >> 32, minlength=rows.lengths.shape[0])
+    return Rows(pairs & 0xFFFFFFFF, lengths), 1 + np.log(counts, dtype=np.float32)
+
+
+class TokenEncoder(Encoder):
+    """`embeddings` start small enough to serve as output weights too. A step's vector is its token's, times `gain`."""
+
+    gain = 4.0
+
+    def __init__(self, symbols: int, size: int) -> None:
+        super().__init__()
+        self.output_size = size
+        self.embeddings = nn.Parameter(torch.randn(symbols, size) * size**-0.5)
+
+    def forward(self, inputs: Rows) -> Encoded:
+        tokens = torch.as_tensor(inputs.values)
+        vectors = embedding_bag(
+            self.embeddings, tokens, weights=torch.full_like(tokens, self.gain, dtype=torch.float32)
+        )
+        return Encoded(Ragged(vectors, torch.as_tensor(inputs.lengths)))
+
+    def declare_inputs(self, graph: GraphInterface) -> Rows:
+        return graph.rows("tokens", "int64")

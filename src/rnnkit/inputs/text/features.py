@@ -1,0 +1,204 @@
+"""Text as hashed features, computed once for each distinct word."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain, count
+from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
+
+import numpy as np
+from msgspec import Meta
+from msgspec.structs import replace
+
+from rnnkit.batch import Array, Rows, lengths_of, starts_of
+from rnnkit.inputs.base import Features
+from rnnkit.inputs.text.hashing import WordKeys, hash_phrases, hash_words
+from rnnkit.inputs.text.index import FeatureIndex
+from rnnkit.inputs.text.memo import WordMemo
+from rnnkit.inputs.text.tokens import Tokenizer, compose
+from rnnkit.inputs.text.vectors.table import PieceVectors, WordVectors
+from rnnkit.storage.schema import Count, Saved, expect
+
+if TYPE_CHECKING:
+    from rnnkit.network.base import Encoder
+
+_Window = Annotated[list[Annotated[int, Meta(ge=-64, le=64)]], Meta(max_length=64)]
+
+LINEAR_COLUMNS = 32
+"""The linear model has one column per output up to this many; any further outputs share the columns."""
+BUNDLE = 8
+"""An exported graph takes the features of each word in bundles of so many."""
+
+
+class Lookups(NamedTuple):
+    """The rows of one table that make up each token: those of its word, and those of the phrases round it."""
+
+    words: Rows
+    """A row of table rows for each distinct word."""
+    weights: Array
+    """A weight for each of `words.values`."""
+    phrases: Array
+    """Table rows, (tokens, windows)."""
+
+    def take(self, words: Array, tokens: Array) -> Lookups:
+        places = self.words.positions(words)
+        rows = Rows(self.words.values[places], self.words.lengths[words])
+        return Lookups(rows, self.weights[places], self.phrases[tokens])
+
+    def word_weights(self, factors: Array) -> Array:
+        """`weights`, each times the factor of its table row."""
+        return self.weights * factors[self.words.values]
+
+    def phrase_factors(self, factors: Array, rows: Array | None = None) -> Array:
+        """The factor of each of `phrases`, or of these rows among them."""
+        return factors[self.phrases.ravel() if rows is None else rows]
+
+    def graph_inputs(self, name: str, factors: Array, lengths: Array) -> dict[str, Array]:
+        words, bundles = self.words, -(-self.words.lengths // BUNDLE)
+        places = (starts_of(bundles) * BUNDLE - words.starts).repeat(words.lengths) + np.arange(len(words.values))
+        rows, weights = (np.zeros((bundles.sum(), BUNDLE), kind) for kind in (np.int64, np.float32))
+        rows.ravel()[places], weights.ravel()[places] = words.values, self.word_weights(factors)
+        arrays = {"rows": rows, "weights": weights, "words": np.arange(len(bundles)).repeat(bundles)}
+        if self.phrases.shape[1]:
+            phrases = Rows(self.phrases, lengths).padded()
+            arrays |= {"phrases": phrases, "phrase_weights": factors[phrases]}
+        return {f"{name}_{part}": values for part, values in arrays.items()}
+
+
+class HashedInputs(NamedTuple):
+    tokens: Rows
+    """For each item, its tokens as numbers of distinct words."""
+    embedded: Lookups
+    linear: Lookups | None
+    vectors: Array | None
+    """The pretrained vector of each distinct word."""
+
+    @property
+    def lengths(self) -> Array:
+        return self.tokens.lengths
+
+    def take(self, items: Array) -> HashedInputs:
+        places = self.tokens.positions(items)
+        words, tokens = _renumbered(self.tokens.values[places], len(self.embedded.words.lengths))
+        return HashedInputs(
+            Rows(tokens, self.lengths[items]),
+            self.embedded.take(words, places),
+            None if self.linear is None else self.linear.take(words, places),
+            None if self.vectors is None else self.vectors[words],
+        )
+
+
+class FeatureTable(Saved):
+    """The features that one table of weights has rows for. `windows` and `positional` are as in `hash_phrases`."""
+
+    index: FeatureIndex
+    windows: Annotated[list[_Window], Meta(max_length=64)]
+    positional: Count = 0
+
+    def __post_init__(self) -> None:
+        expect(self.positional <= len(self.windows), "no more positional windows than windows")
+
+    def extended(self, tokens: Rows, words: WordKeys, limit: int) -> Self:
+        """With rows for up to `limit` more features of this text. What occurs once gets one only if it is a word."""
+        occurrences = np.bincount(tokens.values, minlength=len(words.forms))
+        index = self.index.extended(words.forms, occurrences, limit // 2)
+        others = np.delete(np.arange(len(words.weights)), words.keys.starts)
+        phrases = self._phrase_keys(tokens, words.forms).ravel()
+        keys = np.concatenate([words.keys.values[others], phrases])
+        counts = np.concatenate([occurrences.repeat(words.keys.lengths)[others], np.ones(len(phrases))])
+        return replace(self, index=index.extended(keys, counts, limit - (len(index) - len(self.index)), least=2))
+
+    def find_words(self, words: WordKeys) -> list[Rows]:
+        """For each word: how many of its features have a row, those rows, and their weights."""
+        rows = self.index.find(words.keys.values)
+        known = rows > 0
+        lengths = np.add.reduceat(known, words.keys.starts, dtype=np.int64)
+        return [Rows.singles(lengths), Rows(rows[known], lengths), Rows(words.weights[known], lengths)]
+
+    def look_up(self, tokens: Rows, forms: Array, lengths: Array, rows: Array, weights: Array) -> Lookups:
+        """The last three arguments are the values that `find_words` gave."""
+        keys = self._phrase_keys(tokens, forms)
+        phrases = self.index.find(keys.ravel()).reshape(keys.shape) if self.windows else keys.view(np.int64)
+        return Lookups(Rows(rows, lengths), weights, phrases)
+
+    def _phrase_keys(self, tokens: Rows, forms: Array) -> Array:
+        if not self.windows:
+            return np.empty((len(tokens.values), 0), np.uint64)
+        return hash_phrases(Rows(forms[tokens.values], tokens.lengths), self.windows, self.positional)
+
+
+class HashedFeatures(Features, tag="hashed"):
+    """`embedded` features make each token's vector; `linear` ones are a linear model beside the network."""
+
+    tokenizer: Tokenizer
+    embedded: FeatureTable
+    linear: FeatureTable | None = None
+    vectors: WordVectors | PieceVectors | None = None
+
+    @cached_property
+    def _memo(self) -> WordMemo:
+        return WordMemo()
+
+    @property
+    def preprocessor(self) -> Tokenizer:
+        return self.tokenizer
+
+    def extended(self, texts: Sequence[list[str]], embedded_limit: int, linear_limit: int = 0) -> Self:
+        """With rows for the features of these tokens too, up to so many more in each table."""
+        tokens, words = _distinct(texts)
+        keys = hash_words(words)
+        return replace(
+            self,
+            embedded=self.embedded.extended(tokens, keys, embedded_limit),
+            linear=self.linear and self.linear.extended(tokens, keys, linear_limit),
+        )
+
+    def encode(self, texts: Sequence[list[str]]) -> HashedInputs:
+        tokens, words = _distinct(texts)
+        forms, *found = self._memo.values(words, self._find_words)
+        return HashedInputs(
+            tokens,
+            self.embedded.look_up(tokens, forms, *found[:3]),
+            None if self.linear is None else self.linear.look_up(tokens, forms, *found[3:]),
+            None if self.vectors is None else self.vectors.embed(self._spellings(words)),
+        )
+
+    def graph_inputs(self, inputs: HashedInputs) -> dict[str, Array]:
+        arrays = super().graph_inputs(inputs.tokens)
+        arrays |= inputs.embedded.graph_inputs("embedded", self.embedded.index.reliability, inputs.lengths)
+        if self.linear and inputs.linear:
+            arrays |= inputs.linear.graph_inputs("direct", self.linear.index.rarity, inputs.lengths)
+        if inputs.vectors is not None:  # padding is word 0, even if there are no words
+            arrays["vectors"] = np.pad(inputs.vectors, ((0, 1), (0, 0)))
+        return arrays
+
+    def _find_words(self, words: list[str]) -> list[Rows]:
+        keys = hash_words(words)
+        linear = [] if self.linear is None else self.linear.find_words(keys)
+        return [Rows.singles(keys.forms), *self.embedded.find_words(keys), *linear]
+
+    def _spellings(self, words: list[str]) -> list[str]:
+        return [self.tokenizer.join([compose(word)]) for word in words]
+
+    def encoder(self, size: int, linear_outputs: int = 1) -> Encoder:
+        from rnnkit.inputs.text.encoder import HashedEncoder
+
+        return HashedEncoder(self, size, min(linear_outputs, LINEAR_COLUMNS))
+
+
+def _renumbered(numbers: Array, limit: int) -> tuple[Array, Array]:
+    """`np.unique` with its inverse, for numbers below `limit`: by marking them, where that beats sorting."""
+    if limit > 50 * len(numbers):
+        return np.unique(numbers, return_inverse=True)
+    marks = np.zeros(limit, bool)
+    marks[numbers] = True
+    distinct, places = marks.nonzero()[0], np.empty(limit, np.int64)
+    places[distinct] = np.arange(len(distinct))
+    return distinct, places[numbers]
+
+
+def _distinct(texts: Sequence[list[str]]) -> tuple[Rows, list[str]]:
+    """The tokens as numbers, and the words that the numbers stand for."""
+    numbers: defaultdict[str, int] = defaultdict(count().__next__)
+    tokens = np.fromiter(map(numbers.__getitem__, chain.from_iterable(texts)), np.int64)
+    return Rows(tokens, lengths_of(texts)), list(numbers)

@@ -1,0 +1,192 @@
+"""CoNLL columns and CoNLL-U: a token a line, and a blank line between sentences."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from rnnkit.errors import DataError
+from rnnkit.io.columns import column_number
+from rnnkit.io.examples import Dataset, ReadOptions, show
+from rnnkit.io.media import MEDIA_KINDS, kind_of
+from rnnkit.io.records import Layout, Record, Target
+from rnnkit.io.schemes import Scheme
+
+SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bmes", ".bioes")
+_CONLLU_COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
+_CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+_HEADER_NAMES = (("token", "tokens", "word", "words", "form", "text"), ("tag", "tags", "label", "ner", "ner_tag"))
+_LONGEST_SENTENCE = 200  # tokens; a file of more that has no blank line is taken to have lost its boundaries
+_LONGEST_UNPUNCTUATED = 40
+_SENTENCE_END = re.compile("[.!?。！？؟।]+")
+_CONTINUES_SPAN = re.compile("[IMEL]([-_]|$)")
+
+
+class _Sentence(NamedTuple):
+    line: int  # on which it starts
+    rows: list[list[str]]
+
+    def column(self, index: int) -> list[str]:
+        return [cells[index] for cells in self.rows]
+
+
+def conll_records(
+    parts: Iterable[list[str]], name: str, suffix: str, layout: Layout, options: ReadOptions
+) -> Iterator[Dataset[Record]]:
+    """Read either format, in parts that hold whole sentences. The first part settles the columns.
+
+    A record's place is the line on which its sentence starts.
+    """
+    start, names = 1, None
+    for lines in parts:
+        if names is None:
+            first = next((line.split("\t") for line in lines if line.strip() and not line.startswith("#")), [""])
+            is_conllu = suffix == ".conllu" or (len(first) == len(_CONLLU_COLUMNS) and _CONLLU_ID.fullmatch(first[0]))
+        if is_conllu:
+            sentences, names, usual = _conllu_sentences(lines, name, start), _CONLLU_COLUMNS, (1, 3)
+        else:
+            sentences = _column_sentences(lines, name, start, layout, len(names or ()))
+            if names is None:
+                names = _take_header(sentences)
+                usual = _usual_columns(sentences, names)
+        if usual[0] == 1 and len(names) > 2:
+            sentences = [part for sentence in sentences for part in _at_restarts(sentence)]
+        yield _records(sentences, names, usual, name, layout, options)
+        start += len(lines)
+
+
+def _records(
+    sentences: list[_Sentence],
+    names: list[str],
+    usual: tuple[int, int],
+    name: str,
+    layout: Layout,
+    options: ReadOptions,
+) -> Dataset[Record]:
+    format_name = "CoNLL-U" if names is _CONLLU_COLUMNS else "CoNLL columns"
+    token, tag = usual
+    if options.text_column is not None:
+        token = column_number(options.text_column, names, "--text-column", name)
+    if options.label_column is not None:
+        tag = column_number(options.label_column, names, "--label-column", name)
+    records = [Record(f"{name}, line {each.line}", each.column(token), each.column(tag)) for each in sentences]
+    if layout.target is not Target.NONE and records:
+        if token == tag:
+            raise DataError(f"{records[0].place}: expected a token and a tag, found one column\n{layout.expected}")
+        if all(value == "_" for record in records for value in record.target):
+            raise DataError(f"{name}: column {tag + 1} holds no tags, only '_'; pick another with --label-column")
+        if 2 * sum(value.count(" ") > 1 for value in records[0].input) > len(records[0].input) > 1 == len(records):
+            raise DataError(f"{records[0].place}: expected a token a line, found whole texts\n{layout.expected}")
+        if len(records) == 1 and kind_of("", records[0].input, MEDIA_KINDS) != "text":
+            raise DataError(f"{records[0].place}: expected a token a line, found names of files\n{layout.expected}")
+    dataset = Dataset(records, name, f"{format_name} (tokens in column {token + 1}, tags in column {tag + 1})")
+    if layout.target is Target.TAGS and len(records) == 1 and len(records[0].input) > _LONGEST_SENTENCE:
+        (_, tokens, tags, *_), line = records[0], sentences[0].line
+        dataset.examples = [
+            Record(f"{name}, line {line + start}", tokens[start:end], tags[start:end])
+            for start, end in pairwise([*_sentence_starts(tokens, tags), len(tokens)])
+        ]
+        dataset.notes.append(
+            f"no blank line separates sentences, so the tokens were cut into {len(dataset.examples):,}: "
+            f"at each full stop, or else after about {_LONGEST_UNPUNCTUATED} tokens"
+        )
+    return dataset
+
+
+def _sentence_starts(tokens: list[str], tags: list[str]) -> list[int]:
+    """Where to cut a run of tokens that has no boundaries. No cut falls inside a span."""
+    starts = [0]
+    for at, (before, tag) in enumerate(pairwise(tags), 1):
+        in_span = before != "O" and (before == tag or _CONTINUES_SPAN.match(tag))
+        if not in_span and (_SENTENCE_END.fullmatch(tokens[at - 1]) or at - starts[-1] >= _LONGEST_UNPUNCTUATED):
+            starts.append(at)
+    return starts
+
+
+def _sentences(lines: list[str], start: int, cells_of: Mapping[str, list[str] | None]) -> list[_Sentence]:
+    """Group the rows between boundaries. `cells_of` a boundary is empty, and of a line to pass over None."""
+    sentences = []
+    rows: list[list[str]] = []
+    for number, cells in enumerate(map(cells_of.__getitem__, lines), start):
+        if cells:
+            if not rows:
+                sentences.append(_Sentence(number, rows))
+            rows.append(cells)
+        elif cells is not None:
+            rows = []
+    return sentences
+
+
+def _at_restarts(sentence: _Sentence) -> list[_Sentence]:
+    """Where the first column numbers the tokens, a 1 after a higher number starts a sentence as a blank line does."""
+    numbers = sentence.column(0)
+    starts = [at for at in range(1, len(numbers)) if numbers[at] == "1" and numbers[at - 1] not in ("0", "1")]
+    bounds = pairwise([0, *starts, len(numbers)])
+    return [_Sentence(sentence.line + start, sentence.rows[start:end]) for start, end in bounds]
+
+
+def _conllu_sentences(lines: list[str], name: str, start: int) -> list[_Sentence]:
+    def split(line: str) -> list[str] | None:
+        if line.startswith("#") or not line.strip():
+            return None if line.strip() else []
+        cells = line.rstrip(" \t").split("\t")
+        if len(cells) != len(_CONLLU_COLUMNS) or not _CONLLU_ID.fullmatch(cells[0]):
+            raise DataError(
+                f"{name}, line {lines.index(line) + start}: expected CoNLL-U's 10 columns, separated by tabs and "
+                f"starting with a number, found {len(cells)} starting with {show(cells[0])}"
+            )
+        return cells if cells[0].isdecimal() else None  # ranges (1-2) and empty nodes (5.1) are not words
+
+    return _sentences(lines, start, {line: split(line) for line in dict.fromkeys(lines)})
+
+
+def _split_columns(line: str) -> list[str]:
+    """Tabs separate the columns of a line that has them, else spaces do. No other white space does."""
+    if not line.strip() or line.lstrip(" \t").startswith("-DOCSTART-"):
+        return []
+    line = line.rstrip(" \t")
+    return [cell.strip(" ") or cell for cell in line.split("\t" if "\t" in line else " ") if cell]
+
+
+def _column_sentences(lines: list[str], name: str, start: int, layout: Layout, width: int) -> list[_Sentence]:
+    """Every row has `width` columns or, for 0, as many as most."""
+    cells_of = {line: _split_columns(line) for line in dict.fromkeys(lines)}  # most lines recur: split each once
+    sentences = _sentences(lines, start, cells_of)
+    if not sentences:
+        return []
+    width = width or Counter(len(cells) for cells in cells_of.values() if cells).most_common(1)[0][0]
+    for line, cells in cells_of.items():
+        if cells and len(cells) != width:
+            advice = "; only CoNLL-U has comments" if cells[0].startswith("#") else ""
+            raise DataError(
+                f"{name}, line {lines.index(line) + start}: expected {width} column(s) as on the other lines, "
+                f"found {len(cells)} in {show(line)}{advice}\n{layout.expected}"
+            )
+    return sentences
+
+
+def _take_header(sentences: list[_Sentence]) -> list[str]:
+    """The names of the columns: empty strings unless there is a header, which is then removed."""
+    first = [cell.casefold() for cell in sentences[0].rows[0]] if sentences else ["", ""]
+    if not all(set(first) & set(usual) for usual in _HEADER_NAMES):
+        return [""] * len(first)
+    del sentences[0].rows[0]
+    if not sentences[0].rows:
+        del sentences[0]
+    return first
+
+
+def _usual_columns(sentences: list[_Sentence], names: list[str]) -> tuple[int, int]:
+    """The token is first and the tag last, unless a header or the values say otherwise."""
+    if any(names):
+        token, tag = (next(index for index, name in enumerate(names) if name in usual) for usual in _HEADER_NAMES)
+        return token, tag
+    last = len(names) - 1
+
+    def has_prefixes(index: int) -> bool:
+        return Scheme.detect(sentence.column(index) for sentence in sentences[:200]).has_prefixes
+
+    if last > 1 and all(cells[0].isdecimal() for sentence in sentences for cells in sentence.rows):
+        return 1, last  # the first column numbers the tokens
+    return (1, 0) if last == 1 and has_prefixes(0) and not has_prefixes(1) else (0, last)

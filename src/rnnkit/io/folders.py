@@ -1,0 +1,56 @@
+"""Folders with a file for each item."""
+
+from pathlib import Path
+
+from rnnkit.errors import DataError
+from rnnkit.io.examples import Dataset, Kind, ReadOptions, show_all
+from rnnkit.io.files import files_under, read_lines, visible_entries
+from rnnkit.io.media import NOUNS, SUFFIX_KINDS, fits, kind_of, settled_kind, suffix_of, wanted_kinds
+from rnnkit.io.records import Layout, Record
+
+
+def class_records(folder: Path, layout: Layout, options: ReadOptions) -> Dataset[Record]:
+    """A folder for each class."""
+    entries = visible_entries(folder)
+    classes = [entry for entry in entries if entry.is_dir()]
+    if not classes:
+        found = show_all(entry.name for entry in entries) or "nothing"
+        raise DataError(f"{folder}: expected a file, or a folder with a folder for each class; it holds {found}")
+    if {"train", "test"} <= {entry.name.lower() for entry in classes}:
+        raise DataError(f"{folder}: 'train' and 'test' are not classes; name one of those folders instead")
+    labels = {path: entry.name for entry in classes for path in files_under(entry)}
+    kind = folder_kind(folder, list(labels), layout, options)
+    dataset = media_records(folder, list(labels), kind) if kind != "text" else _text_records(folder, labels, options)
+    dataset.examples = [record._replace(target=labels[Path(record.place)]) for record in dataset.examples]
+    dataset.format = "a folder a class" + ("" if kind == "text" else f" ({NOUNS[kind]})")
+    if len(entries) > len(classes):
+        dataset.skipped["file outside a class's folder"] = len(entries) - len(classes)
+    return dataset
+
+
+def folder_kind(folder: Path, files: list[Path], layout: Layout, options: ReadOptions) -> Kind:
+    """What the files hold. Media may each have a file of notes beside them, so a third of the files suffices."""
+    wanted = wanted_kinds(layout.kinds, options)
+    media = [file for file in files if suffix_of(file) in SUFFIX_KINDS]
+    useful = [file for file in files if any(fits(file, kind) for kind in wanted)]
+    for group in ([file for file in useful if suffix_of(file) in SUFFIX_KINDS], useful, media):
+        if group and (3 * len(group) >= len(files) or "text" not in wanted):
+            return settled_kind(kind_of("", group, wanted), layout.kinds, options, str(folder))
+    return settled_kind("text", layout.kinds, options, str(folder))
+
+
+def media_records(folder: Path, files: list[Path], kind: Kind) -> Dataset[Record]:
+    """The files of one kind. Any others are counted."""
+    records = [Record(str(file), file) for file in files if fits(file, kind)]
+    if not records:
+        found = show_all((file.name for file in files), 4) or "nothing"
+        raise DataError(f"{folder}: expected files of {NOUNS[kind]}, found {found}")
+    dataset = Dataset(records, str(folder), f"a folder of {NOUNS[kind]}", kind=kind)
+    if len(files) > len(records):
+        dataset.skipped[f"not a file of {NOUNS[kind]}"] = len(files) - len(records)
+    return dataset
+
+
+def _text_records(folder: Path, files: dict[Path, str], options: ReadOptions) -> Dataset[Record]:
+    records = [Record(str(file), "\n".join(read_lines(file, options.encoding))) for file in files]
+    return Dataset(records, str(folder), "")

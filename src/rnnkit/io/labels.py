@@ -1,0 +1,53 @@
+"""Checks of a whole set of labels."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+
+from rnnkit import limits
+from rnnkit.errors import DataError
+from rnnkit.io.examples import show, show_all
+
+
+def require_classes(labels: Iterable[str], name: str) -> None:
+    """Refuse training labels from which no classifier or tagger can be learned."""
+    counts = Counter(labels)
+    if len(counts) < 2:
+        found = f"only {show_all(counts)}" if counts else "none"
+        raise DataError(f"{name}: expected at least two different labels, found {found}")
+    if len(counts) >= 50 and len(counts) == counts.total():
+        raise DataError(
+            f"{name}: expected labels that several examples share, but all {len(counts):,} differ "
+            f"({show_all(counts, 3)}); pick another column with --label-column, or use `regress` for numbers"
+        )
+    limit_labels(counts, name, limits.LABELS)
+
+
+def limit_labels(labels: Collection[str], name: str, most: int) -> None:
+    if len(labels) > most:
+        raise DataError(
+            f"{name}: expected at most {most:,} different labels, found {len(labels):,} ({show_all(labels, 3)}); "
+            "check that the right column is read"
+        )
+
+
+def unseen_labels(known: Iterable[str], found: Iterable[str]) -> list[str]:
+    """The labels of validation or test data that training lacked, in order."""
+    return sorted(set(found) - set(known))
+
+
+def label_notes(labels: Iterable[str]) -> list[str]:
+    """Point out labels that are kept apart or whole, though the user may not mean them to be."""
+    distinct = dict.fromkeys(labels)
+    spellings = defaultdict(list)
+    for label in distinct:
+        spellings[label.casefold()].append(label)
+    notes = [
+        f"labels that differ only in case are kept apart: {show_all(twins)}"
+        for twins in spellings.values()
+        if len(twins) > 1
+    ][:10]
+    for separator in ",;|":
+        parts = {label: [part.strip() for part in label.split(separator)] for label in distinct if separator in label}
+        if joined := next((label for label in parts if all(part in distinct for part in parts[label])), None):
+            notes.append(f"{show(joined)} is read as one label; for several, give --label-separator '{separator}'")
+    return notes

@@ -1,0 +1,214 @@
+"""The base classes of encoders and heads, and what passes between them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rnnkit.batch import Array, Batch, Rows
+from rnnkit.errors import OptionError
+from rnnkit.nn import Linear, Ragged, Recurrent
+from rnnkit.nn.ragged import first_rows
+from rnnkit.options import Decoding
+from rnnkit.symbolic import Symbolic
+
+NamedState = dict[str, Tensor]
+"""A recurrent state as a flat dict. Each tensor is (batch, size), and starts as zeros."""
+
+
+class Encoded(NamedTuple):
+    steps: Ragged
+    """A vector for each time step."""
+    linear_scores: Tensor | None = None
+    """The scores (items, columns) of a linear model over the features, which bypass the recurrent layers."""
+
+
+class EncoderOutput(NamedTuple):
+    """What a head works from: the output of the recurrent layers, and that of the input encoder."""
+
+    states: Ragged
+    """A vector for each time step, after the recurrent layers and the deep output."""
+    encoded: Encoded
+
+
+class Loss(NamedTuple):
+    total: Tensor
+    terms: int
+    """The number of tokens or items that `total` is summed over."""
+
+
+class GraphInterface(ABC):
+    """Where encoders and heads declare the inputs and outputs of an exported graph.
+
+    The values that it gives are symbolic, and stand in for arrays and tensors alike. An axis is a size, or the name of
+    a size that is free. `dtype` is a NumPy type's name.
+    """
+
+    @abstractmethod
+    def input(self, name: str, dtype: Any, *axes: int | str) -> Any: ...
+
+    @abstractmethod
+    def output(self, name: str, value: Any, *axes: int | str) -> None:
+        """`axes` name the leading axes."""
+
+    @abstractmethod
+    def packed(self, padded: Any, lengths: Any) -> Any:
+        """The real time steps of a padded batch, end to end."""
+
+    @abstractmethod
+    def padded(self, rows: Any, lengths: Any, axis: str, fill: float | None = None) -> Any:
+        """The inverse of `packed`. If an input has an axis of this name, the second axis gets its size."""
+
+    @abstractmethod
+    def branch(self, name: str, given: Callable[[], Sequence[Any]], missing: Callable[[], Sequence[Any]]) -> list[Any]:
+        """The results of `given` if a call has the input `name`, else of `missing`. Their inputs are optional."""
+
+    def rows(
+        self,
+        name: str,
+        dtype: Any,
+        *sizes: int | str,
+        axes: Sequence[str] = ("batch", "time"),
+        lengths: str = "lengths",
+    ) -> Rows:
+        """Declares a padded input and its lengths, and gives them in the ragged form that networks read."""
+        padded, counts = self.input(name, dtype, *axes, *sizes), self.input(lengths, "int64", axes[0])
+        return Rows(self.packed(padded, counts), counts)
+
+
+Encode = Callable[[], tuple[EncoderOutput, Batch]]
+"""Declares the encoder's inputs, and traces the network up to the head."""
+
+
+class Encoder(nn.Module, ABC):
+    """Turns the features of one kind of input into a vector of `output_size` numbers for each time step."""
+
+    output_size: int
+    state_sizes: Mapping[str, int] = {}
+    """The state that `step` keeps, for an encoder that looks back on earlier inputs."""
+
+    @abstractmethod
+    def forward(self, inputs: Any) -> Encoded:
+        """`inputs` are what this kind of input's features make."""
+
+    def step(self, inputs: Any, state: NamedState | None) -> tuple[Encoded, NamedState]:
+        """Encodes inputs that continue those of the call that returned `state`."""
+        return self(inputs), {}
+
+    def declare_inputs(self, graph: GraphInterface) -> Any:
+        """Declares the arrays that the features' `graph_inputs` gives, and returns them as `forward` takes them."""
+        raise OptionError(f"{type(self).__name__} cannot be exported, because it does not define declare_inputs")
+
+    def rate_factors(self, options: Any) -> dict[Tensor, float]:
+        """The parameters that have a learning rate of their own, as a multiple of the network's."""
+        return {}
+
+
+class MediaEncoder(Encoder):
+    """An encoder of unscaled frames, each of which has this shape and type."""
+
+    frame_shape: Sequence[int]
+    frame_dtype = "float32"
+
+    def declare_inputs(self, graph: GraphInterface, batch_axis: str = "batch") -> Rows:
+        return graph.rows("frames", self.frame_dtype, *self.frame_shape, axes=(batch_axis, "time"))
+
+
+class Head[D: Decoding = Decoding](nn.Module, ABC):
+    """The output layers and the loss of a task. `D` is the class of its prediction options."""
+
+    prediction_batch_tokens = 24_000
+    """The batch size in prediction. In a larger batch, more tokens share the vector of their word."""
+    time_outputs: ClassVar[tuple[str, ...]] = ()
+    """The outputs of `predict` that have a row for each time step. The others have a row for each item."""
+    streams: ClassVar[bool] = False
+    """Whether the head has `step_output`. If so, the exported graph of a causal network takes and gives its state."""
+
+    @abstractmethod
+    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss: ...
+
+    @abstractmethod
+    def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
+        """Values for each token, or each item, along their first axis. The batch may have no targets."""
+
+    def batch_size(self, decoding: D) -> int:
+        """The batch size in prediction, in tokens. A head overrides this if a wider search needs more memory."""
+        return self.prediction_batch_tokens
+
+    def snapshot(self) -> Head[D]:
+        """The head to predict with on the CPU, while the weights stay as they are."""
+        return self
+
+    def search(self, encoder_output: EncoderOutput, batch: Batch, decoding: D) -> dict[str, Tensor]:
+        """Predicts with the options of decoding. A head overrides this if it has a search, such as a beam search."""
+        return self.predict(encoder_output, batch)
+
+    def validation_loss(self, encoder_output: EncoderOutput, batch: Batch, outputs: dict[str, Tensor]) -> Loss:
+        """The loss on validation data. A head overrides this if it can reuse the `outputs` of `predict`."""
+        return self.loss(encoder_output, batch)
+
+    def step_output(self, name: str, encoder_output: EncoderOutput, **given: Tensor) -> Tensor:
+        """The output of this name for sampling or streaming, with a row for each time step."""
+        raise NotImplementedError
+
+    def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
+        """Declares the outputs of the exported graph, which by default are those of `predict`."""
+        encoder_output, batch = encode()
+        for name, value in self.predict(encoder_output, batch).items():
+            if name in self.time_outputs:
+                graph.output(name, graph.padded(value, encoder_output.states.lengths, "time"), "batch", "time")
+            else:
+                graph.output(name, value, "batch")
+
+    def attention_map(self, encoder_output: EncoderOutput, batch: Batch, most: int) -> tuple[list[str], Array] | None:
+        """Up to `most` tokens that the head writes for one item, and its attention (layers, heads, tokens, steps)."""
+        return None
+
+
+class StepScores(nn.Module):
+    """Scores for each step from its state and, if `skip_size` gives their size, from the encoder's vectors too."""
+
+    def __init__(self, size: int, skip_size: int, outputs: int) -> None:
+        super().__init__()
+        self.from_states = Linear(size, outputs)
+        self.from_inputs = Linear(skip_size, outputs, bias=False) if skip_size else None
+
+    def forward(self, encoder_output: EncoderOutput) -> Tensor:
+        scores = self.from_states(encoder_output.states.data)
+        return scores if self.from_inputs is None else scores + self.from_inputs(encoder_output.encoded.steps.data)
+
+
+def chunks(rows: Tensor, size: int) -> Sequence[Tensor]:
+    """Splits rows to bound the memory of prediction. An exported graph takes all the rows that its caller gives."""
+    return [rows] if isinstance(rows, Symbolic) else rows.split(size)
+
+
+def state_sizes(*layers: Recurrent | None) -> list[dict[str, int]]:
+    """For each layer and direction E, the size of each part P of its state, under the name `state_E_P`."""
+    cells = [cell for layer in layers if layer is not None for cell in layer.cells]
+    return [
+        {f"state_{entry}_{part}": size for part, size in enumerate(cell.state_sizes)}
+        for entry, cell in enumerate(cells)
+    ]
+
+
+def named_state(state: Iterable[Sequence[Tensor]]) -> NamedState:
+    return {f"state_{entry}_{part}": value for entry, parts in enumerate(state) for part, value in enumerate(parts)}
+
+
+def nested_state(state: Mapping[str, Tensor], sizes: Sequence[Mapping[str, int]]) -> list[tuple[Tensor, ...]]:
+    """The inverse of `named_state`, given what `state_sizes` returns."""
+    return [tuple(state[name] for name in entry) for entry in sizes]
+
+
+def step_places(lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """For each step of items that lie end to end: its item, and its position in that item."""
+    row_ids = torch.repeat_interleave(lengths)
+    return row_ids, torch.arange(row_ids.shape[0]) - first_rows(lengths)[row_ids]
+
+
+def positions(lengths: Tensor) -> Tensor:
+    """Each step's position in its own item, from 0."""
+    return step_places(lengths)[1]

@@ -1,1 +1,0 @@
-"""Encoder, recurrent stack and head, put together for a task."""

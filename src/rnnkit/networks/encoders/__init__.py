@@ -1,1 +1,0 @@
-"""A file a kind of input: features in, a vector a step out."""

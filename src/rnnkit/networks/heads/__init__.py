@@ -1,1 +1,0 @@
-"""A file a kind of output, with its loss."""

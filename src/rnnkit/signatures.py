@@ -1,0 +1,100 @@
+"""The keyword arguments of the public functions, for editors and type checkers.
+
+The classes in `options` and in each task's package declare and document the options. A test keeps these equal to them.
+"""
+
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+from rnnkit.io.examples import FilePath, Source
+from rnnkit.options import Unit
+
+if TYPE_CHECKING:
+    from rnnkit.cells import CellFactory
+    from rnnkit.model import Model
+
+
+class ReadingArguments(TypedDict, total=False):
+    """How to read a file."""
+
+    encoding: str
+    text_column: str | int
+    label_column: str | int
+    label_separator: str
+
+
+class TrainingArguments(ReadingArguments, total=False):
+    """The options of `rnnkit.train`. `rnnkit train --help` explains each."""
+
+    valid: Source | None
+    start_from: FilePath | Model | None
+    quiet: bool
+    unit: Unit
+    target_unit: Unit
+    cell: str | CellFactory
+    hidden: int
+    layers: int
+    bidirectional: bool
+    embedding: int
+    deep_output: int
+    vocabulary: int
+    direct: bool
+    vectors: FilePath
+    tied: bool
+    stream: bool
+    attention: bool
+    decoder_layers: int
+    vector_size: int
+    hops: int
+    epochs: int
+    minutes: float
+    batch_tokens: int
+    window: int
+    transpose: int
+    learning_rate: float
+    embedding_rate: float
+    weight_decay: float
+    dropout: float
+    recurrent_dropout: float
+    zoneout: float
+    clip: float
+    clip_by: Literal["norm", "value"]
+    patience: int
+    keep: Literal["best", "last"]
+    balance: bool
+    precision: Literal["float32", "bfloat16"]
+    seed: int
+    threads: int
+    device: str
+    checkpoint: FilePath
+    resume: bool
+    transcriber: FilePath | Model
+
+
+class DecodingArguments(TypedDict, total=False):
+    """The options of `Model.predict`. `rnnkit predict --help` explains each."""
+
+    top: int
+    beam: int
+    n_best: int
+    length_penalty: float
+    reconstruct: bool
+    lm: FilePath | Model
+    lm_weight: float
+    transcriber: FilePath | Model
+
+
+class EvaluationArguments(ReadingArguments, DecodingArguments):
+    """The options of `Model.evaluate`."""
+
+
+class SamplingArguments(TypedDict, total=False):
+    """The options of `Model.sample`. `rnnkit sample --help` explains each."""
+
+    prefix: FilePath
+    length: int
+    temperature: float
+    top_k: int
+    top_p: float
+    only_new: bool
+    unknown: bool
+    seed: int

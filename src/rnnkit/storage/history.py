@@ -1,0 +1,59 @@
+"""The record of a run, which the model file keeps."""
+
+from dataclasses import dataclass, field
+
+from rnnkit.storage.schema import Count, Positive, expect
+
+_MOST_NORMS = 4096
+INTERRUPTED = "it was interrupted"
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: float
+    """The passes over the data so far: a fraction inside a very long epoch, or after Ctrl-C."""
+    updates: Count
+    seconds: float
+    """Since the run began."""
+    train_loss: float
+    valid_loss: float
+    score: float
+    """The task's main metric on the validation data."""
+
+
+@dataclass
+class History:
+    metric: str
+    clip: float
+    """The clipping threshold; 0 if there was none."""
+    clip_by: str
+    epochs: list[Epoch] = field(default_factory=list)
+    best_epoch: float = 0
+    """The number of the epoch whose weights were kept."""
+    stopped: str = ""
+    """Why training ended."""
+    gradient_norms: list[float] = field(default_factory=list)
+    """Before clipping: the largest in each run of `norm_stride` updates."""
+    norm_stride: Positive = 1
+    updates: Count = 0
+    sources: list[str] = field(default_factory=list)
+    """Fingerprints of the training and validation files, which no output may replace."""
+
+    def __post_init__(self) -> None:
+        expect(not self.epochs or any(each.number == self.best_epoch for each in self.epochs), "a best epoch")
+
+    @property
+    def best(self) -> Epoch:
+        return next(epoch for epoch in self.epochs if epoch.number == self.best_epoch)
+
+    def record(self, norm: float) -> None:
+        """Note one update's gradient norm. A long run is thinned by taking maxima, so that no spike is lost."""
+        norms, norm = self.gradient_norms, float(f"{norm:.4g}")
+        if self.updates == _MOST_NORMS * self.norm_stride:
+            norms[:] = map(max, norms[::2], norms[1::2], strict=True)
+            self.norm_stride *= 2
+        if self.updates % self.norm_stride:
+            norms[-1] = max(norms[-1], norm)
+        else:
+            norms.append(norm)
+        self.updates += 1

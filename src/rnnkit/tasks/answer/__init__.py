@@ -1,0 +1,19 @@
+"""The task `answer`: a word, a phrase or some of the choices, for a question about a text, a recording or an image."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rnnkit.options import FeatureOptions, TopDecoding, option
+
+_TRANSCRIBER = "For answer: a transcribe model that turns spoken passages into text."
+
+
+@dataclass(frozen=True)
+class AnswerOptions(FeatureOptions):
+    hops: int = option(3, "Network", "Passes of the reader over the context. Default: 3 for text, else 1.", ge=1, le=16)
+    transcriber: Any = option(None, "Training", _TRANSCRIBER, model_for="transcribe", saved=False)
+
+
+@dataclass(frozen=True)
+class AnswerDecoding(TopDecoding):
+    transcriber: Any = option(None, "Decoding", _TRANSCRIBER, model_for="transcribe")

@@ -1,0 +1,67 @@
+"""Heads with one answer an item: labels, or a number."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, as_tensor, nn
+from torch.nn import functional
+
+from rnnkit.batch import Batch
+from rnnkit.inputs.text.features import LINEAR_COLUMNS
+from rnnkit.network.base import EncoderOutput, Head, Loss
+from rnnkit.nn import Linear, max_pool
+
+
+class ItemHead(Head):
+    """The network and the encoder's linear model each learn the whole task, and the task blends their scores.
+
+    Trained on the sum of their scores, the quicker learner would leave the other nothing to learn.
+    """
+
+    def __init__(self, size: int, outputs: int) -> None:
+        super().__init__()
+        self.output = Linear(size, outputs)
+        self.direct_bias = nn.Parameter(torch.zeros(outputs))
+        # The outputs that have no column of their own in the linear model are mixtures of those that do.
+        self.mixtures = None
+        if outputs > LINEAR_COLUMNS:
+            self.mixtures = nn.Parameter(torch.randn(LINEAR_COLUMNS, outputs - LINEAR_COLUMNS) * LINEAR_COLUMNS**-0.5)
+
+    @abstractmethod
+    def cost(self, scores: Tensor, batch: Batch) -> Tensor:
+        """The loss of scores (items, outputs), summed over the items."""
+
+    def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
+        outputs = {"scores": self.output(max_pool(encoder_output.states))}
+        if (direct := encoder_output.encoded.linear_scores) is not None:
+            if self.mixtures is not None:
+                direct = torch.cat([direct, direct @ self.mixtures], dim=1)
+            outputs["direct"] = direct + self.direct_bias
+        return outputs
+
+    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
+        costs = [self.cost(scores, batch) for scores in self.predict(encoder_output, batch).values()]
+        return Loss(torch.stack(costs).mean(), len(encoder_output.states.lengths))
+
+
+class LabelHead(ItemHead):
+    """Cross-entropy of a softmax over the labels or, for `multi_label` labels an item, of a sigmoid for each."""
+
+    class_weights: Tensor
+
+    def __init__(self, size: int, class_weights: Sequence[float], multi_label: bool = False) -> None:
+        super().__init__(size, len(class_weights))
+        self.register_buffer("class_weights", torch.tensor(class_weights), persistent=False)
+        self.multi_label = multi_label
+
+    def cost(self, scores: Tensor, batch: Batch) -> Tensor:
+        labels = batch.targets["labels"]
+        marks = np.zeros(scores.shape, np.float32)
+        marks[labels.row_ids(), labels.values] = 1
+        truth = as_tensor(marks)
+        if self.multi_label:
+            weights = self.class_weights
+            return functional.binary_cross_entropy_with_logits(scores, truth, reduction="sum", pos_weight=weights)
+        return functional.cross_entropy(scores, truth, self.class_weights, reduction="sum")

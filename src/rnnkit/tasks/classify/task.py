@@ -1,0 +1,190 @@
+"""The `Task` class of `classify`, and its results."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, product
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from rnnkit import limits
+from rnnkit.batch import Array, Rows
+from rnnkit.inputs.base import Tokenized
+from rnnkit.inputs.fitting import fit_features
+from rnnkit.io.examples import Dataset, Labelled
+from rnnkit.io.labels import require_classes, unseen_labels
+from rnnkit.io.readers import read_labelled
+from rnnkit.options import TopDecoding
+from rnnkit.storage.schema import expect
+from rnnkit.tasks.backend import Outputs
+from rnnkit.tasks.base import Scores, Task
+from rnnkit.tasks.classify import ClassifyOptions
+from rnnkit.tasks.classify.blending import Blend, best_blend, blend
+from rnnkit.tasks.display import Block, Excerpt, LabelDiff
+from rnnkit.tasks.labels import expect_distinct, listed, numbering, ranked, sigmoid, softmax, with_new
+from rnnkit.tasks.metrics import class_scores, multilabel_scores
+
+if TYPE_CHECKING:
+    from rnnkit.cells import CellFactory
+    from rnnkit.network.base import Encoder, Head
+
+_SCALES = (0.6, 0.8, 1.0, 1.25, 1.6)
+
+
+class _Unranked:
+    """Fills in `probabilities` at its first use. With thousands of labels that costs far more than the network."""
+
+    __slots__ = ("_unranked",)
+    _unranked: tuple[Array, Array]  # the labels, and their probabilities
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "probabilities":
+            return super().__getattribute__(name)
+        setattr(self, name, probabilities := self._ranked())
+        return probabilities
+
+    def _ranked(self, count: int | None = None) -> dict[str, float]:
+        names, row = self._unranked
+        return ranked(names, row[None], count)[0]
+
+
+@dataclass(slots=True)
+class Classification(_Unranked):
+    label: str
+    """The most probable label."""
+    labels: list[str]
+    """Every label that applies. That is `label` alone, unless the model learned several labels an item."""
+    probabilities: dict[str, float]
+    """Most probable first."""
+
+    @classmethod
+    def unranked(cls, label: str, labels: list[str], names: Array, probabilities: Array) -> Self:
+        result = cls.__new__(cls)
+        result.label, result.labels = label, labels
+        result._unranked = names, probabilities  # type: ignore[misc]  # mypy overlooks an inherited slot
+        return result
+
+    def top(self, count: int) -> Classification:
+        """The same result with only the `count` highest probabilities."""
+        highest = self._ranked(count) if hasattr(self, "_unranked") else dict(islice(self.probabilities.items(), count))
+        return Classification(self.label, self.labels, highest)
+
+
+class Classify(Task[Labelled, Classification, ClassifyOptions]):
+    labels: list[str]
+    class_weights: list[float]
+    multi_label: bool
+    """Whether an item may have any number of labels, each with a probability of its own."""
+    threshold: float = 0.5
+    blend: Blend = (0.5, 0.5)
+
+    name = "classify"
+    metric = "accuracy"
+    options_class = ClassifyOptions
+    decoding_class = TopDecoding
+    read = staticmethod(read_labelled)
+
+    def __post_init__(self) -> None:
+        expect_distinct(self.labels, 2, limits.LABELS)
+        expect(len(self.class_weights) == len(self.labels), "a weight for each label")
+
+    @property
+    def linear_outputs(self) -> int:
+        return len(self.labels)
+
+    @staticmethod
+    def stratum(example: Labelled) -> Hashable:
+        return example.labels[:1]
+
+    @staticmethod
+    def classes(example: Labelled) -> set[Hashable]:
+        return set(example.labels)
+
+    @classmethod
+    def fit(cls, data: Dataset[Labelled], tokenized: Tokenized, options: ClassifyOptions, initial: Self | None) -> Self:
+        counts = Counter(label for example in data.examples for label in example.labels)
+        labels = with_new(initial.labels if initial else [], counts)
+        require_classes(chain(counts.elements(), initial.labels if initial else []), data.name)
+        multi_label = any(len(example.labels) != 1 for example in data.examples) or bool(
+            initial and initial.multi_label
+        )
+        even = counts.total() / max(len(counts), 1)
+        weights = [even / counts[label] if options.balance and counts[label] else 1.0 for label in labels]
+        features = fit_features(tokenized, options, initial, len(labels), groups=list(map(cls.stratum, data.examples)))
+        return cls(features, labels, weights, multi_label)
+
+    def targets(self, examples: Sequence[Labelled], tokenized: Tokenized) -> dict[str, Rows]:
+        numbers = numbering(self.labels)
+        return {"labels": Rows.of([[numbers[label] for label in item.labels if label in numbers] for item in examples])}
+
+    def tune(self, examples: Sequence[Labelled], tokenized: Tokenized, outputs: Outputs) -> None:
+        gold = self.targets(examples, tokenized)["labels"]
+        truth = np.zeros(outputs["scores"].shape, bool)
+        truth[gold.row_ids(), gold.values] = True
+
+        def loss(scores: Array) -> float:
+            weights = np.array(self.class_weights)
+            if self.multi_label:
+                return float(np.where(truth, weights * np.logaddexp(0, -scores), np.logaddexp(0, scores)).sum())
+            return float(-np.log(softmax(scores)[gold.row_ids(), gold.values] + 1e-30) @ weights[gold.values])
+
+        self.blend = best_blend(outputs, loss, _SCALES)
+        if self.multi_label:
+            probabilities = self._probabilities(outputs)
+
+            def f1(threshold: float) -> float:
+                chosen = probabilities >= threshold
+                return float(2 * (chosen & truth).sum() / max(chosen.sum() + truth.sum(), 1))
+
+            self.threshold = max((0.5, 0.45, 0.4, 0.6, 0.35, 0.3, 0.7, 0.25, 0.2, 0.8, 0.15, 0.1), key=f1)
+
+    def _probabilities(self, outputs: Outputs) -> Array:
+        return (sigmoid if self.multi_label else softmax)(blend(outputs, self.blend))
+
+    def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Classification]:
+        results, names, probabilities = [], np.array(self.labels, object), self._probabilities(outputs)
+        for best, row in zip(names[probabilities.argmax(axis=1)].tolist(), probabilities, strict=True):
+            labels = [best]
+            if self.multi_label:
+                chosen = row >= self.threshold
+                labels = list(ranked(names[chosen], row[None, chosen])[0])
+            results.append(Classification.unranked(best, labels, names, row))
+        return results
+
+    def scores(self, examples: Sequence[Labelled], results: Sequence[Classification], interval: bool = True) -> Scores:
+        if self.multi_label or any(len(example.labels) != 1 for example in examples):
+            gold = [example.labels for example in examples]
+            return multilabel_scores(gold, [result.labels for result in results], interval=interval)
+        labels = [example.labels[0] for example in examples]
+        return class_scores(labels, [result.label for result in results], interval=interval)
+
+    def unseen(self, examples: Sequence[Labelled]) -> list[str]:
+        return unseen_labels(self.labels, (label for example in examples for label in example.labels))
+
+    def describe(self) -> dict[str, Any]:
+        return {"labels, any number an item" if self.multi_label else "labels": listed(self.labels)}
+
+    def head(self, size: int, options: ClassifyOptions, encoder: Encoder, cell: CellFactory) -> Head:
+        from rnnkit.tasks.classify.head import LabelHead
+
+        return LabelHead(size, self.class_weights, self.multi_label)
+
+    def printed(self, result: Classification) -> list[str]:
+        return result.labels
+
+    def cost(self, example: Labelled, result: Classification) -> tuple[float, str]:
+        true = set(example.labels)
+        gaps = (abs((label in true) - result.probabilities.get(label, 0)) for label in true ^ set(result.labels))
+        return sum(gaps), "misplaced probability"
+
+    def confusions(self, example: Labelled, result: Classification) -> Iterator[tuple[str, str]]:
+        """With several labels per item, each missed label is paired with each extra one."""
+        right = set(example.labels) & set(result.labels)
+        yield from ((label, label) for label in right)
+        missed, extra = ([label for label in side if label not in right] for side in (example.labels, result.labels))
+        if missed or extra:
+            yield from product(missed or [""], extra or [""])
+
+    def display(self, example: Labelled, result: Classification) -> list[Block]:
+        return [Excerpt(example.input), LabelDiff(example.labels, result.labels)]

@@ -1,0 +1,45 @@
+"""Default hyperparameters that several tasks share. They were fitted on validation data."""
+
+from typing import Any
+
+from rnnkit.inputs.base import Tokenized
+from rnnkit.inputs.fitting import batch_items
+from rnnkit.inputs.frames import MediaPreprocessor
+
+OptionValues = dict[str, Any]
+"""Some options by name."""
+
+_FEW_ITEMS = 1000
+
+
+def schedule(
+    tokenized: Tokenized, *, batch_tokens: int, updates: int, epochs: tuple[int, int], batch_items: int = 8
+) -> OptionValues:
+    """Choose the batch size and the epochs for about this many updates, with the epochs within the given range.
+
+    A batch holds `batch_items` items or more however long they are, and a small set is cut into several batches.
+    """
+    size = max(tokenized.size, 1)
+    batch_tokens = max(batch_tokens, batch_items * size // len(tokenized.sequences))
+    batch_tokens = max(min(batch_tokens, size // 8), 1)
+    return {
+        "batch_tokens": batch_tokens,
+        "epochs": min(max(round(updates * batch_tokens / size), epochs[0]), epochs[1]),
+    }
+
+
+def item_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
+    """The defaults for one prediction per item, or per frame of media."""
+    preprocessor, shared = tokenized.preprocessor, {"cell": "gru", "weight_decay": 0.1}
+    if isinstance(preprocessor, MediaPreprocessor):
+        # A few validation items pick the best epoch worse than the end of the schedule does.
+        shared["keep"] = "last" if len(tokenized.sequences) < _FEW_ITEMS else "best"
+        return shared | preprocessor.default_options | schedule(tokenized, **preprocessor.default_schedule)
+    return shared | {
+        **schedule(tokenized, batch_tokens=640, updates=1600, epochs=(4, 40), batch_items=batch_items(tokenized, 16)),
+        "hidden": 48,
+        "embedding": 48,
+        "embedding_rate": 0.6 if overrides.get("vectors") else 1.0 if preprocessor.unit == "char" else 3.0,
+        "dropout": 0.4,
+        "vocabulary": 20_000,
+    }

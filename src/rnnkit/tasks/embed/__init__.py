@@ -1,0 +1,10 @@
+"""The task `embed`: a vector for a text or a recording, learned by a sequence auto-encoder (Dai and Le 2015)."""
+
+from dataclasses import dataclass
+
+from rnnkit.options import BeamDecoding, option
+
+
+@dataclass(frozen=True)
+class EmbedDecoding(BeamDecoding):
+    reconstruct: bool = option(False, "Decoding", "Also decode each vector back to text or frames.")

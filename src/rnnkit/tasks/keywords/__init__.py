@@ -1,0 +1,1 @@
+"""The task `keywords`: the key phrases of a document, best first."""

@@ -1,0 +1,156 @@
+"""The `Task` class of `keywords`, and its results."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import numpy as np
+from msgspec import Meta
+
+from rnnkit.batch import Rows, lengths_of
+from rnnkit.errors import DataError, OptionError
+from rnnkit.inputs.base import Tokenized
+from rnnkit.inputs.fitting import fit_features
+from rnnkit.inputs.text.tokens import Tokenizer, choose_unit, locate
+from rnnkit.io.examples import Dataset, Keyworded, Text
+from rnnkit.io.readers import read_keyworded
+from rnnkit.options import FeatureOptions, Unit
+from rnnkit.tasks.backend import Outputs
+from rnnkit.tasks.base import Scores, Task
+from rnnkit.tasks.defaults import OptionValues, schedule
+from rnnkit.tasks.display import Block, Excerpt, LabelDiff
+from rnnkit.tasks.metrics import keyword_scores, phrase_key
+
+if TYPE_CHECKING:
+    from rnnkit.cells import CellFactory
+    from rnnkit.network.base import Encoder, Head
+
+_WIDEST = 16
+_THRESHOLDS = np.arange(0.05, 0.9, 0.01).round(2)
+
+
+@dataclass(slots=True)
+class Keyphrases:
+    keywords: list[str]
+    """As written in the text, best first."""
+    confidences: list[float]
+
+
+class Keywords(Task[Keyworded, Keyphrases]):
+    width: Annotated[int, Meta(ge=1, le=_WIDEST)]
+    """The most tokens in a candidate."""
+    threshold: float = 0.3
+
+    name = "keywords"
+    metric = "f1"
+    read = staticmethod(read_keyworded)
+
+    @classmethod
+    def fit_tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
+        if unit == "subword":
+            raise OptionError("--unit subword does not fit keywords, which are made of whole words or characters")
+        return Tokenizer.fit(texts, unit or choose_unit(texts), aligned=True)
+
+    @staticmethod
+    def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
+        return {
+            **schedule(tokenized, batch_tokens=768, updates=1500, epochs=(4, 40), batch_items=2),
+            "hidden": 96,
+            "embedding": 96,
+            "dropout": 0.5,
+            "learning_rate": 0.002,
+            "vocabulary": 28_000,
+        }
+
+    @classmethod
+    def fit(cls, data: Dataset[Keyworded], tokenized: Tokenized, options: FeatureOptions, initial: Self | None) -> Self:
+        found = [
+            _occurrences(*pair, tokenized.tokenizer) for pair in zip(tokenized.sequences, data.examples, strict=True)
+        ]
+        sizes = [size for occurrences in found for _, size in occurrences]
+        if not sizes:
+            raise DataError(f"{data.name}: no keyword occurs in its text; expected keywords taken from the text")
+        width = min(int(np.quantile(sizes, 0.99, method="higher")), _WIDEST)
+        return cls(fit_features(tokenized, options, initial), max(width, initial.width if initial else 1))
+
+    def targets(self, examples: Sequence[Keyworded], tokenized: Tokenized) -> dict[str, Rows]:
+        """Each occurrence of a keyword, numbered within its item as first token x width + tokens - 1."""
+        found = [_occurrences(*pair, tokenized.tokenizer) for pair in zip(tokenized.sequences, examples, strict=True)]
+        rows = [[first * self.width + size - 1 for first, size in spans if size <= self.width] for spans in found]
+        return {"spans": Rows.of(rows)}
+
+    def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Keyphrases]:
+        return self._above(self.threshold, tokenized, outputs)
+
+    def _above(self, threshold: float, tokenized: Tokenized, outputs: Outputs) -> list[Keyphrases]:
+        """The candidates that reach the threshold and overlap no better one, each phrase once."""
+        firsts, extra = np.nonzero(outputs["spans"] >= threshold)
+        confidences = outputs["spans"][firsts, extra]
+        order = np.argsort(-confidences, kind="stable")
+        firsts, lasts = firsts[order], (firsts + extra)[order]
+        items = lengths_of(tokenized.sequences).cumsum().searchsorted(firsts, side="right")
+        starts, ends = locate(tokenized.inputs, tokenized.sequences)
+        texts = [text if isinstance(text, str) else " ".join(text) for text in tokenized.inputs]
+        results = [Keyphrases([], []) for _ in texts]
+        taken, seen = bytearray(len(starts)), set()
+        columns = items, firsts, lasts + 1, starts[firsts], ends[lasts], confidences[order]
+        for item, first, after, start, end, confidence in zip(*(column.tolist() for column in columns), strict=True):
+            if any(taken[first:after]):
+                continue
+            taken[first:after] = b"\1" * (after - first)
+            phrase = " ".join(texts[item][start:end].split())
+            if (key := (item, phrase_key(phrase))) not in seen:
+                seen.add(key)
+                results[item].keywords.append(phrase)
+                results[item].confidences.append(confidence)
+        return results
+
+    def tune(self, examples: Sequence[Keyworded], tokenized: Tokenized, outputs: Outputs) -> None:
+        """Choose the threshold with the best F1."""
+        confidences, hits, wanted = [], [], 0
+        for example, result in zip(examples, self._above(_THRESHOLDS[0], tokenized, outputs), strict=True):
+            gold = set(map(phrase_key, example.keywords))
+            wanted += len(gold)
+            confidences += result.confidences
+            hits += [phrase_key(phrase) in gold for phrase in result.keywords]
+        chosen = np.array(confidences) >= _THRESHOLDS[:, None]
+        f1 = 2 * (chosen & np.array(hits, bool)).sum(axis=1) / np.maximum(chosen.sum(axis=1) + wanted, 1)
+        best = _THRESHOLDS[f1 == f1.max()]
+        self.threshold = float(best[len(best) // 2])
+
+    def scores(self, examples: Sequence[Keyworded], results: Sequence[Keyphrases], interval: bool = True) -> Scores:
+        gold = [example.keywords for example in examples]
+        return keyword_scores(gold, [result.keywords for result in results], interval=interval)
+
+    def describe(self) -> dict[str, Any]:
+        return {"most tokens in a keyword": self.width}
+
+    def head(self, size: int, options: FeatureOptions, encoder: Encoder, cell: CellFactory) -> Head:
+        from rnnkit.tasks.keywords.head import SpanHead
+
+        return SpanHead(size, encoder.output_size if options.direct and options.layers else 0, self.width)
+
+    def printed(self, result: Keyphrases) -> list[str]:
+        return result.keywords
+
+    def cost(self, example: Keyworded, result: Keyphrases) -> tuple[float, str]:
+        return len(set(map(phrase_key, result.keywords)) ^ set(map(phrase_key, example.keywords))), "missed and extra"
+
+    def display(self, example: Keyworded, result: Keyphrases) -> list[Block]:
+        return [Excerpt(example.text), LabelDiff(example.keywords, result.keywords, key=phrase_key)]
+
+
+def _occurrences(tokens: list[str], example: Keyworded, tokenizer: Tokenizer) -> list[tuple[int, int]]:
+    """The first token and the number of tokens of each place where one of the keywords occurs."""
+    phrases = defaultdict(set)
+    for keyword in example.keywords:
+        if words := tuple(map(phrase_key, tokenizer.split(keyword))):
+            phrases[words[0]].add(words)
+    keys = tuple(map(phrase_key, tokens))
+    return sorted(
+        (first, len(words))
+        for first, key in enumerate(keys)
+        for words in phrases.get(key, ())
+        if keys[first : first + len(words)] == words
+    )

@@ -1,0 +1,131 @@
+"""A softmax over the vocabulary at each step."""
+
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from rnnkit.batch import Array, Batch
+from rnnkit.cells import Cell
+from rnnkit.inputs.text.encoder import TokenEncoder
+from rnnkit.inputs.text.vocabulary import UNKNOWN
+from rnnkit.kernels.precision import Precision
+from rnnkit.network.base import Encode, Encoded, EncoderOutput, GraphInterface, Head, Loss
+from rnnkit.network.network import Network
+from rnnkit.nn import Linear, Ragged, Recurrent, cross_entropy, embedding_bag, linear
+from rnnkit.nn.sampler import Sampler
+
+_NEGATIVES = 1500  # about how many tokens a training step scores, where the vocabulary is more than twice that
+_LOGITS_AT_ONCE = 8_000_000
+
+
+class NextTokenHead(Head):
+    """The loss is the cross-entropy of each token, given the state that has read the tokens before it.
+
+    `counts` are the tokens' frequencies in training, and the bias starts as their logarithm. With `tied`, the output
+    weights are that encoder's embeddings (Press and Wolf 2017), after a projection if the sizes differ.
+    """
+
+    prediction_batch_tokens = 4096  # each has a score for the whole vocabulary
+    streams = True
+    _seen_once: Tensor
+    _sampling_probs: Tensor | None
+
+    def __init__(self, size: int, counts: Array, tied: TokenEncoder | None) -> None:
+        super().__init__()
+        frequencies = torch.as_tensor(counts + 1.0).float()
+        self._tied = (tied,)  # in a tuple, so that the embeddings are registered, and saved, once
+        self.weights = None if tied else nn.Parameter(torch.randn(len(counts), size) * 0.3 * size**-0.5)
+        self.projection = Linear(size, tied.output_size, bias=False) if tied and size != tied.output_size else None
+        self.bias = nn.Parameter((frequencies / frequencies.mean()).log())
+        self.register_buffer("_seen_once", torch.as_tensor(counts == 1), persistent=False)
+        self.register_buffer(
+            "_sampling_probs", _sampling_probs(frequencies) if len(counts) > 2 * _NEGATIVES else None, persistent=False
+        )
+
+    def _factors(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The two matrices whose rows' products, with the bias, are the logits."""
+        weights = self.weights if self._tied[0] is None else self._tied[0].embeddings
+        assert weights is not None
+        return states if self.projection is None else self.projection(states), weights
+
+    def logits(self, states: Tensor) -> Tensor:
+        return linear(*self._factors(states), self.bias)
+
+    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
+        states, targets = encoder_output.states.data, torch.as_tensor(batch.targets["next"].values)
+        if self.training:  # tokens seen once show how often, and where, new text has a token that was never seen
+            targets = targets.masked_fill(self._seen_once[targets] & (torch.rand(len(targets)) < 0.5), UNKNOWN)
+        if self.training and self._sampling_probs is not None:
+            return Loss(self._sampled_loss(states, targets, self._sampling_probs), len(targets))
+        return Loss(cross_entropy(self.logits(states), targets).sum(), len(targets))
+
+    def _sampled_loss(self, states: Tensor, targets: Tensor, chances: Tensor) -> Tensor:
+        """Sampled softmax, with one set of negatives for the batch and logits less their log sampling probabilities.
+
+        That is the likelihood of the target given the set, and the full softmax's optimum is also its optimum
+        (importance sampling: Bengio and Senecal 2008).
+        """
+        states, weights = self._factors(states)
+        bias = self.bias - chances.log()
+        drawn = torch.rand(len(chances)) < chances
+        negatives, among = drawn.nonzero()[:, 0], drawn[targets]
+        columns = (drawn.cumsum(0) - 1)[targets] * among
+        negative_weights = embedding_bag(weights, negatives)
+        costs = cross_entropy(linear(states, negative_weights, bias.index_select(0, negatives)), columns)
+        # A target that was not drawn was scored as token 0. Its own logit takes that one's place, and joins the sum.
+        rows = (~among).nonzero()[:, 0]
+        others = targets[rows]
+        pairs = torch.stack([others, torch.zeros_like(others)], 1).ravel()
+        differences = embedding_bag(
+            weights, pairs, torch.full_like(others, 2), torch.tensor([1.0, -1.0]).repeat(len(rows))
+        )
+        leads = (states.index_select(0, rows) * differences).sum(1) + bias.index_select(0, others) - bias[0]
+        return (costs * among).sum() + nn.functional.softplus(costs.index_select(0, rows) - leads).sum()
+
+    def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
+        rows = _LOGITS_AT_ONCE // len(self.bias) + 1
+        targets = torch.as_tensor(batch.targets["next"].values)
+        parts = zip(encoder_output.states.data.split(rows), targets.split(rows), strict=True)
+        return {"log_probs": -torch.cat([cross_entropy(self.logits(states), tokens) for states, tokens in parts])}
+
+    def validation_loss(self, encoder_output: EncoderOutput, batch: Batch, outputs: dict[str, Tensor]) -> Loss:
+        return Loss(-outputs["log_probs"].sum(), len(outputs["log_probs"]))
+
+    def step_output(self, name: str, encoder_output: EncoderOutput, **given: Tensor) -> Tensor:
+        return self.logits(encoder_output.states.data).log_softmax(-1)
+
+    def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
+        """The graph scores the whole vocabulary, so that it can also sample. It pads the states, which are narrower."""
+        states = graph.padded(*encode()[0].states, "time")
+        graph.output("log_probs", self.logits(states).log_softmax(-1), "batch", "time")
+
+
+def _sampling_probs(frequencies: Tensor) -> Tensor:
+    """Each token's probability of being a negative. It grows with frequency up to 1, and the sum is `_NEGATIVES`."""
+    chances = frequencies**0.75
+    for _ in range(20):
+        chances = (chances * (_NEGATIVES / chances.sum())).clamp(max=1)
+    chances[0] = 1
+    return chances
+
+
+def compiled_sampler(network: Network, precision: Precision) -> Sampler:
+    """Freeze a language model into a sampler whose whole loop is machine code."""
+    encoder, stack = cast(TokenEncoder, network.encoder), network.stack
+    size = (encoder if stack is None else stack).output_size
+    readout = Recurrent(lambda _, symbols: _Readout(network, symbols), size, len(encoder.embeddings))
+    layers = [layer.freeze(precision) for layer in (stack, readout) if layer is not None]
+    return Sampler(encoder.embeddings * encoder.gain, layers)
+
+
+class _Readout(Cell):
+    """All that follows a language model's recurrent layers, as a cell that ignores its state, so that it compiles."""
+
+    def __init__(self, network: Network, symbols: int) -> None:
+        super().__init__(state_sizes=(symbols,))
+        self.network = network
+
+    def forward(self, x: Tensor, logits: Tensor) -> Tensor:
+        steps = Ragged(x, Tensor())
+        return cast(NextTokenHead, self.network.head).logits(self.network.finish(steps, Encoded(steps)).states.data)

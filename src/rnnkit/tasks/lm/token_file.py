@@ -1,0 +1,125 @@
+"""The tokens of a corpus as numbers on disk, and batches that read them through a memory map."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import numpy as np
+
+from rnnkit.batch import Array, Batch, Rows, starts_of
+from rnnkit.inputs.text.subwords import SPACE_MARK
+from rnnkit.inputs.text.tokens import compose
+from rnnkit.inputs.text.vocabulary import END, UNKNOWN, VocabularyFeatures
+from rnnkit.tasks.lm.streams import Groups, Stream, at_positions
+
+_CODE_POINTS = 0x110000
+_MOST_REMEMBERED = 1_000_000  # words, at about 150 bytes each
+_LINE_FEED = "\0"  # stands in for it between spaces; the readers refuse text that has one
+_LINE_START = re.compile("^(?=.)", re.MULTILINE)
+_SPACED_WORD = re.compile(f"{_LINE_FEED}| +[^ {_LINE_FEED}]*")
+
+
+def _number_type(features: VocabularyFeatures) -> np.dtype[np.unsignedinteger]:
+    return np.min_scalar_type(len(features.vocabulary) - 1)
+
+
+def numberer(features: VocabularyFeatures) -> Callable[[str], Array]:
+    """Gives the numbers that `features` would, with the end symbol for each line feed, without a call a token."""
+    if features.tokenizer.unit != "char":
+        return _Words(features)
+    table = np.full(_CODE_POINTS, UNKNOWN, _number_type(features))
+    for number, token in enumerate(features.vocabulary.tokens):
+        if len(token) == 1:
+            table[ord(token)] = number
+    table[ord("\n")] = END
+    return lambda text: table.take(np.frombuffer(compose(text).encode("utf-32-le", "surrogatepass"), np.uint32))
+
+
+class _Words(dict[str, bytes]):
+    """The numbers for each run of text between spaces. No token crosses a space, so each run is split only once."""
+
+    def __init__(self, features: VocabularyFeatures) -> None:
+        self._features = features
+        self._type = _number_type(features)
+
+    def __missing__(self, word: str) -> bytes:
+        tokenizer, vocabulary = self._features.tokenizer, self._features.vocabulary
+        # The tokenizer puts a space before a text of subwords, and drops one after it.
+        tokens = tokenizer.split(word) if tokenizer.unit == "word" else tokenizer.split(f"{word[1:]} ") or [SPACE_MARK]
+        numbers = [END] if word == _LINE_FEED else vocabulary.numbers(tokens)
+        self[word] = found = np.fromiter(numbers, self._type).tobytes()
+        return found
+
+    def __call__(self, text: str) -> Array:
+        if len(self) > _MOST_REMEMBERED:
+            self.clear()
+        if self._features.tokenizer.unit == "word":
+            words = text.replace("\n", f" {_LINE_FEED} ").split()
+        else:  # subwords keep the spaces before each word, and read one more at the start of a line
+            words = _SPACED_WORD.findall(_LINE_START.sub(" ", text.removesuffix(" ")).replace("\n", _LINE_FEED))
+        return np.frombuffer(b"".join(map(self.__getitem__, words)), self._type)
+
+
+def mapped_tokens(
+    folder: Path, blocks: Iterable[str], features: VocabularyFeatures, window: int
+) -> tuple[Batch, Array]:
+    """Tokenise a corpus onto the disk. Returns a memory-mapped batch to train on, and how often each token occurs.
+
+    The files in `folder` have no name, so no other program can find them, and the system frees them when the batch is
+    dropped or the process ends in any way.
+    """
+    numbers_of, counts, written = numberer(features), np.zeros(len(features.vocabulary), np.int64), 0
+    with TemporaryFile(dir=folder) as token_file, TemporaryFile(dir=folder) as end_file:
+
+        def write(numbers: Array) -> int:
+            token_file.write(numbers.data)
+            if not features.tokenizer.lines:
+                end_file.write((np.flatnonzero(numbers == END).astype(np.int64) + written).data)
+            return len(numbers)
+
+        written += write(np.array([END], _number_type(features)))
+        for numbers in map(numbers_of, blocks):
+            written += write(numbers)
+            counts += np.bincount(numbers, minlength=len(counts))
+        token_file.flush()
+        end_file.flush()
+        tokens = np.asarray(np.memmap(token_file, _number_type(features), "r"))
+        ends = None if features.tokenizer.lines else np.asarray(np.memmap(end_file, np.int64, "r"))
+    return _batch(tokens, ends, window), counts
+
+
+def _batch(tokens: Array, ends: Array | None, window: int) -> Batch:
+    """Each token is the input for the next. `ends` has the position of each end symbol, unless the text is a stream."""
+    size = np.array([len(tokens) - 1])
+    inputs, targets = Rows(tokens[:-1], size), {"next": Rows(tokens[1:], size)}
+    return Stream(inputs, targets, window) if ends is None else _Items(inputs, targets, ends)
+
+
+@dataclass
+class _Items(Batch):
+    """Items that lie between the `ends` of one long row. Nothing that is kept in memory grows with their number."""
+
+    inputs: Rows
+    ends: Array
+
+    def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
+        """The order steps round the items by a stride that shares no factor with their count, so it meets each once."""
+        count = len(self.ends) - 1
+        size = max(round(tokens * count / len(self.inputs.values)), 1)
+        first, stride = (0, 1) if random is None else random.integers(count // 4, count // 2 + 1, 2).tolist()
+        while math.gcd(stride, count) != 1:
+            stride += 1
+
+        def group(number: int) -> Array:
+            start = (first + number * size * stride) % count
+            return (start + np.arange(min(size, count - number * size)) * stride) % count
+
+        return Groups(-(-count // size), group)
+
+    def take(self, items: Array) -> Batch:
+        starts = self.ends[items]
+        lengths = self.ends[items + 1] - starts
+        return at_positions(self, (starts - starts_of(lengths)).repeat(lengths) + np.arange(lengths.sum()), lengths)

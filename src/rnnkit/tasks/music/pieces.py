@@ -1,0 +1,54 @@
+"""A piece of music, as `music` reads it and as it writes it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rnnkit.io.examples import FilePath
+from rnnkit.storage.outputs import write_whole
+from rnnkit.tasks.music.midi import midi_bytes
+from rnnkit.tasks.music.notes import TEMPO, Notes, pitch_name, roll_of_notes
+from rnnkit.tasks.music.piano_roll import picture_bytes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Piece:
+    notes: Notes
+    """A record array in order of time: `start` and `duration` in beats, and MIDI's `pitch`, `velocity`, `program`."""
+    tempo: float = TEMPO
+    """Beats a minute."""
+    steps: int | None = None
+    """The length of a piano roll, whose steps are beats. None for a piece that is not one."""
+    name: str = "a sample"
+    """Where it came from."""
+    given: int = 0
+    """How many of a sample's notes are the opening that it continues."""
+
+    def __len__(self) -> int:
+        """The number of its notes, or of a piano roll's steps."""
+        return len(self.notes) if self.steps is None else self.steps
+
+    def __repr__(self) -> str:
+        return f"<rnnkit piece: {self.describe()}>"
+
+    def describe(self) -> str:
+        size = (
+            f"{len(self):,} notes at {self.tempo:.0f} beats a minute" if self.steps is None else f"{len(self):,} steps"
+        )
+        opening = " ".join(map(pitch_name, self.notes["pitch"][:8].tolist()))
+        return f"{self.name}, {size}" + (f", from {opening}" if opening else "")
+
+    def roll(self) -> list[list[int]]:
+        """The pitches that sound in each beat."""
+        return roll_of_notes(self.notes, self.steps or 0)
+
+    def as_json(self) -> Any:
+        """The piece as a JSON file holds it."""
+        return {"tempo": self.tempo, "notes": self.notes.tolist()} if self.steps is None else self.roll()
+
+    def save(self, path: FilePath) -> None:
+        """Write a MIDI file. A file already there stays whole if this fails."""
+        write_whole(path, midi_bytes(self.notes, self.tempo))
+
+    def draw(self, path: FilePath) -> None:
+        """Write a PNG picture of the piano roll."""
+        write_whole(path, picture_bytes(self.notes, self.given))

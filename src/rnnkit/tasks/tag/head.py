@@ -1,0 +1,33 @@
+"""A tag for each step, through a linear-chain CRF (Huang, Xu and Yu 2015), and optionally a label for the item."""
+
+from torch import Tensor, as_tensor
+
+from rnnkit.batch import Array, Batch
+from rnnkit.network.base import EncoderOutput, Head, Loss, StepScores
+from rnnkit.nn import CRF, Ragged
+from rnnkit.tasks.classify.head import LabelHead
+
+
+class TagHead(Head):
+    """The loss is the negative log-likelihood of the tag sequences, plus the cross-entropy of the items' labels."""
+
+    time_outputs = "tags", "confidence"
+
+    def __init__(self, size: int, skip_size: int, allowed: tuple[Array, Array, Array], labels: int) -> None:
+        super().__init__()
+        start, transitions, end = allowed
+        self.output = StepScores(size, skip_size, len(start))
+        self.crf = CRF(len(start), start=start, transitions=transitions, end=end)
+        self.item = LabelHead(size, [1.0] * labels) if labels else None
+
+    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
+        tags = as_tensor(batch.targets["tags"].values)
+        total = self.crf.loss(Ragged(self.output(encoder_output), encoder_output.states.lengths), tags)
+        if self.item is not None:
+            total = total + self.item.loss(encoder_output, batch).total
+        return Loss(total, len(tags))
+
+    def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
+        tags, confidence = self.crf.decode(Ragged(self.output(encoder_output), encoder_output.states.lengths))
+        outputs = {"tags": tags, "confidence": confidence}
+        return outputs if self.item is None else outputs | self.item.predict(encoder_output, batch)

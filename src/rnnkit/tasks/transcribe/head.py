@@ -1,0 +1,57 @@
+"""Connectionist temporal classification (Graves, Fernandez, Gomez and Schmidhuber 2006)."""
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from rnnkit.batch import Batch
+from rnnkit.network.base import Encode, EncoderOutput, GraphInterface, Head, Loss
+from rnnkit.nn import Linear
+from rnnkit.tasks.transcribe import TranscribeDecoding
+from rnnkit.tasks.transcribe.task import CHOICES, SLOTS, Transcribe
+
+
+class CTCHead(Head[TranscribeDecoding]):
+    """The loss is -log of the summed probability of every alignment of the transcript. Symbol 0 is the blank.
+
+    Each step fills two slots with a symbol or a blank. The stack thus runs at half the rate that fast speech needs.
+    """
+
+    streams = True
+
+    def __init__(self, task: Transcribe, size: int) -> None:
+        super().__init__()
+        self._task = task
+        self.output = Linear(size, len(task.alphabet) * SLOTS)
+
+    def log_probs(self, states: Tensor) -> Tensor:
+        """(steps x slots, symbols). In the weights a symbol's slots are neighbours, so new symbols come last."""
+        scores = self.output(states).unflatten(1, (len(self._task.alphabet), SLOTS))
+        return scores.transpose(1, 2).flatten(0, 1).log_softmax(1)
+
+    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
+        slots, text = encoder_output.states.lengths * SLOTS, batch.targets["text"]
+        padded = pad_sequence(list(self.log_probs(encoder_output.states.data).split(slots.tolist())))
+        symbols, counts = torch.as_tensor(text.values), torch.as_tensor(text.lengths)
+        # A recording that fits its transcript may no longer do so once training has sped it up.
+        total = torch.nn.functional.ctc_loss(padded, symbols, slots, counts, reduction="sum", zero_infinity=True)
+        return Loss(total, len(text.values) + len(slots))
+
+    def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
+        log_probs, choices = self.log_probs(encoder_output.states.data).topk(min(CHOICES, len(self._task.alphabet)))
+        return {"log_probs": log_probs, "choices": choices, "slots": encoder_output.states.lengths * SLOTS}
+
+    def search(self, encoder_output: EncoderOutput, batch: Batch, decoding: TranscribeDecoding) -> dict[str, Tensor]:
+        outputs = self.predict(encoder_output, batch)
+        arrays = {name: values.cpu().numpy() for name, values in outputs.items()}
+        found = self._task.decode(arrays, decoding)
+        return outputs | {name: torch.as_tensor(values) for name, values in found.items()}
+
+    def step_output(self, name: str, encoder_output: EncoderOutput, **given: Tensor) -> Tensor:
+        return self.log_probs(encoder_output.states.data)
+
+    def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
+        """The graph scores the whole alphabet, so that any search can use it."""
+        states, lengths = encode()[0].states
+        graph.output("log_probs", graph.padded(self.log_probs(states), lengths * SLOTS, "slots"), "batch", "slots")
+        graph.output("slots", lengths * SLOTS, "batch")

@@ -1,0 +1,251 @@
+"""The `Task` class of `transcribe`, and its results."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise, zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import numpy as np
+from msgspec import Meta
+
+from rnnkit import limits
+from rnnkit.batch import Array, Batch, Rows, cut, lengths_of
+from rnnkit.errors import OptionError, require
+from rnnkit.inputs.audio.features import FRAMES_A_SECOND, FRAMES_A_STEP
+from rnnkit.inputs.base import Tokenized
+from rnnkit.inputs.frames import MediaPreprocessor
+from rnnkit.inputs.media import MediaFeatures
+from rnnkit.io.examples import Dataset, show
+from rnnkit.options import Options
+from rnnkit.storage.schema import Count, Positive, expect
+from rnnkit.tasks.backend import Backend, Outputs
+from rnnkit.tasks.base import Scores, Task
+from rnnkit.tasks.defaults import OptionValues, schedule
+from rnnkit.tasks.display import Block, Excerpt, TextDiff
+from rnnkit.tasks.labels import expect_distinct, listed, numbering, with_new
+from rnnkit.tasks.transcribe import TranscribeDecoding
+from rnnkit.tasks.transcribe.language_model import LanguageModelScorer
+from rnnkit.tasks.transcribe.metrics import edit_scores, word_errors
+from rnnkit.tasks.transcribe.reader import Utterance, read_utterances
+from rnnkit.tasks.transcribe.search import BLANK, Frame, Scorer, Search, ShallowFusion, Spelled, shortlists
+from rnnkit.tasks.transcribe.words import WordLanguageModel
+
+if TYPE_CHECKING:
+    from rnnkit.backends.onnx_runtime import OnnxBackend
+    from rnnkit.cells import CellFactory
+    from rnnkit.network.base import Encoder, Head
+
+SLOTS = 2
+"""A step of the network has room for so many symbols."""
+CHOICES = 12
+"""The search sees so many of the likeliest symbols of each slot."""
+
+_SLOTS_A_SECOND = SLOTS * FRAMES_A_SECOND / FRAMES_A_STEP
+_BEAM = 8
+_WEIGHTS = 0.5, 0.25, 1.0, 0.0, 1.5  # of the training words: the first that is within one word of the best
+_LM_WEIGHT = 0.5
+_SLOTS_TO_TUNE = 30_000
+
+
+@dataclass(slots=True)
+class Word:
+    text: str
+    start: float
+    end: float
+    """In seconds: from where the first character was heard to where the last was."""
+
+
+@dataclass(slots=True)
+class Transcript:
+    text: str
+    words: list[Word]
+
+    @classmethod
+    def of(cls, spelled: Spelled, frames: int) -> Self:
+        """For a recording of so many frames."""
+        slots, duration = list(accumulate(spelled.frames, max)), frames / FRAMES_A_SECOND
+
+        def seconds(slot: int) -> float:
+            return min(slot / _SLOTS_A_SECOND, duration)
+
+        found = re.finditer("[^ ]+", spelled.text)
+        words = [Word(each[0], seconds(slots[each.start()]), seconds(slots[each.end() - 1] + 1)) for each in found]
+        return cls(" ".join([word.text for word in words]), words)
+
+
+class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
+    features: MediaFeatures
+    alphabet: list[str]
+    """The blank, then the characters of the transcripts."""
+    counts: list[tuple[str, Positive]]
+    """The words that recurred in the transcripts, and how often each occurred."""
+    singletons: Count
+    """The number of words that occurred only once. They could be secrets, so they are not kept."""
+    lm_weight: Annotated[float, Meta(ge=0, le=100)] = _WEIGHTS[0]
+    """The weight in the search of the language model that those words make."""
+    insertion_bonus: Annotated[float, Meta(ge=-1000, le=1000)] = 1.0
+
+    name = "transcribe"
+    metric = "cer"
+    lower_is_better = True
+    tunes_each_epoch = False
+    label_noun = "characters"
+    options_class = Options
+    decoding_class = TranscribeDecoding
+    read = staticmethod(read_utterances)
+
+    def __post_init__(self) -> None:
+        expect_distinct(self.alphabet, 1, limits.LABELS)
+        expect(self.alphabet[0] == BLANK and all(len(each) == 1 for each in self.alphabet[1:]), "single characters")
+
+    @staticmethod
+    def classes(example: Utterance) -> set[Hashable]:
+        return set(example.text)
+
+    @staticmethod
+    def skip_reason(example: Utterance, steps: Array) -> str | None:
+        text, slots = example.text, math.ceil(len(steps) / FRAMES_A_STEP) * SLOTS
+        name = f"{example.audio if isinstance(example.audio, Path) else 'audio'}: {len(steps) / FRAMES_A_SECOND} s"
+        if slots < len(text) + sum(first == second for first, second in pairwise(text)):
+            return f"{name} is too short for {show(text)}"
+        if slots * len(text) > limits.ALIGNMENT_CELLS:  # the loss keeps 16 bytes for each
+            return f"{name} with {len(text):,} characters is too long to align; cut it into sentences"
+        return None
+
+    @staticmethod
+    def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
+        hours = tokenized.size / FRAMES_A_SECOND / 3600
+        hidden = overrides.get("hidden", 128 if hours < 0.75 else 192 if hours < 10 else 256)
+        return {
+            "cell": "gru",  # it leaves the early plateau of blanks sooner than an LSTM
+            "embedding": hidden,
+            "hidden": hidden,
+            "layers": 2,
+            "precision": "bfloat16",
+            "learning_rate": 0.005,
+            "weight_decay": 0.1,
+            "dropout": 0.1,
+            "clip": 1.0,
+        } | schedule(tokenized, batch_tokens=1200, updates=3000, epochs=(25 if hours < 10 else 12, 150), batch_items=4)
+
+    @classmethod
+    def fit(cls, data: Dataset[Utterance], tokenized: Tokenized, options: Options, initial: Self | None) -> Self:
+        if options.unit not in (None, "char"):
+            raise OptionError(f"transcribe spells in characters, so --unit cannot be {options.unit}")
+        texts = [example.text for example in data.examples]
+        counts = Counter(" ".join(texts).split()) + Counter(dict(initial.counts if initial else ()))
+        assert isinstance(tokenized.preprocessor, MediaPreprocessor)
+        features = initial.features if initial else MediaFeatures.fit(tokenized.preprocessor, tokenized.sequences)
+        alphabet = with_new(initial.alphabet if initial else [BLANK], "".join(texts))
+        recurring = sorted(each for each in counts.items() if each[1] > 1)
+        return cls(features, alphabet, recurring, len(counts) - len(recurring) + (initial.singletons if initial else 0))
+
+    @cached_property
+    def words(self) -> WordLanguageModel:
+        return WordLanguageModel(dict(self.counts), len(self.alphabet), self.singletons)
+
+    def targets(self, examples: Sequence[Utterance], tokenized: Tokenized) -> dict[str, Rows]:
+        numbers = numbering(self.alphabet)
+        return {"text": Rows.of([[numbers[each] for each in item.text if each in numbers] for item in examples])}
+
+    def search(self, decoding: TranscribeDecoding, scorer: Scorer | None = None) -> Search:
+        """A new search. `scorer` takes the place of the training words."""
+        weight = decoding.lm_weight
+        if weight is None:
+            weight = self.lm_weight if scorer is None else _LM_WEIGHT
+        beam = decoding.beam or _BEAM
+        return Search(
+            beam, ShallowFusion(scorer or self.words, weight, self.insertion_bonus) if weight and beam > 1 else None
+        )
+
+    def shortlists(self, outputs: Outputs, decoding: TranscribeDecoding) -> list[Frame]:
+        return shortlists(self.alphabet, outputs["choices"], outputs["log_probs"], decoding.beam or _BEAM)
+
+    def scorer(self, decoding: TranscribeDecoding) -> Scorer | None:
+        """The scorer of the language model that `decoding` names, if it names one."""
+        lm = decoding.lm
+        return None if lm is None else LanguageModelScorer(lm.task, lm.backend, self.words, len(self.alphabet))
+
+    def predict_exported(self, graph: OnnxBackend, batch: Batch, decoding: TranscribeDecoding) -> Outputs:
+        outputs = graph.outputs(batch)
+        return self.decode(outputs | likeliest(outputs["log_probs"]), decoding)
+
+    def decode(self, outputs: Outputs, decoding: TranscribeDecoding) -> Outputs:
+        """What `results` needs, from the `choices` of each slot, their `log_probs`, and each recording's `slots`."""
+        recordings, scorer = cut(self.shortlists(outputs, decoding), outputs["slots"]), self.scorer(decoding)
+        found = [self._spelled(frames, decoding, scorer) for frames in recordings]
+        heard = Rows.of([spelled.frames for spelled in found])
+        symbols = Rows.of([list(map(ord, spelled.text)) for spelled in found])
+        return {"characters": symbols.values, "heard": heard.values, "lengths": heard.lengths}
+
+    def _spelled(self, frames: list[Frame], decoding: TranscribeDecoding, scorer: Scorer | None = None) -> Spelled:
+        search = self.search(decoding, scorer)
+        search.feed(frames)
+        return search.best()
+
+    def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Transcript]:
+        texts, heard = (cut(outputs[name].tolist(), outputs["lengths"]) for name in ("characters", "heard"))
+        found = (Spelled("".join(map(chr, text)), slots) for text, slots in zip(texts, heard, strict=True))
+        return list(map(Transcript.of, found, map(len, tokenized.sequences), strict=True))
+
+    def tune(self, examples: Sequence[Utterance], tokenized: Tokenized, outputs: Outputs) -> None:
+        count = int(outputs["slots"].cumsum().searchsorted(_SLOTS_TO_TUNE)) + 1
+        slots, gold = outputs["slots"][:count], [example.text for example in examples[:count]]
+        first = {name: outputs[name][: slots.sum()] for name in ("choices", "log_probs")}
+        recordings = cut(self.shortlists(first, TranscribeDecoding()), slots)
+        self.insertion_bonus = sum(map(self.words.cost, gold)) / int(lengths_of(gold).sum() + len(gold))
+
+        def error(weight: float) -> float:
+            found = (self._spelled(frames, TranscribeDecoding(lm_weight=weight)).text for frames in recordings)
+            scores = edit_scores(gold, [" ".join(text.split()) for text in found], interval=False)
+            return float(scores["wer"] + scores["cer"])
+
+        errors, one_word = list(map(error, _WEIGHTS)), 1 / len(" ".join(gold).split())
+        self.lm_weight = next(each for each, own in zip(_WEIGHTS, errors, strict=True) if own <= min(errors) + one_word)
+
+    def scores(self, examples: Sequence[Utterance], results: Sequence[Transcript], interval: bool = True) -> Scores:
+        return edit_scores(
+            [example.text for example in examples], [result.text for result in results], interval=interval
+        )
+
+    def unseen(self, examples: Sequence[Utterance]) -> list[str]:
+        return sorted({each for example in examples for each in example.text} - set(self.alphabet))
+
+    def describe(self) -> dict[str, Any]:
+        return {"characters": listed(self.alphabet[1:]), "words": len(self.counts)}
+
+    def head(self, size: int, options: Options, encoder: Encoder, cell: CellFactory) -> Head[TranscribeDecoding]:
+        from rnnkit.tasks.transcribe.head import CTCHead
+
+        return CTCHead(self, size)
+
+    def listener(self, backend: Backend, decoding: TranscribeDecoding) -> Any:
+        from rnnkit.tasks.transcribe.streaming import StreamingTranscriber
+
+        return StreamingTranscriber(self, backend, decoding)
+
+    def printed(self, result: Transcript) -> list[str]:
+        return [result.text]
+
+    def cost(self, example: Utterance, result: Transcript) -> tuple[float, str]:
+        return word_errors(example.text, result.text), "word errors"
+
+    def confusions(self, example: Utterance, result: Transcript) -> Iterator[tuple[str, str]]:
+        words = require("jiwer", "audio").process_words(example.text, result.text)
+        for chunk in words.alignments[0]:
+            said = words.references[0][chunk.ref_start_idx : chunk.ref_end_idx]
+            yield from zip_longest(said, words.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx], fillvalue="")
+
+    def display(self, example: Utterance, result: Transcript) -> list[Block]:
+        return [Excerpt(example.audio, "source"), TextDiff([example.text], result.text, "said", "heard")]
+
+
+def likeliest(log_probs: Array) -> Outputs:
+    """The `choices` of each slot and their `log_probs`, from the distributions (slots, alphabet)."""
+    choices = np.argsort(-log_probs, axis=1)[:, :CHOICES]
+    return {"choices": choices, "log_probs": np.take_along_axis(log_probs, choices, 1)}

@@ -1,0 +1,17 @@
+"""The task `translate`: text for an input that it is not aligned with, such as a translation or a pronunciation."""
+
+from dataclasses import dataclass
+
+from rnnkit.options import BeamDecoding, DecoderOptions, Unit, option
+
+
+@dataclass(frozen=True)
+class TranslateOptions(DecoderOptions):
+    target_unit: Unit | None = option(None, "Network", "How to split the output text into tokens.")
+    attention: bool = option(True, "Network", "Let the decoder attend to each time step of the input.")
+
+
+@dataclass(frozen=True)
+class TranslateDecoding(BeamDecoding):
+    n_best: int = option(1, "Decoding", "Give this many translations.", ge=1, le=1000)
+    length_penalty: float = option(0.6, "Decoding", "Rank by log probability / length to this power.", ge=0, le=4)

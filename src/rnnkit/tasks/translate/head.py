@@ -1,0 +1,263 @@
+"""A recurrent decoder that writes text, given a summary of the input and, with attention, its steps."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from rnnkit.batch import Array, Batch, Rows, cut
+from rnnkit.cells import Cell, CellFactory
+from rnnkit.decoding import Beams
+from rnnkit.inputs.base import END_LABEL
+from rnnkit.inputs.text.encoder import TokenEncoder
+from rnnkit.inputs.text.vocabulary import END, UNKNOWN
+from rnnkit.kernels.target import host
+from rnnkit.network.base import (
+    Encode,
+    EncoderOutput,
+    GraphInterface,
+    Head,
+    Loss,
+    NamedState,
+    named_state,
+    nested_state,
+    positions,
+    state_sizes,
+)
+from rnnkit.nn import Linear, Ragged, Recurrent, attend, attention_weights, cross_entropy, dropout, embedding_bag
+from rnnkit.nn.beam import beam_search
+from rnnkit.nn.recurrent import State
+from rnnkit.options import BeamDecoding, DecoderOptions
+from rnnkit.tasks.translate import TranslateDecoding
+from rnnkit.tasks.translate.summary import Summary
+from rnnkit.tasks.translate.target import BEAM, TargetVocabulary, search_settings
+
+_HEAD_SIZE = 64
+_SMOOTHING = 0.1
+
+
+class Memory(NamedTuple):
+    """What the decoder knows of each input."""
+
+    vectors: Tensor
+    keys: Ragged | None = None
+    values: Tensor | None = None
+
+
+class DecoderLayer(nn.Module):
+    """A recurrent layer and then attention, each added to what it read.
+
+    Attention feeds the next layer, not the next step, so a layer runs over a whole target as one compiled loop
+    (as in Wu et al. 2016). The layer above knows what was attended to so far.
+    """
+
+    def __init__(self, options: DecoderOptions, cell: CellFactory, attention: bool) -> None:
+        super().__init__()
+        width, self.dropout = options.embedding, options.dropout
+        self.heads = 1 if width % _HEAD_SIZE else width // _HEAD_SIZE
+        self.norm = nn.LayerNorm(width)
+        self.recurrent = Recurrent(
+            cell, width, width, recurrent_dropout=options.recurrent_dropout, zoneout=options.zoneout
+        )
+        self.query = nn.Sequential(nn.LayerNorm(width), Linear(width, width)) if attention else None
+        self.context = Linear(width, width) if attention else None
+
+    def forward(
+        self, x: Ragged, counts: Tensor, memory: Memory, state: State | None, maps: list[Tensor] | None
+    ) -> tuple[Ragged, State]:
+        """`counts` has the number of rows of `x` that belong to each input."""
+        output, state = self.recurrent(Ragged(self.norm(x.data), x.lengths), state)
+        data = x.data + dropout(output.data, self.dropout, self.training)
+        if self.query is not None and self.context is not None:
+            assert memory.keys is not None
+            assert memory.values is not None
+            queries = Ragged(self.query(data), counts)
+            context = self.context(attend(queries, memory.keys, memory.values, self.heads))
+            data = data + dropout(context, self.dropout, self.training)
+            if maps is not None:
+                maps.append(attention_weights(queries, memory.keys, self.heads))
+        return Ragged(data, x.lengths), state
+
+
+class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
+    """The loss is the smoothed cross-entropy of each input's references. The output weights are the embeddings."""
+
+    prediction_batch_tokens = 4096
+
+    def __init__(
+        self, target: TargetVocabulary, options: DecoderOptions, size: int, cell: CellFactory, attention: bool
+    ) -> None:
+        super().__init__()
+        width, self.target, self.dropout = options.embedding, target, options.dropout
+        self.join = Linear(size, width)
+        self.joined_norm = nn.LayerNorm(width)
+        self.keys = Linear(width, width, bias=False) if attention else None
+        self.summary = Summary(width, options.vector_size, width)
+        self.layers = nn.ModuleList(DecoderLayer(options, cell, attention) for _ in range(options.decoder_layers))
+        self.norm = nn.LayerNorm(width)
+        frequencies = torch.as_tensor(target.counts + 1.0).float()
+        self.output = Linear(width, len(frequencies))
+        self.output.weight.data.normal_(std=width**-0.5)
+        self.output.bias.data = (frequencies / frequencies.mean()).log()
+        self._lowered = options.precision == "bfloat16"
+
+    def batch_size(self, decoding: D) -> int:
+        return self.prediction_batch_tokens * BEAM // max(search_settings(decoding)[0], BEAM)
+
+    def snapshot(self) -> DecoderHead[D]:
+        """A copy with packed weights, in the precision that it was trained in: a search multiplies by them often."""
+        head = copy.deepcopy(self, {id(self.target): self.target})
+        for parent in [each for each in head.modules() if not isinstance(each, Cell)]:
+            for name, child in parent.named_children():
+                if isinstance(child, Linear | Recurrent):
+                    setattr(parent, name, child.freeze("bfloat16" if self._lowered and host().bfloat16 else "float32"))
+        return head
+
+    def encode(self, encoder_output: EncoderOutput) -> Memory:
+        lengths = encoder_output.states.lengths
+        steps = self.joined_norm(self.join(encoder_output.states.data) + encoder_output.encoded.steps.data)
+        vectors = self.summary(Ragged(steps, lengths), positions(lengths))
+        return Memory(vectors, None if self.keys is None else Ragged(self.keys(steps), lengths), steps)
+
+    def _logits(
+        self,
+        before: Ragged,
+        places: Tensor,
+        counts: Tensor,
+        memory: Memory,
+        states: Sequence[State | None],
+        maps: list[Tensor] | None = None,
+    ) -> tuple[Tensor, list[State]]:
+        """For the token at each of `places`, given the one `before` it. `counts` has the number of each input's."""
+        vectors = memory.vectors.index_select(0, torch.repeat_interleave(counts))
+        # Flipped, or the residual path and the tied weights would have each token predict itself, and stutter.
+        embedded = embedding_bag(self.output.weight, before.data).flip(1) * TokenEncoder.gain
+        data = embedded + self.summary.unbind(vectors, places)
+        x, after = Ragged(dropout(data, self.dropout, self.training), before.lengths), []
+        for layer, state in zip(self.layers, states, strict=True):
+            x, state = layer(x, counts, memory, state, maps)
+            after.append(state)
+        return self.output(self.norm(x.data)), after
+
+    def teacher_force(self, encoder_output: EncoderOutput, batch: Batch, maps: list[Tensor] | None = None) -> Tensor:
+        """The logits of each token of the references, given those before it. `maps` receives the attention weights."""
+        return self._teacher_forced(self.encode(encoder_output), batch, maps)
+
+    def _teacher_forced(self, memory: Memory, batch: Batch, maps: list[Tensor] | None = None) -> Tensor:
+        references = batch.targets["references"]
+        tokens, counts = torch.as_tensor(references.values), torch.as_tensor(references.lengths)
+        lengths = (tokens == END).nonzero()[:, 0].diff(prepend=torch.tensor([-1]))
+        before = Ragged(tokens.roll(1), lengths)
+        return self._logits(before, positions(lengths), counts, memory, [None] * len(self.layers), maps)[0]
+
+    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
+        return self._loss(self.encode(encoder_output), batch)
+
+    def _loss(self, memory: Memory, batch: Batch) -> Loss:
+        tokens = torch.as_tensor(batch.targets["references"].values)
+        costs = cross_entropy(self._teacher_forced(memory, batch), tokens, _SMOOTHING if self.training else 0.0)
+        return Loss(costs.sum(), len(tokens))
+
+    def write(self, memory: Memory, limits: Tensor, decoding: BeamDecoding) -> dict[str, Tensor]:
+        """The `n_best` hypotheses of each input, as `TargetVocabulary.texts` reads them."""
+        states: Sequence[State | None] = [None] * len(self.layers)
+
+        def step(beams: Beams) -> Tensor:
+            nonlocal states
+            kept = [state and [tuple(each.index_select(0, beams.parents) for each in state[0])] for state in states]
+            before = Ragged(beams.tokens, torch.ones_like(beams.tokens))
+            logits, states = self._logits(before, torch.tensor([beams.position]), beams.counts, memory, kept)
+            return logits
+
+        width, length_penalty, n_best = search_settings(decoding)
+        return beam_search(step, limits, width, END, UNKNOWN, length_penalty, n_best)._asdict()
+
+    def search(self, encoder_output: EncoderOutput, batch: Batch, decoding: D) -> dict[str, Tensor]:
+        return self.write(
+            self.encode(encoder_output), torch.as_tensor(self.target.length_limits(batch.inputs.lengths)), decoding
+        )
+
+    def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
+        return self.search(encoder_output, batch, cast(D, TranslateDecoding()))
+
+    def attention_map(self, encoder_output: EncoderOutput, batch: Batch, most: int) -> tuple[list[str], Array] | None:
+        if self.keys is None:
+            return None
+        # These are the search's own tokens, since its text could be split into others. No row depends on a later token.
+        written, maps = self.predict(encoder_output, batch)["tokens"].tolist()[:most], list[Tensor]()
+        self.teacher_force(encoder_output, Batch(batch.inputs, {"references": Rows.of([[*written, END]])}), maps)
+        return [*self.target.symbols.vocabulary.decode(written), END_LABEL][:most], torch.cat(maps)[:, :, :most].numpy()
+
+    def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
+        self._declare_step(graph, encode)
+
+    def _memory_shapes(self) -> dict[str, tuple[int | str, ...]]:
+        """The shape, after the batch axis, of each thing that an exported decoder keeps of its input."""
+        shapes: dict[str, tuple[int | str, ...]] = {"summary": (self.summary.write.out_features,)}
+        if self.keys is not None:
+            shapes |= dict.fromkeys(("keys", "values"), ("steps", self.keys.out_features)) | {"key_counts": ()}
+        return shapes
+
+    def _padded_memory(self, graph: GraphInterface, encoder_output: EncoderOutput, batch: Batch) -> NamedState:
+        vectors, keys, values = self.encode(encoder_output)
+        if keys is None:
+            return {"summary": vectors}
+        padded = {"keys": graph.padded(*keys, "steps"), "values": graph.padded(values, keys.lengths, "steps")}
+        return {"summary": vectors, **padded, "key_counts": keys.lengths}
+
+    def _declare_step(self, graph: GraphInterface, encode: Encode) -> NamedState:
+        """Declares a graph that scores one token, and returns the state that it does so from.
+
+        A call with the source encodes it and scores the first token. A call with `previous`, the token just written,
+        goes on from the `next_` outputs of the call before. Each of those has a row for every hypothesis.
+        """
+        entries = state_sizes(*(cast(DecoderLayer, layer).recurrent for layer in self.layers))
+        sizes = {name: (size,) for entry in entries for name, size in entry.items()}
+        shapes = {"previous": (), "position": (), **self._memory_shapes(), **sizes}
+
+        def continued() -> list[Tensor]:
+            return [graph.input(name, "float32" if axes else "int64", "batch", *axes) for name, axes in shapes.items()]
+
+        def started() -> list[Tensor]:
+            memory = self._padded_memory(graph, *encode())
+            zeros = torch.zeros_like(memory["summary"][:, 0], dtype=torch.int64)
+            return [
+                zeros + END,
+                zeros,
+                *memory.values(),
+                *(torch.zeros(*zeros.shape, *axes) for axes in sizes.values()),
+            ]
+
+        state = dict(zip(shapes, graph.branch("previous", continued, started), strict=True))
+        memory, ones = Memory(state["summary"]), torch.ones_like(previous := state.pop("previous"))
+        if self.keys is not None:
+            keys, values = (graph.packed(state[name], state["key_counts"]) for name in ("keys", "values"))
+            memory = Memory(memory.vectors, Ragged(keys, state["key_counts"]), values)
+        initial = [[entry] for entry in nested_state(state, entries)]
+        logits, final = self._logits(Ragged(previous, ones), state["position"], ones, memory, initial)
+        graph.output("log_probs", logits.log_softmax(1), "batch")
+        updates = {"position": state["position"] + 1} | named_state(entry for (entry,) in final)
+        for name, value in (state | updates).items():
+            graph.output(f"next_{name}", value, "batch", *shapes[name])
+        return state
+
+
+class SpeechDecoderHead(DecoderHead):
+    """Training adds a CTC loss of the input's steps against the first reference, with the end symbol as the blank.
+
+    Attention alone is slow to find words among so many steps. That loss teaches the encoder to hear them with no
+    transcript, even if their order differs.
+    """
+
+    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
+        total, terms = self._loss(memory := self.encode(encoder_output), batch)
+        if not self.training:
+            return Loss(total, terms)
+        references, steps = batch.targets["references"], encoder_output.states.lengths
+        firsts = Rows.of([own[: own.index(END)] for own in cut(references.values.tolist(), references.lengths)])
+        log_probs = pad_sequence(list(self.output(memory.values).log_softmax(1).split(steps.tolist())))
+        targets = torch.as_tensor(firsts.values), steps, torch.as_tensor(firsts.lengths)
+        return Loss(total + nn.functional.ctc_loss(log_probs, *targets, END, "sum", zero_infinity=True), terms)

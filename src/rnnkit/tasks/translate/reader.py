@@ -1,0 +1,65 @@
+"""An input with the text that it should become: a translation or a pronunciation, say."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rnnkit.errors import DataError
+from rnnkit.io import formats
+from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, Input, ReadOptions, Source, show, show_all
+from rnnkit.io.readers import SkipError, convert, input_of
+from rnnkit.io.records import Layout, Record, Target, is_list
+from rnnkit.io.values import as_label, as_tokens, is_missing
+
+TRANSLATED = Layout(
+    Target.TEXT,
+    ("source", "src", "input", "text", "word", "audio"),
+    ("target", "tgt", "trg", "output", "translation", "pronunciation", "reference", "references", "targets"),
+    "Expected a CSV, TSV or JSONL table with `source` (or `audio`) and `target`. For example:\n"
+    "  source,target\n  Ein Hund rennt.,A dog runs.",
+    kinds=("text", "audio"),
+    in_order=True,
+)
+
+
+class Pair(NamedTuple):
+    source: Input
+    targets: tuple[str, ...]
+    """Every one is right."""
+
+    def describe(self) -> str:
+        return f"{show(self.source, 80)} -> {show_all(self.targets, 4)}"
+
+
+def read_pairs(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Pair]:
+    """Rows with the same source become one pair with several targets, so that validation shares none with training."""
+    dataset = convert(formats.read_records(source, TRANSLATED, options), _pair, TRANSLATED)
+    pairs: dict[Hashable, tuple[Input, dict[str, None]]] = {}
+    for input, targets in dataset.examples:
+        key = input if isinstance(input, str | Path) else tuple(input) if isinstance(input, list) else id(input)
+        pairs.setdefault(key, (input, {}))[1].update(dict.fromkeys(targets))
+    if repeats := len(dataset.examples) - len(pairs):
+        dataset.notes.append(f"{repeats:,} more row(s) repeat a source, and are further references for it")
+    dataset.examples = [Pair(input, tuple(targets)) for input, targets in pairs.values()]
+    return dataset
+
+
+def _pair(record: Record) -> Pair:
+    source = input_of(record)
+    values = _references(record) if is_list(record.target) else [record.target]
+    if not (targets := tuple(as_label(value, record.place) for value in values if not is_missing(value))):
+        raise SkipError("no target")
+    return Pair(source, targets)
+
+
+def _references(record: Record) -> list[Any]:
+    """A list is several references, unless the source is ready tokens too."""
+    values = as_tokens(record.target, record.place)
+    if len(values) < 2 or isinstance(record.target, tuple) or any(" " in value.strip() for value in values):
+        return list(values)
+    if isinstance(record.input, list):
+        return [" ".join(values)]
+    raise DataError(
+        f"{record.place}: cannot tell whether {show(values)} is one target's tokens or several references; "
+        "join tokens with spaces, or give each reference a row of its own"
+    )

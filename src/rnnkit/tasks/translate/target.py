@@ -1,0 +1,119 @@
+"""Text that a decoder writes: its unit, its vocabulary and how long it may get."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
+
+import numpy as np
+from msgspec import Meta
+
+from rnnkit import limits
+from rnnkit.batch import Array, Batch, Rows, cut, lengths_of
+from rnnkit.decoding import Beams, beam_search
+from rnnkit.errors import DataError
+from rnnkit.inputs.text.tokens import Tokenizer
+from rnnkit.inputs.text.vocabulary import END, UNKNOWN, Vocabulary, VocabularyFeatures
+from rnnkit.io.examples import show
+from rnnkit.options import BeamDecoding, Options
+from rnnkit.storage.schema import Saved, expect_array
+from rnnkit.tasks.backend import Outputs, select_rows
+from rnnkit.tasks.translate import TranslateDecoding
+
+if TYPE_CHECKING:
+    from rnnkit.backends.onnx_runtime import OnnxBackend
+
+BEAM = 5
+_SLACK = 10  # tokens
+_EXPORTED_STEPS = 4096  # of the inputs of all hypotheses, since an exported decoder copies its input for each
+
+
+class Hypothesis(NamedTuple):
+    text: str
+    log_prob: float
+    length: int
+    """In tokens, without the end symbol."""
+
+
+class TargetVocabulary(Saved):
+    """The tokens that a decoder can write, and how many of them it may write for an input."""
+
+    symbols: VocabularyFeatures
+    counts: Array
+    """How often each token occurred in training."""
+    longest: Annotated[int, Meta(ge=0, le=limits.TARGET_TOKENS)]
+    """The most tokens of a target in training."""
+    ratio: Annotated[float, Meta(ge=0, le=limits.TARGET_TOKENS)]
+    """The most tokens that training had for each step of an input, after the first ten."""
+
+    def __post_init__(self) -> None:
+        expect_array(self.counts, np.integer, len(self.symbols.vocabulary))
+
+    @classmethod
+    def fit(
+        cls, tokenizer: Tokenizer, texts: Sequence[list[str]], steps: Array, options: Options, initial: Self | None
+    ) -> Self:
+        """`texts` are tokens, and `steps` has the length of each one's input."""
+        if len(tokens := max(texts, key=len)) > limits.TARGET_TOKENS:
+            raise DataError(
+                f"the text to write {show(tokenizer.join(tokens[:100]))} has {len(tokens):,} tokens, "
+                f"and the limit is {limits.TARGET_TOKENS:,}; cut it into sentences or paragraphs"
+            )
+        known = initial.symbols.vocabulary if initial else Vocabulary()
+        symbols = VocabularyFeatures(tokenizer, known.extended(texts, options.vocabulary, tokenizer.inventory))
+        counts, lengths = (
+            np.bincount(symbols.encode(texts).values, minlength=len(symbols.vocabulary)),
+            lengths_of(texts),
+        )
+        longest, ratio = int(lengths.max()), max(float(((lengths - _SLACK) / np.maximum(steps, 1)).max()), 0.0)
+        if initial is not None:
+            counts[: len(initial.counts)] += initial.counts
+            longest, ratio = max(longest, initial.longest), max(ratio, initial.ratio)
+        return cls(symbols, counts, longest, ratio)
+
+    def references(self, texts: Sequence[Sequence[str]]) -> Rows:
+        """A row for each input: all its references, each followed by the end symbol."""
+        rows = self.symbols.encode(self.symbols.tokenizer.split_all([text for own in texts for text in own]))
+        return Rows(rows.values, Rows(rows.lengths, lengths_of(texts)).sums())
+
+    @property
+    def most(self) -> int:
+        """However long an input is, the search ends after this many tokens."""
+        return 2 * self.longest + _SLACK
+
+    def length_limits(self, steps: Array) -> Array:
+        """The most tokens to write for inputs of these lengths."""
+        usual = self.counts.sum() / self.counts[END]
+        return np.minimum(np.maximum(steps * max(self.ratio, 2.0), usual) + _SLACK, self.most).astype(np.int64)
+
+    def search_exported(self, graph: OnnxBackend, batch: Batch, decoding: BeamDecoding) -> Outputs:
+        """Beam search on an exported decoder, with the outputs that `texts` reads."""
+
+        def search(part: Batch) -> dict[str, Rows]:
+            outputs, state = graph.run(part.inputs, {})
+
+            def step(beams: Beams) -> Array:
+                nonlocal outputs, state
+                if beams.position:
+                    outputs, state = graph.run(None, select_rows(state, beams.parents) | {"previous": beams.tokens})
+                return outputs["log_probs"]
+
+            most = self.length_limits(part.inputs.lengths)
+            found = beam_search(step, most, width, END, UNKNOWN, length_penalty, n_best)
+            lengths, log_probs = Rows(found.lengths, found.counts), Rows(found.log_probs, found.counts)
+            tokens, counts = Rows(found.tokens, lengths.sums()), Rows.singles(found.counts)
+            return {"tokens": tokens, "lengths": lengths, "log_probs": log_probs, "counts": counts}
+
+        width, length_penalty, n_best = search_settings(decoding)
+        return graph.in_groups(batch, search, _EXPORTED_STEPS // width)
+
+    def texts(self, outputs: Outputs) -> list[list[Hypothesis]]:
+        """Each input's hypotheses, best first."""
+        tokens = cut(self.symbols.vocabulary.decode(outputs["tokens"].tolist()), outputs["lengths"])
+        texts = (self.symbols.tokenizer.join(each).strip() for each in tokens)
+        hypotheses = map(Hypothesis, texts, outputs["log_probs"].tolist(), outputs["lengths"].tolist(), strict=True)
+        return cut(list(hypotheses), outputs["counts"])
+
+
+def search_settings(decoding: BeamDecoding) -> tuple[int, float, int]:
+    """The beam width, the length penalty and the number of results. Only `translate` has options for the last two."""
+    own = decoding if isinstance(decoding, TranslateDecoding) else TranslateDecoding()
+    return max(decoding.beam or BEAM, own.n_best), own.length_penalty, own.n_best

@@ -1,0 +1,135 @@
+"""The `Task` class of `translate`, and its results."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from rnnkit.batch import Batch, Rows, lengths_of
+from rnnkit.inputs.base import Tokenized
+from rnnkit.inputs.fitting import fit_vocabulary
+from rnnkit.inputs.text.reversible import ReversibleTokenizer, joined
+from rnnkit.inputs.text.tokens import RESERVED, Tokenizer, compose
+from rnnkit.inputs.text.vocabulary import END
+from rnnkit.io.examples import Dataset, FilePath, ReadOptions, Text
+from rnnkit.io.inputs import read_inputs
+from rnnkit.options import Unit
+from rnnkit.tasks.backend import Outputs
+from rnnkit.tasks.base import Scores, Task
+from rnnkit.tasks.display import Block, Excerpt, TextDiff
+from rnnkit.tasks.metrics.texts import bleu_tokenizer, translation_scores
+from rnnkit.tasks.translate import TranslateDecoding, TranslateOptions
+from rnnkit.tasks.translate.defaults import translation_defaults
+from rnnkit.tasks.translate.reader import TRANSLATED, Pair, read_pairs
+from rnnkit.tasks.translate.target import TargetVocabulary
+
+if TYPE_CHECKING:
+    from rnnkit.backends.onnx_runtime import OnnxBackend
+    from rnnkit.cells import CellFactory
+    from rnnkit.network.base import Encoder, Head
+
+# A target of so few tokens from so small an alphabet, such as a word's phonemes, is right or wrong as a whole.
+_SHORT, _SMALL_ALPHABET = 20, 500
+
+
+@dataclass(slots=True)
+class Alternative:
+    text: str
+    log_prob: float
+    truncated: bool = False
+
+
+@dataclass(slots=True)
+class Translation:
+    text: str
+    log_prob: float
+    """In nats, the end symbol included."""
+    alternatives: list[Alternative]
+    """With `n_best`, the other translations, best first."""
+    truncated: bool = False
+    """Whether the search stopped it at the length limit, so that its end is probably missing."""
+
+
+class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
+    target: TargetVocabulary
+
+    name = "translate"
+    options_class = TranslateOptions
+    decoding_class = TranslateDecoding
+    read = staticmethod(read_pairs)
+    defaults = staticmethod(translation_defaults)
+
+    @property
+    def metric(self) -> str:
+        if self.target.symbols.tokenizer.unit == "subword":
+            return "bleu"
+        counts, tokens = self.target.counts, self.target.symbols.vocabulary.tokens[len(RESERVED) :]
+        short = counts.sum() <= (_SHORT + 1) * counts[END]
+        # In a script without spaces, as few characters are a whole sentence, which seldom matches exactly.
+        alphabetic = len(tokens) <= _SMALL_ALPHABET and bleu_tokenizer(tokens) == "13a"
+        return "exact_match" if short and alphabetic else "chrf"
+
+    @classmethod
+    def fit_tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
+        return ReversibleTokenizer.learn(texts, unit, richness=8)
+
+    @classmethod
+    def fit(cls, data: Dataset[Pair], tokenized: Tokenized, options: TranslateOptions, initial: Self | None) -> Self:
+        texts = [text for example in data.examples for text in example.targets]
+        known = initial.target if initial else None
+        tokenizer = (
+            known.symbols.tokenizer.extended(texts) if known else ReversibleTokenizer.learn(texts, options.target_unit)
+        )
+        steps = lengths_of(tokenized.sequences).repeat([len(example.targets) for example in data.examples])
+        target = TargetVocabulary.fit(tokenizer, tokenizer.split_all(texts), steps, options, known)
+        return cls(fit_vocabulary(tokenized, options, initial), target)
+
+    def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Any]]:
+        return read_inputs(paths, options, TRANSLATED)
+
+    def targets(self, examples: Sequence[Pair], tokenized: Tokenized) -> dict[str, Rows]:
+        return {"references": self.target.references([example.targets for example in examples])}
+
+    def predict_exported(self, graph: OnnxBackend, batch: Batch, decoding: TranslateDecoding) -> Outputs:
+        return self.target.search_exported(graph, batch, decoding)
+
+    def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Translation]:
+        results = []
+        limits = self.target.length_limits(lengths_of(tokenized.sequences)).tolist()
+        for steps, limit, hypotheses in zip(tokenized.sequences, limits, self.target.texts(outputs), strict=True):
+            distinct: dict[str, Alternative] = {}  # two runs of subwords can spell one text
+            for text, log_prob, length in hypotheses if len(steps) else ():
+                distinct.setdefault(text, Alternative(text, log_prob, length >= limit))
+            best, *others = distinct.values() or [Alternative("", 0.0)]
+            results.append(Translation(best.text, best.log_prob, others, best.truncated))
+        return results
+
+    def scores(self, examples: Sequence[Pair], results: Sequence[Translation], interval: bool = True) -> Scores:
+        references = [example.targets for example in examples]
+        return translation_scores(references, [result.text for result in results], self.metric, interval)
+
+    def describe(self) -> dict[str, Any]:
+        symbols = self.target.symbols
+        return {
+            "target": f"{len(symbols.vocabulary):,} {symbols.tokenizer.unit}s, up to {self.target.longest:,} an item"
+        }
+
+    def head(
+        self, size: int, options: TranslateOptions, encoder: Encoder, cell: CellFactory
+    ) -> Head[TranslateDecoding]:
+        from rnnkit.tasks.translate.head import DecoderHead, SpeechDecoderHead
+
+        head_class = DecoderHead if self.features.preprocessor.kind == "text" else SpeechDecoderHead
+        return head_class(self.target, options, size, cell, options.attention)
+
+    def printed(self, result: Translation) -> list[str]:
+        return [result.text, *(other.text for other in result.alternatives)]
+
+    def cost(self, example: Pair, result: Translation) -> tuple[float, str]:
+        from sacrebleu import CHRF
+
+        text, references = compose(result.text), [compose(joined(each)) for each in example.targets]
+        chrf = 100 if text in references else CHRF(whitespace=True).sentence_score(text, references).score
+        return 100 - chrf, "100 − chrF"
+
+    def display(self, example: Pair, result: Translation) -> list[Block]:
+        return [Excerpt(example.source, "source"), TextDiff(example.targets, result.text, "reference", "output")]

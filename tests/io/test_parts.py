@@ -1,0 +1,32 @@
+"""A file read in parts gives what it gives whole."""
+
+from itertools import chain
+
+import pytest
+
+from rnnkit.errors import DataError
+from rnnkit.io import formats, parts
+from rnnkit.io.examples import ReadOptions
+
+FILES = {
+    "a.csv": ("Title\nlabel,text\n", 'x,"two\nlines, {}"\n\n', "x,too,wide\n"),
+    "b.csv": ("text\n", "item {}\n\n", '"open"ly\n'),
+    "a.tsv": ("text\tlabel\n", '"{} inches\tx\n', "x\ty\tz\n"),
+    "b.tsv": ("text\tlabel\n" + "plain\tx\n" * 30, '"a ""{}"""\tx\n', "x\ty\tz\n"),
+    "a.jsonl": ("", '{{"text": "item {}"}}\n', "{\n"),
+    "a.conll": ("tag word\n", "O to\nB-x {}\n\n", "O a b\n"),
+    "a.conllu": ("# first\n", "1\tw{}\t_\tX\t_\t_\t_\t_\t_\t_\n\n", "1\tshort\n"),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_same_records_and_the_same_errors(write, monkeypatch, name):
+    monkeypatch.setattr(parts, "PART_LINES", 7)
+    top, row, fault = FILES[name]
+    text, arguments = top + "".join(map(row.format, range(90))), (formats.UNLABELLED, ReadOptions())
+    found = list(parts.record_parts(path := write(name, text), *arguments))
+    assert len(found) > 2
+    assert list(chain.from_iterable(found)) == formats.read_records(path, *arguments).examples
+    for read in (formats.read_records, lambda *given: list(parts.record_parts(*given))):
+        with pytest.raises(DataError, match=f"line {len(text.splitlines()) + 1}:"):
+            read(write(name, text + fault), *arguments)

@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import numpy as np
+
+from rnnkit.batch import Rows, lengths_of
+from rnnkit.tasks.music import events as ev
+from rnnkit.tasks.music.excerpts import Excerpts
+from rnnkit.tasks.music.features import NoteFeatures
+from rnnkit.tasks.music.notes import as_notes, notes_of_roll
+from rnnkit.tasks.music.pieces import Piece
+
+NOTES = ev.MusicPreprocessor(rolls=False)
+
+
+def melody(pitches):
+    return Piece(as_notes((number / 2, 0.5, pitch, 80, 0) for number, pitch in enumerate(pitches)))
+
+
+def test_events_give_back_their_notes():
+    notes = as_notes([(1, 1 / 3, 72, 90, 65), (1, 4, 40, 50, 32), (4 / 3, 0.125, 74, 90, 65), (16 / 3, 32, 0, 50, 32)])
+    (rows,) = NOTES.split_all([Piece(notes)])
+    features = NoteFeatures.fit(NOTES, [Piece(notes)], [rows])
+    assert features.fields == [0, 1, 2, 3, 4]
+    np.testing.assert_allclose(features.notes(rows[:, : ev.LAST], as_notes([])).tolist(), notes.tolist())
+
+
+def test_rounding_to_ticks_does_not_drift():
+    piece = Piece(as_notes((0.26 * number, 0.2, 60, 80, 0) for number in range(500)))
+    starts = ev.TIMES[np.array(NOTES.events(piece))[:, ev.WAIT]].cumsum() / ev.TICKS
+    assert abs(starts - piece.notes["start"]).max() <= 0.5 / ev.TICKS
+
+
+def test_the_echo_follows_a_repeat_past_a_changed_note():
+    theme = list(range(50, 62))
+    (rows,) = NOTES.split_all([melody([*theme, *theme[:6], 99, *theme[7:]])])
+    assert rows[:, ev.ECHO + ev.PITCH].tolist() == [ev.NONE] * 15 + theme[3:]
+
+
+def test_nothing_that_is_known_depends_on_the_event_or_on_later_ones():
+    random = np.random.default_rng(0)
+    steps = [random.choice(range(60, 64), 2).tolist() for _ in range(40)]
+    for preprocessor in NOTES, ev.MusicPreprocessor(rolls=True):
+        rows, _ = preprocessor.follow(Piece(notes_of_roll(steps), steps=40))
+        context = ev.MusicContext(preprocessor.rolls, 120)
+        for row in rows.tolist():
+            assert context.known == tuple(row[ev.LAST :])
+            context.copy().hear((3, 20, 3, 0, 0))
+            context.hear(tuple(row[: ev.LAST]))
+
+
+def test_an_epoch_has_each_event_once_and_transposes_as_if_the_piece_were():
+    pieces = [melody([1, 5, 9] * 10), melody([126, 120] * 20), melody([60, 62, 65, 62] * 9)]
+    steps = NOTES.split_all(pieces)
+    rows, features = Rows(np.concatenate(steps), lengths_of(steps)), NoteFeatures.fit(NOTES, pieces, steps)
+    data, random, shifts = Excerpts(rows, {}, features, 8, 4), np.random.default_rng(0), {0: set(), 1: set(), 2: set()}
+    for _ in range(12):
+        groups = data.groups(32, random)
+        assert len(groups) == len(data.groups(32))
+        covered = [at for start, length, _ in np.concatenate(groups) for at in range(start, start + length)]
+        assert sorted(covered) == list(range(106))
+        for start, length, shift in np.concatenate(groups):
+            shifts[owner := rows.row_ids()[start]].add(shift)
+            notes = pieces[owner].notes.copy()
+            notes["pitch"] += shift
+            moved = NOTES.follow(replace(pieces[owner], notes=notes))[0][start - rows.starts[owner] :][:length]
+            batch = data.take(np.array([[start, length, shift]]))
+            assert (batch.inputs.values == features.inputs(moved, shift)).all()
+            assert (batch.targets["events"].values == moved[:, :3]).all()
+    assert shifts == {0: set(range(-1, 5)), 1: set(range(-4, 2)), 2: set(range(-4, 5))}
