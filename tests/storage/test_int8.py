@@ -21,10 +21,6 @@ def test_rounding_is_within_half_a_step_and_final(shape):
     np.testing.assert_array_equal(expanded(to_int8(expanded(rounded))), expanded(rounded))
 
 
-def expanded(rounded):
-    return from_state(rounded._asdict(), np.ndarray)
-
-
 @pytest.mark.parametrize(
     "array", [np.ones(5000), np.ones((9, 9)), np.ones((50, 50), int), np.full((50, 50), 1e9), np.full((50, 50), np.nan)]
 )
