@@ -9,7 +9,7 @@ import sys
 import time
 from collections import UserDict, UserList
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,8 +20,8 @@ from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
-from rnnkit.cells import Cell
-from rnnkit.nn import NotCompiledWarning, Recurrent
+from rnnkit.cells import Cell, Elman
+from rnnkit.nn import NotCompiledWarning, Recurrent, bytecode
 
 falls_back = pytest.mark.filterwarnings("ignore::rnnkit.nn.NotCompiledWarning")
 SIZE, LENGTHS = 4, [2, 5, 1, 4]
@@ -84,6 +84,11 @@ def appends_through_an_alias(cell, h):
     log.append(h)
 
 
+def assigns_through_an_alias(cell, h):
+    log, key = cell.sink, id(h)
+    log[key] = h
+
+
 def drain(sink):
     return [sink.get() for _ in range(sink.qsize())]
 
@@ -99,6 +104,7 @@ WRITES = {
     "list +=": (list, extends_in_place, list),
     "nested list": (lambda: {"log": []}, lambda c, h: c.sink["log"].append(h), lambda sink: sink["log"]),
     "alias": (lambda: {"log": []}, appends_through_an_alias, lambda sink: sink["log"]),
+    "item of an alias": (dict, assigns_through_an_alias, lambda sink: list(sink.values())),
     "bound method": (lambda: [].append, lambda c, h: c.sink(h), lambda sink: sink.__self__),
 }
 
@@ -136,6 +142,54 @@ def test_a_nonlocal_variable_counts_time_steps():
     with pytest.warns(NotCompiledWarning, match="change to the cell"):
         layer_of(counts)(torch.randn(5, 4, 3), lengths=LENGTHS)
     assert count == 5
+
+
+class Counting(Elman):
+    """Only the built-in `forward` names the method that has the side effect."""
+
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        del self.activation
+        self.count = 0
+
+    def activation(self, h):
+        self.count += 1
+        return h.tanh()
+
+
+def test_a_side_effect_that_a_built_in_forward_calls_happens_once_per_time_step():
+    layer = Recurrent(Counting, 3, SIZE)
+    with pytest.warns(NotCompiledWarning, match="change to the cell"):
+        layer(torch.randn(5, 4, 3))
+    assert layer.cells[0].count == 5
+
+
+def large_package(ending):
+    """A chain of 1000 functions. `f0(h, depth)` calls the first `depth` of them, the last of which runs `ending`."""
+    package = ModuleType("large_package")
+    source = "def f{0}(h, depth):\n if depth > {0} + 1: return f{1}(h, depth)\n if {0} == 99: {2}\n return h * 2\n"
+    lines = [source.format(at, at + 1, ending if at == 99 else "pass") for at in range(1000)]
+    exec("import heapq, random\nlog = []\n" + "".join(lines), vars(package))
+    return package
+
+
+def test_only_the_part_of_a_large_package_that_runs_is_read(monkeypatch, compiled_runs):
+    read, mentions = set(), bytecode.mentions
+    monkeypatch.setattr(bytecode, "mentions", lambda code: read.add(code) or mentions(code))
+    layer, x = layer_of(lambda c, h: c.package.f0(h, 100), package=large_package("pass")), torch.randn(5, 4, 3)
+    assert_agree(layer(x, lengths=LENGTHS)[1], loop_over_active_rows(layer.cells[0], x))
+    assert compiled_runs == ["forward"]
+    assert 100 <= len(read) < 110
+
+
+@pytest.mark.parametrize(
+    ("ending", "writes"), [("log.append(1)", 5), ("heapq.heappush(log, 1)", 5 + 1), ("random.random()", 0)]
+)
+def test_a_side_effect_deep_in_a_large_package_falls_back(ending, writes):
+    package = large_package(ending)
+    with pytest.warns(NotCompiledWarning, match=r"change to the cell|differs at every step"):
+        layer_of(lambda c, h: package.f0(h, 100))(torch.randn(5, 4, 3))
+    assert len(package.log) == writes
 
 
 class Interleaved(TorchFunctionMode):

@@ -4,7 +4,6 @@
 
 import copy
 import gc
-import itertools
 import random
 import time
 import warnings
@@ -57,7 +56,7 @@ class Counter:
 def hidden_mean(a: Tensor) -> float:
     """Like a C++ extension, it reaches the dispatcher without passing `__torch_function__`."""
     with torch._C.DisableTorchFunction():
-        return float(a.mean())
+        return float(a.mean().detach())
 
 
 calls = 0
@@ -203,7 +202,7 @@ class Drawn(Cell):
         self.torch_generator, self.numpy_generator = torch.Generator().manual_seed(0), np.random.default_rng(0)
         self.python_generator = random.Random(0)
         if any(operation is HAZARDS["iterator"] for operation, *_ in program):
-            self.ticks = {"iterator": itertools.count()}
+            self.ticks = {"iterator": iter(range(10**6))}
 
     def forward(self, x, h):
         values = list(self.joint(torch.cat([x, h], 1)).chunk(2, 1))

@@ -15,7 +15,7 @@ _SPELLINGS = {
     "(STORE|DELETE)_(SUBSCR|SLICE)": "store item",
     "(STORE|DELETE)_GLOBAL": "store global",
     "(STORE|DELETE)_DEREF": "store {}",
-    "LOAD_(SUPER_)?(ATTR|METHOD|CONST)|IMPORT_FROM": ".{}",
+    "LOAD_(SUPER_ATTR|ATTR|CONST)|IMPORT_FROM": ".{}",
     "LOAD_(GLOBAL|NAME)": "{}",
     ".*LOAD_(FAST|DEREF).*": "local {}",
     "IMPORT_NAME": "import {}",
@@ -24,12 +24,28 @@ _SPELLINGS = {
 
 def _names(instruction: dis.Instruction) -> list[str]:
     operation, argument = instruction.opname, instruction.argval
-    values = argument if isinstance(argument, tuple) else [argument]  # Python 3.13 loads two variables at once
+    values = argument if isinstance(argument, tuple) else [argument]  # one instruction may load two variables
     values = [*values, argument.partition(".")[0]] if operation == "IMPORT_NAME" else values
     spellings = [spelling for pattern, spelling in _SPELLINGS.items() if re.fullmatch(pattern, operation)]
     names = [each.format(value) for each in spellings for value in values if type(value) is str or "{" not in each]
-    calls_mutator = operation in ("LOAD_ATTR", "LOAD_METHOD") and names[0] in MUTATORS
+    calls_mutator = operation == "LOAD_ATTR" and names[0] in MUTATORS
     return names + ["store item"] * (calls_mutator or (operation == "BINARY_OP" and instruction.argrepr[-1] == "="))
+
+
+def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The line and column at which an instruction's source starts, and those at which it ends."""
+    line, end_line, column, end_column = (each or 0 for each in instruction.positions or dis.Positions())
+    return (line, column), (end_line, end_column)
+
+
+def _fused_target(write: dis.Instruction, earlier: list[dis.Instruction]) -> list[str]:
+    """The variable that a write goes to, when no instruction starts where the write does.
+
+    In `log[0] = h`, one instruction loads both `h` and `log`, and it has only the position of `h`.
+    """
+    start, end = _span(write)
+    before = next((each for each in reversed(earlier) if not start <= _span(each)[0] < end), write)
+    return _names(before if "_LOAD_FAST" in before.opname else earlier[-1])[-1:]
 
 
 @lru_cache(maxsize=4096)
@@ -37,17 +53,18 @@ def instructions(code: CodeType) -> dict[int, tuple[list[str], list[str] | None]
     """By offset, each instruction's names and, for a write, the names in its target, such as ["local self", ".log"]."""
     found: dict[int, tuple[list[str], list[str] | None]] = {}
     expressions: dict[object, list[str]] = {}  # by line and column, which an expression shares with its first operand
-    offsets, previous = [], [""]
+    earlier: list[dis.Instruction] = []
     for each in dis.get_instructions(code):
-        offsets.append(each.offset)
-        if each.opname != "EXTENDED_ARG":  # a trace function may see this prefix instead of its instruction
-            names, expression = _names(each), expressions.setdefault(each.positions and each.positions[::2], [])
-            target = [
-                name for name in expression or previous[-1:] if name != f".{each.argval}" and name[:6] != "store "
-            ]
-            found |= dict.fromkeys(offsets, (names, target if {"store attribute", "store item"} & {*names} else None))
-            expression += names
-            offsets, previous = [], names
+        if each.opname == "EXTENDED_ARG":
+            continue
+        names, expression, target = _names(each), expressions.setdefault(_span(each)[0], []), None
+        if "store attribute" in names or "store item" in names:
+            path = expression or _fused_target(each, earlier)
+            target = [name for name in path if name != f".{each.argval}" and not name.startswith("store ")]
+        # A trace function may be given the offset of an EXTENDED_ARG prefix instead of the instruction's own.
+        found |= dict.fromkeys(range(each.start_offset, each.offset + 1, 2), (names, target))
+        expression += names
+        earlier.append(each)
     return found
 
 

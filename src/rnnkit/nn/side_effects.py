@@ -2,6 +2,8 @@
 
 1. A static search finds the objects that the cell can reach, and the names under which it reaches them. It follows
    submodules, containers, closures, and each attribute or global variable that the bytecode found so far mentions.
+   It reads only the nearest functions in advance. Any other is read when the cell calls it, so that a cell which uses
+   a large package pays only for the part that runs.
 2. If that bytecode could write to one of those objects, or load a stateful one such as a random generator, it runs
    under `sys.settrace`, which stops it at that instruction. This affects only the calling thread.
 3. The containers are compared before and after, which catches writes by library code such as `heapq.heappush`.
@@ -13,7 +15,7 @@ import os
 import re
 import sys
 import threading
-from collections import UserDict, UserList, deque
+from collections import UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -30,7 +32,7 @@ from rnnkit.compiler.functions import UnsupportedError
 from rnnkit.nn import bytecode
 
 _MUTATION = "a change to the cell or to an object that it refers to"
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch", "rnnkit"}  # the search does not read their code
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch", "rnnkit"}  # of their code, only `rnnkit.cells` is read
 _STATEFUL = re.compile(r"_?(time|datetime|random|numpy\.random|secrets|uuid|queue|multiprocessing|asyncio|socket)\b")
 _SKIPPED = {type(None), object, bool, int, float, str, torch.Tensor, torch.nn.Parameter}  # the tracer guards tensors
 _SETTERS = "store global", "setattr", "delattr", "vars", ".__setattr__", ".register_buffer", ".register_parameter"
@@ -41,7 +43,8 @@ _WRAPPED: dict[Any, list[str]] = {
     partial: ["func", "args", "keywords"],
     UserList | UserDict: ["data"],
 }
-_LARGEST_SEARCHED = 1000  # a container with more items is compared, but its items are not searched
+_MAX_SEARCHED_ITEMS = 1000  # a larger container is compared, but its items are not searched
+_MAX_READ_AHEAD = 32  # functions that are read before the cell runs
 
 
 class _Stop(BaseException):
@@ -49,7 +52,7 @@ class _Stop(BaseException):
 
 
 def _is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
+    return str(module).partition(".")[0] in _LIBRARIES and not str(module).startswith("rnnkit.cells.")
 
 
 def _is_stateful(value: Any) -> bool:
@@ -81,30 +84,34 @@ class _Guard:
     def __init__(self, cell: Module) -> None:
         self.forbidden = dict.fromkeys(_SETTERS, _MUTATION)  # names that must not be executed, each with the reason
         self._containers: list[tuple[str, Any]] = []
+        self._before: list[Any] = []  # the contents of each container before the cell could change it
         self._mentioned = {".forward"}
+        self._unmentioned: defaultdict[str, list[Any]] = defaultdict(list)  # the values of all other attributes
+        self._unread: defaultdict[int, list[tuple[str, FunctionType]]] = defaultdict(list)  # by the id of their code
+        self._functions_found = 0
         self._sources: set[int] = set()  # the id of each function's globals, which tells its frames from others
-        self._namespaces: list[Mapping[str, Any]] = []
         self._reached: dict[tuple[str, int], Any] = {}
         self._refusal = ""
-        pending: list[tuple[str, Any]] = [("", cell)]
-        while pending:
-            new = {(name, id(value)): value for name, value in pending if type(value) not in _SKIPPED}
-            new = {key: new[key] for key in new.keys() - self._reached.keys()}
-            self._reached |= new
-            pending = [child for (name, _), value in new.items() for child in self._visit(name, value)]
-            attributes = [name[1:] for name in self._mentioned if name[0] == "." and new]
-            pending += [(f".{key}", each[key]) for each in self._namespaces for key in attributes if key in each]
+        self._search([("", cell)])
+
+    def _search(self, roots: Iterable[tuple[str, Any]]) -> None:
+        """Visit all that these named values lead to, breadth first."""
+        pending = list(roots)
+        for name, value in pending:
+            if type(value) not in _SKIPPED and (name, id(value)) not in self._reached:
+                self._reached[name, id(value)] = value
+                pending += self._visit(name, value)
         for name in self.forbidden.keys() - self._mentioned - {*_SETTERS}:
             if name.startswith("."):  # no code spells this attribute, but `getattr` could be given its name
                 self.forbidden["getattr"] = self.forbidden[name]
 
     def _visit(self, name: str, value: Any) -> Iterable[tuple[str, Any]]:
-        """Record a value, and give what it refers to, apart from the attributes that are followed by name."""
+        """Record a value, and return what it refers to, each with the name under which code would reach it."""
         if isinstance(value, (dict, list, set, deque, numpy.ndarray)):
             self._containers.append((name, value))
         if isinstance(value, (dict, list, set, deque, tuple)):
             items = value.values() if isinstance(value, dict) else value
-            return [(name, each) for each in list(items)] if len(items) <= _LARGEST_SEARCHED else ()
+            return [(name, each) for each in list(items)] if len(items) <= _MAX_SEARCHED_ITEMS else ()
         if isinstance(value, Module):
             self._containers.append((".__dict__", vars(value)))
             own = vars(value).copy().items()  # another thread may be adding to it
@@ -116,23 +123,43 @@ class _Guard:
             return self._visit_function(name, value)
         return self._visit_class(name, value) if isinstance(value, type) else self._visit_object(name, value)
 
+    def _visit_namespace(self, namespace: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        """Yield the attributes that some code mentions, and set the others aside until some does."""
+        for key, value in list(namespace.items()):
+            if type(value) not in _SKIPPED:
+                if (name := f".{key}") in self._mentioned:
+                    yield name, value
+                else:
+                    self._unmentioned[name].append(value)
+
     def _visit_class(self, name: str, kind: type) -> Iterator[tuple[str, Any]]:
         if not _is_library(kind.__module__):
-            self._namespaces.append(vars(kind))
+            yield from self._visit_namespace(vars(kind))
             yield from ((name, base) for base in kind.__bases__)
-            special = [key for key in list(vars(kind)) if key[:2] == "__" and callable(vars(kind)[key])]
-            yield from ((f".{key}", vars(kind)[key]) for key in special if name or not _LIFECYCLE.search(key))
+            for key, each in vars(kind).copy().items():
+                special = key[:2] == "__" and callable(each) and not key.startswith("__annotate")
+                if special and (name or not _LIFECYCLE.search(key)):
+                    yield f".{key}", each
 
     def _visit_object(self, name: str, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, BuiltinMethodType) and f".{value.__name__}" in bytecode.MUTATORS and not value.__module__:
             self.forbidden[name] = _MUTATION
         if not (isinstance(value, ModuleType) and value.__name__.partition(".")[0] == "torch"):
             slots = {key: getattr(value, key, None) for key in getattr(type(value), "__slots__", ())}
-            self._namespaces += [each for each in (getattr(value, "__dict__", None), slots) if isinstance(each, dict)]
+            own = getattr(value, "__dict__", None)
+            yield from self._visit_namespace(slots | own if isinstance(own, dict) else slots)
             wrapped = [key for kind, keys in _WRAPPED.items() if isinstance(value, kind) for key in keys]
             yield from [("", type(value)), *((name, getattr(value, key, None)) for key in wrapped)]
 
-    def _visit_function(self, name: str, function: FunctionType) -> Iterator[tuple[str, Any]]:
+    def _visit_function(self, name: str, function: FunctionType) -> Iterable[tuple[str, Any]]:
+        if not _is_library(function.__globals__.get("__name__")):
+            self._functions_found += 1
+            if self._functions_found > _MAX_READ_AHEAD:
+                self._unread[id(function.__code__)].append((name, function))
+                return ()
+        return self._read_function(name, function)
+
+    def _read_function(self, name: str, function: FunctionType) -> Iterator[tuple[str, Any]]:
         code, library = function.__code__, _is_library(function.__globals__.get("__name__"))
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self.forbidden[f"store {variable}"] = _MUTATION
@@ -143,7 +170,8 @@ class _Guard:
         names = bytecode.mentions(code)
         self._mentioned |= names
         self._sources.add(id(function.__globals__))
-        self._namespaces.append(vars(function))
+        yield from self._visit_namespace(vars(function))
+        yield from ((key, each) for key in names for each in self._unmentioned.pop(key, ()))
         yield from ((key, function.__globals__[key]) for key in names if key in function.__globals__)
         yield from ((key, sys.modules.get(key[7:], ModuleType(key[7:]))) for key in names if key[:7] == "import ")
         defaults = zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
@@ -157,6 +185,9 @@ class _Guard:
         return not is_local or len(target) > 1 or any(each is root for each in self._reached.values())
 
     def _on_event(self, frame: FrameType, event: str, _: object) -> Any:
+        if event == "call" and (unread := self._unread.pop(id(frame.f_code), None)):
+            self._search(child for name, function in unread for child in self._read_function(name, function))
+            self._before += [_contents(each) for _, each in self._containers[len(self._before) :]]
         if id(frame.f_globals) not in self._sources:
             return None
         frame.f_trace, frame.f_trace_opcodes = self._on_event, True
@@ -170,11 +201,10 @@ class _Guard:
 
     def run[T](self, function: Callable[[], T], always_trace: bool = False) -> tuple[T, list[str]]:
         """The function's result, and the names of the containers that changed meanwhile."""
-        before, previous = [_contents(each) for _, each in self._containers], sys.gettrace()
+        self._before, previous = [_contents(each) for _, each in self._containers], sys.gettrace()
         writable = "store item" in self._mentioned and any(name in self._mentioned for name, _ in self._containers)
         risky = not self._mentioned.isdisjoint([*self.forbidden, "store attribute", "getattr"])
-        if traced := always_trace or writable or risky:
-            sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if this precedes settrace
+        if traced := always_trace or writable or risky or self._unread:
             sys.settrace(self._on_event)
         try:
             with suppress(_Stop):
@@ -184,7 +214,7 @@ class _Guard:
                 sys.settrace(previous)
         if self._refusal:
             raise UnsupportedError(self._refusal)
-        pairs = zip(self._containers, before, strict=True)
+        pairs = zip(self._containers, self._before, strict=True)
         return result, [name for (name, each), contents in pairs if _differs(contents, _contents(each))]
 
 
