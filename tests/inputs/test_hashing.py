@@ -55,7 +55,7 @@ def test_index_equals_a_dict_and_keeps_rows_when_extended():
     random = np.random.default_rng(1)
     pool = random.integers(0, 2**64, 4000, np.uint64)
     seen = random.choice(pool[:3000], 6000)
-    index = FeatureIndex.empty().extended(seen, np.ones(len(seen)), limit=10_000, least=2)
+    index = FeatureIndex.empty().extended(seen, np.ones(len(seen)), limit=10_000, min_count=2)
     assert set(index.keys[1:].tolist()) == {key for key, count in Counter(seen.tolist()).items() if count >= 2}
     rows = {key: row for row, key in enumerate(index.keys.tolist())}
     for queries in pool, pool[:50], np.array([0, 2**64 - 1] * 600, np.uint64):

@@ -25,7 +25,7 @@ def test_recalled_features_equal_computed_ones(monkeypatch, capacity):
 
     monkeypatch.setattr(memo, "_CAPACITY", capacity)
     recalled = [features.encode([text]) for text in texts]
-    monkeypatch.setattr(memo, "_FEW_WORDS", 0)
+    monkeypatch.setattr(memo, "_MAX_WORDS", 0)
     for text, inputs in zip(texts, recalled, strict=True):
         for ours, computed in zip(arrays(inputs), arrays(features.encode([text])), strict=True):
             np.testing.assert_array_equal(ours, computed, strict=True)

@@ -82,8 +82,8 @@ def test_arrays_as_libraries_give_them(array):
         (np.append(TONE, np.nan), "found nan"),
         (np.zeros(9, np.int64), "found int64"),
         (np.zeros((100, 100)), "shape"),
-        ((TONE, 0), "samples a second"),
-        ((TONE, "fast"), "samples a second"),
+        ((TONE, 0), "samples per second"),
+        ((TONE, "fast"), "samples per second"),
     ],
 )
 def test_a_bad_array_is_refused(recording, message):
@@ -98,7 +98,7 @@ def test_a_bad_file_is_named(tmp_path, monkeypatch):
     soundfile.write(tmp_path / "header.wav", TONE[:0], 8000)
     soundfile.write(tmp_path / "long.wav", TONE, 2000)
     soundfile.write(tmp_path / "slow.wav", TONE, 10)
-    reasons = {"empty": "as WAV", "text": "as WAV", "header": "no samples", "long": "limit", "slow": "a second"}
+    reasons = {"empty": "as WAV", "text": "as WAV", "header": "no samples", "long": "limit", "slow": "per second"}
     for name, reason in (reasons | {"missing": "No such file"}).items():
         with pytest.raises(DataError, match=f"{name}.wav: .*{reason}"):
             _read(tmp_path / f"{name}.wav")

@@ -54,7 +54,7 @@ def test_the_summary_says_what_was_understood(write):
     assert read_labelled(path).summary() == [
         f"{path}: CSV with semicolons (text in column 'review', target in column 'label'); read 5, kept 2, "
         "skipped 1 (repeated header), skipped 1 (no label), skipped 1 (no text)",
-        "passed over 1 line(s) above the table, from 'My data'",
+        "skipped 1 line(s) above the table, from 'My data'",
         r"first example: 'one \x1b[2J two' -> 'x'",
     ]
 

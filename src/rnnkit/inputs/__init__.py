@@ -1,1 +1,1 @@
-"""One package for each kind of input. In each, `features` uses only NumPy, and `encoder` is the PyTorch part."""
+"""One package per kind of input. In each, `features` uses only NumPy, and `encoder` is the PyTorch part."""

@@ -1,4 +1,4 @@
-"""What every kind of input provides: a preprocessor, features, and an encoder that the features build."""
+"""Base classes for every kind of input: a preprocessor makes sequences, and features turn those into arrays."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rnnkit.network.base import Encoder
 
 START_LABEL, END_LABEL = "▸", "◂"
-"""How a report shows the symbols for the start and the end of a sequence."""
+"""Labels of the start and end symbols in a report."""
 
 
 class Preprocessor(Saved):
@@ -22,32 +22,32 @@ class Preprocessor(Saved):
     @property
     @abstractmethod
     def kind(self) -> Kind:
-        """The kind of input that it reads."""
+        """The kind of input that this preprocessor reads."""
 
     @property
     @abstractmethod
     def unit(self) -> str:
-        """What an element of a sequence is called, such as "word" or "frame"."""
+        """The name of one element of a sequence, such as "word" or "frame"."""
 
     @abstractmethod
     def split_all(self, inputs: Sequence[Any], broken: dict[int, str] | None = None) -> Sequence[Any]:
-        """The sequence for each input. An unreadable one raises an error or, given `broken`, is noted there."""
+        """Convert each input to a sequence. With `broken`, errors are stored there by index instead of raised."""
 
     def extended(self, inputs: Sequence[Any]) -> Self:
-        """The preprocessor for a model that is fine-tuned on these inputs."""
+        """Return this preprocessor adapted to new inputs, for fine-tuning on them."""
         return self
 
     def step_labels(self, sequence: Any, count: int) -> Iterable[str]:
-        """A report's label for each of the `count` time steps that the encoder made of a sequence."""
+        """Label each of the `count` time steps that the encoder made of a sequence, for a report."""
         return map(str, range(count))
 
     def pictures(self, input: Any) -> Array | None:
-        """An input as frames (count, height, width, channels) that a report can show, if it is visual."""
+        """Return an image or video as (frames, height, width, channels) for a report, or None for other inputs."""
         return None
 
 
 class Tokenized(NamedTuple):
-    """Inputs as the user gave them, the sequence of tokens or frames of each, and the preprocessor that made those."""
+    """Raw inputs, the token or frame sequence of each, and the preprocessor that made the sequences."""
 
     inputs: Sequence[Any]
     sequences: Sequence[Any]
@@ -68,12 +68,12 @@ class Tokenized(NamedTuple):
 
     @property
     def tokenizer(self) -> Tokenizer:
-        """The preprocessor, where the inputs are text."""
+        """The preprocessor, typed as a tokenizer. Only valid for text."""
         return self.preprocessor  # type: ignore[return-value]
 
 
 class Features(Saved):
-    """What training has learned about its inputs, such as a vocabulary or each channel's mean and deviation."""
+    """Input representation fitted to the training data, such as a vocabulary or per-channel statistics."""
 
     @property
     @abstractmethod
@@ -85,8 +85,8 @@ class Features(Saved):
 
     @abstractmethod
     def encoder(self, size: int, linear_outputs: int = 1) -> Encoder:
-        """Build the module that embeds each time step in `size` numbers. A linear model has `linear_outputs` scores."""
+        """Build the module that embeds each time step in `size` dimensions, plus the linear model if there is one."""
 
     def graph_inputs(self, inputs: Any) -> dict[str, Array]:
-        """Convert what `encode` gave to the padded arrays that the encoder declares for an exported graph."""
+        """Convert the result of `encode` to the named, padded input arrays of an exported graph."""
         return {"tokens": inputs.padded(), "lengths": inputs.lengths}

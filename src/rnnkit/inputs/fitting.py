@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 AnyFeatures = HashedFeatures | VocabularyFeatures | MediaFeatures
 
-_LINEAR_WEIGHTS = 1_000_000
-_LINEAR_ROWS = 200_000
+_MAX_LINEAR_WEIGHTS = 1_000_000
+_MAX_LINEAR_ROWS = 200_000
 _LONG_BATCH = 20_000  # tokens
 
 
@@ -37,73 +37,64 @@ def fit_features(
     neighbours: bool = False,
     groups: Sequence[Hashable] = (),
 ) -> AnyFeatures:
-    """Fit hashed features to text, or scales to media. `initial` is the task of a model to start from.
+    """Fit hashed features to text, or channel statistics to media. `initial` is the task being fine-tuned, if any.
 
-    If the options allow it, text also gets a linear model with `linear_outputs` scores per item.
-
-    A character is also known by the pairs that it is in and, with `neighbours`, a word by the words on either side.
-    `groups` has the class of each item, by which to tell whether positions matter.
+    If the options allow it, text also gets a linear model with `linear_outputs` scores per item. With `neighbours`, a
+    word's features include the words on either side. `groups` holds each item's class, which is used to test whether
+    absolute positions are informative.
     """
-    if isinstance(tokenized.preprocessor, MediaPreprocessor):
+    if isinstance(preprocessor := tokenized.preprocessor, MediaPreprocessor):
         if options.vectors or options.unit:
-            raise OptionError(
-                f"--vectors and --unit are for text, but this data has {NOUNS[tokenized.preprocessor.kind]}"
-            )
-        return initial.features if initial else MediaFeatures.fit(tokenized.preprocessor, tokenized.sequences)
+            raise OptionError(f"--vectors and --unit are for text, but this data has {NOUNS[preprocessor.kind]}")
+        return initial.features if initial else MediaFeatures.fit(preprocessor, tokenized.sequences)
     if initial and isinstance(initial.features, HashedFeatures):
         features = replace(initial.features, tokenizer=tokenized.tokenizer)
     else:
-        embedded, linear = _tables(tokenized, options.unit == "char", neighbours, groups)
+        embedded, linear = _empty_tables(tokenized, options.unit == "char", neighbours, groups)
         words = set(chain.from_iterable(tokenized.sequences)) if options.vectors else set()
-        features = HashedFeatures(
-            tokenized.tokenizer,
-            embedded=embedded,
-            linear=linear if linear_outputs and options.direct else None,
-            vectors=read_vectors(options.vectors, options.encoding, keep=words) if options.vectors else None,
-        )
-    linear_rows = min(_LINEAR_WEIGHTS // min(linear_outputs or 1, LINEAR_COLUMNS), _LINEAR_ROWS)
+        vectors = read_vectors(options.vectors, options.encoding, keep=words) if options.vectors else None
+        has_linear = linear_outputs and options.direct
+        features = HashedFeatures(tokenized.tokenizer, embedded, linear if has_linear else None, vectors)
+    linear_rows = min(_MAX_LINEAR_WEIGHTS // min(linear_outputs or 1, LINEAR_COLUMNS), _MAX_LINEAR_ROWS)
     return features.extended(tokenized.sequences, options.vocabulary, linear_rows)
 
 
-def _tables(
+def _empty_tables(
     tokenized: Tokenized, characters: bool, neighbours: bool, groups: Sequence[Hashable]
 ) -> tuple[FeatureTable, FeatureTable]:
-    """The empty tables of the tokens' vectors and of the linear model."""
+    """Choose the n-gram windows, and return empty feature tables for the embedding and for the linear model."""
     empty = FeatureIndex.empty()
     if not characters:
         return FeatureTable(empty, [[-1], [1]] if neighbours else []), FeatureTable(empty, [[-1, 0]])
     pairs, phrases = [[-1, 0], [0, 1]], [[-1, 0], [-2, -1, 0]]
     if groups and positions_matter(tokenized.sequences, groups):
-        return FeatureTable(empty, [[0], *pairs], positional=1), FeatureTable(
-            empty, [[0], *phrases, phrases[1]], positional=3
-        )
-    if _has_few_letters(tokenized):  # pairs and triples of so few say little
+        linear = FeatureTable(empty, [[0], *phrases, phrases[1]], positional=3)
+        return FeatureTable(empty, [[0], *pairs], positional=1), linear
+    if _has_small_alphabet(tokenized):  # short n-grams carry little information, so use longer ones
         return FeatureTable(empty, [[-1, 0], [-3, -2, -1, 0]]), FeatureTable(empty, [phrases[1], list(range(-5, 1))])
     return FeatureTable(empty, pairs), FeatureTable(empty, phrases)
 
 
 def batch_items(tokenized: Tokenized, usual: int) -> int:
-    """The fewest items in a batch: fewer than usual where they are whole genes."""
+    """Return the minimum number of items per batch: `usual`, or fewer for long DNA-like sequences."""
     fitting = _LONG_BATCH * len(tokenized.sequences) // max(tokenized.size, 1)
-    return max(fitting, 1) if fitting < usual and _has_few_letters(tokenized) else usual
+    return max(fitting, 1) if fitting < usual and _has_small_alphabet(tokenized) else usual
 
 
-def _has_few_letters(tokenized: Tokenized) -> bool:
+def _has_small_alphabet(tokenized: Tokenized) -> bool:
     """Whether the text is, like DNA, nearly all made of four or five characters."""
     if tokenized.preprocessor.unit != "char":
         return False
-    counts = Counter(
-        chain.from_iterable(steps[:200] for steps in tokenized.sequences[:: len(tokenized.sequences) // 200 + 1])
-    )
+    sample = tokenized.sequences[:: len(tokenized.sequences) // 200 + 1]
+    counts = Counter(chain.from_iterable(tokens[:200] for tokens in sample))
     return sum(count for _, count in counts.most_common(5)) > 0.98 * counts.total()
 
 
 def fit_vocabulary(tokenized: Tokenized, options: Options, initial: AnyTask | None) -> AnyFeatures:
-    """As `fit_features`, but text gets a closed vocabulary, so that a model can also write it."""
+    """Fit a closed vocabulary to text, for a model that also generates it, or channel statistics to media."""
     if isinstance(tokenized.preprocessor, MediaPreprocessor):
         return initial.features if initial else MediaFeatures.fit(tokenized.preprocessor, tokenized.sequences)
-    known = (
-        initial.features.vocabulary if initial and isinstance(initial.features, VocabularyFeatures) else Vocabulary()
-    )
+    previous = initial.features if initial else None
+    known = previous.vocabulary if isinstance(previous, VocabularyFeatures) else Vocabulary()
     vocabulary = known.extended(tokenized.sequences, options.vocabulary, tokenized.tokenizer.inventory)
     return VocabularyFeatures(tokenized.tokenizer, vocabulary)

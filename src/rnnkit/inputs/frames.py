@@ -1,4 +1,4 @@
-"""Media as frames: arrays with time on the first axis and channels on the last, computed once."""
+"""Preprocessing and storage of media frames: arrays with time on the first axis and channels on the last."""
 
 import tempfile
 from abc import abstractmethod
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from rnnkit.inputs.media import MediaFeatures
     from rnnkit.network.base import MediaEncoder
 
-MOST_IN_MEMORY = 256 << 20
-"""Bytes. A larger set of frames lies in a temporary file."""
+_MAX_BYTES_IN_MEMORY = 256 << 20
+"""Frames beyond this total size are stored in a memory-mapped temporary file."""
 
 
 class FrameStore(Rows, Sequence[Array]):
-    """The frames of many items, end to end: in memory or, if they are many, mapped from a file with no name."""
+    """The concatenated frames of many items, in memory or, if they are large, in a memory-mapped temporary file."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -31,7 +31,7 @@ class FrameStore(Rows, Sequence[Array]):
 
     @classmethod
     def collect(cls, items: Iterable[Array | None]) -> Self:
-        """The arrays have one type, and one shape but for their first axis. None stands for no frames."""
+        """Concatenate arrays that differ only in their first axis. None stands for an item with no frames."""
         lengths: list[int] = []
 
         def arrays() -> Iterator[Array]:
@@ -43,7 +43,7 @@ class FrameStore(Rows, Sequence[Array]):
         held, size, rest = [], 0, arrays()
         for frames in rest:
             held.append(frames)
-            if (size := size + frames.nbytes) > MOST_IN_MEMORY:
+            if (size := size + frames.nbytes) > _MAX_BYTES_IN_MEMORY:
                 return cls(_mapped(chain(held, rest), frames), np.array(lengths, np.int64))
         return cls(np.concatenate(held) if held else np.empty((0, 0), np.float32), np.array(lengths, np.int64))
 
@@ -65,9 +65,9 @@ class MediaPreprocessor(Preprocessor):
 
     unit = "frame"
     default_options: ClassVar[dict[str, Any]]
-    """The options that suit a model with one output per item or per frame. They were fitted on validation data."""
+    """Default hyperparameters for a model with one output per item or frame, tuned on validation data."""
     default_schedule: ClassVar[dict[str, Any]]
-    """The arguments of `tasks.base.schedule` that go with those."""
+    """Default arguments of `tasks.base.schedule`, tuned together with `default_options`."""
 
     @property
     @abstractmethod
@@ -76,16 +76,16 @@ class MediaPreprocessor(Preprocessor):
 
     @abstractmethod
     def encoder(self, features: MediaFeatures, size: int) -> MediaEncoder:
-        """Build the module that turns frames into time steps of `size` numbers."""
+        """Build the module that turns frames into one vector of `size` dimensions per time step."""
 
     @classmethod
     @abstractmethod
     def fit(cls, inputs: Sequence[Any]) -> Self:
-        """The settings that suit these inputs, some of which may be broken."""
+        """Create a preprocessor whose settings suit these inputs, some of which may be unreadable."""
 
     @abstractmethod
     def frames(self, input: Any) -> Array:
-        """(steps, ..., channels). An input that cannot be read raises a DataError that names it."""
+        """Convert one input to (frames, ..., channels). An unreadable input raises a DataError that names it."""
 
     def split_all(self, inputs: Sequence[Any], broken: dict[int, str] | None = None) -> FrameStore:
         def frames(number: int, input: Any) -> Array | None:
@@ -100,12 +100,12 @@ class MediaPreprocessor(Preprocessor):
         return FrameStore.collect(frames(*each) for each in enumerate(inputs))
 
 
-def survey[T](inputs: Sequence[Any], look: Callable[[Any], T], count: int = 24) -> list[T]:
-    """What `look` finds in some inputs from all over the set. Broken ones are passed over, unless all are."""
+def sample_inputs[T](inputs: Sequence[Any], read: Callable[[Any], T], count: int = 24) -> list[T]:
+    """Apply `read` to a fixed random sample of `count` inputs. Unreadable ones are skipped, unless all are."""
     found, errors = [], []
     for index in np.random.default_rng(0).permutation(len(inputs))[: 20 * count].tolist():
         try:
-            found.append(look(inputs[index]))
+            found.append(read(inputs[index]))
         except DataError as error:
             errors.append(error)
         if len(found) == count:

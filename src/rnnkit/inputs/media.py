@@ -25,12 +25,12 @@ _VALUES_AT_ONCE = 4 << 20
 
 
 class MediaFeatures(Features, tag="media"):
-    """Frames as they are, and the scale of each channel in training, which the encoder applies."""
+    """Per-channel mean and standard deviation of the training frames, with which the encoder normalises its input."""
 
     preprocessor: AnyMediaPreprocessor
     mean: Array
     deviation: Array
-    """1 for a channel that never changes."""
+    """Standard deviation of each channel, or 1 for a constant channel."""
     gaps: bool
     """Whether training had missing values."""
 
@@ -43,9 +43,8 @@ class MediaFeatures(Features, tag="media"):
         mean = sum(np.nansum(part, 0, np.float64) for part in parts) / np.maximum(counts, 1)
         deviation = np.sqrt(sum(np.nansum((part - mean) ** 2, 0) for part in parts) / np.maximum(counts, 1))
         deviation = np.where(deviation > 1e-7 * np.abs(mean) + 1e-30, deviation, 1)
-        return cls(
-            preprocessor, mean.astype(np.float32), deviation.astype(np.float32), bool(np.any(counts < len(rows)))
-        )
+        gaps = bool(np.any(counts < len(rows)))
+        return cls(preprocessor, mean.astype(np.float32), deviation.astype(np.float32), gaps)
 
     def __post_init__(self) -> None:
         expect_array(self.mean, np.float32, self.preprocessor.channels, least=-np.inf, most=np.inf)

@@ -1,4 +1,4 @@
-"""Arrays of numbers: from NumPy's files, and from the lists and strings of other formats."""
+"""Numeric arrays: loading NumPy files, and parsing series from lists and strings."""
 
 import math
 import zipfile
@@ -20,7 +20,7 @@ _USUAL_NAMES = ("frames", "series", "video", "image", "x", "data")
 
 
 class _Named(np.ndarray[Any, Any]):
-    """A series that knows the names of its channels."""
+    """A series that carries the names of its channels."""
 
     names: list[str] | None
 
@@ -30,6 +30,7 @@ class _Named(np.ndarray[Any, Any]):
 
 
 def with_names(series: NDArray[np.float64], names: list[str] | None) -> NDArray[np.float64]:
+    """Attach channel names to a series, for `channel_names` to read back."""
     if names is None:
         return series
     named = series.view(_Named)
@@ -38,7 +39,7 @@ def with_names(series: NDArray[np.float64], names: list[str] | None) -> NDArray[
 
 
 def channel_names(series: object) -> list[str] | None:
-    """In lower case, for a series from a table or a data frame."""
+    """Return the lower-case channel names of a series from a table or a data frame, or None if it has none."""
     if isinstance(series, _Named):
         return series.names
     columns = list(getattr(series, "columns", [None]))
@@ -55,7 +56,7 @@ def is_number(cell: str) -> bool:
 
 
 def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """The arrays of a `.npz` file by name, in lower case, or the one of a `.npy` file as `x`. Never a pickle."""
+    """Load the arrays of a `.npz` file by lower-case name, or a `.npy` file's array as `x`. Pickles are refused."""
     try:
         if not zipfile.is_zipfile(path):
             return {"x": np.lib.format.open_memmap(path, "r")}
@@ -69,12 +70,12 @@ def load_arrays(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def load_array(path: Path) -> NDArray[Any]:
-    """The numbers in a NumPy file."""
+    """Load the main numeric array of a `.npy` or `.npz` file."""
     return main_array(load_arrays(path), path)
 
 
 def main_array(arrays: dict[str, NDArray[Any]], path: Path) -> NDArray[Any]:
-    """A file's only array, or the one with a usual name."""
+    """Pick a file's only array, or the one with a conventional name, and check that it holds real numbers."""
     names = [name for name, array in arrays.items() if array.ndim]
     name = names[0] if len(names) == 1 else next((name for name in _USUAL_NAMES if name in names), None)
     if name is None:
@@ -82,13 +83,13 @@ def main_array(arrays: dict[str, NDArray[Any]], path: Path) -> NDArray[Any]:
         raise DataError(f"{path}: expected one array, or one named 'frames', 'series' or 'x'; found {found}")
     if arrays[name].dtype.kind not in "biuf":
         raise DataError(f"{path}: expected an array of real numbers, found one of {arrays[name].dtype}")
-    if len(arrays[name]) and not arrays[name].size:  # its other axes cost the file nothing, however long
+    if len(arrays[name]) and not arrays[name].size:  # a tiny file could declare huge other axes
         raise DataError(f"{path}: expected numbers, found an empty array of the shape {arrays[name].shape}")
     return arrays[name]
 
 
 def missing_series(steps: int, channels: int, place: str) -> NDArray[np.float64]:
-    """All NaN, for a format that leaves values out, and so can describe far more than it holds."""
+    """Allocate an all-NaN series after checking its size, since a small sparse file can describe a huge one."""
     if 8 * steps * channels > limits.ARRAY_BYTES:
         found = f"{steps:,} steps of {channels:,} channels"
         raise DataError(f"{place}: expected a series of at most {limits.ARRAY_BYTES:,} bytes, found {found}")
@@ -96,7 +97,7 @@ def missing_series(steps: int, channels: int, place: str) -> NDArray[np.float64]
 
 
 def as_series(value: Any, place: str) -> NDArray[np.float64]:
-    """Numbers as (steps, channels), with NaN for a missing value. A flat list is one channel."""
+    """Convert a value to (frames, channels), with NaN for a missing number. A flat list is one channel."""
     try:
         series = _floats(value.detach().cpu() if hasattr(value, "detach") else value, place)
     except (TypeError, ValueError, OverflowError) as error:
@@ -116,7 +117,7 @@ def as_series(value: Any, place: str) -> NDArray[np.float64]:
 def as_time(cell: str, place: str) -> float:
     """Parses a time stamp: a number, or an ISO 8601 date or time of day, which is returned in seconds."""
     with suppress(ValueError):
-        if math.isfinite(time := float(cell)):  # a NaN would leave the steps out of order
+        if math.isfinite(time := float(cell)):  # a NaN would break the sorting by time
             return time
     try:
         moment = datetime.fromisoformat(cell if "-" in cell[:8] else f"2000-01-01 {cell}")

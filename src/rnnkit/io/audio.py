@@ -19,9 +19,9 @@ from rnnkit.io.examples import Media
 
 Samples = NDArray[np.float32]
 _Blocks = Iterator[tuple[Samples, int]]
-"""Arrays of (samples, channels), each with its sampling rate."""
+"""Blocks of (samples, channels), each with its sample rate."""
 
-_LOUDEST = 1000  # floats may overshoot 1, but these are integers that were never scaled
+_MAX_AMPLITUDE = 1000  # floats may overshoot 1, but larger values are integers that were never scaled
 _VALUES_AT_ONCE = 1 << 23
 _RAW = {"format": "RAW", "subtype": "PCM_16", "endian": "LITTLE", "channels": 1}
 _WRONG_SIZE = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -33,28 +33,29 @@ _OGG_PAGE = re.compile(rb"OggS\0([\0-\7])")  # and its flags, of which 2 marks t
 
 
 def rate_of(recording: Media) -> int | None:
-    """Samples a second. A bare array has no rate of its own."""
+    """Return a recording's sample rate, or None for a bare array."""
     if isinstance(recording, Path):
         return next((rate for _, rate in _blocks(recording, None, 1)), None)
     return checked_rate(recording[1]) if isinstance(recording, tuple) else None
 
 
-def read_audio(recording: Media, usual_rate: int) -> Iterable[tuple[Samples, int]]:
-    """A recording in pieces, each with its rate, which for a bare array is the usual one."""
+def read_audio(recording: Media, default_rate: int) -> Iterable[tuple[Samples, int]]:
+    """Read a recording as chunks of (mono samples, sample rate). A bare array is taken to be at `default_rate`."""
     if isinstance(recording, Path):
         return stream_audio(recording)
-    return [(mono(recording[0] if isinstance(recording, tuple) else recording), rate_of(recording) or usual_rate)]
+    return [(mono(recording[0] if isinstance(recording, tuple) else recording), rate_of(recording) or default_rate)]
 
 
 def stream_audio(source: Path | int, raw_rate: int | None = None) -> Iterator[tuple[Samples, int]]:
-    """A file in long pieces, or a pipe in short ones. A number is the descriptor of standard input.
+    """Yield (mono samples, sample rate) from a file in long chunks, or from a pipe in short ones.
 
-    With `raw_rate`, the sound is one channel of 16-bit samples without a header.
+    An integer `source` is the file descriptor of standard input. With `raw_rate`, the source is headerless 16-bit mono
+    PCM at that rate.
     """
     name, count, rate = _name(source), 0, 0
     for block, own_rate in _blocks(source, raw_rate, _VALUES_AT_ONCE):
         rate = rate or own_rate
-        samples = _mixed(block, name)
+        samples = _downmix(block, name)
         if own_rate != rate:
             samples = require("soxr", "audio").resample(samples, own_rate, rate)
         count += len(samples)
@@ -66,14 +67,15 @@ def stream_audio(source: Path | int, raw_rate: int | None = None) -> Iterator[tu
 
 
 def checked_rate(rate: Any, name: str = _IN_MEMORY) -> int:
+    """Validate a sample rate, and round it to an integer."""
     lowest, highest = limits.AUDIO_RATES
     if not isinstance(rate, Real) or not lowest <= float(rate) <= highest:
-        raise DataError(f"{name}: expected {lowest:,} to {highest:,} samples a second, found {rate!r}")
+        raise DataError(f"{name}: expected {lowest:,} to {highest:,} samples per second, found {rate!r}")
     return round(float(rate))
 
 
 def mono(samples: Any) -> Samples:
-    """An array of floats or of PCM integers. Of two axes, the shorter is the channels."""
+    """Convert an array of floats or PCM integers to mono float32. In a 2-D array, the shorter axis is the channels."""
     if not isinstance(samples, np.ndarray):
         raise DataError(f"{_IN_MEMORY}: expected a NumPy array of samples, found {type(samples).__name__}")
     if samples.ndim not in (1, 2) or (samples.ndim == 2 and min(samples.shape) > limits.AUDIO_CHANNELS):
@@ -84,7 +86,7 @@ def mono(samples: Any) -> Samples:
         raise DataError(f"{_IN_MEMORY}: expected floats, or integers of 8 to 32 bits, found {samples.dtype}")
     if samples.ndim == 1 or not samples.size:
         samples = samples.reshape(-1, 1)
-    return _mixed(samples.T if 0 < len(samples) < samples.shape[1] else samples, _IN_MEMORY)
+    return _downmix(samples.T if 0 < len(samples) < samples.shape[1] else samples, _IN_MEMORY)
 
 
 def _bit_depth(samples: NDArray[Any]) -> int:
@@ -97,9 +99,9 @@ def _bit_depth(samples: NDArray[Any]) -> int:
     return 8 * samples.itemsize
 
 
-def _mixed(channels: NDArray[Any], name: str) -> Samples:
+def _downmix(channels: NDArray[Any], name: str) -> Samples:
     """Averages the channels. One that would cancel those before it has its polarity inverted first."""
-    if not (peak := np.abs(channels).max(initial=0)) <= _LOUDEST:
+    if not (peak := np.abs(channels).max(initial=0)) <= _MAX_AMPLITUDE:
         raise DataError(f"{name}: expected samples between -1 and 1, found {peak:g}")
     total, *others = channels.T.astype(np.float32, order="C")
     for channel in others:
@@ -110,7 +112,7 @@ def _mixed(channels: NDArray[Any], name: str) -> Samples:
 
 def _check_duration(seconds: float, name: str) -> None:
     if seconds > limits.AUDIO_HOURS * 3600:
-        raise DataError(f"{name}: is said to last over {limits.AUDIO_HOURS} hours, which is the limit; cut it up")
+        raise DataError(f"{name}: its length exceeds the limit of {limits.AUDIO_HOURS} hours; cut it up")
 
 
 def _check_length(file: Any, name: str) -> None:

@@ -1,7 +1,7 @@
-"""Which row of a table is its header, and which columns hold the text and the target.
+"""Detection of a table's header row and of the columns that hold the input and the target.
 
-A column is settled by the first of these that gives exactly one: the user's option, the documented name, another
-usual name, the values. Where none does, the user is asked; nothing is guessed between two readings.
+A column is chosen by the first of these that matches exactly one: the user's option, the documented name, another
+common name, the values. If none does, the error asks the user to choose.
 """
 
 import re
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The number of cells, less the empty ones that spreadsheets add on the right."""
+        """The number of cells, excluding the empty ones that spreadsheets add on the right."""
         return max((index for index, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
 
     def cell(self, index: int) -> str:
@@ -46,7 +46,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Columns:
-    """How to read a table."""
+    """The detected structure of a table: its header, where its data starts, and its input and target columns."""
 
     titles: int  # rows above the table
     header: list[str] | None
@@ -71,7 +71,7 @@ def is_name(cell: str, layout: Layout, options: ReadOptions) -> bool:
 
 
 def column_number(choice: str, names: list[str], flag: str, name: str) -> int:
-    """The index of the column that an option picks by name or by number."""
+    """Return the 0-based index of the column that an option picks by name or by 1-based number."""
     keys = [_key(cell) for cell in names]
     if _key(choice).isdecimal() and 1 <= int(choice) <= len(names):
         return int(choice) - 1
@@ -82,7 +82,7 @@ def column_number(choice: str, names: list[str], flag: str, name: str) -> int:
 
 
 def find_columns(rows: list[Row], name: str, layout: Layout, options: ReadOptions) -> Columns:
-    """Settle a table's header and columns from its rows, none of which is blank."""
+    """Detect a table's header and its input and target columns from its non-blank rows."""
     named = _named_header(rows, layout, options)
     titles = named if named is not None else _count_titles(rows)
     first, rest = rows[titles], rows[titles + 1 :]
@@ -126,7 +126,7 @@ def _key(cell: object) -> str:
 
 
 def _named_header(rows: list[Row], layout: Layout, options: ReadOptions) -> int | None:
-    """The first row near the top with two different column names."""
+    """Return the index of the first row near the top that has two different known column names."""
     for index, row in enumerate(rows[:HEADER_SEARCH_ROWS]):
         if len({_key(cell) for cell in row.cells if is_name(cell, layout, options)}) > 1:
             return index
@@ -140,7 +140,7 @@ def _recurs(first: Row, rest: list[Row]) -> bool:
 
 
 def _count_titles(rows: list[Row]) -> int:
-    """The rows at the top with a single cell, in a table whose rows have more."""
+    """Count the single-cell title rows above a table whose other rows have several cells."""
     top = rows[:HEADER_SEARCH_ROWS]
     wide = [index for index, row in enumerate(top) if len(row.filled) > 1]
     return wide[0] if 2 * len(wide) >= len(top) else 0
@@ -156,7 +156,7 @@ def _check_titles(titles: list[Row], body: list[Row], text: int, target: int, na
 def _pick(
     names: list[str], values: list[list[str]], name: str, layout: Layout, options: ReadOptions
 ) -> tuple[int | None, int | None]:
-    """The columns of the text and of the target, or None for one that cannot be told."""
+    """Return the indices of the input and target columns, with None for one that is ambiguous."""
 
     def by_name(choice: str | None, usual: tuple[str, ...], flag: str, taken: int | None) -> int | None:
         if choice is not None:
@@ -195,7 +195,7 @@ def _pick(
 
 
 def _media(names: list[str], values: list[list[str]], name: str, layout: Layout, options: ReadOptions) -> int | None:
-    """The column of media, unless the user has picked the input. Of the wrong kind, it is picked only to be refused."""
+    """Find the media column, unless the user chose the input. One of the wrong kind is kept, to be refused later."""
     if options.text_column is not None:
         return None
     kinds, folder = wanted_kinds(layout.kinds, options), Path(name).parent
@@ -232,7 +232,7 @@ def _is_short(cell: str) -> bool:
 
 
 def _is_header(first: Row, rest: list[Row], text: int, target: int | None, name: str) -> bool:
-    """Whether a first row with no usual name in it is a header all the same."""
+    """Whether a first row with no known column name is nevertheless a header. Raises if that is ambiguous."""
     if not rest or not _is_short(first.cell(text)):
         return False
     others = range(len(first.cells)) if target is None else [target]
@@ -252,7 +252,7 @@ def _is_header(first: Row, rest: list[Row], text: int, target: int | None, name:
 
 
 def _names_languages(first: Row, rest: list[Row], name: str) -> bool:
-    """Whether the first row of pairs of texts is a header such as `de,en`. Among sentences, single words may be one."""
+    """Whether parallel text starts with a header such as `de,en`. Raises if single words above sentences may be one."""
 
     def stands_out(pattern: re.Pattern[str]) -> bool:
         alike = [all(pattern.fullmatch(cell.strip()) for cell in row.filled) for row in [first, *rest]]

@@ -1,4 +1,4 @@
-"""CoNLL columns and CoNLL-U: a token a line, and a blank line between sentences."""
+"""Reader of CoNLL columns and CoNLL-U: one token per line, and a blank line between sentences."""
 
 import re
 from collections import Counter
@@ -17,8 +17,8 @@ SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bmes", ".bioes")
 _CONLLU_COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
 _HEADER_NAMES = (("token", "tokens", "word", "words", "form", "text"), ("tag", "tags", "label", "ner", "ner_tag"))
-_LONGEST_SENTENCE = 200  # tokens; a file of more that has no blank line is taken to have lost its boundaries
-_LONGEST_UNPUNCTUATED = 40
+_MAX_SENTENCE = 200  # tokens; a file of more that has no blank line is taken to have lost its boundaries
+_MAX_UNPUNCTUATED = 40
 _SENTENCE_END = re.compile("[.!?。！？؟।]+")
 _CONTINUES_SPAN = re.compile("[IMEL]([-_]|$)")
 
@@ -34,7 +34,7 @@ class _Sentence(NamedTuple):
 def conll_records(
     parts: Iterable[list[str]], name: str, suffix: str, layout: Layout, options: ReadOptions
 ) -> Iterator[Dataset[Record]]:
-    """Read either format, in parts that hold whole sentences. The first part settles the columns.
+    """Parse CoNLL or CoNLL-U from chunks of lines that hold whole sentences. The first chunk decides the columns.
 
     A record's place is the line on which its sentence starts.
     """
@@ -49,9 +49,9 @@ def conll_records(
             sentences = _column_sentences(lines, name, start, layout, len(names or ()))
             if names is None:
                 names = _take_header(sentences)
-                usual = _usual_columns(sentences, names)
+                usual = _default_columns(sentences, names)
         if usual[0] == 1 and len(names) > 2:
-            sentences = [part for sentence in sentences for part in _at_restarts(sentence)]
+            sentences = [part for sentence in sentences for part in _split_at_restarts(sentence)]
         yield _records(sentences, names, usual, name, layout, options)
         start += len(lines)
 
@@ -77,11 +77,11 @@ def _records(
         if all(value == "_" for record in records for value in record.target):
             raise DataError(f"{name}: column {tag + 1} holds no tags, only '_'; pick another with --label-column")
         if 2 * sum(value.count(" ") > 1 for value in records[0].input) > len(records[0].input) > 1 == len(records):
-            raise DataError(f"{records[0].place}: expected a token a line, found whole texts\n{layout.expected}")
+            raise DataError(f"{records[0].place}: expected one token per line, found whole texts\n{layout.expected}")
         if len(records) == 1 and kind_of("", records[0].input, MEDIA_KINDS) != "text":
-            raise DataError(f"{records[0].place}: expected a token a line, found names of files\n{layout.expected}")
+            raise DataError(f"{records[0].place}: expected one token per line, found names of files\n{layout.expected}")
     dataset = Dataset(records, name, f"{format_name} (tokens in column {token + 1}, tags in column {tag + 1})")
-    if layout.target is Target.TAGS and len(records) == 1 and len(records[0].input) > _LONGEST_SENTENCE:
+    if layout.target is Target.TAGS and len(records) == 1 and len(records[0].input) > _MAX_SENTENCE:
         (_, tokens, tags, *_), line = records[0], sentences[0].line
         dataset.examples = [
             Record(f"{name}, line {line + start}", tokens[start:end], tags[start:end])
@@ -89,23 +89,23 @@ def _records(
         ]
         dataset.notes.append(
             f"no blank line separates sentences, so the tokens were cut into {len(dataset.examples):,}: "
-            f"at each full stop, or else after about {_LONGEST_UNPUNCTUATED} tokens"
+            f"at each full stop, or else after about {_MAX_UNPUNCTUATED} tokens"
         )
     return dataset
 
 
 def _sentence_starts(tokens: list[str], tags: list[str]) -> list[int]:
-    """Where to cut a run of tokens that has no boundaries. No cut falls inside a span."""
+    """Choose sentence starts in a file that marks none. No sentence starts inside a tagged span."""
     starts = [0]
     for at, (before, tag) in enumerate(pairwise(tags), 1):
         in_span = before != "O" and (before == tag or _CONTINUES_SPAN.match(tag))
-        if not in_span and (_SENTENCE_END.fullmatch(tokens[at - 1]) or at - starts[-1] >= _LONGEST_UNPUNCTUATED):
+        if not in_span and (_SENTENCE_END.fullmatch(tokens[at - 1]) or at - starts[-1] >= _MAX_UNPUNCTUATED):
             starts.append(at)
     return starts
 
 
 def _sentences(lines: list[str], start: int, cells_of: Mapping[str, list[str] | None]) -> list[_Sentence]:
-    """Group the rows between boundaries. `cells_of` a boundary is empty, and of a line to pass over None."""
+    """Group rows into sentences. `cells_of` maps each line to its cells, [] for a boundary, or None to skip it."""
     sentences = []
     rows: list[list[str]] = []
     for number, cells in enumerate(map(cells_of.__getitem__, lines), start):
@@ -118,8 +118,8 @@ def _sentences(lines: list[str], start: int, cells_of: Mapping[str, list[str] | 
     return sentences
 
 
-def _at_restarts(sentence: _Sentence) -> list[_Sentence]:
-    """Where the first column numbers the tokens, a 1 after a higher number starts a sentence as a blank line does."""
+def _split_at_restarts(sentence: _Sentence) -> list[_Sentence]:
+    """Split a sentence wherever the token numbers in its first column restart at 1."""
     numbers = sentence.column(0)
     starts = [at for at in range(1, len(numbers)) if numbers[at] == "1" and numbers[at - 1] not in ("0", "1")]
     bounds = pairwise([0, *starts, len(numbers)])
@@ -142,7 +142,7 @@ def _conllu_sentences(lines: list[str], name: str, start: int) -> list[_Sentence
 
 
 def _split_columns(line: str) -> list[str]:
-    """Tabs separate the columns of a line that has them, else spaces do. No other white space does."""
+    """Split a line at tabs if it has any, and otherwise at spaces. Other white space is part of a cell."""
     if not line.strip() or line.lstrip(" \t").startswith("-DOCSTART-"):
         return []
     line = line.rstrip(" \t")
@@ -150,7 +150,7 @@ def _split_columns(line: str) -> list[str]:
 
 
 def _column_sentences(lines: list[str], name: str, start: int, layout: Layout, width: int) -> list[_Sentence]:
-    """Every row has `width` columns or, for 0, as many as most."""
+    """Parse sentences, checking that every row has `width` columns or, if that is 0, the most common number."""
     cells_of = {line: _split_columns(line) for line in dict.fromkeys(lines)}  # most lines recur: split each once
     sentences = _sentences(lines, start, cells_of)
     if not sentences:
@@ -167,7 +167,7 @@ def _column_sentences(lines: list[str], name: str, start: int, layout: Layout, w
 
 
 def _take_header(sentences: list[_Sentence]) -> list[str]:
-    """The names of the columns: empty strings unless there is a header, which is then removed."""
+    """Remove the header row and return its column names, or return empty names if there is no header."""
     first = [cell.casefold() for cell in sentences[0].rows[0]] if sentences else ["", ""]
     if not all(set(first) & set(usual) for usual in _HEADER_NAMES):
         return [""] * len(first)
@@ -177,8 +177,8 @@ def _take_header(sentences: list[_Sentence]) -> list[str]:
     return first
 
 
-def _usual_columns(sentences: list[_Sentence], names: list[str]) -> tuple[int, int]:
-    """The token is first and the tag last, unless a header or the values say otherwise."""
+def _default_columns(sentences: list[_Sentence], names: list[str]) -> tuple[int, int]:
+    """Return the token and tag columns: the first and the last, unless a header or the values show otherwise."""
     if any(names):
         token, tag = (next(index for index, name in enumerate(names) if name in usual) for usual in _HEADER_NAMES)
         return token, tag

@@ -1,4 +1,4 @@
-"""What the readers take and return."""
+"""The example types, read options and data set that all readers share, and helpers that quote values in messages."""
 
 import os
 import re
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 type Text = str | list[str]
-"""Raw text, or ready tokens."""
+"""Raw text, or a list of tokens."""
 
 type Media = Path | NDArray[Any] | tuple[NDArray[Any], int]
 """A file that has not been opened, an array, or audio samples with their rate."""
@@ -27,14 +27,14 @@ type Source = FilePath | Iterable[Any]
 """A file or folder, or examples in memory."""
 
 BROKEN = "cannot be read"
-"""Why training skips an example whose file is missing or damaged."""
+"""The skip reason for an example whose file is missing or damaged."""
 
-_MOST_NAMED = 20
+_MAX_NAMED_FILES = 20
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Tagged(NamedTuple):
-    """A sentence with a tag for each token, or a series with one for each step, and perhaps a label for the whole."""
+    """A sentence with one tag per token, or a series with one per frame, and an optional label for the whole."""
 
     tokens: list[str] | NDArray[Any]
     tags: list[str]
@@ -42,14 +42,14 @@ class Tagged(NamedTuple):
 
 
 class Labelled(NamedTuple):
-    """An input with its classes: exactly one, unless the set has several labels an item."""
+    """An input with its class labels: exactly one, unless the data set is multi-label."""
 
     input: Input
     labels: tuple[str, ...]
 
 
 class Scored(NamedTuple):
-    """An input with a finite number."""
+    """An input with a regression target, which is a finite number."""
 
     input: Input
     value: float
@@ -64,16 +64,16 @@ class Keyworded(NamedTuple):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What a file cannot say about itself. A column is picked by its name or by its number, from 1."""
+    """Options for reading a data file. A column is picked by its name or by its 1-based number."""
 
     encoding: str = "utf-8"
     text_column: str | None = None
     label_column: str | None = None
     label_separator: str | None = None
     kind: Kind | None = None
-    """What a trained model reads. Before training, the data tells."""
+    """The kind of input that a trained model reads. None before training, when it is detected from the data."""
     sequences: bool = False
-    """Whether that model was trained on FASTA, so that a line that starts with `>` can only be a header."""
+    """Whether the model was trained on FASTA, so that a line that starts with `>` can only be a header."""
 
 
 DEFAULT_OPTIONS = ReadOptions()
@@ -81,7 +81,7 @@ DEFAULT_OPTIONS = ReadOptions()
 
 @dataclass
 class Dataset[E]:
-    """Examples, with an account of how they were read."""
+    """A list of examples, with its source's name and format, notes for the user, and counts of skipped examples."""
 
     examples: list[E]
     name: str
@@ -93,12 +93,12 @@ class Dataset[E]:
     """Whether the format ignores case, so that the texts were put in upper case."""
 
     def name_broken(self, message: str) -> None:
-        """Note why a file is skipped, unless many have been. The caller then counts it as `BROKEN`."""
-        if self.skipped[BROKEN] < _MOST_NAMED:
+        """Add a note on why a file is skipped, up to a limit. The caller must then count the file as `BROKEN`."""
+        if self.skipped[BROKEN] < _MAX_NAMED_FILES:
             self.notes.append(printable("skipped " + message.partition("\n")[0]))
 
     def summary(self) -> list[str]:
-        """Lines that tell the user what was understood."""
+        """Describe the format, the counts and the first example, so that the user can check how the data was read."""
         kept = len(self.examples)
         counts = f"read {kept + self.skipped.total():,}, kept {kept:,}"
         counts += "".join(f", skipped {count:,} ({reason})" for reason, count in self.skipped.items())
@@ -106,7 +106,7 @@ class Dataset[E]:
 
 
 def printable(text: str) -> str:
-    """A user's text with its control characters spelled out."""
+    """Escape the control characters in a user's text, so that it is safe to print."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 

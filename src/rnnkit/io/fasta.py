@@ -1,4 +1,4 @@
-"""FASTA: a header that starts with `>`, then a sequence of bases or amino acids on any number of lines."""
+"""Reader of FASTA: a header that starts with `>`, then a sequence of bases or amino acids on any number of lines."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -17,6 +17,8 @@ _TAGS = "as in '>name spans=exon:1-30,exon:61-90', or as a letter for each after
 
 
 class Entry(NamedTuple):
+    """One FASTA entry: its header, and its sequence lines with their line numbers."""
+
     name: str  # of the file
     line: int
     header: str
@@ -27,7 +29,7 @@ class Entry(NamedTuple):
         return f"{self.name}, line {self.line}"
 
     def field(self, key: str) -> str | None:
-        """The value of `key=value` in the header. One with spaces is in quotes or, as NCBI has it, in brackets."""
+        """Return the value of `key=value` in the header. A value with spaces is quoted, or in brackets as at NCBI."""
         key = re.escape(key)
         pattern = rf'\[{key}=([^]]{{0,1000}})]|(?<![^\s>|;]){key}=(?:"([^"]*)"|([^\s|;]*))'
         match = re.search(pattern, self.header, re.IGNORECASE)
@@ -41,12 +43,12 @@ class Entry(NamedTuple):
 
 
 def is_fasta(suffix: str, top: list[str]) -> bool:
-    """By a file's suffix, or by its first lines that are not blank. Quoted prose also starts with `>`."""
+    """Whether a file is FASTA, by its suffix or its first non-blank lines. Quoted prose also starts with `>`."""
     return suffix in SUFFIXES or (len(top) > 1 and top[0][0] == ">" and bool(_RESIDUES.fullmatch(top[1].strip())))
 
 
 def entries(blocks: Iterable[list[str]], name: str) -> Iterator[list[Entry]]:
-    """For each block of lines, the entries that it completes."""
+    """Parse blocks of lines incrementally, yielding the entries that each block completes."""
     found: list[Entry] = []
     number = 0
     for lines in blocks:
@@ -65,7 +67,7 @@ def entries(blocks: Iterable[list[str]], name: str) -> Iterator[list[Entry]]:
 
 
 def fasta_records(lines: list[str], name: str, layout: Layout, options: ReadOptions) -> Dataset[Record]:
-    """Sequences in upper case, with the target that their headers or their lines of tags give."""
+    """Parse FASTA into upper-case sequences, with targets from their headers or their lines of tags."""
     found = [entry for block in entries([lines], name) for entry in block]
     if layout.target is Target.NONE:
         records = [Record(entry.place, untagged(entry)) for entry in found]
@@ -86,13 +88,13 @@ def fasta_records(lines: list[str], name: str, layout: Layout, options: ReadOpti
 
 
 def untagged(entry: Entry) -> str:
-    """An entry's sequence, less the tags that may follow it."""
-    halves = _halves(entry)
+    """Return an entry's sequence without the tags that may follow it."""
+    halves = _sequence_and_tags(entry)
     return halves[0] if halves else entry.sequence()
 
 
-def _halves(entry: Entry) -> tuple[str, str] | None:
-    """The sequence and the tags, if a line `+` parts them as in FASTQ."""
+def _sequence_and_tags(entry: Entry) -> tuple[str, str] | None:
+    """Split an entry into sequence and tags at a `+` line, as in FASTQ. Returns None if it has no such line."""
     texts = [line for _, line in entry.lines]
     if "+" not in texts:
         return None
@@ -104,7 +106,7 @@ def _tagged(found: list[Entry], name: str) -> list[Record]:
     spanned = any(entry.field("spans") for entry in found)
     records = []
     for entry in found:
-        if halves := _halves(entry):
+        if halves := _sequence_and_tags(entry):
             sequence, tags = halves[0], list(halves[1])
         elif spanned:
             sequence = entry.sequence()
@@ -116,7 +118,7 @@ def _tagged(found: list[Entry], name: str) -> list[Record]:
 
 
 def _span_tags(entry: Entry, length: int) -> list[str]:
-    """BIO tags for spans that are counted from 1 and include their end, as in GFF."""
+    """Convert the header's `spans` to BIO tags. Positions are 1-based and inclusive, as in GFF."""
     tags = ["O"] * length
     for span in filter(None, (entry.field("spans") or "").split(",")):
         match = _SPAN.fullmatch(span.strip())

@@ -1,4 +1,4 @@
-"""From a path or a pipe to lines of text. Every reader goes through here.
+"""Reads text from files and pipes, for every reader.
 
 Only LF, CRLF and CR end a line. The encoding is the one given: it is never guessed.
 """
@@ -33,28 +33,28 @@ _NOT_TEXT = {
 
 
 def extension(path: Path) -> str:
-    """The suffix that tells the format, in lower case: `.csv` for `Reviews.CSV.gz`."""
+    """Return the lower-case suffix that names the format, ignoring compression: `.csv` for `Reviews.CSV.gz`."""
     compressed = path.suffix.lower() in _OPENERS
     return (Path(path.stem) if compressed else path).suffix.lower()
 
 
 def read_lines(path: Path, encoding: str) -> list[str]:
-    """Every line of a file, without line ends."""
+    """Read every line of a plain or compressed file, without line ends."""
     return list(chain.from_iterable(file_lines(path, encoding)))
 
 
 def file_lines(path: Path, encoding: str) -> Iterator[list[str]]:
-    """The lines of a plain or compressed file, a block at a time."""
+    """Yield the lines of a plain or compressed file in blocks."""
     return _lines(file_text(path, encoding), str(path))
 
 
 def stream_lines(stream: io.BufferedIOBase, name: str, encoding: str) -> Iterator[list[str]]:
-    """The lines of a stream in blocks: as many as have arrived, so that a pipe is answered at once."""
+    """Yield the lines of a stream in blocks as they arrive, so that input from a pipe is answered at once."""
     return _lines(_stream_text(stream, name, encoding), name)
 
 
 def file_text(path: Path, encoding: str) -> Iterator[str]:
-    """A plain or compressed file in blocks that may end anywhere, with LF for each line end."""
+    """Yield the text of a plain or compressed file in blocks that may end mid-line, with LF for every line end."""
     if kind := _NOT_TEXT.get(extension(path)):
         raise DataError(f"{path}: expected a text file, found {kind}")
     try:
@@ -98,13 +98,13 @@ def _lines(blocks: Iterator[str], name: str) -> Iterator[list[str]]:
         if "\n" in text:
             *lines, rest = "".join(unfinished).split("\n")
             unfinished, size, number = [rest], len(rest), number + len(lines)
-            yield [line.lstrip("\ufeff") for line in lines]  # files joined by `cat` have a mark at each join
+            yield [line.lstrip("\ufeff") for line in lines]  # files joined by `cat` have a BOM at each join
     if rest := "".join(unfinished).lstrip("\ufeff"):
         yield [rest]
 
 
 def visible_entries(folder: Path, pattern: str = "*") -> list[Path]:
-    """What a folder holds, in order, less hidden files and what file managers leave behind."""
+    """List a folder in sorted order, without hidden files and those that file managers leave behind."""
 
     def hidden(name: str) -> bool:
         return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini")
@@ -113,7 +113,7 @@ def visible_entries(folder: Path, pattern: str = "*") -> list[Path]:
 
 
 def files_under(path: Path) -> list[Path]:
-    """The file itself, or the files at any depth of a folder."""
+    """List the visible files at any depth of a folder, or the path itself if it is a file."""
     return [entry for entry in visible_entries(path, "**/*") if entry.is_file()] if path.is_dir() else [path]
 
 

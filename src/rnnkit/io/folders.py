@@ -1,4 +1,4 @@
-"""Folders with a file for each item."""
+"""Readers of folders that hold one file per example."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from rnnkit.io.records import Layout, Record
 
 
 def class_records(folder: Path, layout: Layout, options: ReadOptions) -> Dataset[Record]:
-    """A folder for each class."""
+    """Read a folder that has one subfolder per class."""
     entries = visible_entries(folder)
     classes = [entry for entry in entries if entry.is_dir()]
     if not classes:
@@ -20,16 +20,20 @@ def class_records(folder: Path, layout: Layout, options: ReadOptions) -> Dataset
         raise DataError(f"{folder}: 'train' and 'test' are not classes; name one of those folders instead")
     labels = {path: entry.name for entry in classes for path in files_under(entry)}
     kind = folder_kind(folder, list(labels), layout, options)
-    dataset = media_records(folder, list(labels), kind) if kind != "text" else _text_records(folder, labels, options)
+    if kind == "text":
+        texts = [Record(str(file), "\n".join(read_lines(file, options.encoding))) for file in labels]
+        dataset = Dataset(texts, str(folder), "")
+    else:
+        dataset = media_records(folder, list(labels), kind)
     dataset.examples = [record._replace(target=labels[Path(record.place)]) for record in dataset.examples]
-    dataset.format = "a folder a class" + ("" if kind == "text" else f" ({NOUNS[kind]})")
+    dataset.format = "one folder per class" + ("" if kind == "text" else f" ({NOUNS[kind]})")
     if len(entries) > len(classes):
         dataset.skipped["file outside a class's folder"] = len(entries) - len(classes)
     return dataset
 
 
 def folder_kind(folder: Path, files: list[Path], layout: Layout, options: ReadOptions) -> Kind:
-    """What the files hold. Media may each have a file of notes beside them, so a third of the files suffices."""
+    """Detect the kind of input in a folder. A third of the files suffices, since media may have sidecar files."""
     wanted = wanted_kinds(layout.kinds, options)
     media = [file for file in files if suffix_of(file) in SUFFIX_KINDS]
     useful = [file for file in files if any(fits(file, kind) for kind in wanted)]
@@ -40,7 +44,7 @@ def folder_kind(folder: Path, files: list[Path], layout: Layout, options: ReadOp
 
 
 def media_records(folder: Path, files: list[Path], kind: Kind) -> Dataset[Record]:
-    """The files of one kind. Any others are counted."""
+    """Make a record of each file of this kind, and count the other files as skipped."""
     records = [Record(str(file), file) for file in files if fits(file, kind)]
     if not records:
         found = show_all((file.name for file in files), 4) or "nothing"
@@ -49,8 +53,3 @@ def media_records(folder: Path, files: list[Path], kind: Kind) -> Dataset[Record
     if len(files) > len(records):
         dataset.skipped[f"not a file of {NOUNS[kind]}"] = len(files) - len(records)
     return dataset
-
-
-def _text_records(folder: Path, files: dict[Path, str], options: ReadOptions) -> Dataset[Record]:
-    records = [Record(str(file), "\n".join(read_lines(file, options.encoding))) for file in files]
-    return Dataset(records, str(folder), "")

@@ -1,4 +1,4 @@
-"""What each task reads, and which parser a source goes to."""
+"""The fields that each task reads, and the dispatch of a source to the parser for its format."""
 
 import os
 import re
@@ -31,7 +31,7 @@ _TEXT_NAMES = (
 _CLASS_NAMES = ("label", "labels", "class", "category", "intent", "sentiment", "target", "topic", "标签", "类别")
 _TABLE = (
     "Expected a CSV, TSV or JSONL table with `label` and one of `text`, `audio`, `video`, `image` or `series`; "
-    "fastText lines; FASTA; a .ts or .npz file; or a folder a class. For example:\n  text,label\n"
+    "fastText lines; FASTA; a .ts or .npz file; or one folder per class. For example:\n  text,label\n"
 )
 _ANY: tuple[Kind, ...] = ("text", *MEDIA_KINDS)
 
@@ -39,8 +39,8 @@ TAGGED = Layout(
     Target.TAGS,
     ("tokens", "words", "text"),
     ("tags", "ner_tags", "labels", "slots"),
-    "Expected CoNLL columns (a token and its tag a line, a blank line between sentences), CoNLL-U, JSONL with "
-    "lists `tokens` (or `series`) and `tags`, FASTA with tags, or a table of numbers with a step a row. "
+    "Expected CoNLL columns (one token and its tag per line, a blank line between sentences), CoNLL-U, JSONL with "
+    "lists `tokens` (or `series`) and `tags`, FASTA with tags, or a table of numbers with one time step per row. "
     "For example:\n  leave O\n  Taipei B-city",
     ("text", "series"),
 )
@@ -64,18 +64,18 @@ UNLABELLED = Layout(
     Target.NONE,
     _TEXT_NAMES,
     _CLASS_NAMES,  # not read, but they mark a header
-    "Expected plain text with an item a line, or a CSV, TSV or JSONL table with a `text` column.",
+    "Expected plain text with one item per line, or a CSV, TSV or JSONL table with a `text` column.",
 )
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 STRUCTURED_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", *conll.SUFFIXES, *fasta.SUFFIXES, uea.SUFFIX)
-"""Files whose lines are not themselves the texts."""
+"""Suffixes of the formats that need parsing, unlike plain text with one item per line."""
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
 
 
 def read_records(source: Source, layout: Layout, options: ReadOptions) -> Dataset[Record]:
-    """Parse a source. The suffix tells a file's format; where it says nothing, the first lines do."""
+    """Parse a file, a folder or examples in memory. A file's format comes from its suffix, or else its first lines."""
     dataset = _source_records(source, layout, options)
     if dataset.kind == "series" and options.encoding != DEFAULT_OPTIONS.encoding:
         dataset.examples = [series.decoded(record, options.encoding) for record in dataset.examples]
@@ -104,7 +104,7 @@ def _source_records(source: Source, layout: Layout, options: ReadOptions) -> Dat
 
 
 def existing_path(source: str | os.PathLike[str]) -> Path:
-    """The path of a file or folder that exists."""
+    """Return a path with `~` expanded, or raise a DataError if it does not exist."""
     if not os.path.exists(os.path.expanduser(source)):
         is_text = isinstance(source, str) and (" " in source or "\n" in source)
         advice = "; examples in memory go in a list" if is_text else ""
@@ -134,8 +134,8 @@ def _file_records(path: Path, layout: Layout, options: ReadOptions) -> Dataset[R
         return uea.uea_records(lines, name, layout)
     if is_plain:
         records = [Record(f"{name}, line {number}", line) for number, line in enumerate(lines, 1)]
-        dataset = with_kind(Dataset(records, name, "text, an item a line"), "", layout, options)
-        return dataset if dataset.kind == "text" else replace(dataset, format="a path a line")
+        dataset = with_kind(Dataset(records, name, "text, one item per line"), "", layout, options)
+        return dataset if dataset.kind == "text" else replace(dataset, format="one path per line")
     if suffix in JSON_SUFFIXES or _JSON_OBJECT.match(top[0]):
         return json_records(lines, name, layout, options)
     return _column_records(lines, top, name, suffix, layout, options)
@@ -144,7 +144,7 @@ def _file_records(path: Path, layout: Layout, options: ReadOptions) -> Dataset[R
 def _column_records(
     lines: list[str], top: list[str], name: str, suffix: str, layout: Layout, options: ReadOptions
 ) -> Dataset[Record]:
-    """fastText lines, CoNLL columns or a table. `top` has the first lines that are not blank."""
+    """Parse fastText lines, CoNLL columns or a table. `top` holds the first non-blank lines."""
     tags = layout.target is Target.TAGS
     if is_fasttext(top):
         if layout.target in (Target.CLASS, Target.NUMBER, Target.NONE):
@@ -159,6 +159,5 @@ def _column_records(
             return next(table_records([table], layout, options))
     if may_be_conll and layout.target in (Target.TAGS, Target.NONE):
         return next(conll.conll_records([lines], name, suffix, layout, options))
-    raise DataError(
-        f"{name}: this task cannot read {'CoNLL columns' if may_be_conll else 'a table'}\n{layout.expected}"
-    )
+    found = "CoNLL columns" if may_be_conll else "a table"
+    raise DataError(f"{name}: this task cannot read {found}\n{layout.expected}")

@@ -1,4 +1,4 @@
-"""Pillow's images, whether the user opened them or rnnkit did."""
+"""Helpers for Pillow images, whether the user opened them or rnnkit did."""
 
 import os
 from collections.abc import Iterator
@@ -16,11 +16,12 @@ MULTI_FRAME_SUFFIXES = (".png", ".webp", ".tif", ".tiff")
 
 
 def is_image(value: object) -> bool:
+    """Whether a value is a Pillow image. This does not import Pillow."""
     return hasattr(value, "getbands")
 
 
 def pixels_of(image: Any) -> NDArray[Any]:
-    """An image turned upright, in colours. As it stands, it may hold numbers of a palette, or inks."""
+    """Convert a Pillow image to an upright array. Palette, CMYK and other 8-bit modes become RGB or RGBA."""
     image = require("PIL.ImageOps", "video").exif_transpose(image)
     if not image.mode.startswith(("I", "F")):  # conversion would clip those, which have more than 8 bits
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
@@ -35,7 +36,7 @@ def frames_of(image: Any) -> Iterator[Any]:
 
 
 def is_animated(path: Path) -> bool:
-    """Whether an image file has several frames. A broken one is named later, when its frames are computed."""
+    """Whether an image file has several frames. A damaged file gives False, and is reported when it is decoded."""
     if not os.path.isfile(path):
         return False
     try:

@@ -1,4 +1,4 @@
-"""Inputs to `predict`. None is ever skipped, so that results stay aligned with them."""
+"""Readers of the inputs to `predict`. No input is ever skipped, so that results stay aligned with inputs."""
 
 import io
 import json
@@ -22,16 +22,16 @@ from rnnkit.io.values import as_text
 _STDIN = "standard input"
 _FILES_AT_ONCE = 256
 _BATCH_AXES = {"audio": 3, "series": 3, "image": 3, "video": 4}
-"""An array with fewer axes than this, its colours aside, could be one input, so it is not taken for a batch."""
+"""Minimum number of axes, excluding colour, for an array to be a batch of inputs and not a single input."""
 
 
 def read_inputs(
     paths: Sequence[FilePath], options: ReadOptions = DEFAULT_OPTIONS, layout: Layout = formats.UNLABELLED
 ) -> Iterator[list[Input]]:
-    """The inputs in files or, for `-` or no path, on standard input, in chunks of as many as have arrived.
+    """Yield inputs in chunks as they arrive, from files or, for `-` or no path, from standard input.
 
-    Standard input and plain files hold JSONL, or else a text or a media file's path a line. Tables give the column
-    that `layout` names, CoNLL files their tokens, and a folder its media files. Files are read as they are consumed.
+    Standard input and plain files hold JSONL, or else one text or media path per line. Tables give the column that
+    `layout` names, CoNLL files their tokens, and a folder its media files. Files are read lazily.
     """
     kind = options.kind or "text"
     layout = replace(layout, target=Target.NONE, kinds=(kind,))
@@ -46,7 +46,7 @@ def read_inputs(
 
 
 def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: Layout) -> Iterator[list[Record]]:
-    """As `read_inputs`, for a task whose input has several fields: tables, or JSONL on standard input."""
+    """Yield records in chunks, for a task whose input has several fields, from tables or JSONL on standard input."""
     layout = replace(layout, target=Target.NONE)
     files = [None if path == "-" else formats.existing_path(path) for path in paths]
     for file in files or [None]:
@@ -60,7 +60,7 @@ def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: Layou
 
 
 def check_inputs(batch: Iterable[Any], kind: Kind = "text") -> list[Input]:
-    """The inputs of a batch given in Python: each a string or a list of tokens, or else media of this kind."""
+    """Validate a batch given in Python, whose items are strings or token lists, or else media of this kind."""
     if type(batch) is not list and not is_batch(batch):
         raise DataError(f"expected a list of inputs, found a {type(batch).__name__}: {show(batch)}")
     if kind == "text":
@@ -98,15 +98,15 @@ def _file_inputs(file: Path | None, layout: Layout, options: ReadOptions) -> Ite
 
 
 def is_batch(value: object) -> bool:
-    """Whether a value is several items in order."""
+    """Whether a value is an ordered collection of items, and not a string, mapping, set or data frame."""
     unordered_or_single = isinstance(value, str | bytes | Mapping | AbstractSet) or hasattr(value, "columns")
     return isinstance(value, Iterable) and not unordered_or_single
 
 
 def _line_inputs(blocks: Iterator[list[str]], name: str, layout: Layout, options: ReadOptions) -> Iterator[list[Input]]:
-    """The first line that is not blank decides whether the lines are JSONL or plain; with the second, FASTA."""
+    """Parse blocks of lines as FASTA, JSONL or one input per line, as the first non-blank lines indicate."""
     (kind,) = layout.kinds
-    top, blocks = _opening(blocks)
+    top, blocks = _peek(blocks)
     if kind == "text" and (fasta.is_fasta("", top) or (options.sequences and "".join(top[:1]).startswith(">"))):
         yield from _sequences(blocks, name)
         return
@@ -119,13 +119,12 @@ def _line_inputs(blocks: Iterator[list[str]], name: str, layout: Layout, options
         elif kind == "text":
             yield [split_fasttext(line)[0] if line.startswith(FASTTEXT_PREFIX) else line for line in lines]
         else:
-            numbered = enumerate(lines, start)
-            yield [as_media(line, kind, f"{name}, line {number}") for number, line in numbered]
+            yield [as_media(line, kind, f"{name}, line {number}") for number, line in enumerate(lines, start)]
         start += len(lines)
 
 
-def _opening(blocks: Iterator[list[str]]) -> tuple[list[str], Iterator[list[str]]]:
-    """The first lines that are not blank, and all the blocks. Only after a `>` does this wait for more lines."""
+def _peek(blocks: Iterator[list[str]]) -> tuple[list[str], Iterator[list[str]]]:
+    """Peek at the first non-blank lines; return them and all the blocks. Waits for a second line only after a `>`."""
     read: list[list[str]] = []
     top: list[str] = []
     for lines in blocks:
@@ -141,7 +140,7 @@ def _sequences(blocks: Iterator[list[str]], name: str) -> Iterator[list[Input]]:
 
 
 def _is_json_input(line: str, layout: Layout, options: ReadOptions) -> bool:
-    """Whether a line is a JSON object with a field for the input. To a model of text, any other JSON is text."""
+    """Whether a line is a JSON object with an input field. A text model reads any other JSON as plain text."""
     try:
         value = json.loads(line, strict=False)
     except ValueError, RecursionError:

@@ -1,4 +1,4 @@
-"""Checks of a whole set of labels."""
+"""Validation of a data set's labels as a whole."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
@@ -22,21 +22,22 @@ def require_classes(labels: Iterable[str], name: str) -> None:
     limit_labels(counts, name, limits.LABELS)
 
 
-def limit_labels(labels: Collection[str], name: str, most: int) -> None:
-    if len(labels) > most:
+def limit_labels(labels: Collection[str], name: str, limit: int) -> None:
+    """Raise a DataError if there are more than `limit` distinct labels."""
+    if len(labels) > limit:
         raise DataError(
-            f"{name}: expected at most {most:,} different labels, found {len(labels):,} ({show_all(labels, 3)}); "
+            f"{name}: expected at most {limit:,} different labels, found {len(labels):,} ({show_all(labels, 3)}); "
             "check that the right column is read"
         )
 
 
 def unseen_labels(known: Iterable[str], found: Iterable[str]) -> list[str]:
-    """The labels of validation or test data that training lacked, in order."""
+    """Return the labels in `found` that are not in `known`, sorted."""
     return sorted(set(found) - set(known))
 
 
 def label_notes(labels: Iterable[str]) -> list[str]:
-    """Point out labels that are kept apart or whole, though the user may not mean them to be."""
+    """Warn of likely mistakes: labels that differ only in case, or one label that looks like several joined."""
     distinct = dict.fromkeys(labels)
     spellings = defaultdict(list)
     for label in distinct:

@@ -1,6 +1,6 @@
-"""Inputs that are not text: which kind a value is, and which column of a table holds them.
+"""Detection of media inputs: which kind a value is, and which column of a table holds them.
 
-A media file is only named here. It is opened when its frames are computed.
+Media files are kept as paths here. They are decoded later, when their frames are computed.
 """
 
 import json
@@ -27,7 +27,7 @@ _SUFFIXES: dict[Kind, str] = {
 }
 SUFFIX_KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 SERIES_TABLES = (".csv", ".tsv")
-"""A file of numbers with a step a row."""
+"""Suffixes of the tables that can hold one series, with one frame per row."""
 
 MEDIA_KINDS: tuple[Kind, ...] = ("audio", "video", "series", "image")
 NOUNS: dict[Kind, str] = {
@@ -57,7 +57,7 @@ def is_media(value: object) -> bool:
 
 
 def as_media(value: Any, kind: Kind, place: str, folder: Path = Path()) -> Media:
-    """A value as an input of this kind. A relative path starts from `folder`; a blank string is an empty input."""
+    """Convert a value to an input of this kind. A path is relative to `folder`; a blank string is an empty input."""
     if isinstance(value, str) and not value.strip():
         return np.zeros(0, np.float32)
     if kind == "series" and isinstance(value, str) and _NUMBERS_IN_A_CELL.fullmatch(value.strip()):
@@ -79,7 +79,7 @@ def as_media(value: Any, kind: Kind, place: str, folder: Path = Path()) -> Media
 
 
 def kind_of(name: object, values: Sequence[Any], kinds: Sequence[Kind], folder: Path = Path()) -> Kind:
-    """The kind of most of a column's values. Its name, or else the `kinds` wanted, tell what bare arrays are."""
+    """Detect the kind of most of a column's values. For bare arrays, its name or else the accepted `kinds` decide."""
     named = next((kind for kind in MEDIA_KINDS if kind == str(name).strip().casefold()), None)
     if str(name).strip().casefold() == "text" and all(isinstance(value, str) for value in values[:_SAMPLE]):
         return "text"
@@ -99,10 +99,10 @@ def kind_of(name: object, values: Sequence[Any], kinds: Sequence[Kind], folder: 
 def media_column(
     names: Sequence[Any], columns: Sequence[Sequence[Any]], kinds: Sequence[Kind], has_text: bool, folder: Path
 ) -> int | None:
-    """The one column that holds inputs of a kind that is wanted, other than text.
+    """Return the index of the only column that holds media of one of `kinds`, or None.
 
-    Beside a column of text it must be named after its kind or name files that exist, so that a table of
-    reviews with a column of thumbnails stays a table of text.
+    If the table also has a text column, the media column must be named after its kind or list files that exist, so that
+    a table of reviews with a column of thumbnails stays a table of text.
     """
     if all(kind == "text" for kind in kinds):
         return None
@@ -116,12 +116,12 @@ def media_column(
 
 
 def wanted_kinds(kinds: Sequence[Kind], options: ReadOptions) -> Sequence[Kind]:
-    """What a trained model reads or, before training, all that its task accepts."""
+    """Return the kind that a trained model reads or, before training, all the `kinds` that its task accepts."""
     return kinds if options.kind is None else (options.kind,)
 
 
 def settled_kind(found: Kind, kinds: Sequence[Kind], options: ReadOptions, name: str) -> Kind:
-    """The kind as which to read inputs that look like `found`, or an error if they are of no use."""
+    """Return the kind as which to read inputs detected as `found`, or raise if the task or model cannot use them."""
     wanted = wanted_kinds(kinds, options)
     if found in wanted:
         return found
@@ -170,7 +170,7 @@ def _is_recording(value: Any) -> bool:
 
 
 def _plain_kind(value: Any, series: bool) -> Kind | None:
-    """None for an array, its file or a GIF. Tables and strings of numbers count only where `series` are expected."""
+    """Detect one value's kind, or None for an array, NumPy file or GIF. `series` admits CSV paths and number lists."""
     if isinstance(value, str | os.PathLike):
         suffix = suffix_of(value)
         if "://" in os.fspath(value):
@@ -194,7 +194,7 @@ def _plain_kind(value: Any, series: bool) -> Kind | None:
 
 
 def _array_kind(arrays: Sequence[Any], folder: Path) -> Kind:
-    """Tells the kind by the arrays' shapes. A GIF that moves is a video."""
+    """Detect the kind of bare arrays from their shapes. An animated GIF is a video."""
     if gifs := [value for value in arrays if isinstance(value, str | os.PathLike) and suffix_of(value) == ".gif"]:
         return "video" if any(is_animated(folder / gif) for gif in gifs) else "image"
     shapes = []

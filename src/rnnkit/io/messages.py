@@ -8,7 +8,7 @@ from rnnkit.io.examples import printable
 
 
 def escaped(text: str) -> str:
-    """The text with its control characters spelled out, except for line feeds and tabs."""
+    """Escape the control characters in a text, except for line feeds and tabs."""
     return re.sub(r"[^\n\t]+", lambda part: printable(part[0]), text)
 
 

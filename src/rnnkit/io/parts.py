@@ -1,8 +1,8 @@
-"""A file's records a part at a time, so that `predict` needs no more memory for a long file than for a short one."""
+"""Reads a file's records in chunks, so that the memory of `predict` does not grow with the file's length."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from pathlib import Path
 
 from rnnkit.io import conll, formats
@@ -17,7 +17,7 @@ PART_LINES = 5000
 
 @dataclass(frozen=True)
 class _Lines:
-    """A file's lines, read anew each time that they are gone through."""
+    """A re-iterable view of a file's lines. Each iteration reads the file again."""
 
     path: Path
     encoding: str
@@ -27,16 +27,18 @@ class _Lines:
 
 
 def record_parts(path: Path, layout: Layout, options: ReadOptions) -> Iterator[list[Record]]:
-    """The records that `read_records` gives. A JSON array, and series that span rows, are read whole."""
+    """Yield the records of `read_records` in chunks. A JSON array, or series that span rows, come as one chunk."""
     return (part.examples for part in _parts(path, layout, options))
 
 
 def _parts(path: Path, layout: Layout, options: ReadOptions) -> Iterable[Dataset[Record]]:
     name, suffix, lines = str(path), extension(path), _Lines(path, options.encoding)
-    if suffix in formats.STRUCTURED_SUFFIXES and path.is_file() and len(top := _top(lines)) > PART_LINES:
+    top = list(islice(lines, PART_LINES + 1)) if suffix in formats.STRUCTURED_SUFFIXES and path.is_file() else []
+    if len(top) > PART_LINES:
         first = next((line.lstrip() for line in top if line.strip()), "[")
         if first.startswith('{"') or (suffix in formats.JSON_SUFFIXES and not first.startswith("[")):
-            return _json_parts(lines, name, layout, options)
+            chunks = enumerate(batched(lines, PART_LINES, strict=False))
+            return (json_records(list(part), name, layout, options, 1 + at * PART_LINES) for at, part in chunks)
         if suffix in conll.SUFFIXES:
             return conll.conll_records(_whole_sentences(lines), name, suffix, layout, options)
         if suffix in (".csv", ".tsv") and options.kind != "series" and not formats.is_fasttext(top):
@@ -44,19 +46,8 @@ def _parts(path: Path, layout: Layout, options: ReadOptions) -> Iterable[Dataset
     return [formats.read_records(path, layout, options)]
 
 
-def _top(lines: _Lines) -> list[str]:
-    return list(islice(lines, PART_LINES + 1))
-
-
-def _json_parts(lines: _Lines, name: str, layout: Layout, options: ReadOptions) -> Iterator[Dataset[Record]]:
-    rest, start = iter(lines), 1
-    while part := list(islice(rest, PART_LINES)):
-        yield json_records(part, name, layout, options, start)
-        start += len(part)
-
-
 def _whole_sentences(lines: _Lines) -> Iterator[list[str]]:
-    """CoNLL has a token a line, so a part takes more lines."""
+    """Group CoNLL lines into chunks of whole sentences. A line is only one token, so these chunks have more lines."""
     part = []
     for line in lines:
         part.append(line)

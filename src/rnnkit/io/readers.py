@@ -1,4 +1,4 @@
-"""A reader for each kind of example. Each takes a path or examples in memory, and never returns an empty set."""
+"""One reader per type of example. Each takes a path or examples in memory, and raises if it finds no examples."""
 
 import os
 from collections import Counter
@@ -37,11 +37,11 @@ _TOTALS = ("total", "total:", "grand total", "sum", "合计")
 
 
 class SkipError(Exception):
-    """An example that teaches nothing, and why. It is counted, not fatal."""
+    """Raised, with a reason, to skip an unusable example. `convert` counts these instead of failing."""
 
 
 def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Tagged]:
-    """Sentences with a tag for each token, or series with one for each step."""
+    """Read sentences with one tag per token, or series with one tag per frame."""
     known = cache(lambda tag: as_label(tag, ""))
     places: list[str] = []
 
@@ -78,7 +78,7 @@ def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
 
 
 def read_labelled(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Labelled]:
-    """Texts with a class, or with any number of them."""
+    """Read classification examples: texts or media, each with one label or a list of labels."""
 
     def example(record: Record) -> Labelled:
         text = input_of(record)
@@ -93,7 +93,7 @@ def read_labelled(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dat
 
 
 def read_scored(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Scored]:
-    """Texts with a number."""
+    """Read regression examples: texts or media, each with a number."""
     records = formats.read_records(source, formats.SCORED, options)
     decimal_comma = has_decimal_commas(records.examples)
     if decimal_comma:
@@ -112,7 +112,7 @@ def read_scored(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
 
 
 def read_keyworded(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Keyworded]:
-    """Documents with their keyphrases."""
+    """Read documents with their keyphrases."""
 
     def example(record: Record) -> Keyworded:
         text = _text(record)
@@ -130,12 +130,12 @@ def read_keyworded(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Da
 
 
 def read_items(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Text]:
-    """Texts with no target, such as the lines of a file."""
+    """Read unlabelled texts, such as the lines of a file."""
     return convert(formats.read_records(source, formats.UNLABELLED, options), _text, formats.UNLABELLED)
 
 
 def read_stream(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[str]:
-    """Running texts, one for each file or each string in memory. Every line of a file ends with a line feed."""
+    """Read running text: one string per file or per string in memory. Every line of a file ends with a line feed."""
     if isinstance(source, str | os.PathLike) and extension(Path(source)) not in fasta.SUFFIXES:
         path = formats.existing_path(source)
         texts = {file: "\n".join([*read_lines(file, options.encoding), ""]) for file in files_under(path)}
@@ -152,7 +152,7 @@ def read_stream(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
 
 
 def input_of(record: Record) -> Input:
-    """A record's media, or its checked text. A record with neither is skipped."""
+    """Return a record's media or its validated text. Raises `SkipError` if it has neither."""
     return cast(Input, record.input) if is_media(record.input) else _text(record)
 
 
@@ -166,7 +166,7 @@ def _text(record: Record) -> Text:
 
 
 def convert[E](records: Dataset[Record], example: Callable[[Record], E], layout: Layout) -> Dataset[E]:
-    """The `example` of each record, less those that raise `SkipError`. An empty set is an error."""
+    """Convert each record with `example`, counting those that raise `SkipError`. An empty result is an error."""
     dataset = cast(Dataset[E], replace(records, examples=[]))
     for record in records.examples:
         try:
@@ -181,7 +181,7 @@ def convert[E](records: Dataset[Record], example: Callable[[Record], E], layout:
 
 
 def _check_tags(dataset: Dataset[Tagged], places: list[str]) -> None:
-    """Say which scheme the tags follow, and refuse the rare mistyped tag that would change it."""
+    """Note the detected tag scheme, and reject a rare mistyped tag that would change the detection."""
     counts = Counter(tag for example in dataset.examples for tag in example.tags)
     strays = stray_tags(counts)
     if strays and sum(counts[tag] for tag in strays) < 0.01 * counts.total():

@@ -1,4 +1,4 @@
-"""Records: an input and a target as a format holds them, before either is checked."""
+"""Records, which are unvalidated inputs and targets, and their parsers for JSON, fastText and examples in memory."""
 
 import json
 import os
@@ -23,17 +23,17 @@ _FASTTEXT_LABEL = re.compile(rf"(?<![^ \t]){FASTTEXT_PREFIX}([^ \t]*)[ \t]*")
 
 
 class Record(NamedTuple):
-    """One example, unchecked. `place` says where it stands, for messages."""
+    """One unvalidated example. `place` is its location for error messages, such as "a.csv, line 3"."""
 
     place: str
     input: Any
     target: Any = None
     label: Any = None  # of a whole tagged sentence
-    extras: Mapping[str, Any] = MappingProxyType({})  # those of the layout's that it has, unchecked
+    extras: Mapping[str, Any] = MappingProxyType({})  # unvalidated values of the fields in `Layout.extras`
 
 
 class Target(Enum):
-    """The kind of value that a task learns to give."""
+    """The type of target that a task predicts."""
 
     NONE = "nothing"
     CLASS = "label"
@@ -45,7 +45,7 @@ class Target(Enum):
 
 @dataclass(frozen=True)
 class Layout:
-    """What a task reads. Each tuple of names is in lower case and starts with the documented one."""
+    """The fields that a task reads from its data. Each tuple of names is lower-case, with the documented name first."""
 
     target: Target
     input_names: tuple[str, ...]
@@ -56,7 +56,7 @@ class Layout:
     in_order: bool = False  # whether, of two columns that no name tells apart, the first is the input
 
     def extras_among(self, names: Iterable[Any]) -> dict[str, Any]:
-        """Each of the extras that is among the names, with the name as it is written there."""
+        """Map each extra field that occurs in `names` to its spelling there."""
         wanted = self.extras + (_SEGMENT_STARTS if "audio" in self.kinds else ())
         return {key: name for name in names if (key := str(name).strip().casefold()) in wanted}
 
@@ -69,7 +69,7 @@ def is_list(value: object) -> bool:
 
 
 def with_kind(dataset: Dataset[Record], column: object, layout: Layout, options: ReadOptions) -> Dataset[Record]:
-    """Settle what kind of input the records hold, and make media of them. Paths start from the table's folder."""
+    """Detect the records' kind of input, and convert media in place. Paths are relative to the table's folder."""
     if not dataset.examples:
         return dataset
     folder, inputs = Path(dataset.name).parent, [record.input for record in dataset.examples]
@@ -106,7 +106,7 @@ def _names_media(column: object, inputs: list[Any], folder: Path) -> bool:
 
 
 def memory_records(examples: Iterable[Any], layout: Layout, options: ReadOptions) -> Dataset[Record]:
-    """Examples in memory: `(input, target)` pairs, plain inputs where there is no target, or dicts as in JSONL."""
+    """Parse examples in memory: `(input, target)` pairs, bare inputs if there is no target, or dicts as in JSONL."""
     shape = "inputs" if layout.target is Target.NONE else f"(input, {layout.target.value}) pairs"
     if not isinstance(examples, Iterable) or isinstance(examples, Mapping | bytes) or hasattr(examples, "columns"):
         raise DataError(f"expected a path or a list of {shape}, found a {type(examples).__name__}")
@@ -124,7 +124,7 @@ def memory_records(examples: Iterable[Any], layout: Layout, options: ReadOptions
 
 
 def json_records(lines: list[str], name: str, layout: Layout, options: ReadOptions, start: int = 1) -> Dataset[Record]:
-    """A JSON object a line, or one JSON array of objects. `start` is the number of the first of the lines.
+    """Parse JSONL, or one JSON array of objects. `start` is the line number of the first of `lines`.
 
     Where there is no target, a blank line is a record without an input, so that results stay aligned with the lines.
     """
@@ -145,12 +145,12 @@ def json_records(lines: list[str], name: str, layout: Layout, options: ReadOptio
 
 
 def split_fasttext(line: str) -> tuple[str, list[str]]:
-    """The text and the labels of a line in fastText's format."""
+    """Split a line in fastText's format into its text and its labels."""
     return _FASTTEXT_LABEL.sub("", line).strip(" \t"), _FASTTEXT_LABEL.findall(line)
 
 
 def fasttext_records(lines: list[str], name: str) -> Dataset[Record]:
-    """fastText's format: an item a line, with `__label__` before each label."""
+    """Parse fastText's format: one example per line, with `__label__` before each label."""
     records = []
     for number, line in enumerate(lines, 1):
         if line.strip():
@@ -165,9 +165,9 @@ def _parse_json(text: str, name: str, first_line: int) -> Any:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         place = f"{name}, line {first_line + error.lineno - 1}"
-        raise DataError(f"{place}: expected a JSON object a line; {error.msg} (column {error.colno})") from error
+        raise DataError(f"{place}: expected one JSON object per line; {error.msg} (column {error.colno})") from error
     except (RecursionError, ValueError) as error:
-        raise DataError(f"{name}, line {first_line}: expected a JSON object a line; {error}") from error
+        raise DataError(f"{name}, line {first_line}: expected one JSON object per line; {error}") from error
 
 
 def _object_records(
@@ -205,7 +205,7 @@ def _has_no_names(keys: list[Any], layout: Layout, options: ReadOptions) -> bool
 
 
 def _picked_keys(keys: list[Any], media: Any, name: str, layout: Layout, options: ReadOptions) -> list[Any]:
-    """The field of the input and, if there is one, of the target."""
+    """Return the key of the input field and, if the task has a target, the key of the target field."""
     picked = [media or _pick_key(keys, layout.input_names, options.text_column, "--text-column", name, layout)]
     if layout.target is Target.NONE:
         return picked
@@ -217,7 +217,7 @@ def _picked_keys(keys: list[Any], media: Any, name: str, layout: Layout, options
 def _media_key(
     keys: list[Any], objects: list[Mapping[Any, Any]], name: str, layout: Layout, options: ReadOptions
 ) -> Any:
-    """The field that holds media, if there is one. One that holds the wrong kind is named too, to be refused."""
+    """Return the key of the media field, or None. A field of the wrong kind is returned, to be refused later."""
     if options.text_column is not None:
         return None
     fields = [key for key in keys if str(key).strip().casefold() not in (*layout.target_names, *layout.extras)]

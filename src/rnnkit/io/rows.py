@@ -1,4 +1,4 @@
-"""CSV and TSV: from lines to rows of cells."""
+"""Splits the lines of a CSV or TSV file into rows of cells, detecting the delimiter and the quoting."""
 
 import csv
 import re
@@ -16,27 +16,29 @@ from rnnkit.io.records import Layout, Target
 _FORMATS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 _SAMPLE_ROWS = 200
-_LONGEST_FIELD = 2**31 - 1
+_MAX_FIELD = 2**31 - 1
 
 
 class Table(NamedTuple):
+    """The rows of a CSV or TSV file, or of one chunk of it."""
+
     name: str
     delimiter: str
     rows: list[Row]
-    """Blank ones too."""
+    """All rows, including blank ones."""
 
     @property
     def format(self) -> str:
         return _FORMATS[self.delimiter]
 
     def with_points(self, cell: str) -> str:
-        """A number as Python reads it. Where semicolons part the cells, a comma is a decimal comma."""
+        """Convert a decimal comma to a point if the delimiter is a semicolon, so that Python can parse the cell."""
         return cell.replace(",", ".") if self.delimiter == ";" else cell
 
     def check_width(self, row: Row, width: int) -> None:
         if len(row.cells) == width or (len(row.cells) > width and not "".join(row.cells[width:]).strip()):
             return
-        advice = "; put quotes round a field that holds one" if len(row.cells) > width else ""
+        advice = "; put quotes around a field that holds one" if len(row.cells) > width else ""
         if self.delimiter == "\t":
             advice = "; a TSV field cannot hold a tab or a line break, so save such text as CSV or JSONL"
         raise DataError(
@@ -52,7 +54,7 @@ def read_table(lines: Iterable[str], name: str, suffix: str, layout: Layout, opt
 def table_parts(
     lines: Iterable[str], name: str, suffix: str, layout: Layout, options: ReadOptions, size: int | None
 ) -> Iterator[Table]:
-    """A table in parts of `size` rows. `lines` is gone through several times."""
+    """Yield a table in chunks of `size` rows, or whole if that is None. `lines` must be re-iterable."""
     if not any(map(str.strip, lines)):
         return
     with _long_fields():
@@ -68,7 +70,7 @@ def table_parts(
 
 @contextmanager
 def _long_fields() -> Iterator[None]:
-    limit = csv.field_size_limit(_LONGEST_FIELD)  # the setting is the whole process's
+    limit = csv.field_size_limit(_MAX_FIELD)  # a process-wide setting, so restore it afterwards
     try:
         yield
     finally:
@@ -95,7 +97,7 @@ def _rows(lines: Iterable[str], name: str, delimiter: str, strict: bool = True) 
 
 
 def _is_quoted_tsv(lines: Iterable[str], first: str) -> bool:
-    """In TSV a quote is an ordinary character, unless the file shows that its writer quoted fields as in CSV.
+    """Whether a TSV file quotes its fields as CSV does. Otherwise a quote is an ordinary character.
 
     R quotes every field of the header. Spreadsheets and pandas quote each field that holds a quote, and double that.
     """
@@ -110,10 +112,10 @@ def _is_quoted_tsv(lines: Iterable[str], first: str) -> bool:
 
 
 def _delimiter(lines: Iterable[str], suffix: str, layout: Layout, options: ReadOptions) -> str:
-    """The delimiter that reveals column names or, failing that, gives the most rows of one width."""
+    """Choose the delimiter that reveals known column names or, failing that, gives the most rows of one width."""
     usual = "," if suffix == ".csv" else "\t"
 
-    def merit(delimiter: str) -> tuple[int, float, bool]:
+    def score(delimiter: str) -> tuple[int, float, bool]:
         rows = [row for row in islice(_rows(lines, "", delimiter, strict=False), _SAMPLE_ROWS) if row.filled]
         if not rows:
             return 0, 0.0, False
@@ -129,4 +131,4 @@ def _delimiter(lines: Iterable[str], suffix: str, layout: Layout, options: ReadO
 
     if suffix == ".tsv" and any("\t" in line for line in islice(lines, _SAMPLE_ROWS)):
         return "\t"
-    return max(_FORMATS, key=merit)
+    return max(_FORMATS, key=score)

@@ -1,4 +1,4 @@
-"""Tag schemes: which one a set of tags follows, tags to spans and back, and which tag may follow which."""
+"""Tagging schemes such as BIO: detection, conversion between tags and spans, and legal tag transitions."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from rnnkit.errors import OptionError
 
 PLAIN = "plain"
-"""Tags such as VERB: each token stands alone."""
+"""Name of the scheme with no spans, for tags such as VERB."""
 
 RUNS = "unprefixed"
-"""Tags such as PER PER O: a run of one tag is a span, and O is outside."""
+"""Name of the scheme for tags such as PER PER O, where a run of one tag is a span and O is outside."""
 
 
 class Chunk(NamedTuple):
@@ -55,7 +55,7 @@ _OUTSIDE = ("O", "")
 
 @dataclass(frozen=True)
 class Scheme:
-    """A way to write spans as tags. The name says it all: `BIO`, or `BIO B_*` for tags written as `B_PER`."""
+    """A tagging scheme, identified by its name and optional tag style: `BIO`, or `BIO B_*` for tags such as `B_PER`."""
 
     name: str
 
@@ -65,7 +65,7 @@ class Scheme:
 
     @classmethod
     def detect(cls, sequences: Iterable[Sequence[str]]) -> Scheme:
-        """The scheme that has every tag's prefix and under which the fewest neighbours are illegal."""
+        """Detect the scheme that covers every tag's prefix and gives the fewest illegal transitions."""
         joined: list[str | None] = [None]  # None is the edge of a sentence
         for tags in sequences:
             joined += [*tags, None]
@@ -89,7 +89,7 @@ class Scheme:
         return self._kind in _SCHEMES
 
     def spans(self, tags: Sequence[str]) -> list[Chunk]:
-        """The spans of any sequence, legal or not, by conlleval's rule. Each plain tag is a span of its own."""
+        """Decode tags to spans by conlleval's rules, even if the sequence is illegal. Each plain tag is one span."""
         if self.name == PLAIN:
             return [Chunk(index, index + 1, tag) for index, tag in enumerate(tags)]
         style = self._style if self.has_prefixes else RUNS
@@ -110,7 +110,7 @@ class Scheme:
         return chunks
 
     def tags(self, chunks: Iterable[tuple[int, int, str]], length: int) -> list[str]:
-        """The legal sequence for spans that do not overlap."""
+        """Encode non-overlapping spans as a legal sequence of `length` tags."""
         tags = [self._write(*_OUTSIDE)] * length
         letters = _SCHEMES.get(self._kind, _SCHEMES["IO"])
         previous = None
@@ -123,13 +123,13 @@ class Scheme:
         return tags
 
     def tagset(self, labels: Iterable[str]) -> list[str]:
-        """Every tag that spans with these labels can need; the outside tag, if the scheme has one, is first."""
+        """List every tag that spans with these labels can need, starting with the outside tag if there is one."""
         letters = _alphabet(self._kind) if self.has_prefixes else ["I"]
         tags = [self._write(letter, label) for label in labels for letter in letters]
         return [self._write(*_OUTSIDE), *tags] if self.has_spans else tags
 
     def allowed(self, tagset: Sequence[str]) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.bool_]]:
-        """True where legal: for each tag as the first, for each pair as [from, to], and for each tag as the last."""
+        """Return masks that are True where legal: for start tags, for transitions as [from, to], and for end tags."""
         legal = np.ones((len(tagset) + 1, len(tagset) + 1), dtype=np.bool_)  # the last row and column are the edge
         if self.has_prefixes:
             parsed = [*(_parse(tag, self._style) or _OUTSIDE for tag in tagset), _OUTSIDE]
@@ -149,7 +149,7 @@ class Scheme:
 
 
 def stray_tags(tags: Collection[str]) -> list[str]:
-    """Tags with no prefix, in a set where some label has two prefixes."""
+    """List the tags that lack a prefix, if some label occurs with two prefixes, which shows that the set uses them."""
     parsed = {tag: _parse(tag, _STYLES[0]) for tag in tags}
     labels = Counter(parts[1] for parts in parsed.values() if parts and parts[1])
     return [tag for tag, parts in parsed.items() if parts is None] if max(labels.values(), default=0) > 1 else []
@@ -157,7 +157,7 @@ def stray_tags(tags: Collection[str]) -> list[str]:
 
 @lru_cache(maxsize=1 << 14)
 def _parse(tag: str, style: str) -> tuple[str, str] | None:
-    """A tag's prefix and label, or None if it is not written in this style."""
+    """Split a tag into its prefix and label, or return None if it is not written in this style."""
     if tag == "O" or (tag == "o" and style == "b-*"):
         return _OUTSIDE
     if style == RUNS:

@@ -1,4 +1,4 @@
-"""Numeric series in tables with a step a row (long format), and in NumPy's files."""
+"""Readers of numeric series from long-format tables (one frame per row) and from NumPy files."""
 
 import re
 from collections import defaultdict
@@ -35,23 +35,23 @@ _CHANNELS = ("channel", "variable", "dimension", "sensor", "feature")
 _LABELS = ("label", "tag", "tags", "labels", "class", "target", "activity", "state", "category", "y")
 _ROW_NUMBERS = ("", "index", "unnamed: 0")
 _ARRAY_LABELS = ("y", "labels", "label", "tags")
-_PIECE = 256  # steps
-_ONE_SERIES = Layout(Target.NONE, (), (), "Expected a table of numbers with a step a row.", ("series",))
+_PIECE_FRAMES = 256  # frames per example, when one long tagged series is cut up
+_ONE_SERIES = Layout(Target.NONE, (), (), "Expected a table of numbers with one time step per row.", ("series",))
 
 
 class _Roles(NamedTuple):
-    """What the columns of a table are for."""
+    """The indices of a long-format table's columns, by role."""
 
     item: int | None
     time: int | None
     label: int | None
     channel: int | None  # where a row has one value, this column names its channel
     values: list[int]
-    others: list[int]  # of words, which are not read
+    others: list[int]  # non-numeric columns, which are ignored
 
 
 def load_series(input: Media, encoding: str = "utf-8") -> NDArray[np.float64]:
-    """The series in a file of its own, or in an array."""
+    """Load one series as (frames, channels) from an array, a NumPy file or a table."""
     if not isinstance(input, Path):
         return as_series(input, show(input))
     if suffix_of(input) in ARRAY_SUFFIXES:
@@ -59,14 +59,14 @@ def load_series(input: Media, encoding: str = "utf-8") -> NDArray[np.float64]:
     table = read_table(read_lines(input, encoding), str(input), extension(input), _ONE_SERIES, DEFAULT_OPTIONS)
     dataset = long_records(table, _ONE_SERIES, DEFAULT_OPTIONS)
     if dataset is None or len(dataset.examples) != 1:
-        raise DataError(f"{input}: expected one series, as a table of numbers with a step a row")
+        raise DataError(f"{input}: expected one series, as a table of numbers with one time step per row")
     return as_series(dataset.examples[0].input, str(input))
 
 
 def decoded(record: Record, encoding: str) -> Record:
-    """A record with the table that it names read now, since frames are computed where no encoding is known.
+    """Load the table that a record names now, since the preprocessor does not know the file's encoding.
 
-    A broken table is left to be named then.
+    An unreadable table is left as a path, so that the preprocessor reports it.
     """
     if isinstance(record.input, Path) and suffix_of(record.input) not in ARRAY_SUFFIXES:
         with suppress(DataError):
@@ -75,12 +75,12 @@ def decoded(record: Record, encoding: str) -> Record:
 
 
 def names_a_label(line: str) -> bool:
-    """Whether a line with tabs may be the header of a table of steps, rather than a token with its tag."""
+    """Whether a tab-separated line names a label column, so that it may be a table's header and not a CoNLL token."""
     return any(cell.strip(' "').casefold() in _LABELS for cell in line.split("\t"))
 
 
 def array_records(path: Path, layout: Layout) -> Dataset[Record]:
-    """Series along the first axis of an array `x`, with labels in `y`. Steps of only NaN at the end are padding."""
+    """Read series along the first axis of the array `x`, with labels in `y`. Trailing all-NaN frames are padding."""
     arrays = load_arrays(path)
     labels = next((arrays.pop(name) for name in _ARRAY_LABELS if name in arrays and len(arrays) > 1), None)
     items = main_array(arrays, path)
@@ -109,7 +109,7 @@ def array_records(path: Path, layout: Layout) -> Dataset[Record]:
 
 
 def long_records(table: Table, layout: Layout, options: ReadOptions) -> Dataset[Record] | None:
-    """The series of a table with a step a row, or None if it is not such a table."""
+    """Parse a long-format table (one frame per row) into series, or return None if it is not such a table."""
     kinds = wanted_kinds(layout.kinds, options)
     rows = [row for row in table.rows if row.filled]
     if "series" not in kinds or options.text_column is not None or not rows:
@@ -134,20 +134,22 @@ def long_records(table: Table, layout: Layout, options: ReadOptions) -> Dataset[
     if roles.channel is not None:
         channels = list(dict.fromkeys(row.cell(roles.channel).casefold() for row in body))
     records = [_record(group, roles, channels, table, layout) for group in groups.values()]
-    dataset = Dataset(records, table.name, f"{table.format} with a step a row", kind="series")
+    dataset = Dataset(records, table.name, f"{table.format} with one time step per row", kind="series")
     used = {"series by": roles.item, "in order of": roles.time, "target in": roles.label}
-    told = [f"{role} {show(names[index])}" for role, index in used.items() if index is not None]
-    dataset.notes.append("; ".join([*told, f"channels: {show_all(channels) if has_header else len(channels)}"]))
-    if layout.target is Target.TAGS and len(records) == 1 and len(records[0].input) > 2 * _PIECE:
+    described = [f"{role} {show(names[index])}" for role, index in used.items() if index is not None]
+    dataset.notes.append("; ".join([*described, f"channels: {show_all(channels) if has_header else len(channels)}"]))
+    if layout.target is Target.TAGS and len(records) == 1 and len(records[0].input) > 2 * _PIECE_FRAMES:
         place, series, tags, *_ = records[0]
-        starts = range(0, len(series), _PIECE)
-        dataset.examples = [Record(place, series[at : at + _PIECE], tags[at : at + _PIECE]) for at in starts]
-        dataset.notes.append(f"one long series, cut into pieces of {_PIECE} steps")
+        starts = range(0, len(series), _PIECE_FRAMES)
+        dataset.examples = [
+            Record(place, series[at : at + _PIECE_FRAMES], tags[at : at + _PIECE_FRAMES]) for at in starts
+        ]
+        dataset.notes.append(f"one long series, cut into pieces of {_PIECE_FRAMES} steps")
     return dataset
 
 
 def _roles(names: list[str], body: list[Row], table: Table, layout: Layout, options: ReadOptions) -> _Roles | None:
-    """None for a table with a column of texts, files or whole series, or with none of numbers."""
+    """Assign roles to columns. Returns None if a column holds texts, files or whole series, or if none is numeric."""
     sample = [[row.cell(index) for row in body[:: len(body) // 500 + 1]] for index in range(len(names))]
     numeric = {index for index, cells in enumerate(sample) if _is_numeric(cells, table)}
     folder = Path(table.name).parent
@@ -174,13 +176,13 @@ def _roles(names: list[str], body: list[Row], table: Table, layout: Layout, opti
 
 
 def _is_numeric(cells: list[str], table: Table) -> bool:
-    """Mostly numbers, so that a mistyped one is reported and does not cost its column."""
+    """Whether at least half the cells are numbers, so that a mistyped one is reported and its column is not dropped."""
     filled = list(filter(None, cells))
     return 2 * sum(is_number(table.with_points(cell)) for cell in filled) >= len(filled)
 
 
 def _has_steps(roles: _Roles, body: list[Row], layout: Layout) -> bool:
-    """Whether rows share their item, within which only numbers change. Tags may be of one series with no item."""
+    """Whether rows look like frames: ids repeat, and only numbers vary within an id. Tagged data may have no ids."""
     if roles.item is None and (layout.target is not Target.TAGS or roles.label is None):
         return False
     items = ["" if roles.item is None else row.cell(roles.item) for row in body]
@@ -203,7 +205,7 @@ def _record(rows: list[Row], roles: _Roles, channels: list[str], table: Table, l
             as_series([step], f"{table.name}, line {row.line}")  # raises, with the line
         raise
     if roles.channel is not None:
-        rows, series = _spread(rows, series[:, 0], roles, channels, table)
+        rows, series = _pivot(rows, series[:, 0], roles, channels, table)
     series = with_names(series, channels) if all(channels) else series
     if roles.label is None or layout.target is Target.NONE:
         return Record(place, series)
@@ -212,15 +214,15 @@ def _record(rows: list[Row], roles: _Roles, channels: list[str], table: Table, l
         return Record(place, series, labels)
     if len(distinct := list(dict.fromkeys(as_label(label, place) for label in dict.fromkeys(labels) if label))) > 1:
         raise DataError(
-            f"{place}: expected one label for this series, found {show_all(distinct, 4)}; `tag` has one a step"
+            f"{place}: expected one label for this series, found {show_all(distinct, 4)}; for one per step, use `tag`"
         )
     return Record(place, series, next(iter(distinct), None))
 
 
-def _spread(
+def _pivot(
     rows: list[Row], values: NDArray[np.float64], roles: _Roles, channels: list[str], table: Table
 ) -> tuple[list[Row], NDArray[np.float64]]:
-    """From a value a row to a step a row, with a row of each step. With no times, a channel's values are in order."""
+    """Pivot one value per row into (frames, channels), and return one row of each frame. Untimed values go in order."""
     assert roles.channel is not None
     steps: dict[Any, tuple[Row, dict[str, float]]] = {}
     counts: dict[str, int] = defaultdict(int)

@@ -1,4 +1,4 @@
-"""A validation slice of the training data."""
+"""The stratified split of examples into training and validation sets."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -9,9 +9,9 @@ import numpy as np
 def split[E](
     examples: Sequence[E], fraction: float, seed: int, key: Callable[[E], Hashable] | None = None
 ) -> tuple[list[E], list[E]]:
-    """Shuffled training and validation parts, with `fraction` of each class (as told by `key`) in the second.
+    """Shuffle and split examples into (training, validation), holding out `fraction` of each class given by `key`.
 
-    Every class keeps an example for training, so the second part is empty if no class has two.
+    Every class keeps an example for training, so the validation set is empty if no class has two.
     """
     order = np.random.default_rng(seed).permutation(len(examples)).tolist()
     classes = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Tables with an example a row."""
+"""Converts tables with one example per row to records."""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,7 +10,7 @@ from rnnkit.io.rows import Table
 
 
 def table_records(parts: Iterable[Table], layout: Layout, options: ReadOptions) -> Iterator[Dataset[Record]]:
-    """The records of each part of a table, whose first part settles the columns."""
+    """Yield the records of each chunk of a table. The first chunk decides the columns."""
     columns = None
     for table in parts:
         if columns is None:
@@ -21,11 +21,11 @@ def table_records(parts: Iterable[Table], layout: Layout, options: ReadOptions) 
 
 
 def _records(table: Table, columns: Columns, layout: Layout, options: ReadOptions) -> Dataset[Record]:
-    """Blank rows are passed over; any other row has the table's number of columns."""
+    """Convert rows to records, skipping blank rows and checking the width of the others."""
     dataset: Dataset[Record] = Dataset([], table.name, table.format)
     rows = [row for row in table.rows if row.filled]
     if columns.titles and rows:
-        dataset.notes.append(f"passed over {columns.titles} line(s) above the table, from {show(rows[0].filled[0])}")
+        dataset.notes.append(f"skipped {columns.titles} line(s) above the table, from {show(rows[0].filled[0])}")
     if columns.width == 1:  # a blank row is then an empty text, which `predict` must answer
         rows = [Row(row.line, row.cells or [""]) for row in table.rows]
     header = columns.header or []

@@ -1,4 +1,4 @@
-"""The `.ts` format of the UEA and UCR archives: a series a line, its channels and its label separated by colons."""
+"""Reader of the UEA and UCR `.ts` format: one series per line, with colons between its channels and its label."""
 
 import re
 from typing import Any
@@ -17,10 +17,9 @@ _CHANNEL = re.compile(r"((?:\([^()]*\)|[^:])*+):")  # a colon inside parentheses
 
 
 def uea_records(lines: list[str], name: str, layout: Layout) -> Dataset[Record]:
-    """Channels are aligned by their time stamps or, without any, at their start. The gaps are missing values."""
-    numbered = [
-        (number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()[:1] not in ("", "#", "%")
-    ]
+    """Parse a `.ts` file. Channels are aligned by time stamp, or else at their start, and gaps become NaN."""
+    stripped = enumerate(map(str.strip, lines), 1)
+    numbered = [(number, line) for number, line in stripped if line[:1] not in ("", "#", "%")]
     start = next((index for index, (_, line) in enumerate(numbered) if line.casefold() == "@data"), None)
     if start is None:
         raise DataError(f"{name}: expected a line '@data', and after it series such as 1.5,2,3:0,0.5,1:walking")

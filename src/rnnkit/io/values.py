@@ -1,4 +1,4 @@
-"""Checks of single values, the same for every format and for examples in memory."""
+"""Validation of single values (texts, labels, numbers), shared by every format and by examples in memory."""
 
 import ast
 import math
@@ -30,7 +30,7 @@ def is_missing(value: object) -> bool:
 
 
 def as_text(value: Any, place: str) -> Text:
-    """Raw text or ready tokens, as written."""
+    """Validate a string or a list of tokens, and return it unchanged."""
     if isinstance(value, str):
         return _valid_unicode(str(value), place)
     if is_list(value) and not (is_media(value) and len(value)):
@@ -39,7 +39,7 @@ def as_text(value: Any, place: str) -> Text:
 
 
 def as_tokens(value: Any, place: str) -> list[str]:
-    """A list of strings. A string is never taken for a list of its characters."""
+    """Validate a list of strings. A string is never taken for a list of its characters."""
     if not is_list(value):
         raise DataError(f"{place}: expected a list of tokens, found {show(value)}")
     tokens = value.tolist() if isinstance(value, np.ndarray) else list(value)
@@ -52,7 +52,7 @@ def as_tokens(value: Any, place: str) -> list[str]:
 
 
 def as_label(value: Any, place: str) -> str:
-    """A class, tag or phrase: as written, less outer spaces, with accents composed."""
+    """Convert a class, tag or phrase to a string, stripped of outer spaces and normalised to NFC."""
     if isinstance(value, str) and (label := value.strip()):
         return label if label.isascii() else unicodedata.normalize("NFC", _valid_unicode(label, place))
     if isinstance(value, bool | np.bool_):
@@ -65,7 +65,7 @@ def as_label(value: Any, place: str) -> str:
 
 
 def as_labels(value: Any, place: str, separator: str | None) -> list[str] | None:
-    """The distinct labels of a list, or of a cell that holds several; None if the value is not such a thing."""
+    """Return the distinct labels of a list, a set or a cell that holds several, or None for any other value."""
     if isinstance(value, str) and _LIST_IN_A_CELL.fullmatch(value.strip()):
         try:
             value = ast.literal_eval(value.strip())  # how data frames write a list to CSV
@@ -88,7 +88,7 @@ def has_decimal_commas(records: Sequence[Record]) -> bool:
 
 
 def as_number(value: Any, place: str, decimal_comma: bool) -> float | None:
-    """A finite number, or None for a missing one."""
+    """Parse a finite number, or return None for a missing one."""
     if is_missing(value) or (isinstance(value, str) and value.strip().casefold() in MISSING_NUMBERS):
         return None
     written = value
@@ -109,7 +109,7 @@ def as_number(value: Any, place: str, decimal_comma: bool) -> float | None:
 
 
 def _valid_unicode(text: str, place: str) -> str:
-    """JSON and Python strings can hold half of a surrogate pair, which nothing downstream can write."""
+    """Reject lone surrogates, which JSON and Python strings can hold but UTF-8 cannot encode."""
     if not text.isascii():
         try:
             text.encode()

@@ -1,4 +1,4 @@
-"""The data of `rnnkit demo`."""
+"""The data sets that `rnnkit demo` trains on."""
 
 from rnnkit.data.demo.dinosaurs import dinosaur_names
 from rnnkit.data.demo.travel import travel_sentences

@@ -4,5 +4,5 @@ from importlib import resources
 
 
 def dinosaur_names() -> list[str]:
-    """The names, capitalised and in alphabetical order."""
+    """Return the names of dinosaur genera, capitalised and in alphabetical order."""
     return resources.files(__package__).joinpath("dinosaurs.txt").read_text(encoding="utf-8").split()

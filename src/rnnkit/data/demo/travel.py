@@ -41,7 +41,7 @@ _REQUESTS = (
 
 
 def travel_sentences(count: int, seed: int = 0) -> list[Tagged]:
-    """Sentences with BIO tags for destination, departure, arrival_date and departure_date."""
+    """Generate `count` travel requests with BIO tags for destination, departure, arrival_date and departure_date."""
     rng = random.Random(seed)
     return [_sentence(rng) for _ in range(count)]
 
@@ -66,7 +66,7 @@ def _sentence(rng: random.Random) -> Tagged:
 
 
 def _city(rng: random.Random) -> str:
-    """Mostly a real city; sometimes a made-up one, so that a model learns to expect names it has not seen."""
+    """Pick a real city or, sometimes, invent one, so that a model learns to expect names it has not seen."""
     if rng.random() < 0.8:
         return rng.choice(_CITIES)
     return "".join(rng.choices(_SYLLABLES, k=rng.randint(2, 3))).capitalize()

@@ -1,7 +1,7 @@
-"""Numeric series: a vector for each step, from its values and from how they have changed."""
+"""The encoder of numeric time series."""
 
 import torch
-from torch import Tensor
+from torch import nn
 
 from rnnkit.batch import Rows
 from rnnkit.inputs.media import MediaFeatures
@@ -11,18 +11,16 @@ from rnnkit.nn import Linear, Ragged
 from rnnkit.nn.ragged import first_rows
 
 LAGS = (1, 2, 4, 8)
-FARTHEST = 20.0
-"""In standard deviations. A value beyond, such as a sensor's error code, counts as this far."""
+_MAX_DEVIATIONS = 20.0
+"""Normalised values are clipped to this many standard deviations, which limits outliers such as error codes."""
 
 
 class SeriesEncoder(MediaEncoder):
-    """A step is the framer's `stride` frames, and reads nothing later.
+    """Causal series encoder: each time step projects a patch of `stride` frames and its differences at several lags.
 
-    A missing value counts as its channel's mean. If training had any, the step is also told which are missing.
+    A missing value is replaced by its channel's mean. If the training data had any, each patch also gets the fraction
+    of missing values per channel.
     """
-
-    mean: Tensor
-    deviation: Tensor
 
     def __init__(self, preprocessor: SeriesPreprocessor, features: MediaFeatures, size: int) -> None:
         super().__init__()
@@ -30,12 +28,12 @@ class SeriesEncoder(MediaEncoder):
         self.stride = preprocessor.stride
         self.gaps = features.gaps
         self.project = Linear(preprocessor.channels * (self.stride + len(LAGS) + self.gaps), size)
-        self.register_buffer("mean", torch.as_tensor(features.mean), persistent=False)
-        self.register_buffer("deviation", torch.as_tensor(features.deviation), persistent=False)
+        self.mean = nn.Buffer(torch.as_tensor(features.mean), persistent=False)
+        self.deviation = nn.Buffer(torch.as_tensor(features.deviation), persistent=False)
 
     def forward(self, inputs: Rows) -> Encoded:
         frames, lengths = torch.as_tensor(inputs.values), torch.as_tensor(inputs.lengths)
-        frames = ((frames - self.mean) / self.deviation).clamp(-FARTHEST, FARTHEST)
+        frames = ((frames - self.mean) / self.deviation).clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
         steps = (lengths + self.stride - 1) // self.stride
         row_ids, ranks = step_places(steps)
         places = (ranks[:, None] * self.stride + torch.arange(self.stride)).minimum(lengths[row_ids, None] - 1)

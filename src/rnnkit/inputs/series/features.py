@@ -1,4 +1,4 @@
-"""Numeric series as frames: (steps, channels), with NaN where a value is missing."""
+"""Preprocessing of numeric series into (frames, channels), with NaN for a missing value."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from msgspec import Meta
 from rnnkit import limits
 from rnnkit.batch import Array
 from rnnkit.errors import DataError
-from rnnkit.inputs.frames import MediaPreprocessor, survey
+from rnnkit.inputs.frames import MediaPreprocessor, sample_inputs
 from rnnkit.io.arrays import channel_names
 from rnnkit.io.examples import Media, show, show_all
 from rnnkit.io.series import load_series
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from rnnkit.inputs.media import MediaFeatures
     from rnnkit.network.base import MediaEncoder
 
-_USUAL_STEPS = 64
-_RARE = 3  # so many of a channel's most extreme training values may be clipped
+_TARGET_STEPS = 64
+_MAX_CLIPPED = 3  # this many of a channel's most extreme training values may be clipped
 _FAR_FROM_ZERO = 2**15  # radii; beyond this, float32 resolves a channel's radius to under 9 bits
 _ROUNDING = 1e-14  # float64 values whose relative difference is below this count as equal
 
@@ -36,12 +36,12 @@ class SeriesPreprocessor(MediaPreprocessor, tag="series"):
 
     channels: Annotated[int, Meta(ge=1, le=limits.SERIES_CHANNELS)]
     names: list[str] | None
-    """Of the channels, if training had them. A series that names its own is then read by name."""
+    """Channel names, if the training data had them. An input with named channels is then matched by name."""
     stride: Annotated[int, Meta(ge=1, le=limits.ARRAY_BYTES)]
-    """The frames that the encoder makes one step of."""
+    """Number of frames that the encoder merges into one time step."""
     centres: list[float]
     radii: list[float]
-    """A channel with a radius of 0 is never changed."""
+    """The distance from the centre at which each channel's compression starts, or 0 for no compression."""
     bounds: list[float]
     """The distance from the centre at which each channel is clipped."""
 
@@ -56,29 +56,29 @@ class SeriesPreprocessor(MediaPreprocessor, tag="series"):
 
     @classmethod
     def fit(cls, inputs: Sequence[Media]) -> Self:
-        sample = survey(inputs, load_series, 100)
+        sample = sample_inputs(inputs, load_series, 100)
         ((channels, _),) = Counter(series.shape[1] for series in sample).most_common(1)
         usual = [series for series in sample if series.shape[1] == channels]
         if channels > limits.SERIES_CHANNELS:
             raise DataError(
                 f"expected series of (steps, up to {limits.SERIES_CHANNELS:,} channels), found {show(usual[0])}"
             )
-        stride = max(int(np.median(list(map(len, usual)))) // _USUAL_STEPS, 1)
+        stride = max(int(np.median(list(map(len, usual)))) // _TARGET_STEPS, 1)
         names, zeros = channel_names(usual[0]), [0.0] * channels
         unchanged = cls(channels, names, stride, zeros, zeros, zeros)
-        values = np.concatenate(survey(usual, unchanged._channels_in_order, len(usual)))
-        ranges = [_range(channel, outliers=3 + len(usual) // 10) for channel in values.T]
+        values = np.concatenate(sample_inputs(usual, unchanged._channels_in_order, len(usual)))
+        ranges = [_channel_range(channel, outliers=3 + len(usual) // 10) for channel in values.T]
         return cls(channels, names, stride, *map(list, zip(*ranges, strict=True)))
 
     def frames(self, input: Media) -> Array:
         series, centres, radii = self._channels_in_order(input), np.array(self.centres), np.array(self.radii)
         origins = np.where((radii > 0) & (np.abs(centres) / _FAR_FROM_ZERO > radii), centres, 0)
         frames = (series - origins).astype(np.float32)
-        steps, channels = np.nonzero((radii > 0) & (np.abs(series - centres) > radii))
-        offsets, radii = series[steps, channels] - centres[channels], radii[channels]
+        rows, channels = np.nonzero((radii > 0) & (np.abs(series - centres) > radii))
+        offsets, radii = series[rows, channels] - centres[channels], radii[channels]
         distances = np.minimum(np.abs(offsets), np.array(self.bounds)[channels])
         compressed = radii * (1 + np.log(np.maximum(distances / radii, 1)))
-        frames[steps, channels] = (centres - origins)[channels] + np.copysign(compressed, offsets)
+        frames[rows, channels] = (centres - origins)[channels] + np.copysign(compressed, offsets)
         return frames
 
     def _channels_in_order(self, input: Media) -> Array:
@@ -104,7 +104,7 @@ class SeriesPreprocessor(MediaPreprocessor, tag="series"):
         return map(str, range(0, count * self.stride, self.stride))
 
 
-def _range(values: Array, outliers: int) -> tuple[float, float, float]:
+def _channel_range(values: Array, outliers: int) -> tuple[float, float, float]:
     """Returns a channel's centre, radius and bound. The last two are twice a distance that few values exceed.
 
     For the radius, each distinct value counts once. An error code such as -9999 is thus one of the `outliers` however
@@ -118,5 +118,5 @@ def _range(values: Array, outliers: int) -> tuple[float, float, float]:
     if not len(distances):
         return centre, 0.0, 0.0
     usual = float(distances[-1 - min(outliers, len(distances) // 2)])
-    recurring = float(np.sort(np.abs(values - centre))[:-_RARE].max(initial=usual))
+    recurring = float(np.sort(np.abs(values - centre))[:-_MAX_CLIPPED].max(initial=usual))
     return centre, 2 * usual, 2 * recurring

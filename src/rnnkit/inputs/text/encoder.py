@@ -1,4 +1,4 @@
-"""Hashed text: a token's vector is the weighted sum of its features' vectors."""
+"""Text encoders: a weighted sum of hashed feature embeddings, or a plain embedding of vocabulary tokens."""
 
 from typing import Any, NamedTuple
 
@@ -12,12 +12,14 @@ from rnnkit.inputs.text.index import FeatureIndex
 from rnnkit.network.base import Encoded, Encoder, GraphInterface
 from rnnkit.nn import Linear, Ragged, dropout, embedding_bag
 
-_LINEAR_MODEL_RATE = 6.0  # times the learning rate: its weights start at 0 and its inputs are small
+_LINEAR_MODEL_RATE = 6.0  # learning rate multiplier: the linear model's weights start at 0 and its inputs are small
 _VECTOR_SCALE = 0.25
 _VECTOR_DROPOUT = 0.2
 
 
 class HashedEncoder(Encoder):
+    """Embeds tokens from their hashed features and pretrained vectors, and runs the linear model if there is one."""
+
     def __init__(self, features: HashedFeatures, size: int, linear_columns: int) -> None:
         super().__init__()
         self.output_size = size
@@ -29,22 +31,20 @@ class HashedEncoder(Encoder):
     def forward(self, inputs: HashedInputs) -> Encoded:
         words = self.embedding.words(inputs.embedded)
         if self.projection is not None and inputs.vectors is not None:
-            words = words + self.projection(
-                dropout(as_tensor(inputs.vectors * _VECTOR_SCALE), _VECTOR_DROPOUT, self.training)
-            )
-        steps = words.index_select(0, as_tensor(inputs.tokens.values))
+            pretrained = dropout(as_tensor(inputs.vectors * _VECTOR_SCALE), _VECTOR_DROPOUT, self.training)
+            words = words + self.projection(pretrained)
+        embedded_tokens = words.index_select(0, as_tensor(inputs.tokens.values))
         if inputs.embedded.phrases.shape[1]:
-            steps = steps + self.embedding.phrases(inputs.embedded)
+            embedded_tokens = embedded_tokens + self.embedding.phrases(inputs.embedded)
         linear = None if self.linear is None else self.linear(inputs.tokens, inputs.linear)
-        return Encoded(Ragged(steps, as_tensor(inputs.lengths)), linear)
+        return Encoded(Ragged(embedded_tokens, as_tensor(inputs.lengths)), linear)
 
     def declare_inputs(self, graph: GraphInterface) -> HashedInputs:
         tokens = graph.rows("tokens", "int64")
         words = graph.input("tokens", "int64").max() + 1  # padding is word 0
         embedded = _TracedLookups.declared(graph, "embedded", words, self._windows[0])
-        vectors: Any = (
-            self.projection and graph.input("vectors", "float32", "words", self.projection.in_features)[:words]
-        )
+        projection = self.projection
+        vectors: Any = projection and graph.input("vectors", "float32", "words", projection.in_features)[:words]
         linear: Any = self.linear and _TracedLookups.declared(graph, "direct", words, self._windows[1])
         return HashedInputs(tokens, embedded, linear, vectors)
 
@@ -54,7 +54,7 @@ class HashedEncoder(Encoder):
 
 
 class _TracedLookups(NamedTuple):
-    """`Lookups` made from the inputs of an exported graph, whose weights already include their rows' factors."""
+    """Stand-in for `Lookups` during export. Its weights are graph inputs that already include the per-row factors."""
 
     words: Rows
     weights: Any
@@ -83,71 +83,67 @@ class _TracedLookups(NamedTuple):
 
 
 class HashedEmbedding(nn.Module):
-    """A feature seen n times has the weight n / (n + 1), and in training is kept with that probability, so that the
-    network meets unknown words about as often as it will in use (the word dropout of Kiperwasser and Goldberg 2016).
+    """Embedding table of hashed features, with frequency-dependent word dropout (Kiperwasser and Goldberg 2016).
 
-    One draw serves all of a word's features: its rare n-grams would give away a form that was left out.
+    A feature seen n times has the weight n / (n + 1), and is kept with that probability in training, so that the
+    network meets unknown words about as often as it will in use. All of a word's features share one random draw:
+    otherwise its rare n-grams would identify a word that was dropped.
     """
 
     def __init__(self, index: FeatureIndex, size: int) -> None:
         super().__init__()
         self.table = nn.Parameter(torch.randn(len(index), size) * 0.1)
-        self._kept = index.reliability
+        self._keep_probability = index.reliability
 
     def words(self, lookups: Lookups) -> Tensor:
-        """A vector for each distinct word."""
-        return self._sums(lookups.words.values, lookups.words.lengths, lookups.word_weights(self._kept))
+        """Embed each distinct word from its own features."""
+        return self._sums(lookups.words.values, lookups.words.lengths, lookups.word_weights(self._keep_probability))
 
     def phrases(self, lookups: Lookups) -> Tensor:
-        """A vector for each token."""
+        """Embed the token n-grams around each token."""
         rows, lengths = lookups.phrases.ravel(), np.full_like(lookups.phrases[:, 0], lookups.phrases.shape[1])
-        return self._sums(rows, lengths, lookups.phrase_factors(self._kept) * (rows > 0))
+        return self._sums(rows, lengths, lookups.phrase_factors(self._keep_probability) * (rows > 0))
 
     def _sums(self, rows: Array, lengths: Array, weights: Array) -> Tensor:
         if self.training:
-            weights *= torch.rand(len(lengths), device="cpu").numpy().repeat(lengths) < self._kept[rows]
+            weights *= torch.rand(len(lengths), device="cpu").numpy().repeat(lengths) < self._keep_probability[rows]
         return embedding_bag(self.table, as_tensor(rows), as_tensor(lengths), as_tensor(weights))
 
 
 class LinearModel(nn.Module):
-    """Scores of whole items from their TF-IDF weighted features, scaled to about unit length."""
+    """Linear model that scores whole items from their TF-IDF features, normalised to about unit length."""
 
     def __init__(self, index: FeatureIndex, width: int) -> None:
         super().__init__()
         self.weights = nn.Parameter(torch.zeros(len(index), width))
-        self._rarity = index.rarity
+        self._idf = index.rarity
 
     def forward(self, tokens: Rows, lookups: Lookups) -> Tensor:
         words, phrases = lookups.words, lookups.phrases
-        feature_weights = lookups.word_weights(self._rarity)
+        feature_weights = lookups.word_weights(self._idf)
         per_word = embedding_bag(self.weights, *map(as_tensor, (words.values, words.lengths, feature_weights)))
-        terms, word_weights = _damped_counts(tokens)
-        scores = nn.functional.embedding_bag(
-            as_tensor(terms.values),
-            per_word,
-            as_tensor(terms.starts),
-            mode="sum",
-            per_sample_weights=as_tensor(word_weights),
-        )
+        terms, word_weights = _term_frequencies(tokens)
+        ids, starts, frequencies = map(as_tensor, (terms.values, terms.starts, word_weights))
+        scores = nn.functional.embedding_bag(ids, per_word, starts, mode="sum", per_sample_weights=frequencies)
         word_squares = Rows(feature_weights**2, words.lengths).sums()
         squares = Rows(word_squares[terms.values] * word_weights**2, terms.lengths).sums()
 
-        terms, weights = _damped_counts(Rows(phrases.ravel(), tokens.lengths * phrases.shape[1]))
-        weights *= lookups.phrase_factors(self._rarity, terms.values)
+        terms, weights = _term_frequencies(Rows(phrases.ravel(), tokens.lengths * phrases.shape[1]))
+        weights *= lookups.phrase_factors(self._idf, terms.values)
         scores = scores + embedding_bag(self.weights, *map(as_tensor, (terms.values, terms.lengths, weights)))
         squares += Rows(weights**2, terms.lengths).sums()
         return scores * as_tensor((squares + 1) ** -0.5)[:, None]
 
 
-def _damped_counts(rows: Rows) -> tuple[Rows, Array]:
-    """The distinct values of each row, and 1 + log(how often each occurs there)."""
+def _term_frequencies(rows: Rows) -> tuple[Rows, Array]:
+    """Return the distinct values of each row and their sublinear term frequencies, 1 + log(count)."""
     pairs, counts = np.unique(rows.row_ids() << 32 | rows.values, return_counts=True)
     lengths = np.bincount(pairs >> 32, minlength=rows.lengths.shape[0])
     return Rows(pairs & 0xFFFFFFFF, lengths), 1 + np.log(counts, dtype=np.float32)
 
 
 class TokenEncoder(Encoder):
-    """`embeddings` start small enough to serve as output weights too. A step's vector is its token's, times `gain`."""
+    """Embeds vocabulary tokens. The table starts small, for tying to the output layer, and is scaled up by `gain`."""
 
     gain = 4.0
 
@@ -158,9 +154,8 @@ class TokenEncoder(Encoder):
 
     def forward(self, inputs: Rows) -> Encoded:
         tokens = torch.as_tensor(inputs.values)
-        vectors = embedding_bag(
-            self.embeddings, tokens, weights=torch.full_like(tokens, self.gain, dtype=torch.float32)
-        )
+        gains = torch.full_like(tokens, self.gain, dtype=torch.float32)
+        vectors = embedding_bag(self.embeddings, tokens, weights=gains)
         return Encoded(Ragged(vectors, torch.as_tensor(inputs.lengths)))
 
     def declare_inputs(self, graph: GraphInterface) -> Rows:

@@ -27,18 +27,18 @@ _Window = Annotated[list[Annotated[int, Meta(ge=-64, le=64)]], Meta(max_length=6
 LINEAR_COLUMNS = 32
 """The linear model has one column per output up to this many; any further outputs share the columns."""
 BUNDLE = 8
-"""An exported graph takes the features of each word in bundles of so many."""
+"""An exported graph takes each word's features in zero-padded groups of this size."""
 
 
 class Lookups(NamedTuple):
-    """The rows of one table that make up each token: those of its word, and those of the phrases round it."""
+    """The feature table rows to sum for each token: those of its word, and those of the token n-grams around it."""
 
     words: Rows
-    """A row of table rows for each distinct word."""
+    """The table rows of each distinct word's features."""
     weights: Array
     """A weight for each of `words.values`."""
     phrases: Array
-    """Table rows, (tokens, windows)."""
+    """The table rows of the token n-grams, shaped (tokens, windows)."""
 
     def take(self, words: Array, tokens: Array) -> Lookups:
         places = self.words.positions(words)
@@ -46,11 +46,11 @@ class Lookups(NamedTuple):
         return Lookups(rows, self.weights[places], self.phrases[tokens])
 
     def word_weights(self, factors: Array) -> Array:
-        """`weights`, each times the factor of its table row."""
+        """Multiply each of `weights` by the entry of `factors` for its table row."""
         return self.weights * factors[self.words.values]
 
     def phrase_factors(self, factors: Array, rows: Array | None = None) -> Array:
-        """The factor of each of `phrases`, or of these rows among them."""
+        """Return the entry of `factors` for each row in `phrases`, or for each of `rows`, a subset of them."""
         return factors[self.phrases.ravel() if rows is None else rows]
 
     def graph_inputs(self, name: str, factors: Array, lengths: Array) -> dict[str, Array]:
@@ -66,8 +66,10 @@ class Lookups(NamedTuple):
 
 
 class HashedInputs(NamedTuple):
+    """A batch of text as feature lookups for the embedding and the linear model."""
+
     tokens: Rows
-    """For each item, its tokens as numbers of distinct words."""
+    """Each item's tokens, as indices into the batch's distinct words."""
     embedded: Lookups
     linear: Lookups | None
     vectors: Array | None
@@ -89,7 +91,7 @@ class HashedInputs(NamedTuple):
 
 
 class FeatureTable(Saved):
-    """The features that one table of weights has rows for. `windows` and `positional` are as in `hash_phrases`."""
+    """The index and n-gram windows of one weight table. `hash_phrases` explains `windows` and `positional`."""
 
     index: FeatureIndex
     windows: Annotated[list[_Window], Meta(max_length=64)]
@@ -99,24 +101,24 @@ class FeatureTable(Saved):
         expect(self.positional <= len(self.windows), "no more positional windows than windows")
 
     def extended(self, tokens: Rows, words: WordKeys, limit: int) -> Self:
-        """With rows for up to `limit` more features of this text. What occurs once gets one only if it is a word."""
+        """Return a table with up to `limit` more features. Of features that occur once, only word forms are added."""
         occurrences = np.bincount(tokens.values, minlength=len(words.forms))
         index = self.index.extended(words.forms, occurrences, limit // 2)
         others = np.delete(np.arange(len(words.weights)), words.keys.starts)
         phrases = self._phrase_keys(tokens, words.forms).ravel()
         keys = np.concatenate([words.keys.values[others], phrases])
         counts = np.concatenate([occurrences.repeat(words.keys.lengths)[others], np.ones(len(phrases))])
-        return replace(self, index=index.extended(keys, counts, limit - (len(index) - len(self.index)), least=2))
+        return replace(self, index=index.extended(keys, counts, limit - (len(index) - len(self.index)), min_count=2))
 
     def find_words(self, words: WordKeys) -> list[Rows]:
-        """For each word: how many of its features have a row, those rows, and their weights."""
+        """Look up each word's features, and return the number found, their table rows and their weights."""
         rows = self.index.find(words.keys.values)
         known = rows > 0
         lengths = np.add.reduceat(known, words.keys.starts, dtype=np.int64)
         return [Rows.singles(lengths), Rows(rows[known], lengths), Rows(words.weights[known], lengths)]
 
     def look_up(self, tokens: Rows, forms: Array, lengths: Array, rows: Array, weights: Array) -> Lookups:
-        """The last three arguments are the values that `find_words` gave."""
+        """Combine the results of `find_words` (`lengths`, `rows`, `weights`) with lookups of the token n-grams."""
         keys = self._phrase_keys(tokens, forms)
         phrases = self.index.find(keys.ravel()).reshape(keys.shape) if self.windows else keys.view(np.int64)
         return Lookups(Rows(rows, lengths), weights, phrases)
@@ -128,7 +130,7 @@ class FeatureTable(Saved):
 
 
 class HashedFeatures(Features, tag="hashed"):
-    """`embedded` features make each token's vector; `linear` ones are a linear model beside the network."""
+    """Hashed text features: `embedded` for the network's token vectors, `linear` for the optional linear model."""
 
     tokenizer: Tokenizer
     embedded: FeatureTable
@@ -144,23 +146,21 @@ class HashedFeatures(Features, tag="hashed"):
         return self.tokenizer
 
     def extended(self, texts: Sequence[list[str]], embedded_limit: int, linear_limit: int = 0) -> Self:
-        """With rows for the features of these tokens too, up to so many more in each table."""
+        """Return a copy that also indexes the features of `texts`, adding at most the given rows to each table."""
         tokens, words = _distinct(texts)
         keys = hash_words(words)
-        return replace(
-            self,
-            embedded=self.embedded.extended(tokens, keys, embedded_limit),
-            linear=self.linear and self.linear.extended(tokens, keys, linear_limit),
-        )
+        embedded = self.embedded.extended(tokens, keys, embedded_limit)
+        return replace(self, embedded=embedded, linear=self.linear and self.linear.extended(tokens, keys, linear_limit))
 
     def encode(self, texts: Sequence[list[str]]) -> HashedInputs:
         tokens, words = _distinct(texts)
         forms, *found = self._memo.values(words, self._find_words)
+        spellings = [] if self.vectors is None else [self.tokenizer.join([compose(word)]) for word in words]
         return HashedInputs(
             tokens,
             self.embedded.look_up(tokens, forms, *found[:3]),
             None if self.linear is None else self.linear.look_up(tokens, forms, *found[3:]),
-            None if self.vectors is None else self.vectors.embed(self._spellings(words)),
+            None if self.vectors is None else self.vectors.embed(spellings),
         )
 
     def graph_inputs(self, inputs: HashedInputs) -> dict[str, Array]:
@@ -177,9 +177,6 @@ class HashedFeatures(Features, tag="hashed"):
         linear = [] if self.linear is None else self.linear.find_words(keys)
         return [Rows.singles(keys.forms), *self.embedded.find_words(keys), *linear]
 
-    def _spellings(self, words: list[str]) -> list[str]:
-        return [self.tokenizer.join([compose(word)]) for word in words]
-
     def encoder(self, size: int, linear_outputs: int = 1) -> Encoder:
         from rnnkit.inputs.text.encoder import HashedEncoder
 
@@ -187,7 +184,7 @@ class HashedFeatures(Features, tag="hashed"):
 
 
 def _renumbered(numbers: Array, limit: int) -> tuple[Array, Array]:
-    """`np.unique` with its inverse, for numbers below `limit`: by marking them, where that beats sorting."""
+    """Compute `np.unique(numbers, return_inverse=True)` for numbers below `limit`, avoiding a sort where faster."""
     if limit > 50 * len(numbers):
         return np.unique(numbers, return_inverse=True)
     marks = np.zeros(limit, bool)
@@ -198,7 +195,7 @@ def _renumbered(numbers: Array, limit: int) -> tuple[Array, Array]:
 
 
 def _distinct(texts: Sequence[list[str]]) -> tuple[Rows, list[str]]:
-    """The tokens as numbers, and the words that the numbers stand for."""
+    """Number the distinct words, and return the tokens as those numbers together with the list of words."""
     numbers: defaultdict[str, int] = defaultdict(count().__next__)
     tokens = np.fromiter(map(numbers.__getitem__, chain.from_iterable(texts)), np.int64)
     return Rows(tokens, lengths_of(texts)), list(numbers)

@@ -23,6 +23,8 @@ _GRAM_SIZES = (2, 3, 4, 5)
 
 
 class WordKeys(NamedTuple):
+    """The hashed features of a list of words."""
+
     forms: Array
     """The key of each word's lower-case form."""
     keys: Rows
@@ -48,12 +50,12 @@ _REPEATS = re.compile(r"(([^0])\2|0{5})(?:\2+|(?<=0)0+)")
 
 @lru_cache(maxsize=4096)
 def _shape_key(kinds: str) -> int:
-    """The key of a shape such as "Xxx" or "00:00": runs are cut to two characters, or five digits."""
+    """Hash a word shape such as "Xxx" or "00:00", after cutting runs to two characters or five digits."""
     return checksum(_REPEATS.sub(r"\1", kinds)) << 32
 
 
 def hash_words(words: Sequence[str]) -> WordKeys:
-    """The keys of all the words, computed together on one array of their characters."""
+    """Hash the form, shape and character n-grams of every word, vectorised over all their characters."""
     words = list(map(compose, words))
     marked = [f"\x02{word.lower()}\x03" for word in words]
     sizes = lengths_of(marked)
@@ -63,11 +65,11 @@ def hash_words(words: Sequence[str]) -> WordKeys:
     codes = np.frombuffer(padded.encode("utf-32-le", "surrogatepass"), np.uint32).astype(np.uint64)
     offsets = np.arange(count) - firsts.repeat(sizes)
 
-    # A row a character: the form and shape of the word that starts there, then the n-grams that start there.
+    # One row per character: the form and shape of the word that starts there, then the n-grams that start there.
     keys = np.empty((count, 2 + len(_GRAM_SIZES)), np.uint64)
     forms = np.add.reduceat(codes[:count] * _BASE ** offsets.view(np.uint64), firsts) * _BASE
     keys[firsts, 0] = forms
-    kinds = "".join(words).translate(_KINDS)  # in one call, which is several times faster than one a word
+    kinds = "".join(words).translate(_KINDS)  # in one call, which is several times faster than one per word
     edges = accumulate(map(len, words), initial=0)
     keys[firsts, 1] = [_shape_key(kinds[start:end]) for start, end in pairwise(edges)]
     gram = codes[:count] * _BASE
@@ -77,8 +79,8 @@ def hash_words(words: Sequence[str]) -> WordKeys:
 
     used = np.zeros(keys.shape, bool)
     used[firsts, :2] = True
-    room = np.where(sizes > 3, sizes, 0).repeat(sizes) - offsets  # one character says all with its form
-    used[:, 2:] = room[:, None] >= _GRAM_SIZES
+    remaining = np.where(sizes > 3, sizes, 0).repeat(sizes) - offsets  # a single character has no n-grams
+    used[:, 2:] = remaining[:, None] >= _GRAM_SIZES
     lengths = np.add.reduceat(used.ravel(), firsts * keys.shape[1], dtype=np.int64)
 
     rows = Rows(keys[used], lengths)
@@ -89,7 +91,7 @@ def hash_words(words: Sequence[str]) -> WordKeys:
 
 
 def hash_phrases(forms: Rows, windows: Sequence[Sequence[int]], positional: int = 0) -> Array:
-    """Keys (tokens, windows) for each token with its neighbours: the window (-1, 0) is the pair that it ends.
+    """Hash token n-grams into (tokens, windows). A window lists offsets: (-1, 0) is the bigram ending at the token.
 
     The keys of the first `positional` windows also depend on the token's position in its item.
     """

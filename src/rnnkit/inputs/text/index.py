@@ -1,4 +1,4 @@
-"""The hashed features that a model has weights for."""
+"""The index from feature hashes to rows of a weight table."""
 
 from functools import cached_property
 from typing import Self
@@ -12,12 +12,12 @@ from rnnkit.storage.schema import Saved, State, expect, expect_array
 class FeatureIndex(Saved):
     """Maps the hash of each feature that was frequent enough in training to a table row, and any other to row 0.
 
-    Row 0 counts for nothing. Unlike hashing into buckets, features never collide and a small data set gives a small
+    Row 0 has zero weight. Unlike hashing into buckets, features never collide and a small data set gives a small
     model. Rows keep their place when the index is extended.
     """
 
     keys: Array
-    """The hash of each row. An int8 model keeps the upper 32 bits, so 1 stray key in 4 billion / rows finds a row."""
+    """The hash of each row. An int8 model keeps only the upper 32 bits, for a false match rate of rows / 2**32."""
     distinct_counts: Array
     count_ids: Array
     """How often each row's feature occurred in training, as an index into `distinct_counts`."""
@@ -46,10 +46,8 @@ class FeatureIndex(Saved):
     @cached_property
     def _search_tables(self) -> tuple[Array, Array, Array, int]:
         """The sorted keys, their rows, where each value of their top bits starts, and the shift to those bits."""
-        order, bits = (
-            np.argsort(self.keys, kind="stable" if self.keys.itemsize < 8 else None),
-            len(self).bit_length() + 1,
-        )
+        order = np.argsort(self.keys, kind="stable" if self.keys.itemsize < 8 else None)
+        bits = len(self).bit_length() + 1
         shift = 8 * self.keys.itemsize - bits
         sizes = np.bincount((self.keys >> shift).astype(np.int64), minlength=1 << bits)
         ordered = np.append(self.keys[order], ~np.zeros(1, self.keys.dtype))
@@ -60,7 +58,7 @@ class FeatureIndex(Saved):
 
     @cached_property
     def reliability(self) -> Array:
-        """n / (n + 1) for a feature seen n times."""
+        """The weight of each feature in the embedding: n / (n + 1) if it was seen n times."""
         return self.counts / (self.counts + 1)
 
     @cached_property
@@ -68,20 +66,20 @@ class FeatureIndex(Saved):
         """Each feature's inverse frequency, as in TF-IDF."""
         return np.log1p(self.counts.max() / np.maximum(self.counts, 1)) * (self.counts > 0)
 
-    def extended(self, keys: Array, counts: Array, limit: int, least: int = 1) -> Self:
-        """This index with up to `limit` more rows, for the most frequent new keys among those seen `least` times."""
-        keys, inverse = np.unique(self._cut(keys), return_inverse=True)
+    def extended(self, keys: Array, counts: Array, limit: int, min_count: int = 1) -> Self:
+        """Return an index with up to `limit` more rows: the most frequent new keys seen at least `min_count` times."""
+        keys, inverse = np.unique(self._truncate(keys), return_inverse=True)
         counts = np.bincount(inverse, counts).astype(np.float32)
         rows = self.find(keys)
         known = self.counts.copy()
         known[rows[rows > 0]] += counts[rows > 0]
-        new = np.flatnonzero((rows == 0) & (counts >= least))
+        new = np.flatnonzero((rows == 0) & (counts >= min_count))
         new = new[np.argsort(-counts[new], kind="stable")[:limit]]
         return self.of(np.concatenate([self.keys, keys[new]]), np.concatenate([known, counts[new]]))
 
     def find(self, keys: Array) -> Array:
-        """The row of each key."""
-        keys, (ordered, rows, directory, shift) = self._cut(keys), self._search_tables
+        """Return the row of each key, or 0 for an unknown key."""
+        keys, (ordered, rows, directory, shift) = self._truncate(keys), self._search_tables
         if len(keys) < 1000:
             places = ordered.searchsorted(keys)
         else:  # several times faster than a binary search, once there are enough keys to pay for the calls
@@ -92,7 +90,7 @@ class FeatureIndex(Saved):
                 behind = behind[ordered[places[behind]] < keys[behind]]
         return rows[places] * (ordered[places] == keys)
 
-    def _cut(self, keys: Array) -> Array:
+    def _truncate(self, keys: Array) -> Array:
         return _upper_halves(keys) if keys.itemsize > self.keys.itemsize else keys
 
 

@@ -13,11 +13,11 @@ SPACE_MARK = "▁"
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
 _SPECIAL_PIECES = 3  # <unk>, <s> and </s>, which are followed by a piece for each byte
 _FIRST_MERGE = _SPECIAL_PIECES + 256
-_LONGEST_LINE = 16_000  # characters; before version 0.2.3, a word of over 65,535 aborts the process
+_MAX_LINE_LENGTH = 16_000  # characters; before version 0.2.3, a word of over 65,535 aborts the process
 
 
 def learn_subwords(texts: Iterable[str], merges: int) -> bytes:
-    """A SentencePiece model with every byte, every character of the texts, and up to `merges` longer pieces.
+    """Train a SentencePiece model with every byte, every character of the texts, and up to `merges` longer pieces.
 
     Merging stops before the first piece that occurs only once, since that could be a password or a key.
     """
@@ -36,11 +36,10 @@ def _train(lines: list[str], size: int) -> bytes:
     import sentencepiece
 
     model = io.BytesIO()
+    chunks = (line[at : at + _MAX_LINE_LENGTH] for line in lines for at in range(0, len(line), _MAX_LINE_LENGTH))
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=(
-                line[at : at + _LONGEST_LINE] for line in lines for at in range(0, len(line), _LONGEST_LINE)
-            ),
+            sentence_iterator=chunks,
             model_writer=model,
             model_type="bpe",
             vocab_size=size,
@@ -51,7 +50,7 @@ def _train(lines: list[str], size: int) -> bytes:
             normalization_rule_name="identity",
             remove_extra_whitespaces=False,
             allow_whitespace_only_pieces=True,
-            max_sentence_length=4 * _LONGEST_LINE,  # in bytes
+            max_sentence_length=4 * _MAX_LINE_LENGTH,  # in bytes
             minloglevel=2,
         )
     except RuntimeError as error:
@@ -66,17 +65,17 @@ def load_subwords(model: bytes) -> Any:
 
 
 def pieces_of(processor: Any) -> list[str]:
-    """Every piece that the processor can split text into."""
+    """List the vocabulary of a SentencePiece processor, without its special symbols."""
     return [processor.id_to_piece(number) for number in range(_SPECIAL_PIECES, processor.get_piece_size())]
 
 
 def is_byte(piece: str) -> bool:
-    """Whether the piece is one of those that spell, in UTF-8, a character that training lacked."""
+    """Whether a piece is a byte fallback, such as <0xE2>, which encodes part of a character unseen in training."""
     return bool(_BYTE.fullmatch(piece))
 
 
 def join_subwords(pieces: Sequence[str]) -> str:
-    """The text that the pieces spell. Bytes that are not valid UTF-8 become U+FFFD."""
+    """Detokenise subword pieces. Bytes that are not valid UTF-8 become U+FFFD."""
     runs = groupby(pieces, is_byte)
     text = "".join(
         bytes(int(piece[1:-1], 16) for piece in run).decode(errors="replace") if are_bytes else "".join(run)

@@ -1,4 +1,4 @@
-"""Text to tokens: words, characters or learned subwords."""
+"""Tokenisation of text into words, characters or learned subwords."""
 
 import re
 from collections import Counter
@@ -25,22 +25,21 @@ from rnnkit.storage.schema import expect, expect_array
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _LETTER = rf"[\w--{_UNSPACED}]"
-# A word may hold apostrophes and hyphens, and a number its separators. Anything else is a token a character.
+# A word may hold apostrophes and hyphens, and a number its separators. Any other character is its own token.
 _JOINT = r"(?:['’-]|(?<=\d)[.,:/](?=\d))"
 _WORD = regex.compile(rf"{_LETTER}+(?:{_JOINT}{_LETTER}+)*|\X", regex.V1)
 _ASCII_WORD = re.compile(rf"\w+(?:{_JOINT}\w+)*|.")  # the same for ASCII, several times faster
 _CHARACTER = regex.compile(r"\X")
-_MAY_COMBINE = re.compile(
-    "[^ -\u02ff\u2010-\u2027\u3000-\u3029\u4e00-\u9fff\uff01-\uff5e]"
-)  # not plain Latin or Chinese
+# Characters other than plain Latin or Chinese may combine into one grapheme.
+_MAY_COMBINE = re.compile("[^ -\u02ff\u2010-\u2027\u3000-\u3029\u4e00-\u9fff\uff01-\uff5e]")
 _HAS_UNSPACED = regex.compile(_UNSPACED)
 _GAP_IN_UNSPACED = regex.compile(rf"(?<={_UNSPACED}|[，。、：；！？]) | (?={_UNSPACED}|[，。、：；！？])")
-_MOST_PIECES = 12
+_MAX_PIECES = 12
 _SAMPLE = 2000
 _JOINER = "￭"  # follows each character of a spelled word but the last, as in OpenNMT
 
 RESERVED = ("</s>", "<unk>")
-"""How the end and unknown symbols are written. Text that already marks rare words as <unk> means the same."""
+"""The spellings of the end and unknown symbols. A literal <unk> in the text is read as the unknown symbol."""
 
 Case = Literal["upper", "lower"]
 
@@ -48,11 +47,11 @@ compose = partial(normalize, "NFC")
 
 
 def choose_unit(texts: Sequence[Text]) -> Unit:
-    """Characters where spaces do not mark words (Chinese, DNA, a name a line), else words."""
+    """Choose characters where spaces do not mark words (Chinese, DNA, one name per line), and words otherwise."""
     sample = texts[:: len(texts) // _SAMPLE + 1]
     words = [word for text in sample for word in (text.split() if isinstance(text, str) else text)]
     if all(not isinstance(text, str) for text in sample):
-        return "char" if _single_share(words) > 0.95 else "word"
+        return "char" if _single_character_share(words) > 0.95 else "word"
     return "char" if is_unspaced(words) or len(words) < 1.5 * len(sample) else "word"
 
 
@@ -75,17 +74,17 @@ def _spelled(word: str) -> list[str]:
     return [*(character + _JOINER for character in word[:-1]), word[-1:]]
 
 
-def _single_share(tokens: list[str]) -> float:
+def _single_character_share(tokens: list[str]) -> float:
     return sum(len(compose(token)) == 1 for token in tokens) / max(len(tokens), 1)
 
 
 def locate(texts: Sequence[Text], tokens: Sequence[list[str]]) -> tuple[Array, Array]:
-    """Where each token of an aligned tokenizer starts and ends in its text, for all texts end to end.
+    """Return the start and end character offsets of an aligned tokenizer's tokens, concatenated over all texts.
 
-    Ready tokens count as joined by single spaces.
+    Pre-tokenised text counts as joined by single spaces.
     """
     sizes = np.fromiter(map(len, chain.from_iterable(tokens)), np.int64)
-    # Were every gap one space, as it mostly is, the offsets would follow from the sizes.
+    # Assume single spaces between tokens, which is the usual case, then correct the texts that differ.
     starts, first = starts_of(sizes + 1), 0
     if len(texts) > 1:
         counts = lengths_of(tokens)
@@ -143,16 +142,16 @@ class Tokenizer(Preprocessor, tag="plain"):
         return chain(sequence, [END_LABEL] * (count - len(sequence)))
 
     def extended(self, texts: Sequence[Text]) -> Self:
-        """A tokenizer that also keeps whole the pre-tokenised words of `texts`, and can spell their rare words."""
+        """Return a copy that also keeps the pre-tokenised words of `texts` whole, and can spell their rare words."""
         if self.unit != "word":
             return self
-        ready = set(map(compose, {token for text in texts if not isinstance(text, str) for token in text}))
-        whole = self._whole | {checksum(word) for word in ready if not _WORD.fullmatch(word)}
+        pretokenised = set(map(compose, {token for text in texts if not isinstance(text, str) for token in text}))
+        whole = self._whole | {checksum(word) for word in pretokenised if not _WORD.fullmatch(word)}
         tokenizer = replace(self, whole=np.array(sorted(whole), np.uint32))
         return tokenizer if self.known is None else tokenizer.spelling(texts)
 
     def spelling(self, texts: Sequence[Text]) -> Self:
-        """A tokenizer that spells in characters each new word that occurs only once in `texts`."""
+        """Return a tokenizer that splits into characters each new word that occurs only once in `texts`."""
         if self.unit != "word":
             return self
         tokenizer, known = replace(self, known=None), self.known or frozenset()
@@ -164,21 +163,21 @@ class Tokenizer(Preprocessor, tag="plain"):
 
     @property
     def inventory(self) -> Iterable[str]:
-        """The tokens that it has learned, none of which gives away a string that occurred only once."""
+        """The learned tokens. None of them reveals a string that occurred only once in training."""
         return pieces_of(self._subword_model) if self.subwords is not None else self.known or ()
 
     @classmethod
     def fit(cls, texts: Sequence[Text], unit: Unit, *, aligned: bool = False, size: int = 4000) -> Self:
-        """A tokenizer for text like `texts`. `size` is the most subwords to learn, besides the characters."""
+        """Fit a tokenizer to `texts`. `size` is the maximum number of subwords to learn, besides the characters."""
         if unit == "subword":
             plain = (compose(text if isinstance(text, str) else " ".join(text)) for text in texts)
             return cls(unit, subwords=np.frombuffer(learn_subwords(plain, size), np.uint8))
         return cls(unit, aligned).extended(texts)
 
     def split_all(self, inputs: Sequence[Text], broken: dict[int, str] | None = None) -> list[list[str]]:
-        _refuse_long(inputs, inputs, limits.INPUT_CHARACTERS, "characters")
+        _check_lengths(inputs, inputs, limits.INPUT_CHARACTERS, "characters")
         tokens = list(map(self.split, inputs))
-        _refuse_long(inputs, tokens, limits.INPUT_TOKENS, "tokens")
+        _check_lengths(inputs, tokens, limits.INPUT_TOKENS, "tokens")
         return tokens
 
     def split(self, text: Text) -> list[str]:
@@ -200,7 +199,7 @@ class Tokenizer(Preprocessor, tag="plain"):
 
     def _split(self, text: Text) -> list[str]:
         if not isinstance(text, str):
-            if self.aligned or self.unit == "word" or (self.unit == "char" and _single_share(text) > 0.5):
+            if self.aligned or self.unit == "word" or (self.unit == "char" and _single_character_share(text) > 0.5):
                 return list(text)
             text = " ".join(text)
         if self.unit == "word":
@@ -230,13 +229,13 @@ class Tokenizer(Preprocessor, tag="plain"):
         return words + chunks[done:]
 
     def _pieces(self, chunk: str) -> list[str]:
-        """The words in text without spaces: the rules' pieces, joined again into the longest known tokens."""
+        """Split a chunk without spaces by the word rules, then rejoin the longest runs that are listed in `whole`."""
         pieces = (_ASCII_WORD if chunk.isascii() else _WORD).findall(chunk)
         if not self._whole or len(pieces) == 1:
             return pieces
         words, start = [], 0
         while start < len(pieces):
-            end = min(start + _MOST_PIECES, len(pieces))
+            end = min(start + _MAX_PIECES, len(pieces))
             while end > start + 1 and checksum(compose("".join(pieces[start:end]))) not in self._whole:
                 end -= 1
             words.append("".join(pieces[start:end]))
@@ -244,7 +243,7 @@ class Tokenizer(Preprocessor, tag="plain"):
         return words
 
     def join(self, tokens: Sequence[str]) -> str:
-        """Tokens back as text. Unspaced scripts gain no spaces."""
+        """Detokenise. Scripts that are written without spaces gain none."""
         if self.unit == "char":
             return "".join(tokens)
         if self.lines and "\n" in tokens:
@@ -263,10 +262,10 @@ class Tokenizer(Preprocessor, tag="plain"):
         return load_subwords(self.subwords.tobytes())
 
 
-def _refuse_long(inputs: Sequence[Text], parts: Sequence[Text], most: int, unit: str) -> None:
-    if max(map(len, parts), default=0) > most:
-        text, size = next((text, len(own)) for text, own in zip(inputs, parts, strict=True) if len(own) > most)
+def _check_lengths(inputs: Sequence[Text], parts: Sequence[Text], limit: int, unit: str) -> None:
+    if max(map(len, parts), default=0) > limit:
+        text, size = next((text, len(own)) for text, own in zip(inputs, parts, strict=True) if len(own) > limit)
         raise DataError(
-            f"the input {show(text[:100])} has {size:,} {unit}, and the limit is {most:,}; "
+            f"the input {show(text[:100])} has {size:,} {unit}, and the limit is {limit:,}; "
             "cut it up, or train a language model with --stream"
         )

@@ -1,4 +1,4 @@
-"""A closed list of tokens, for models that must also produce them."""
+"""A closed vocabulary, for models that generate tokens as well as read them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,7 +23,7 @@ UNKNOWN = 1
 
 
 class Vocabulary(Saved):
-    """Numbers for the end symbol, the unknown symbol and the most frequent tokens, in that order."""
+    """Maps tokens to ids: the end symbol, the unknown symbol, and then the most frequent tokens."""
 
     tokens: Annotated[list[str], Meta(min_length=2)] = field(default_factory=lambda: list(RESERVED))
 
@@ -35,10 +35,11 @@ class Vocabulary(Saved):
         return len(self.tokens)
 
     def extended(self, texts: Iterable[Iterable[str]], size: int, inventory: Iterable[str] = ()) -> Self:
-        """With the `size` most frequent new tokens, and the characters that spell words. Old ones keep their numbers.
+        """Return a vocabulary that adds the `size` most frequent new tokens, and the characters that spell rare words.
 
-        A string that occurs only once could be a password or a key, so it is left out unless it is a single character
-        or in the tokenizer's `inventory`. Ties are in alphabetical order, since the order of occurrence would spell it.
+        Existing tokens keep their ids. A string that occurs only once could be a password or a key, so it is left out
+        unless it is a single character or in the tokenizer's `inventory`. Ties are broken alphabetically, since the
+        order of occurrence could reveal such a string.
         """
         counts = Counter(map(compose, chain.from_iterable(texts)))
         safe = {token for token, count in counts.items() if count > 1 or len(token) == 1}.union(inventory)
@@ -50,7 +51,7 @@ class Vocabulary(Saved):
         return map(self._numbers.get, map(compose, tokens), repeat(UNKNOWN))
 
     def encode(self, texts: Sequence[Sequence[str]]) -> Rows:
-        """The numbers of each text's tokens, followed by the end symbol."""
+        """Convert each text's tokens to ids, and append the end symbol."""
         numbers, lengths = self.numbers(chain.from_iterable(texts)), lengths_of(texts)
         return Rows(np.insert(np.fromiter(numbers, np.int64), lengths.cumsum(), END), lengths + 1)
 
@@ -59,7 +60,7 @@ class Vocabulary(Saved):
 
 
 class VocabularyFeatures(Features, tag="vocabulary"):
-    """Text as the numbers of its tokens."""
+    """Represents text as token ids in a closed vocabulary."""
 
     tokenizer: Tokenizer | ReversibleTokenizer
     vocabulary: Vocabulary

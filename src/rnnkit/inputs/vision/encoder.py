@@ -1,4 +1,4 @@
-"""Images and video, through one small convolutional network."""
+"""Image and video encoders, which share a small convolutional network."""
 
 import math
 
@@ -14,48 +14,46 @@ from rnnkit.network.base import Encoded, MediaEncoder, chunks, step_places
 from rnnkit.nn import Ragged
 from rnnkit.nn.ragged import first_rows
 
-_AT_ONCE = 512  # pictures, which bounds the memory of prediction
-_EDGES = 16  # directions
-_GAIN = 4.0  # normalisation undoes it, but large weights change slowly, so the edge detectors last
-_WINDOW = 48  # pixels a side
-_TEMPO = 0.15  # the most that the logarithm of a clip's speed changes
-_SHORTEST = 0.4  # the least of a clip that training sees
+_CHUNK_SIZE = 512  # pictures, which bounds the memory of prediction
+_EDGES = 16  # edge detectors in the first layer, one per direction
+_GAIN = 4.0  # initial weight scale: normalisation cancels it, but large weights keep the edge detectors for longer
+_WINDOW = 48  # side of a video's crop window, in pixels
+_MAX_LOG_SPEED = 0.15  # maximum change in a clip's log speed
+_MIN_CROP = 0.4  # minimum fraction of a clip that a random temporal crop keeps
 
 
 class FrameEncoder(MediaEncoder):
-    """Three strided convolutions, which give a vector for each cell of a coarse grid, marked with its position."""
+    """Three strided convolutions that give a vector for each cell of a coarse grid, plus a position embedding."""
 
-    mean: Tensor
-    deviation: Tensor
     frame_dtype = "uint8"
 
     def __init__(self, features: MediaFeatures, size: int, shape: Shape, stride: int) -> None:
-        """`shape` is what the convolutions read. The first has this `stride`, and a cell is four times as wide."""
+        """Build the layers for inputs of `shape`. The first has this `stride`, and a grid cell is 4 x `stride` wide."""
         super().__init__()
         self.output_size = size
         self.cells = math.ceil(shape.height // stride / 4) * math.ceil(shape.width // stride / 4)
         first = _layer(shape.channels, 24, 2 * stride + stride % 2, stride)
         self.layers = nn.Sequential(*first, *_layer(24, 48, 3, 2), *_layer(48, size, 3, 2))
         self.positions = nn.Parameter(torch.zeros(self.cells, size))
-        self.register_buffer("mean", torch.as_tensor(features.mean), persistent=False)
-        self.register_buffer("deviation", torch.as_tensor(features.deviation), persistent=False)
+        self.mean = nn.Buffer(torch.as_tensor(features.mean), persistent=False)
+        self.deviation = nn.Buffer(torch.as_tensor(features.deviation), persistent=False)
 
     def scaled(self, pictures: Tensor) -> Tensor:
         return pictures.float().sub_(self.mean).div_(self.deviation)
 
     def maps(self, views: Tensor) -> Tensor:
-        """From (pictures, height, width, channels) to (pictures, cells, size)."""
+        """Compute feature maps (pictures, cells, size) from normalised (pictures, height, width, channels)."""
         if self.training:
-            views = _shifted(views)
+            views = _random_shift(views)
         maps = self.layers(views.permute(0, 3, 1, 2)).float()
         return maps.permute(0, 2, 3, 1).flatten(1, 2) + self.positions
 
 
 class ImageEncoder(FrameEncoder):
-    """A step for each cell of an image, row by row.
+    """Encodes an image as one time step per grid cell, row by row.
 
-    Most of the first filters start as edge detectors. From random ones, colours are learned at once and shapes
-    sometimes never.
+    Most first-layer filters are initialised as edge detectors. From random filters, the network learns colours at once
+    and may never learn shapes.
     """
 
     def __init__(self, preprocessor: ImagePreprocessor, features: MediaFeatures, size: int) -> None:
@@ -69,19 +67,16 @@ class ImageEncoder(FrameEncoder):
 
     def forward(self, inputs: Rows) -> Encoded:
         pictures, lengths = torch.as_tensor(inputs.values), torch.as_tensor(inputs.lengths)
-        maps = torch.cat([self.maps(self.scaled(part)) for part in chunks(pictures, _AT_ONCE)])
+        maps = torch.cat([self.maps(self.scaled(part)) for part in chunks(pictures, _CHUNK_SIZE)])
         return Encoded(Ragged(maps.flatten(0, 1), lengths * self.cells))
 
 
 class VideoEncoder(FrameEncoder):
-    """A step for every two frames. It reads a frame and the change to the next step's, in a window round that change.
+    """Encodes video as one time step per two frames, from a frame and its difference to the next step's frame.
 
-    The window keeps a moving subject in the same place, which a small set of clips could not teach the convolutions
-    to do without. A step is each feature's strongest cell, and where the window lay.
+    Both are cropped to a window centred on the motion. This keeps a moving subject in place, since a small data set
+    cannot teach translation invariance. The output is the max-pooled features plus an embedding of the crop position.
     """
-
-    running_mean: Tensor
-    running_variance: Tensor
 
     def __init__(self, preprocessor: VideoPreprocessor, features: MediaFeatures, size: int) -> None:
         height, width, channels = preprocessor.shape
@@ -89,36 +84,39 @@ class VideoEncoder(FrameEncoder):
         super().__init__(features, size, Shape(*self.window, 2 * channels), stride=3)
         self.frame_shape = preprocessor.shape
         self.where = nn.Linear(2, size)
-        self.register_buffer("running_mean", torch.zeros(size))
-        self.register_buffer("running_variance", torch.ones(size))
+        self.running_mean = nn.Buffer(torch.zeros(size))
+        self.running_variance = nn.Buffer(torch.ones(size))
 
     def forward(self, inputs: Rows) -> Encoded:
         frames, lengths = torch.as_tensor(inputs.values), torch.as_tensor(inputs.lengths)
-        pairs, steps = _pairs(lengths, self.training)
-        parts = [self._looks(frames[part[:, 0]], frames[part[:, 1]]) for part in chunks(pairs, _AT_ONCE)]
-        seen, corners = map(torch.cat, zip(*parts, strict=True))
-        # Most of a maximum is the same in every frame. Batch normalisation leaves the part that differs.
-        learning = self.training and len(seen) > 1
-        seen = functional.batch_norm(seen, self.running_mean, self.running_variance, training=learning)
-        return Encoded(Ragged(seen + self.where(corners), steps))
+        pairs, steps = _frame_pairs(lengths, self.training)
+        parts = [self._crop_features(frames[part[:, 0]], frames[part[:, 1]]) for part in chunks(pairs, _CHUNK_SIZE)]
+        pooled, corners = map(torch.cat, zip(*parts, strict=True))
+        # Max-pooled features are nearly the same in every frame. Batch normalisation keeps the part that differs.
+        learning = self.training and len(pooled) > 1
+        pooled = functional.batch_norm(pooled, self.running_mean, self.running_variance, training=learning)
+        return Encoded(Ragged(pooled + self.where(corners), steps))
 
-    def _looks(self, firsts: Tensor, seconds: Tensor) -> tuple[Tensor, Tensor]:
-        """The features (steps, size) of each window, and its corner as shares of the height and width."""
+    def _crop_features(self, firsts: Tensor, seconds: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each crop's pooled features (steps, size), and its corner as fractions of the height and width."""
         change = (seconds.float() - firsts).square_()
-        tops, lefts = _start(change.sum((2, 3)), self.window[0]), _start(change.sum((1, 3)), self.window[1])
-        before, after = (self.scaled(_windows(frames, tops, lefts, self.window)) for frames in (firsts, seconds))
+        tops, lefts = (
+            _window_start(change.sum((2, 3)), self.window[0]),
+            _window_start(change.sum((1, 3)), self.window[1]),
+        )
+        before, after = (self.scaled(_crop(frames, tops, lefts, self.window)) for frames in (firsts, seconds))
         corners = torch.stack([tops / firsts.shape[1], lefts / firsts.shape[2]], 1)
         return self.maps(torch.cat([before, after - before], 3)).amax(1), corners
 
 
-def _start(change: Tensor, window: int) -> Tensor:
-    """Where a window starts that is centred on the change (steps, pixels) along an axis. No change is the middle."""
+def _window_start(change: Tensor, window: int) -> Tensor:
+    """Return the offset of a window centred on `change` (steps, pixels) along one axis, or mid-frame if it is zero."""
     weights, side = change.double() + 1, change.shape[1]
     centres = (weights * torch.arange(side)).sum(1) / weights.sum(1)
     return (centres + (0.75 - window / 2)).clamp(0, side - window).long()
 
 
-def _windows(frames: Tensor, tops: Tensor, lefts: Tensor, window: tuple[int, int]) -> Tensor:
+def _crop(frames: Tensor, tops: Tensor, lefts: Tensor, window: tuple[int, int]) -> Tensor:
     """Crops each frame (height, width, channels) to the window that has this top left corner."""
     count, height, _, channels = frames.shape
     rows = (torch.arange(count) * height + tops)[:, None] + torch.arange(window[0])
@@ -132,20 +130,20 @@ def _layer(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Modul
 
 
 def _edge_filters(side: int) -> Tensor:
-    """(_EDGES, side, side): the slope of a Gaussian in each direction, of unit length."""
+    """Return (_EDGES, side, side) derivative-of-Gaussian filters of unit norm, one per direction."""
     angles, across = torch.arange(_EDGES)[:, None, None] * 2 * math.pi / _EDGES, torch.linspace(-1, 1, side)
     along = across * angles.cos() + across[:, None] * angles.sin()
     filters = along * torch.exp(-(along**2) / 0.18 - (across**2 + across[:, None] ** 2) / 2)
     return filters / filters.norm(dim=(1, 2), keepdim=True)
 
 
-def _pairs(lengths: Tensor, vary: bool) -> tuple[Tensor, Tensor]:
-    """The two frames of each step, and each clip's steps. `vary` takes a part of each clip, at another speed."""
+def _frame_pairs(lengths: Tensor, augment: bool) -> tuple[Tensor, Tensor]:
+    """Return the two frame indices of each step, and each clip's step count. `augment` crops clips and varies speed."""
     count = lengths.shape[0]
     stride, span, first = torch.full((count,), float(FRAMES_PER_STEP)), lengths.float(), torch.zeros(count)
-    if vary:
-        stride = stride * torch.empty(count).uniform_(-_TEMPO, _TEMPO).exp()
-        span = span * torch.empty(count).uniform_(_SHORTEST, 1)
+    if augment:
+        stride = stride * torch.empty(count).uniform_(-_MAX_LOG_SPEED, _MAX_LOG_SPEED).exp()
+        span = span * torch.empty(count).uniform_(_MIN_CROP, 1)
         first = (lengths - span) * torch.rand(count)
     steps = (span / stride).ceil().long()
     row_ids, ranks = step_places(steps)
@@ -153,7 +151,7 @@ def _pairs(lengths: Tensor, vary: bool) -> tuple[Tensor, Tensor]:
     return places.minimum(lengths[row_ids, None] - 1) + first_rows(lengths)[row_ids, None], steps
 
 
-def _shifted(views: Tensor) -> Tensor:
-    """All moved by up to a sixteenth of their size. Nothing is mirrored, since left and right may matter."""
+def _random_shift(views: Tensor) -> Tensor:
+    """Shift the batch randomly by up to 1/16 of its size. Nothing is mirrored, since left and right may matter."""
     down, across = (int(torch.randint(-(side // 16), side // 16 + 1, ())) for side in views.shape[1:3])
     return functional.pad(views, (0, 0, across, -across, down, -down))

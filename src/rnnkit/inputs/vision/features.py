@@ -1,4 +1,4 @@
-"""Videos and images as small frames of bytes: (steps, height, width, channels). An image is one frame."""
+"""Preprocessing of videos and images into small uint8 (frames, height, width, channels). An image is one frame."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,17 +14,8 @@ from msgspec import Meta
 from rnnkit import limits
 from rnnkit.batch import Array
 from rnnkit.errors import DataError, require
-from rnnkit.inputs.frames import MediaPreprocessor, survey
-from rnnkit.inputs.vision.pixels import (
-    Shape,
-    as_bytes,
-    as_pictures,
-    bit_depth,
-    check_pixels,
-    open_image,
-    read_frame,
-    resized,
-)
+from rnnkit.inputs.frames import MediaPreprocessor, sample_inputs
+from rnnkit.inputs.vision.pixels import Shape, as_pictures, bit_depth, check_pixels, open_image, read_frame, resized
 from rnnkit.io.arrays import ARRAY_SUFFIXES, load_array
 from rnnkit.io.examples import Media, show
 from rnnkit.io.images import MULTI_FRAME_SUFFIXES, frames_of, is_animated
@@ -38,9 +29,9 @@ if TYPE_CHECKING:
 FRAMES_PER_STEP = 2
 """The video encoder makes one time step of this many frames."""
 
-_FASTEST = 30.0  # frames a second
-_SLACK = 0.1  # of a frame: containers round their clocks
-_USUAL_FRAMES = 128  # a set of longer clips is thinned to about this many
+_MAX_FRAME_RATE = 30.0  # frames per second
+_SLACK = 0.1  # tolerance in frames, since containers round their timestamps
+_TARGET_FRAMES = 128  # a set of longer clips is subsampled to about this many frames
 
 
 class _PicturePreprocessor(MediaPreprocessor):
@@ -66,13 +57,13 @@ class ImagePreprocessor(_PicturePreprocessor, tag="image"):
 
     @classmethod
     def fit(cls, inputs: Sequence[Media]) -> Self:
-        pictures = survey(inputs, _picture)
+        pictures = sample_inputs(inputs, _picture)
         return cls(Shape.for_pictures(pictures), max(map(bit_depth, pictures)))
 
     def frames(self, input: Media) -> Array:
         if _is_blank(input):
             return np.zeros((0, *self.shape), np.uint8)
-        return resized(as_bytes(_picture(input), self.bits), self.shape)[None]
+        return resized(_picture(input), self.shape, self.bits)[None]
 
     def encoder(self, features: MediaFeatures, size: int) -> MediaEncoder:
         from rnnkit.inputs.vision.encoder import ImageEncoder
@@ -89,9 +80,9 @@ class VideoPreprocessor(_PicturePreprocessor, tag="video"):
     """Resamples each video to one frame rate, and resizes its frames to `shape`."""
 
     rate: Annotated[float, Meta(gt=0, le=1000)] | None
-    """Frames a second, to which every video is brought. None if training had only arrays, which have no clock."""
+    """The frame rate to which videos are resampled. None if training had only arrays, which have no frame rate."""
     every: Positive
-    """Of the frames at that rate, one in so many is kept."""
+    """Subsampling factor: after resampling, one frame in this many is kept."""
 
     kind = "video"
     default_options: ClassVar = {"embedding": 64, "hidden": 64, "dropout": 0.1, "learning_rate": 0.005}
@@ -99,37 +90,35 @@ class VideoPreprocessor(_PicturePreprocessor, tag="video"):
 
     @classmethod
     def fit(cls, inputs: Sequence[Media]) -> Self:
-        pictures, counts, rates = zip(*survey(inputs, _outline), strict=True)
+        pictures, counts, rates = zip(*sample_inputs(inputs, _probe_video), strict=True)
         known = [rate for rate in rates if rate]
-        rate = min(float(np.median(known)), _FASTEST) if known else None
-        count = np.median(
-            [count * (rate / own if rate and own else 1) for count, own in zip(counts, rates, strict=True)]
-        )
-        every = max(round(count / _USUAL_FRAMES), 1)
+        rate = min(float(np.median(known)), _MAX_FRAME_RATE) if known else None
+        lengths = [count * (rate / own if rate and own else 1) for count, own in zip(counts, rates, strict=True)]
+        every = max(round(np.median(lengths) / _TARGET_FRAMES), 1)
         return cls(Shape.for_pictures(pictures), max(map(bit_depth, pictures)), rate, every)
 
     def frames(self, input: Media) -> Array:
         if _is_blank(input):
             return np.zeros((0, *self.shape), np.uint8)
         frames, depths = [], []
-        for picture in self._decoded(input) if _is_coded(input) else _array_frames(input)[:: self.every]:
+        for picture in self._decoded(input) if _is_encoded_file(input) else _array_frames(input)[:: self.every]:
             depths.append(max(self.bits, bit_depth(picture)) if picture.itemsize > 1 else 8)
-            frames.append(resized(as_bytes(picture, self.bits), self.shape))
+            frames.append(resized(picture, self.shape, self.bits))
             if len(frames) > limits.VIDEO_FRAMES:
                 raise DataError(f"{_name(input)}: expected at most {limits.VIDEO_FRAMES:,} frames; cut it into clips")
         shifts = (max(depths) - np.array(depths)).astype(np.uint8)  # one scale for the clip keeps its dark frames dark
         return np.stack(frames) >> shifts[:, None, None, None]
 
     def _decoded(self, path: Any) -> Iterator[Array]:
-        """A frame is dropped or repeated to keep to the model's clock."""
-        given = 0
+        """Decode a video file, dropping or repeating frames to match the model's frame rate."""
+        emitted = 0
         for number, (end, decode) in enumerate(_timed_frames(path, 2 * max(self.shape)), 1):
-            shown = end * self.rate if end and self.rate else number  # frames by the model's clock, when this one ends
+            shown = end * self.rate if end and self.rate else number  # this frame's end, in frames at the model's rate
             due = math.ceil((shown - _SLACK) / self.every)
-            if due > given:
-                yield from repeat(decode(), due - given)
-                given = due
-        if not given:
+            if due > emitted:
+                yield from repeat(decode(), due - emitted)
+                emitted = due
+        if not emitted:
             raise DataError(f"{path}: the video has no frames")
 
     def encoder(self, features: MediaFeatures, size: int) -> MediaEncoder:
@@ -146,7 +135,7 @@ def _is_blank(input: Media) -> bool:
     return isinstance(input, np.ndarray) and not len(input)
 
 
-def _is_coded(input: Media) -> bool:
+def _is_encoded_file(input: Media) -> bool:
     return isinstance(input, Path) and suffix_of(input) not in ARRAY_SUFFIXES
 
 
@@ -165,7 +154,7 @@ def _array_frames(input: Media) -> Array:
 
 
 def _picture(input: Any) -> Array:
-    if not _is_coded(input):
+    if not _is_encoded_file(input):
         return as_pictures(_array(input)[None], _name(input))[0]
     with open_image(input) as image:
         if suffix_of(input) in MULTI_FRAME_SUFFIXES and getattr(image, "is_animated", False) and is_animated(input):
@@ -174,7 +163,7 @@ def _picture(input: Any) -> Array:
 
 
 def _timed_frames(path: Path, longest: int) -> Iterator[tuple[float, Callable[[], Array]]]:
-    """Yields the second at which each frame ends, or 0 in a file with no clock, and a function that returns it."""
+    """Yield each frame's end time in seconds (0 if the file has no timing) and a function that decodes the frame."""
     if suffix_of(path) in MULTI_FRAME_SUFFIXES:
         with open_image(path) as image:
             end = 0.0
@@ -183,7 +172,7 @@ def _timed_frames(path: Path, longest: int) -> Iterator[tuple[float, Callable[[]
                 end += frame.info.get("duration", 0) / 1000  # WebP sets this only as it decodes the frame
                 yield end, picture.view
         return
-    with _video(path) as stream:
+    with _open_video(path) as stream:
         rate, start = _rate(stream), None
         for number, frame in enumerate(stream.container.decode(stream)):
             time = number / rate if frame.time is None else frame.time
@@ -191,9 +180,9 @@ def _timed_frames(path: Path, longest: int) -> Iterator[tuple[float, Callable[[]
             yield time - start + 1 / rate, partial(_upright, frame, longest)
 
 
-def _outline(input: Any) -> tuple[Array, float, float | None]:
-    """A video's first picture, about how many it has, and how many a second."""
-    if not _is_coded(input):
+def _probe_video(input: Any) -> tuple[Array, float, float | None]:
+    """Return a sample frame of a video, its approximate frame count, and its frame rate if it has one."""
+    if not _is_encoded_file(input):
         frames = _array_frames(input)
         return frames[len(frames) // 2].copy(), len(frames), None
     if suffix_of(input) in MULTI_FRAME_SUFFIXES:
@@ -202,7 +191,7 @@ def _outline(input: Any) -> tuple[Array, float, float | None]:
             raise DataError(f"{input}: the video has no frames")
         _, decode = next(_timed_frames(input, 320))
         return decode(), len(ends), len(ends) / ends[-1] if ends[-1] else None
-    with _video(input) as stream:
+    with _open_video(input) as stream:
         first = next(stream.container.decode(stream), None)
         if first is None:
             raise DataError(f"{input}: the video has no frames")
@@ -211,8 +200,8 @@ def _outline(input: Any) -> tuple[Array, float, float | None]:
 
 
 @contextmanager
-def _video(path: Path) -> Iterator[Any]:
-    """A file's first video stream. A playlist in the file cannot lead to the network."""
+def _open_video(path: Path) -> Iterator[Any]:
+    """Open a file's first video stream. Only local files are allowed, so a playlist cannot reach the network."""
     av = require("av", "video")
     try:
         with av.open(str(path.absolute()), options={"protocol_whitelist": "file"}) as file:
@@ -231,7 +220,7 @@ def _rate(stream: Any) -> float:
 
 
 def _upright(frame: Any, longest: int) -> Array:
-    """A decoded frame as a player shows it, shrunk to at most `longest` pixels a side."""
+    """Convert a decoded frame to RGB in its display orientation, shrunk to at most `longest` pixels per side."""
     scale = min(longest / max(frame.width, frame.height), 1)
     width, height = (max(round(side * scale), 1) for side in (frame.width, frame.height))
     format = "rgb48le" if frame.format.components[0].bits == 16 else "rgb24"

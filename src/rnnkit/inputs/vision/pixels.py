@@ -15,10 +15,11 @@ from rnnkit.batch import Array
 from rnnkit.errors import DataError, require
 from rnnkit.io.images import pixels_of
 
-_AREA = 64 * 80
+_MAX_AREA = 64 * 80
 _MULTIPLE = 16
-_LONGEST_SIDE = 160
-_COLOURED = 12  # the spread between a pixel's channels that lossy coding of grey stays below
+_MAX_SIDE = 160
+_COLOURED = 12  # a pixel whose channels differ by more is coloured; lossy coding of grey stays below this
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, TypeError, KeyError, struct.error)
 _SWAPPED_MODES = {  # Pillow's raw modes for 16-bit colour, and the same with the other byte order
     f"{bands};16{order}": f"{bands};16{other}"
     for bands in ("RGB", "RGBA", "RGBX")
@@ -27,24 +28,27 @@ _SWAPPED_MODES = {  # Pillow's raw modes for 16-bit colour, and the same with th
 
 
 class Shape(NamedTuple):
+    """The size to which a model resizes its images or video frames."""
+
     height: Annotated[int, Meta(ge=16, le=1024, multiple_of=_MULTIPLE)]
     width: Annotated[int, Meta(ge=16, le=1024, multiple_of=_MULTIPLE)]
     channels: Annotated[int, Meta(ge=1, le=3)]
-    """1 for grey, or 3."""
+    """Number of colour channels: 1 for greyscale or 3 for RGB."""
 
     @classmethod
     def for_pictures(cls, pictures: Sequence[Array]) -> Shape:
-        """The pictures' usual proportions, small enough to train on quickly."""
+        """Choose a shape with the pictures' median aspect ratio that is small enough to train on quickly."""
         height, width = np.median([picture.shape[:2] for picture in pictures], axis=0)
-        scale = min((_AREA / (height * width)) ** 0.5, 1)
-        sides = [np.clip(round(side * scale / _MULTIPLE), 2, _LONGEST_SIDE // _MULTIPLE) for side in (height, width)]
+        scale = min((_MAX_AREA / (height * width)) ** 0.5, 1)
+        sides = [np.clip(round(side * scale / _MULTIPLE), 2, _MAX_SIDE // _MULTIPLE) for side in (height, width)]
         pictures = [as_bytes(picture, 8) for picture in pictures]
         coloured = any(np.ptp(picture[..., :3], axis=-1).max() > _COLOURED for picture in pictures)
         return cls(int(sides[0]) * _MULTIPLE, int(sides[1]) * _MULTIPLE, 3 if coloured else 1)
 
 
-def resized(picture: Array, shape: Shape) -> Array:
-    """A picture stretched to a shape. What is transparent shows white."""
+def resized(picture: Array, shape: Shape, bits: int) -> Array:
+    """Convert a picture of depth `bits` to uint8 and resize it to `shape`. Transparent pixels become white."""
+    picture = as_bytes(picture, bits)
     if picture.shape == shape:
         return picture
     pillow = require("PIL.Image", "video")
@@ -65,15 +69,7 @@ def open_image(path: Path) -> Iterator[Any]:
             yield file
     except DataError:
         raise
-    except (
-        OSError,
-        ValueError,
-        SyntaxError,
-        TypeError,
-        KeyError,
-        struct.error,
-        pillow.DecompressionBombError,
-    ) as error:
+    except (*_DECODING_ERRORS, pillow.DecompressionBombError) as error:
         raise DataError(f"{path}: cannot be read as an image: {getattr(error, 'strerror', None) or error}") from error
 
 
@@ -94,7 +90,7 @@ def read_frame(image: Any, path: Path) -> Array:
 
 
 def _swapped(arguments: Any) -> Any:
-    """A decoder's arguments are its raw mode, or a tuple that holds it."""
+    """Swap the byte order of the raw mode in a Pillow decoder's arguments, which are that mode or a tuple with it."""
     if isinstance(arguments, tuple):
         return tuple(map(_swapped, arguments))
     return _SWAPPED_MODES.get(arguments, arguments) if isinstance(arguments, str) else arguments
@@ -115,13 +111,13 @@ def as_bytes(pictures: Array, bits: int) -> Array:
 
 
 def check_pixels(width: int, height: int, path: Path) -> None:
-    """By the header, before any is decoded."""
+    """Reject a picture whose declared size exceeds the pixel limit, before it is decoded."""
     if width * height > limits.PICTURE_PIXELS:
         raise DataError(f"{path}: expected at most {limits.PICTURE_PIXELS:,} pixels, found {width} x {height}")
 
 
 def as_pictures(array: Array, name: str) -> Array:
-    """Returns pictures along the first axis as uint8 or uint16, with channels last. Those may be first, or absent."""
+    """Convert a stack of pictures to uint8 or uint16 with channels last. The input may have them first, or none."""
     if array.ndim == 3:
         array = array[..., None]
     elif array.ndim == 4 and array.shape[3] not in (1, 3, 4):

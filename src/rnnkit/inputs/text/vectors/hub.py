@@ -46,7 +46,7 @@ def read_hub_vectors(model: str | Path) -> PieceVectors:
 
 
 def _fetch(model: str | Path, name: str) -> Path | None:
-    """One of the model's files, or None if it has no such file."""
+    """Return the local path of one of the model's files, downloading it if needed, or None if there is no such file."""
     if isinstance(model, Path):
         return model / name if (model / name).is_file() else None
     hub = require("huggingface_hub", "vectors")

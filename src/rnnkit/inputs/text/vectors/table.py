@@ -1,4 +1,4 @@
-"""A table of pretrained vectors, and the two ways in which a word finds its rows."""
+"""Tables of pretrained vectors, looked up by whole word or by subword piece."""
 
 import json
 import unicodedata
@@ -32,7 +32,7 @@ class Vectors(Saved):
         return int(self.table.shape[1])
 
     def embed(self, words: Sequence[str]) -> NDArray[np.float32]:
-        """(words, size): the mean of each word's rows, or zeros if it has none."""
+        """Embed words as (words, size): the mean of each word's table rows, or zeros if it has none."""
         rows = self._rows(words)
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         pieces = self.table[np.fromiter(chain.from_iterable(rows), np.int64)].astype(np.float32)
@@ -47,7 +47,7 @@ class Vectors(Saved):
 
 
 class WordVectors(Vectors, tag="words"):
-    """A row for each listed word. A word is looked up as written, and then whatever its case."""
+    """Pretrained vectors with one row per word. A word is looked up as written, and then ignoring case."""
 
     words: list[str]
 
@@ -66,10 +66,10 @@ class WordVectors(Vectors, tag="words"):
 
 
 class PieceVectors(Vectors, tag="pieces"):
-    """A row for each piece of a Hugging Face tokenizer, given as the text of its `tokenizer.json`."""
+    """Pretrained vectors with one row per subword piece of a Hugging Face tokenizer."""
 
     tokenizer: Array
-    """The bytes of that file."""
+    """The bytes of the model's `tokenizer.json`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

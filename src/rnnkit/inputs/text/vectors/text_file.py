@@ -1,4 +1,4 @@
-"""GloVe, word2vec and fastText text files: a word and its numbers a line, perhaps after a line with the counts."""
+"""Reader of GloVe, word2vec and fastText text files: one word and its vector per line, after an optional header."""
 
 import re
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 def read_text_vectors(path: Path, encoding: str, keep: Iterable[str]) -> WordVectors:
-    """The first `COMMONEST_WORDS` words and any of `keep`. Other lines are not parsed, which saves time."""
+    """Read the first `COMMONEST_WORDS` vectors and those of the words in `keep`. Other lines are not parsed."""
     if extension(path) == ".bin":
         raise DataError(f"{path}: expected vectors as text (.txt or .vec), found a binary file")
     wanted = set(map(fold, keep))
@@ -50,7 +50,7 @@ def read_text_vectors(path: Path, encoding: str, keep: Iterable[str]) -> WordVec
 
 
 def _parse(numbers: list[str]) -> NDArray[np.float32]:
-    """The numbers, or none if any is not a finite number."""
+    """Parse a vector. The result is empty if any entry is not a finite number."""
     try:
         with np.errstate(over="ignore"):
             row = np.array(numbers, np.float32)
