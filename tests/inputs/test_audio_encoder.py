@@ -8,13 +8,13 @@ from rnnkit.inputs.audio.encoder import AudioEncoder
 from rnnkit.inputs.audio.features import AudioPreprocessor
 from rnnkit.inputs.media import MediaFeatures
 
-FRAMER = AudioPreprocessor(16_000)
-FRAMES = FRAMER.split_all([say("abc"), np.zeros(0), say("d"), np.zeros(0)])
+PREPROCESSOR = AudioPreprocessor(16_000)
+FRAMES = PREPROCESSOR.split_all([say("abc"), np.zeros(0), say("d"), np.zeros(0)])
 
 
 @pytest.fixture
 def encoder():
-    return AudioEncoder(MediaFeatures.fit(FRAMER, FRAMES), 16).eval()
+    return AudioEncoder(PREPROCESSOR, MediaFeatures.fit(PREPROCESSOR, FRAMES), 16).eval()
 
 
 def test_a_step_depends_on_nothing_later_and_on_no_other_recording(encoder):

@@ -28,7 +28,7 @@ def encode(path, frames, rate, codec="libx264"):
 def test_a_container_gives_the_frames_of_its_array(tmp_path, name, codec):
     path = encode(tmp_path / name, CLIP, 30, codec)
     preprocessor = VideoPreprocessor.fit([tmp_path / "missing.mp4", path])
-    assert preprocessor == VideoPreprocessor(Shape(48, 64, 1), pytest.approx(30), 1, 8)
+    assert preprocessor == VideoPreprocessor(Shape(48, 64, 1), 8, pytest.approx(30), 1)
     np.testing.assert_allclose(preprocessor.frames(path), preprocessor.frames(CLIP), atol=4)
 
 
@@ -36,7 +36,7 @@ def test_a_container_gives_the_frames_of_its_array(tmp_path, name, codec):
     ("rate", "every", "expected"), [(20, 1, GREYS), (10, 1, GREYS[::2]), (40, 1, GREYS.repeat(2)), (20, 3, GREYS[::3])]
 )
 def test_a_video_is_brought_to_the_models_clock(tmp_path, rate, every, expected):
-    frames = VideoPreprocessor(Shape(32, 32, 1), rate, every, 8).frames(encode(tmp_path / "a.mp4", CLIP, 20))
+    frames = VideoPreprocessor(Shape(32, 32, 1), 8, rate, every).frames(encode(tmp_path / "a.mp4", CLIP, 20))
     np.testing.assert_allclose(frames[:, 5, 5, 0], expected, atol=4)
 
 
@@ -145,7 +145,7 @@ def test_an_image_of_several_frames_is_a_video(tmp_path, suffix, rate):
 
 def test_an_animation_keeps_its_timing(tmp_path):
     path = save_frames(tmp_path / "a.webp", CLIP[:3], duration=[100, 300, 200])
-    assert VideoPreprocessor(Shape(32, 32, 1), 10, 1, 8).frames(path)[:, 0, 0, 0].tolist() == [20, 30, 30, 30, 40, 40]
+    assert VideoPreprocessor(Shape(32, 32, 1), 8, 10, 1).frames(path)[:, 0, 0, 0].tolist() == [20, 30, 30, 30, 40, 40]
 
 
 def test_a_tiff_with_a_thumbnail_is_one_image(tmp_path):

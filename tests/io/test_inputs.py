@@ -51,7 +51,7 @@ def test_jsonl_in_a_pipe(monkeypatch):
         sink.write(b'{"tokens": ["a", "b"]}\n')
         assert next(chunks) == [["a", "b"]]
         sink.write(b"three\n")
-        with pytest.raises(DataError, match="standard input, line 3: expected a JSON object"):
+        with pytest.raises(DataError, match="standard input, line 3: expected one JSON object"):
             next(chunks)
 
 

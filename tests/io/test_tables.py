@@ -119,7 +119,7 @@ def test_a_long_field_is_whole_and_the_csv_module_is_left_as_it_was(write):
         ("a.csv", "text,label\n", "no examples"),
         ("a.txt", "just some text\nand more\n", "line 1: expected two or more columns.*\nExpected"),
         ("a.conll", "to\tO\nOslo\tB-city\n", "cannot read CoNLL"),
-        ("a.jsonl", '{"text": "a", "label": "x"}\n{"text": "b"\n', "line 2: expected a JSON object"),
+        ("a.jsonl", '{"text": "a", "label": "x"}\n{"text": "b"\n', "line 2: expected one JSON object"),
         ("a.jsonl", '{"text": "a", "label": "x"}\n\n{"text": "b"}\n', "line 3: expected the field 'label'"),
         ("a.jsonl", '{"text": "a", "kind": "x"}\n', "'text', 'kind'; pick one with --label-column"),
         ("a.jsonl", '{"text": "\\ud83d", "label": "x"}\n', "line 1: .*lone surrogate"),

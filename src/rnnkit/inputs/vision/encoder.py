@@ -100,10 +100,8 @@ class VideoEncoder(FrameEncoder):
     def _crop_features(self, firsts: Tensor, seconds: Tensor) -> tuple[Tensor, Tensor]:
         """Return each crop's pooled features (steps, size), and its corner as fractions of the height and width."""
         change = (seconds.float() - firsts).square_()
-        tops, lefts = (
-            _window_start(change.sum((2, 3)), self.window[0]),
-            _window_start(change.sum((1, 3)), self.window[1]),
-        )
+        tops = _window_start(change.sum((2, 3)), self.window[0])
+        lefts = _window_start(change.sum((1, 3)), self.window[1])
         before, after = (self.scaled(_crop(frames, tops, lefts, self.window)) for frames in (firsts, seconds))
         corners = torch.stack([tops / firsts.shape[1], lefts / firsts.shape[2]], 1)
         return self.maps(torch.cat([before, after - before], 3)).amax(1), corners
