@@ -24,6 +24,10 @@ class ModelFileError(Error):
     """A model file cannot be read or written."""
 
 
+class FormatVersionError(ModelFileError):
+    """A model file or checkpoint is from another version of rnnkit, in a format that this one cannot use."""
+
+
 class MissingExtraError(Error, ImportError):
     """An optional package is not installed."""
 

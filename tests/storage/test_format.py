@@ -13,6 +13,7 @@ from toy_tasks import SMALL, TEXTS
 import rnnkit
 from rnnkit.cli.output import info_lines
 from rnnkit.saved import SavedModel
+from rnnkit.storage import modelfile
 from rnnkit.storage.modelfile import read_onnx, read_state, state_as_text, write_state
 from rnnkit.tasks import TASKS
 from rnnkit.training.checkpoint import Checkpoint
@@ -165,3 +166,23 @@ def test_an_altered_checkpoint_with_a_fresh_checksum_gives_no_traceback(tmp_path
     write_state("run", altered(state, ("checkpoint", "position", "epoch"), -1))
     with pytest.raises(rnnkit.ModelFileError, match=r"run: not a checkpoint .*>= 1 .*epoch"):
         rnnkit.train("lm", resume=True, **RUN)
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [
+        (1, "run: this checkpoint is from an earlier rnnkit.* leave out --resume"),
+        (modelfile.FORMAT_VERSION + 1, "run: .* upgrade rnnkit"),
+    ],
+)
+def test_a_checkpoint_of_another_format_version_is_named_as_such_and_kept(version, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    state = checkpoint_state(monkeypatch)
+    with monkeypatch.context() as patch:
+        patch.setattr(modelfile, "FORMAT_VERSION", version)
+        write_state("run", state)
+    content = (tmp_path / "run").read_bytes()
+    with pytest.raises(rnnkit.ModelFileError, match=message):
+        rnnkit.train("lm", resume=True, **RUN)
+    rnnkit.train("lm", **RUN)
+    assert (tmp_path / "run.previous").read_bytes() == content

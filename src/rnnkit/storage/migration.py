@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from rnnkit import limits
+from rnnkit.errors import FormatVersionError
+from rnnkit.io.examples import FilePath
 
 _TAGS = {  # version 1 stored the names of Python classes
     "TextFeatures": "hashed", "SymbolFeatures": "vocabulary", "FrameFeatures": "media", "Tokenizer": "plain",
@@ -26,8 +28,13 @@ _TASK_OPTIONS = {  # version 1 stored the options of all tasks in every model
 }  # fmt: skip
 
 
-def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
-    """Convert the state of a saved or an exported model. A checkpoint has no task, and is not converted."""
+def from_version_1(state: dict[str, Any], path: FilePath) -> dict[str, Any]:
+    """Convert the state of the saved or exported model at `path`. A checkpoint cannot be converted, and is refused."""
+    if "checkpoint" in state:
+        raise FormatVersionError(
+            f"{path}: this checkpoint is from an earlier rnnkit, and this version cannot continue it. "
+            "Finish the run with the rnnkit that began it, or leave out --resume to start again"
+        )
     if "task" not in state:
         return state
     name, history = state["name"], state["history"]

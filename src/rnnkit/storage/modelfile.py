@@ -21,7 +21,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from rnnkit.errors import Error, ModelFileError
+from rnnkit.errors import Error, FormatVersionError, ModelFileError
 from rnnkit.io.examples import FilePath, printable, show
 from rnnkit.storage.migration import from_version_1
 from rnnkit.storage.outputs import write_whole
@@ -121,13 +121,13 @@ def _unsealed(arrays: Mapping[str, NDArray[Any]], envelope: Mapping[str, Any], p
     for name, array in arrays.items():
         *parents, key = name.split("/")
         reduce(getitem, parents, state)[key] = array
-    return from_version_1(state) if envelope["version"] == 1 else state
+    return from_version_1(state, path) if envelope["version"] == 1 else state
 
 
 def _check_version(version: object, path: FilePath) -> None:
     if version not in (1, FORMAT_VERSION):
         advice = "upgrade rnnkit" if isinstance(version, int) and version > FORMAT_VERSION else "retrain the model"
-        raise ModelFileError(
+        raise FormatVersionError(
             f"{path}: the model file has format version {show(version)} and this rnnkit reads versions "
             f"1 to {FORMAT_VERSION}; {advice}"
         )

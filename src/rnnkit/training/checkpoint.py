@@ -13,7 +13,7 @@ from zlib import crc32
 import numpy as np
 import torch
 
-from rnnkit.errors import ModelFileError, OptionError
+from rnnkit.errors import FormatVersionError, ModelFileError, OptionError
 from rnnkit.options import flag
 from rnnkit.storage.modelfile import read_state, write_state
 from rnnkit.storage.outputs import FileKind, check_output
@@ -79,13 +79,15 @@ def read_checkpoint(path: str) -> State | None:
     """The `run` and the `checkpoint` in the file, or None if the file is missing or empty."""
     if not _has_content(path):
         return None
-    advice = "remove it, or choose another file with --checkpoint"
+    damaged = f"{path}: not a checkpoint, or a damaged one; remove it, or choose another file with --checkpoint"
     try:
         content = read_state(path)
+    except FormatVersionError:
+        raise
     except ModelFileError as error:
-        raise ModelFileError(f"{path}: not a checkpoint, or a damaged one; {advice}") from error
+        raise ModelFileError(damaged) from error
     if set(content) != {"run", "checkpoint"} or not (content["checkpoint"] and isinstance(content["checkpoint"], dict)):
-        raise ModelFileError(f"{path}: not a checkpoint, or a damaged one; {advice}")
+        raise ModelFileError(damaged)
     return content
 
 
