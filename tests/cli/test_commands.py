@@ -84,7 +84,7 @@ def test_sample(run, tmp_path):
         ("train tag train.conll", "--output"),
         ("train classify train.tsv -o model --start-from tag", "is for tag, not for classify"),
         ("test train.tsv train.tsv", "not an rnnkit model"),
-        ("sample tag", "only a language model"),
+        ("sample tag", "can sample, and this model is for tag"),
         ("predict tag train.conll --top 2", "--top is for classify"),
         ("frobnicate", "frobnicate"),
     ],

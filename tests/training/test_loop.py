@@ -62,21 +62,21 @@ def test_the_schedule_fits_itself_to_the_clock(monkeypatch):
     assert rates[-1] < 0.1
 
 
-@pytest.mark.parametrize("good_steps", [0, 20])
-def test_a_loss_that_is_not_finite_never_reaches_the_model(monkeypatch, good_steps):
+@pytest.mark.parametrize("good_updates", [0, 20])
+def test_a_loss_that_is_not_finite_never_reaches_the_model(monkeypatch, good_updates):
     steps, forward = count(), Network.forward
 
     def poisoned(self, batch, stack):
         total, terms = forward(self, batch, stack)
-        return Loss(total if next(steps) < good_steps else total * math.nan, terms)
+        return Loss(total if next(steps) < good_updates else total * math.nan, terms)
 
     monkeypatch.setattr(Network, "forward", poisoned)
-    if not good_steps:
-        with pytest.raises(rnnkit.Error, match="not finite at step 1"):
+    if not good_updates:
+        with pytest.raises(rnnkit.Error, match="not finite at update 1"):
             train()
         return
     model = train(epochs=10)
-    assert "not finite at step 21" in model.history.stopped
+    assert "not finite at update 21" in model.history.stopped
     assert all(parameter.isfinite().all() for parameter in model.network.parameters())
 
 
