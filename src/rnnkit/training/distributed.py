@@ -1,4 +1,4 @@
-"""The processes that `torchrun` has started for one run. A process that was started alone is a team of one."""
+"""The processes that `torchrun` has started for one run. A process that was started alone is a group of one."""
 
 import atexit
 import os
@@ -66,7 +66,7 @@ class ProcessGroup(NamedTuple):
         return self.rank == 0
 
     def share(self, count: int) -> slice:
-        """This process's part of so many things. The first process always has one, if there is any."""
+        """This process's shard of `count` items. The first process always has one, if there is any."""
         first, stop = (-(-count * rank // self.size) for rank in (self.rank, self.rank + 1))
         return slice(first, stop)
 

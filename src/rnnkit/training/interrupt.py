@@ -1,4 +1,4 @@
-"""Ctrl-C as a request to stop after the step in hand, so that the state is never caught half updated."""
+"""Ctrl-C as a request to stop after the current update, so that the state is never caught half updated."""
 
 import signal
 import threading

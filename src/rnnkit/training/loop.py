@@ -57,7 +57,7 @@ class _Position(Saved):
 
 
 class Trainer:
-    """`started` is when the user's clock began, by `time.monotonic`."""
+    """The training loop. `started` is the `time.monotonic` of the user's call, from which a time budget counts."""
 
     def __init__(
         self,
@@ -73,11 +73,11 @@ class Trainer:
         self._data = data
         self._validate = validate
         self._options = options
-        self._team = processes
+        self._processes = processes
         self._progress = progress
         self._started = started
         self._stack = carrying(network.stack, data)
-        self._lowered = options.precision == "bfloat16" and processes.device.type == "cpu" and host().bfloat16
+        self._autocast = options.precision == "bfloat16" and processes.device.type == "cpu" and host().bfloat16
         self._tokens = options.batch_tokens * processes.size
         self._epoch_updates = len(data.groups(self._tokens))
         self._gradients = Gradients(data, self._loss) if processes.size == 1 else self._shared_gradients()
@@ -96,10 +96,10 @@ class Trainer:
         probe = self._data.take(self._data.groups(self._options.batch_tokens)[0])
         self._network.train()
         dense = dense_parameters(self._network, self._loss(probe, self._network.stack))
-        self._team.copy_leader(self._network.state_dict().values())
-        for generator in generators(self._team.device):
-            generator.manual_seed(self._options.seed + 1 + self._team.rank)
-        return SharedGradients(self._data, self._loss, self._network, dense, self._team)
+        self._processes.copy_leader(self._network.state_dict().values())
+        for generator in generators(self._processes.device):
+            generator.manual_seed(self._options.seed + 1 + self._processes.rank)
+        return SharedGradients(self._data, self._loss, self._network, dense, self._processes)
 
     def run(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> History:
         """Train, and leave the network with the weights of its best epoch."""
@@ -135,7 +135,7 @@ class Trainer:
     def _warn_if_untrained(self) -> None:
         history, best, first = self.history, self.history.best, self._position.first_loss
         nothing_right = best.score == 0 and not self._validate.task.lower_is_better
-        if self._team.leads and (
+        if self._processes.leads and (
             nothing_right or min(best.train_loss, best.valid_loss) > (1 - _MIN_LOSS_FALL) * first > 0
         ):
             self._progress.warn(
@@ -157,11 +157,8 @@ class Trainer:
             position.stalled = position.epoch - self.history.best_epoch >= self._options.patience
             if position.stalled:
                 schedule.wind_down(self._epoch_updates)
-            position.epoch, position.batches, position.shuffler = (
-                position.epoch + 1,
-                0,
-                self._random.bit_generator.state,
-            )
+            position.epoch += 1
+            position.batches, position.shuffler = 0, self._random.bit_generator.state
         return INTERRUPTED
 
     def _epoch(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> bool:
@@ -176,22 +173,22 @@ class Trainer:
         self._network.train()
         while position.batches < len(groups) and not stop:
             if long and position.terms and position.batches % _VALIDATION_UPDATES == 0:
-                self._assess(position.epoch - 1 + position.batches / len(groups))
+                self._validate_and_keep_best(position.epoch - 1 + position.batches / len(groups))
                 self._network.train()
-            clock, save, stop = self._update(groups[position.batches], signals)
-            self._schedule.advance(clock)
+            time_spent, save, stop = self._update(groups[position.batches], signals)
+            self._schedule.advance(time_spent)
             self._progress.step(self._schedule.progress)
             if self._schedule.progress >= 1:
                 stop = False  # the run is at its end anyway
                 break
             if checkpoint and (save or stop):
-                checkpoint.write(self._state, self._team.leads)
+                checkpoint.write(self._state, self._processes.leads)
         partial = (long or stop) and position.batches < len(groups)
-        self._assess(position.epoch - 1 + position.batches / len(groups) if partial else position.epoch)
+        self._validate_and_keep_best(position.epoch - 1 + position.batches / len(groups) if partial else position.epoch)
         return not stop
 
     def _loss(self, batch: Batch, stack: Stack | None = None) -> Loss:
-        with torch.autocast("cpu", torch.bfloat16) if self._lowered else nullcontext():
+        with torch.autocast("cpu", torch.bfloat16) if self._autocast else nullcontext():
             return self._network(batch, stack or self._stack)
 
     def _update(self, group: Array, signals: Callable[[], Signals]) -> Signals:
@@ -209,7 +206,7 @@ class Trainer:
         self._position.terms += terms
         return agreed
 
-    def _assess(self, number: float) -> None:
+    def _validate_and_keep_best(self, number: float) -> None:
         """Validate, and keep the weights if they are the best so far."""
         began, history, position = monotonic(), self.history, self._position
         self.kept_last_validated = False
@@ -231,14 +228,14 @@ class Trainer:
 
     def _state(self) -> State:
         """All that the rest of the run depends on. Generators and carried states differ between processes."""
-        own = {"generators": {each.device.type: each.get_state() for each in generators(self._team.device)}}
+        own = {"generators": {each.device.type: each.get_state() for each in generators(self._processes.device)}}
         if isinstance(self._stack, Carry):
             own["carried"] = self._stack.state_dict()
         tensors = {
             "weights": self._network.state_dict(),
             "best": self._best_weights,
             "optimizer": self._optimizer.state_dict(),
-            "processes": {str(rank): each for rank, each in enumerate(self._team.gathered(own))},
+            "processes": {str(rank): each for rank, each in enumerate(self._processes.gathered(own))},
         }
         return {
             "tensors": tensors,
@@ -257,11 +254,11 @@ class Trainer:
         for each in tensors["optimizer"].values():
             from_state(each["steps"], Count)
         self._optimizer.load_state_dict(tensors["optimizer"])
-        own = tensors["processes"][str(self._team.rank)]
-        for generator in generators(self._team.device):  # the run may have begun on another kind of device
+        own = tensors["processes"][str(self._processes.rank)]
+        for generator in generators(self._processes.device):  # the run may have begun on another kind of device
             generator.set_state(own["generators"].get(generator.device.type, generator.get_state()))
         if isinstance(self._stack, Carry):
-            self._stack.load_state_dict(own["carried"], self._team.device)
+            self._stack.load_state_dict(own["carried"], self._processes.device)
         self._validate.set_tuned(state["tuned"])
         self._position = from_state(state["position"], _Position)
         self._random.bit_generator.state = self._position.shuffler

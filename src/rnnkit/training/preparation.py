@@ -20,12 +20,12 @@ from rnnkit.training.progress import Progress
 
 _VALID_SHARE = 0.1
 _MOST_VALID = 2000
-_FEWEST_TO_SLICE = 50
+_FEWEST_TO_HOLD_OUT = 50
 _FEWEST_TO_TUNE = 30  # on fewer items, or on the training data, tuning makes a model overconfident
-_EPOCHS_WITH_TIME = 3
+_TIMED_EPOCHS_FACTOR = 3
 _MOST_NAMED = 20
-_FEWEST_SHARED_STEPS = 200
-_SELDOM = 1000  # younger collections of cycles to a full one
+_MIN_DISTRIBUTED_UPDATES = 200
+_FULL_COLLECTION_INTERVAL = 1000  # younger collections of cycles to a full one
 
 
 class Prepared(NamedTuple):
@@ -33,10 +33,11 @@ class Prepared(NamedTuple):
     options: Options
     batch: Batch
     size: int
-    """The steps in `batch`."""
+    """The number of time steps in `batch`."""
     validation: list[Any]
     validation_inputs: Tokenized
     tuning: bool
+    """Whether there are enough held-out examples to tune the task on."""
     contents: dict[str, Any]
     """The data as it was read, for telling one run from another."""
 
@@ -45,11 +46,11 @@ class Prepared(NamedTuple):
 def _few_full_collections() -> Iterator[None]:
     """A full collection searches all the examples so far. Young cycles, such as a decoder's, are still freed."""
     young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, max(old, _SELDOM))
+    gc.set_threshold(young, middle, max(old, _FULL_COLLECTION_INTERVAL))
     try:
         yield
     finally:
-        if old < _SELDOM:  # else another thread's run may have raised it, and will put it back
+        if old < _FULL_COLLECTION_INTERVAL:  # else another thread's run may have raised it, and will put it back
             gc.set_threshold(young, middle, old)
 
 
@@ -70,7 +71,7 @@ def prepare(
     validation = [] if valid is None else _summarised(read(valid, reading), progress).examples
     contents = {"training data": large.checksum if large else training.examples, "validation data": validation}
     if valid is None:
-        training, validation = (training, large.held_out) if large else _sliced(task_class, training, requested.seed)
+        training, validation = (training, large.held_out) if large else _hold_out(task_class, training, requested.seed)
         held_out = f"validating on {len(validation):,} of these, held out from training"
         progress.say(
             held_out if validation else "too few examples to hold any out: the scores below are on the training data"
@@ -90,8 +91,8 @@ def prepare(
     if not (size := round(tokenized.size * (large.scale if large else 1))):
         raise DataError(f"{training.name}: every input is empty")
     defaults = (large or task_class).defaults(tokenized, overrides)
-    options = task_class.options_class(**_settled(defaults, tokenized, overrides))
-    options = _shared(options, size, 1 if "batch_tokens" in overrides else process_count)
+    options = task_class.options_class(**_with_defaults(defaults, tokenized, overrides))
+    options = _with_batch_per_process(options, size, 1 if "batch_tokens" in overrides else process_count)
     task = task_class.fit(replace(training, examples=examples), tokenized, options, initial)
     if task.name not in TASKS:  # a user's task whose fields cannot be saved fails now, and not after training
         from_state(to_state(task), task_class)
@@ -109,9 +110,9 @@ def _summarised(dataset: Dataset[Any], progress: Progress) -> Dataset[Any]:
     return dataset
 
 
-def _sliced(task_class: type[AnyTask], training: Dataset[Any], seed: int) -> tuple[Dataset[Any], list[Any]]:
-    """The set less some examples to validate on, and those. A small set gives none."""
-    if (count := len(training.examples)) >= _FEWEST_TO_SLICE:
+def _hold_out(task_class: type[AnyTask], training: Dataset[Any], seed: int) -> tuple[Dataset[Any], list[Any]]:
+    """Split a dataset into training data and validation examples. A small dataset gives no validation examples."""
+    if (count := len(training.examples)) >= _FEWEST_TO_HOLD_OUT:
         share = min(_VALID_SHARE, _MOST_VALID / count)
         kept, held_out = _with_every_class(task_class, *slice_off(training.examples, share, seed, task_class.stratum))
         if held_out:
@@ -122,7 +123,7 @@ def _sliced(task_class: type[AnyTask], training: Dataset[Any], seed: int) -> tup
 def _usable(
     task_class: type[AnyTask], examples: Sequence[Any], cut: Callable[..., Tokenized], name: str, progress: Progress
 ) -> tuple[list[Any], Tokenized]:
-    """The examples that can be learned from, and their steps. The others are named and counted."""
+    """The examples that can be learned from, and their tokenized inputs. The others are reported."""
     skipped: dict[int, str] = {}
     tokenized = cut(list(map(task_class.input_of, examples)), broken=skipped)
     for number, (example, steps) in enumerate(zip(examples, tokenized.sequences, strict=True)):
@@ -150,20 +151,20 @@ def _with_every_class(task_class: type[AnyTask], kept: list[Any], held_out: list
     return kept + returned, rest
 
 
-def _settled(defaults: dict[str, Any], tokenized: Tokenized, overrides: dict[str, Any]) -> dict[str, Any]:
+def _with_defaults(defaults: dict[str, Any], tokenized: Tokenized, overrides: dict[str, Any]) -> dict[str, Any]:
     """The user's options over the task's defaults. A time budget allows more epochs than usual."""
     chosen: dict[str, Any] = {
         "unit": tokenized.preprocessor.unit if tokenized.preprocessor.unit in get_args(Unit) else None
     }
     chosen |= defaults
     if "patience" not in chosen:
-        chosen["epochs"] *= _EPOCHS_WITH_TIME if "minutes" in overrides else 1
+        chosen["epochs"] *= _TIMED_EPOCHS_FACTOR if "minutes" in overrides else 1
         chosen["patience"] = max(overrides.get("epochs", chosen["epochs"]) // 2, 3)
     return chosen | overrides
 
 
-def _shared(options: Options, size: int, process_count: int) -> Options:
-    """Each process takes a batch of its own, so a run has fewer updates. One with few gets smaller batches."""
-    steps = options.epochs * size / options.batch_tokens
-    growth = min(max(steps / _FEWEST_SHARED_STEPS, 1), process_count)
+def _with_batch_per_process(options: Options, size: int, process_count: int) -> Options:
+    """Each process takes a batch of its own, so a run has fewer updates. A short run gets smaller batches."""
+    updates = options.epochs * size / options.batch_tokens
+    growth = min(max(updates / _MIN_DISTRIBUTED_UPDATES, 1), process_count)
     return replace(options, batch_tokens=max(round(options.batch_tokens * growth / process_count), 1))

@@ -46,9 +46,12 @@ def run(
     initial: Trained | None,
     progress: Progress,
 ) -> Trained:
-    """`given` are the user's checked options, and `cell` the user's own cell class, if any.
+    """Train a model. Its network is returned on the CPU, wherever it was trained.
 
-    The network comes back on the CPU, wherever it was trained.
+    Args:
+        overrides: The options that the user set, already checked.
+        cell: The user's own cell class, if any.
+        initial: The model to start from, if any.
     """
     started = monotonic()
     if initial is not None:
@@ -123,7 +126,7 @@ def _checkpoint(
     processes: ProcessGroup,
     progress: Progress,
 ) -> Checkpoint | None:
-    """Also makes sure that all processes, and the saved state, are of one run."""
+    """Check that all processes and the saved state belong to the same run, and return its checkpoint, if any."""
     path = prepared.options.checkpoint
     if path is None and processes.size == 1:
         return None
@@ -148,7 +151,7 @@ def _checkpoint(
 
 
 def _inherited(task_class: type[AnyTask], overrides: dict[str, Any], initial: Trained) -> dict[str, Any]:
-    """The given options, with the design of the model to start from."""
+    """The user's options, with the architecture of the model to start from."""
     if not isinstance(initial.task, task_class):
         raise OptionError(f"the model to start from is for {initial.task.name}, not for {task_class.name}")
     design = initial.options.group("Network")

@@ -43,18 +43,18 @@ class Validator:
         self._network = network
         self._all = examples, tokenized
         self._tuning = tuning
-        self._team = processes
+        self._processes = processes
         self.total = len(examples)
         self.limit(self.total)
 
     def limit(self, count: int) -> None:
         """Validate on a fixed random sample of this many examples from now on."""
-        self._examples, self._split = examples, tokenized = self._all
+        self._examples, self._tokenized = examples, tokenized = self._all
         if count < self.total:
             chosen = sorted(np.random.default_rng(0).permutation(self.total)[:count].tolist())
-            self._examples, self._split = examples, tokenized = _subset(examples, tokenized, chosen)
-        if self._team.size > 1:
-            examples, tokenized = _subset(examples, tokenized, range(count)[self._team.share(count)])
+            self._examples, self._tokenized = examples, tokenized = _subset(examples, tokenized, chosen)
+        if self._processes.size > 1:
+            examples, tokenized = _subset(examples, tokenized, range(count)[self._processes.share(count)])
         self._batch = self.task.batch(tokenized, examples) if examples else None
 
     def fit_into(self, seconds: float) -> tuple[int, float]:
@@ -79,27 +79,27 @@ class Validator:
         self.limit(count)
         began = monotonic()
         self()
-        return max(1e-9, *self._team.gathered((monotonic() - began) / count))
+        return max(1e-9, *self._processes.gathered((monotonic() - began) / count))
 
     def __call__(self, last: bool = False) -> Validation:
         outputs, loss = self._predictions()
         validation = Validation(loss, math.nan)
         if math.isfinite(loss):
             if self._tuning and (last or self.task.tunes_each_epoch):
-                self.task.tune(self._examples, self._split, outputs)
-            scores = self.task.scores(self._examples, self.task.results(self._split, outputs), interval=False)
+                self.task.tune(self._examples, self._tokenized, outputs)
+            scores = self.task.scores(self._examples, self.task.results(self._tokenized, outputs), interval=False)
             validation = Validation(loss, scores[self.task.metric])
-        return self._team.gathered(validation)[0]  # unlike processors may round differently
+        return self._processes.gathered(validation)[0]  # unlike processors may round differently
 
     def _predictions(self) -> tuple[Outputs, float]:
         """The outputs for all examples, and the mean loss."""
         parameters = dict(self._network.named_parameters())
-        self._team.copy_leader(each for name, each in self._network.state_dict().items() if name not in parameters)
+        self._processes.copy_leader(each for name, each in self._network.state_dict().items() if name not in parameters)
         losses: list[Loss] = []
         greedy = {"beam": 1} if issubclass(self.task.decoding_class, BeamDecoding) else {}
         decoding = self.task.decoding_class(**greedy, **self.task.scoring)
         own = {} if self._batch is None else TorchBackend(self._network).predict(self._batch, decoding, losses)
-        shares = self._team.gathered(
+        shares = self._processes.gathered(
             (own, sum(part.total.item() for part in losses), sum(part.terms for part in losses))
         )
         parts, totals, terms = zip(*shares, strict=True)
