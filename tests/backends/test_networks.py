@@ -37,7 +37,8 @@ CASES = {name: (toy.task, toy.data, {}, toy.inputs) for name, toy in TOYS.items(
 
 
 def exported(task, data, options, path):
-    model = rnnkit.train(task, data, **SMALL | {"epochs": 1} | options)
+    # A graph computes in float32. By default a translator decodes in bfloat16 where the processor has it.
+    model = rnnkit.train(task, data, **SMALL | {"epochs": 1, "precision": "float32"} | options)
     with torch.no_grad():
         for parameter in model.network.parameters():
             parameter.add_(torch.randn_like(parameter) * 0.3)
