@@ -14,7 +14,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 
 def starts_of(lengths: Array) -> Array:
-    """Where each row starts when rows of these lengths are laid end to end."""
+    """The offset of each row when rows of these lengths are concatenated."""
     return np.add.accumulate(lengths) - lengths  # as cumsum, in half the time for a few rows
 
 
@@ -22,13 +22,18 @@ def lengths_of(rows: Sequence[Sequence[object]]) -> Array:
     return np.fromiter(map(len, rows), np.int64, len(rows))
 
 
+def concatenated_ranges(starts: Array, lengths: Array) -> Array:
+    """Concatenate `arange(start, start + length)` for each start and length."""
+    return (starts - starts_of(lengths)).repeat(lengths) + np.arange(lengths.sum())
+
+
 def cut[T](values: list[T], lengths: Array) -> list[list[T]]:
-    """Values laid end to end, back as one list a row."""
+    """Split concatenated values into a list for each row."""
     return [values[start:end] for start, end in pairwise(accumulate(lengths.tolist(), initial=0))]
 
 
 class Rows:
-    """Rows of unequal length, laid end to end along the first axis of `values`."""
+    """A ragged array: rows of unequal length, concatenated along the first axis of `values`."""
 
     def __init__(self, values: Array, lengths: Array) -> None:
         self.values = values
@@ -43,7 +48,7 @@ class Rows:
 
     @classmethod
     def singles(cls, values: Array) -> Self:
-        """A row for each value."""
+        """Make a row of length 1 from each value."""
         return cls(values, np.ones(len(values), np.int64))
 
     @classmethod
@@ -51,9 +56,8 @@ class Rows:
         return cls(np.fromiter(chain.from_iterable(rows), dtype), lengths_of(rows))
 
     def positions(self, rows: Array) -> Array:
-        """The positions in `values` of the values of the chosen rows."""
-        lengths = self.lengths[rows]
-        return (self.starts[rows] - starts_of(lengths)).repeat(lengths) + np.arange(lengths.sum())
+        """The indices into `values` that the chosen rows cover."""
+        return concatenated_ranges(self.starts[rows], self.lengths[rows])
 
     def take(self, rows: Array) -> Rows:
         return Rows(self.values[self.positions(rows)], self.lengths[rows])
@@ -65,7 +69,7 @@ class Rows:
         return np.add.reduceat(np.append(self.values, self.values.dtype.type(0)), self.starts) * (self.lengths > 0)
 
     def row_ids(self) -> Array:
-        """The row of each value."""
+        """The index of the row that each value belongs to."""
         if isinstance(self.lengths, Symbolic):
             return self.lengths.translate(Rows.row_ids, self)
         return np.arange(len(self.lengths)).repeat(self.lengths)
@@ -79,15 +83,16 @@ class Rows:
 
     @staticmethod
     def from_padded(padded: Array, lengths: Array) -> Rows:
+        """The inverse of `padded`."""
         return Rows(padded[np.arange(padded.shape[1]) < lengths[:, None]], lengths)
 
 
 class Inputs(Protocol):
-    """The features of some items, as their encoder reads them."""
+    """The features of a batch of items, in the form that their encoder reads."""
 
     @property
     def lengths(self) -> Array:
-        """The number of steps of each item."""
+        """The number of time steps in each item."""
 
     def take(self, items: Array) -> Self: ...
 
@@ -103,15 +108,15 @@ class Batch:
     targets: dict[str, Rows]
 
     continuous: ClassVar[bool] = False
-    """Whether each row of a group continues the same row of the group before, so that the state carries over."""
+    """Whether each row of a minibatch continues the same row of the previous one, so that the state carries over."""
 
     def take(self, items: Array) -> Batch:
         return Batch(self.inputs.take(items), {name: rows.take(items) for name, rows in self.targets.items()})
 
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
-        """The items in groups of about `tokens` steps, shuffled if `random` is given. No item is cut.
+        """Group the item indices into minibatches of about `tokens` time steps, shuffled if `random` is given.
 
-        Where the inputs have `sources`, a number for each item, the items of one source stay together.
+        No item is cut. If the inputs have `sources`, an id for each item, the items of one source are adjacent.
         """
         lengths, sources = self.inputs.lengths, getattr(self.inputs, "sources", None)
         if random is None:
@@ -126,7 +131,7 @@ class Batch:
         return np.split(order, np.flatnonzero(np.diff(group)) + 1)
 
     def parts(self, tokens: int) -> Iterable[Batch]:
-        """The items in order, in batches of about `tokens` steps."""
+        """Split the items, in order, into batches of about `tokens` time steps for prediction."""
         if len(self.inputs.lengths) == 1 or self.inputs.lengths.sum() <= tokens:
             return [self]
         return map(self.take, self.groups(tokens))

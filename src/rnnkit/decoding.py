@@ -18,7 +18,7 @@ class SamplingRule(NamedTuple):
     """How a token is chosen from its logits. Tokens that tie at the edge of `top_k` or `top_p` are all kept."""
 
     temperature: float = 1.0  # divides the logits; 0 takes the most probable token
-    top_k: int | None = None  # keep only so many of the most probable tokens
+    top_k: int | None = None  # keep only this many of the most probable tokens
     top_p: float = 1.0  # of those, keep the fewest whose probability adds up to this (Holtzman et al. 2020)
     barred: int | None = None  # a token that is never drawn
     end: int | None = None  # a token that ends its sequence, and is left out of it
@@ -28,17 +28,17 @@ class SamplingRule(NamedTuple):
         if self.barred is not None and not 0 <= self.barred < classes:
             raise OptionError(f"expected tokens from 0 to {classes - 1}, got {self.barred}")
         top_k = min(self.top_k or classes, classes)
-        coldness = 1 / min(max(self.temperature, 1e-30), 1e30)  # never 0, which would turn -inf into NaN
-        return coldness, top_k, self.top_p, -1 if self.barred is None else self.barred
+        inverse_temperature = 1 / min(max(self.temperature, 1e-30), 1e30)  # never 0, which would turn -inf into NaN
+        return inverse_temperature, top_k, self.top_p, -1 if self.barred is None else self.barred
 
 
 def choose(logits: Array, choice: SamplingRule, random: np.random.Generator) -> Array:
-    """Samples a token for each row of `logits` (rows, classes)."""
-    coldness, top_k, top_p, barred = choice.rule(logits.shape[1])
+    """Sample a token for each row of `logits` (rows, classes)."""
+    inverse_temperature, top_k, top_p, barred = choice.rule(logits.shape[1])
     logits = np.where(np.arange(logits.shape[1]) == barred, -np.inf, logits.astype(np.float64))
     if not np.isfinite(highest := logits.max(1, keepdims=True)).all():
         raise OptionError(NOT_FINITE)
-    weights = np.exp((logits - highest) * coldness)
+    weights = np.exp((logits - highest) * inverse_temperature)
     if top_k < logits.shape[1] or top_p < 1:
         ranked = -np.sort(-weights)
         totals = (ranked * (ranked >= ranked[:, top_k - 1, None])).cumsum(1)
@@ -49,70 +49,70 @@ def choose(logits: Array, choice: SamplingRule, random: np.random.Generator) -> 
 
 
 class Beams(NamedTuple):
-    """The hypotheses that are still growing, a row each, in the order of their items."""
+    """The unfinished hypotheses of a beam search: one row each, grouped by item."""
 
     position: int
-    """How many tokens each has."""
+    """The number of tokens that every hypothesis has so far."""
     tokens: Any
-    """The last token of each; at first, the end symbol."""
+    """The last token of each hypothesis. At position 0, the end symbol."""
     parents: Any
-    """The row that each had in the step before; at first, its item."""
+    """The row of the previous position that each hypothesis extends. At position 0, the index of its item."""
     counts: Any
-    """How many rows each item has."""
+    """The number of hypotheses of each item."""
 
 
 class Hypotheses(NamedTuple):
-    """Finished hypotheses in the order of their items, the best of each item first."""
+    """The finished hypotheses of a beam search, grouped by item, with the best of each item first."""
 
     tokens: Any
-    """End to end, without the end symbol."""
+    """The tokens of all hypotheses, concatenated, without end symbols."""
     lengths: Any
     log_probs: Any
-    """The end symbol included."""
+    """The log probability of each hypothesis, including its end symbol."""
     counts: Any
-    """How many each item has."""
+    """The number of hypotheses of each item."""
 
 
 def best_continuations(
-    logits: Array, log_probs: Array, counts: Array, wanted: Array, closing: Array, width: int, end: int, barred: int
+    logits: Array, log_probs: Array, counts: Array, wanted: Array, must_end: Array, width: int, end: int, barred: int
 ) -> tuple[Array, Array]:
-    """The `wanted` likeliest ways to continue each item's `counts` rows, whose log probabilities so far are given.
+    """Select each item's `wanted` most probable extensions of its `counts` hypotheses.
 
-    Both results are (items, width): the new log probabilities, and row x classes + token or else -1. An item that is
-    `closing` may only continue with `end`.
+    `logits` is (rows, classes), and `log_probs` has each row's log probability so far. Both results are (items, width):
+    the new log probabilities, and the choices as row * classes + token, or -1 for an unused slot. Where `must_end` is
+    true, an item can only be extended with `end`.
     """
     tokens, items = np.arange(classes := logits.shape[1]), np.arange(len(counts)).repeat(counts)
     scores, firsts = logits - logits.max(1, keepdims=True), counts.cumsum() - counts
     scores += (log_probs - np.log(np.exp(scores).sum(1)))[:, None]
-    scores[np.where(closing[items, None], tokens != end, tokens == barred)] = -np.inf
-    grid = np.full((len(counts), max(counts.max(), -(-width // classes)), classes), -np.inf, np.float32)
-    grid[items, np.arange(len(items)) - firsts[items]] = scores
-    grid = grid.reshape(len(counts), -1)
-    places = np.sort(np.argpartition(-grid, width - 1)[:, :width])
-    places = np.take_along_axis(places, np.argsort(-np.take_along_axis(grid, places, 1), kind="stable"), 1)
-    best = np.take_along_axis(grid, places, 1)
-    return best, np.where(
-        (best > -np.inf) & (np.arange(width) < wanted[:, None]), firsts[:, None] * classes + places, -1
-    )
+    scores[np.where(must_end[items, None], tokens != end, tokens == barred)] = -np.inf
+    candidates = np.full((len(counts), max(counts.max(), -(-width // classes)), classes), -np.inf, np.float32)
+    candidates[items, np.arange(len(items)) - firsts[items]] = scores
+    candidates = candidates.reshape(len(counts), -1)
+    top = np.sort(np.argpartition(-candidates, width - 1)[:, :width])  # sorted, so that ties are in index order
+    top = np.take_along_axis(top, np.argsort(-np.take_along_axis(candidates, top, 1), kind="stable"), 1)
+    best = np.take_along_axis(candidates, top, 1)
+    kept = (best > -np.inf) & (np.arange(width) < wanted[:, None])
+    return best, np.where(kept, firsts[:, None] * classes + top, -1)
 
 
 def beam_search(
     step: Callable[[Beams], Any], limits: Array, width: int, end: int, barred: int, length_penalty: float,
     n_best: int | None = None, select: Callable[..., tuple[Array, Array]] = best_continuations,
 ) -> Hypotheses:  # fmt: skip
-    """`rnnkit.nn.beam_search` on arrays. `select` does what `best_continuations` does, for the logits of `step`."""
+    """The NumPy version of `rnnkit.nn.beam_search`. `select` can replace `best_continuations` with a faster one."""
     batch = len(limits)
     wanted, counts = np.full(batch, width, np.int64), np.ones(batch, np.int64)
     tokens, parents, log_probs = np.full(batch, end, np.int64), np.arange(batch), np.zeros(batch, np.float32)
-    trail: list[tuple[Array, Array]] = []
+    backpointers: list[tuple[Array, Array]] = []
     finished = []
     for position in count():
         logits = step(Beams(position, tokens, parents, counts))
         if logits.ndim != 2 or len(logits) != len(tokens) or not 0 <= end < logits.shape[1]:
             raise OptionError(f"expected logits for {len(tokens)} rows and the end symbol, got {tuple(logits.shape)}")
         best, choices = select(logits, log_probs, counts, wanted, position >= limits, width, end, barred)
-        items, places = (choices >= 0).nonzero()
-        (parents, tokens), log_probs = np.divmod(choices[items, places], logits.shape[1]), best[items, places]
+        items, ranks = (choices >= 0).nonzero()
+        (parents, tokens), log_probs = np.divmod(choices[items, ranks], logits.shape[1]), best[items, ranks]
         ends = tokens == end
         finished.append((items[ends], parents[ends], np.full(ends.sum(), position), log_probs[ends]))
         wanted -= np.bincount(items[ends], minlength=batch)
@@ -120,19 +120,20 @@ def beam_search(
         if not len(items):
             break
         counts = np.bincount(items, minlength=batch)
-        trail.append((parents, tokens))
+        backpointers.append((parents, tokens))
+
     items, rows, lengths, log_probs = map(np.concatenate, zip(*finished, strict=True))
     order = np.lexsort((-log_probs / (lengths + 1.0) ** length_penalty, items))
     counts = np.bincount(items, minlength=batch)
     order = order[np.arange(len(order)) - (counts.cumsum() - counts).repeat(counts) < (n_best or width)]
-    tokens = _backtracked(trail, rows[order], lengths[order])
+    tokens = _backtrack(backpointers, rows[order], lengths[order])
     return Hypotheses(tokens, lengths[order], log_probs[order], np.minimum(counts, n_best or width))
 
 
-def _backtracked(trail: list[tuple[Array, Array]], rows: Array, lengths: Array) -> Array:
-    """The tokens of the hypotheses that ended on these rows, followed back through their parents."""
+def _backtrack(backpointers: list[tuple[Array, Array]], rows: Array, lengths: Array) -> Array:
+    """Recover the tokens of the hypotheses that ended on `rows`, from each position's (parents, tokens)."""
     starts, tokens = lengths.cumsum() - lengths, np.empty(lengths.sum(), np.int64)
-    for position, (parents, chosen) in reversed(list(enumerate(trail))):
+    for position, (parents, chosen) in reversed(list(enumerate(backpointers))):
         reaching = (lengths > position).nonzero()[0]
         tokens[starts[reaching] + position] = chosen[rows[reaching]]
         rows[reaching] = parents[rows[reaching]]

@@ -12,14 +12,16 @@ _SIMILARITIES_AT_ONCE = 1 << 24
 
 @dataclass(slots=True)
 class Neighbour:
+    """An item of the corpus that is close to a query."""
+
     index: int
-    """Its place in the corpus, from 0."""
+    """The item's position in the corpus, from 0."""
     similarity: float
-    """The cosine."""
+    """The cosine similarity of the item's vector to the query's, from -1 to 1."""
 
 
 def nearest(queries: Array, corpus: Array, n: int) -> list[list[Neighbour]]:
-    """For each query's vector, the `n` nearest of the corpus's, nearest first."""
+    """Find the `n` most similar rows of `corpus` for each row of `queries`, best first. Rows have unit length."""
     if type(n) is not int or n < 1:
         raise OptionError(f"-n must be a whole number, at least 1, not {n!r}")
     if not len(corpus) or not len(queries):

@@ -19,6 +19,8 @@ NamedState = dict[str, Tensor]
 
 
 class Encoded(NamedTuple):
+    """The output of an `Encoder`, which is the input of the recurrent layers."""
+
     steps: Ragged
     """A vector for each time step."""
     linear_scores: Tensor | None = None
@@ -26,7 +28,7 @@ class Encoded(NamedTuple):
 
 
 class EncoderOutput(NamedTuple):
-    """What a head works from: the output of the recurrent layers, and that of the input encoder."""
+    """The input of a `Head`: the output of the recurrent layers, and that of the input encoder."""
 
     states: Ragged
     """A vector for each time step, after the recurrent layers and the deep output."""
@@ -34,16 +36,18 @@ class EncoderOutput(NamedTuple):
 
 
 class Loss(NamedTuple):
+    """A summed loss and its number of terms, so that batches of different sizes can be averaged."""
+
     total: Tensor
     terms: int
     """The number of tokens or items that `total` is summed over."""
 
 
 class GraphInterface(ABC):
-    """Where encoders and heads declare the inputs and outputs of an exported graph.
+    """The interface through which encoders and heads declare the inputs and outputs of an exported graph.
 
-    The values that it gives are symbolic, and stand in for arrays and tensors alike. An axis is a size, or the name of
-    a size that is free. `dtype` is a NumPy type's name.
+    Its values are symbolic, and can be used as NumPy arrays or as tensors. An axis is a fixed size, or the name of a
+    dynamic one. `dtype` is the name of a NumPy type.
     """
 
     @abstractmethod
@@ -51,19 +55,22 @@ class GraphInterface(ABC):
 
     @abstractmethod
     def output(self, name: str, value: Any, *axes: int | str) -> None:
-        """`axes` name the leading axes."""
+        """Declare an output of the graph. `axes` name its leading axes."""
 
     @abstractmethod
     def packed(self, padded: Any, lengths: Any) -> Any:
-        """The real time steps of a padded batch, end to end."""
+        """Remove the padding from (batch, time, ...), and concatenate the sequences."""
 
     @abstractmethod
     def padded(self, rows: Any, lengths: Any, axis: str, fill: float | None = None) -> Any:
-        """The inverse of `packed`. If an input has an axis of this name, the second axis gets its size."""
+        """The inverse of `packed`. If an input has an axis named `axis`, the result is padded to that size."""
 
     @abstractmethod
     def branch(self, name: str, given: Callable[[], Sequence[Any]], missing: Callable[[], Sequence[Any]]) -> list[Any]:
-        """The results of `given` if a call has the input `name`, else of `missing`. Their inputs are optional."""
+        """The results of `given` if the caller feeds the input `name`, and otherwise those of `missing`.
+
+        Inputs that are declared inside either function are optional.
+        """
 
     def rows(
         self,
@@ -73,7 +80,7 @@ class GraphInterface(ABC):
         axes: Sequence[str] = ("batch", "time"),
         lengths: str = "lengths",
     ) -> Rows:
-        """Declares a padded input and its lengths, and gives them in the ragged form that networks read."""
+        """Declare a padded input and its lengths, and return them in the ragged form that networks read."""
         padded, counts = self.input(name, dtype, *axes, *sizes), self.input(lengths, "int64", axes[0])
         return Rows(self.packed(padded, counts), counts)
 
@@ -87,18 +94,18 @@ class Encoder(nn.Module, ABC):
 
     output_size: int
     state_sizes: Mapping[str, int] = {}
-    """The state that `step` keeps, for an encoder that looks back on earlier inputs."""
+    """The name and size of each state that `step` keeps, for an encoder that depends on earlier inputs."""
 
     @abstractmethod
     def forward(self, inputs: Any) -> Encoded:
-        """`inputs` are what this kind of input's features make."""
+        """Encode a batch of inputs, as the `encode` method of the matching features returns them."""
 
     def step(self, inputs: Any, state: NamedState | None) -> tuple[Encoded, NamedState]:
-        """Encodes inputs that continue those of the call that returned `state`."""
+        """Encode inputs that continue those of the call that returned `state`."""
         return self(inputs), {}
 
     def declare_inputs(self, graph: GraphInterface) -> Any:
-        """Declares the arrays that the features' `graph_inputs` gives, and returns them as `forward` takes them."""
+        """Declare the arrays that the features' `graph_inputs` gives, and return them as `forward` takes them."""
         raise OptionError(f"{type(self).__name__} cannot be exported, because it does not define declare_inputs")
 
     def rate_factors(self, options: Any) -> dict[Tensor, float]:
@@ -107,7 +114,7 @@ class Encoder(nn.Module, ABC):
 
 
 class MediaEncoder(Encoder):
-    """An encoder of unscaled frames, each of which has this shape and type."""
+    """An encoder of unnormalised frames, each with the shape `frame_shape` and the type `frame_dtype`."""
 
     frame_shape: Sequence[int]
     frame_dtype = "float32"
@@ -120,29 +127,29 @@ class Head[D: Decoding = Decoding](nn.Module, ABC):
     """The output layers and the loss of a task. `D` is the class of its prediction options."""
 
     prediction_batch_tokens = 24_000
-    """The batch size in prediction. In a larger batch, more tokens share the vector of their word."""
+    """The default batch size in prediction. A word is embedded once per batch, so large batches save work."""
     time_outputs: ClassVar[tuple[str, ...]] = ()
     """The outputs of `predict` that have a row for each time step. The others have a row for each item."""
     streams: ClassVar[bool] = False
-    """Whether the head has `step_output`. If so, the exported graph of a causal network takes and gives its state."""
+    """Whether the head has `step_output`. If so, a causal network is exported with its state as input and output."""
 
     @abstractmethod
     def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss: ...
 
     @abstractmethod
     def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
-        """Values for each token, or each item, along their first axis. The batch may have no targets."""
+        """Compute outputs whose first axis is over tokens or over items. The batch may have no targets."""
 
     def batch_size(self, decoding: D) -> int:
         """The batch size in prediction, in tokens. A head overrides this if a wider search needs more memory."""
         return self.prediction_batch_tokens
 
     def snapshot(self) -> Head[D]:
-        """The head to predict with on the CPU, while the weights stay as they are."""
+        """The head to use for CPU inference until the weights change. An override may return a frozen copy."""
         return self
 
     def search(self, encoder_output: EncoderOutput, batch: Batch, decoding: D) -> dict[str, Tensor]:
-        """Predicts with the options of decoding. A head overrides this if it has a search, such as a beam search."""
+        """Predict with the given decoding options. A head overrides this if it has a search, such as beam search."""
         return self.predict(encoder_output, batch)
 
     def validation_loss(self, encoder_output: EncoderOutput, batch: Batch, outputs: dict[str, Tensor]) -> Loss:
@@ -150,11 +157,11 @@ class Head[D: Decoding = Decoding](nn.Module, ABC):
         return self.loss(encoder_output, batch)
 
     def step_output(self, name: str, encoder_output: EncoderOutput, **given: Tensor) -> Tensor:
-        """The output of this name for sampling or streaming, with a row for each time step."""
+        """Compute the named output for sampling or streaming, with a row for each time step."""
         raise NotImplementedError
 
     def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
-        """Declares the outputs of the exported graph, which by default are those of `predict`."""
+        """Declare the outputs of the exported graph, which by default are those of `predict`."""
         encoder_output, batch = encode()
         for name, value in self.predict(encoder_output, batch).items():
             if name in self.time_outputs:
@@ -163,12 +170,12 @@ class Head[D: Decoding = Decoding](nn.Module, ABC):
                 graph.output(name, value, "batch")
 
     def attention_map(self, encoder_output: EncoderOutput, batch: Batch, most: int) -> tuple[list[str], Array] | None:
-        """Up to `most` tokens that the head writes for one item, and its attention (layers, heads, tokens, steps)."""
+        """Decode one item. Return up to `most` tokens and their attention (layers, heads, tokens, time), or None."""
         return None
 
 
 class StepScores(nn.Module):
-    """Scores for each step from its state and, if `skip_size` gives their size, from the encoder's vectors too."""
+    """A linear layer on each time step's state. With `skip_size`, it has a skip connection from the input encoder."""
 
     def __init__(self, size: int, skip_size: int, outputs: int) -> None:
         super().__init__()
@@ -181,7 +188,7 @@ class StepScores(nn.Module):
 
 
 def chunks(rows: Tensor, size: int) -> Sequence[Tensor]:
-    """Splits rows to bound the memory of prediction. An exported graph takes all the rows that its caller gives."""
+    """Split rows into chunks to bound the memory of prediction. An exported graph keeps them whole."""
     return [rows] if isinstance(rows, Symbolic) else rows.split(size)
 
 
@@ -195,6 +202,7 @@ def state_sizes(*layers: Recurrent | None) -> list[dict[str, int]]:
 
 
 def named_state(state: Iterable[Sequence[Tensor]]) -> NamedState:
+    """Flatten a state that is indexed [layer and direction][part], with the names that `state_sizes` gives."""
     return {f"state_{entry}_{part}": value for entry, parts in enumerate(state) for part, value in enumerate(parts)}
 
 
@@ -204,11 +212,11 @@ def nested_state(state: Mapping[str, Tensor], sizes: Sequence[Mapping[str, int]]
 
 
 def step_places(lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """For each step of items that lie end to end: its item, and its position in that item."""
+    """For each time step of concatenated sequences, the index of its sequence and its position in that sequence."""
     row_ids = torch.repeat_interleave(lengths)
     return row_ids, torch.arange(row_ids.shape[0]) - first_rows(lengths)[row_ids]
 
 
 def positions(lengths: Tensor) -> Tensor:
-    """Each step's position in its own item, from 0."""
+    """The position of each time step in its own sequence, from 0."""
     return step_places(lengths)[1]

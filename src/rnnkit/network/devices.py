@@ -1,4 +1,4 @@
-"""Where a network runs: on the CPU, or on a CUDA GPU, and in float32 on both."""
+"""Device selection, and contexts that create tensors on the chosen device in float32."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ _FLOAT_FACTORIES = torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn
 
 
 def device_named(name: str | torch.device) -> torch.device:
-    """`cpu`, `cuda` or `cuda:N`, if this machine has it."""
+    """Parse `cpu`, `cuda` or `cuda:N`, and check that this machine has the device."""
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", str(name)):
         raise OptionError(f"--device must be cpu, cuda or cuda:N, not {name!r}")
     device, count = torch.device(name), torch.cuda.device_count()
@@ -28,15 +28,15 @@ def device_named(name: str | torch.device) -> torch.device:
 
 
 def generators(device: torch.device) -> list[torch.Generator]:
-    """Those that work on this device draws from."""
+    """The random number generators that a computation on this device draws from."""
     if device.type != "cuda":
         return [torch.default_generator]
-    current = torch.cuda.current_device()  # which also makes the GPUs' generators
+    current = torch.cuda.current_device()  # initialises CUDA, which creates the GPUs' generators
     return [torch.default_generator, torch.cuda.default_generators[current if device.index is None else device.index]]
 
 
 class _Float32(TorchFunctionMode):
-    """Gives float32 wherever PyTorch would give its default type. Unlike that setting, it holds for one thread only."""
+    """Replaces PyTorch's default dtype with float32. Unlike `torch.set_default_dtype`, it affects one thread only."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -46,27 +46,31 @@ class _Float32(TorchFunctionMode):
             kwargs["dtype"] = torch.float32
         result = function(*args, **kwargs)
         by_default = isinstance(result, torch.Tensor) and result.dtype is torch.get_default_dtype()
-        if by_default and function is not torch.Tensor.double and not _names((args, *kwargs.values()), result.dtype):
-            return result.float()  # it was made from Python's numbers, or from integers
+        if (
+            by_default
+            and function is not torch.Tensor.double
+            and not _sets_dtype((args, *kwargs.values()), result.dtype)
+        ):
+            return result.float()  # the dtype was inferred from Python numbers, or promoted from integers
         return result
 
 
-def _names(argument: Any, dtype: torch.dtype) -> bool:
-    """Whether an argument may have decided that a result has this type."""
+def _sets_dtype(argument: Any, dtype: torch.dtype) -> bool:
+    """Whether an argument could be the reason that a result has this dtype."""
     if isinstance(argument, tuple | list):
-        return any(_names(each, dtype) for each in argument)
+        return any(_sets_dtype(each, dtype) for each in argument)
     return isinstance(argument, np.ndarray) or getattr(argument, "dtype", argument) is dtype
 
 
 @contextmanager
 def float32_by_default() -> Iterator[None]:
-    """Networks are float32, whatever the program has passed to `torch.set_default_dtype`."""
+    """Create floating-point tensors as float32, whatever the program has passed to `torch.set_default_dtype`."""
     with nullcontext() if torch.get_default_dtype() is torch.float32 else _Float32():
         yield
 
 
 def default_device(device: torch.device) -> AbstractContextManager[Any]:
-    """New tensors are made on `device`, in float32. The CPU needs no device context, which would slow it down."""
+    """Create new tensors on `device`, in float32. The CPU gets no device context, which would slow it down."""
     return float32_by_default() if device.type == "cpu" else _on_gpu(device)
 
 

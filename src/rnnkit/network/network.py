@@ -26,11 +26,14 @@ Stack = Callable[..., tuple[Any, Any]]
 """The recurrent layers, or anything that is called like them."""
 
 _RESET_PROBABILITY = 0.02
-"""In training, the chance that a row starts its window afresh, so that the model also learns to begin a text."""
+"""The chance that a row's carried state is zeroed in training, so that the model also learns to begin a text."""
 
 
 class Network(nn.Module):
-    """`stack` is None where there are no recurrent layers."""
+    """An input encoder, recurrent layers, a deep output and a task's head, applied in order.
+
+    `stack` is None if there are no recurrent layers. `rate` is the dropout probability between the parts.
+    """
 
     def __init__(
         self, encoder: Encoder, stack: Recurrent | None, deep: nn.ModuleList, head: Head[Any], rate: float
@@ -45,24 +48,25 @@ class Network(nn.Module):
 
     @property
     def causal(self) -> bool:
+        """Whether no output depends on later inputs."""
         return self.stack is None or not self.stack.bidirectional
 
     def forward(self, batch: Batch, stack: Stack | None = None) -> Loss:
         return self.head.loss(self.read(batch, stack), batch)
 
     def read(self, batch: Batch, stack: Stack | None = None) -> EncoderOutput:
-        """Runs everything before the head. `stack` replaces the network's recurrent layers, as with a snapshot."""
+        """Run everything before the head. `stack` replaces the recurrent layers, for example with a frozen copy."""
         encoded = self.encoder(batch.inputs)
-        encoded = Encoded(self._dropped(encoded.steps), encoded.linear_scores)
+        encoded = Encoded(self._dropout(encoded.steps), encoded.linear_scores)
         stack = stack or self.stack
-        return self.finish(encoded.steps if stack is None else self._dropped(stack(encoded.steps)[0]), encoded)
+        return self.finish(encoded.steps if stack is None else self._dropout(stack(encoded.steps)[0]), encoded)
 
     def step(
         self, inputs: Inputs, state: NamedState | None = None, stack: Stack | None = None
     ) -> tuple[EncoderOutput, NamedState]:
-        """Reads the next time steps of each sequence, for inference. Returns what the head reads, and the new state.
+        """Read the next time steps of each sequence, for inference. Return the head's input and the new state.
 
-        `state` is what the call before returned, or None at the start. `stack` is as in `read`.
+        `state` is what the previous call returned, or None at the start. `stack` is as in `read`.
         """
         encoded, next_state = self.encoder.step(inputs, state)
         steps, stack = encoded.steps, stack or self.stack
@@ -72,7 +76,7 @@ class Network(nn.Module):
         return self.finish(steps, encoded), next_state
 
     def trace(self, graph: GraphInterface) -> None:
-        """Runs the network on the inputs that its encoder declares, up to the outputs that its head declares."""
+        """Run the network symbolically, from the inputs that its encoder declares to the outputs that its head does."""
 
         def encode() -> tuple[EncoderOutput, Batch]:
             batch = Batch(self.encoder.declare_inputs(graph), {})
@@ -88,32 +92,34 @@ class Network(nn.Module):
         self.head.declare_outputs(graph, encode)
 
     def finish(self, states: Ragged, encoded: Encoded) -> EncoderOutput:
-        """Applies the deep output to the states of the recurrent layers."""
+        """Apply the deep output to the states of the recurrent layers."""
         for layer in self.deep:
-            states = self._dropped(Ragged(torch.relu(layer(states.data)), states.lengths))
+            states = self._dropout(Ragged(torch.relu(layer(states.data)), states.lengths))
         return EncoderOutput(states, encoded)
 
-    def _dropped(self, steps: Ragged) -> Ragged:
+    def _dropout(self, steps: Ragged) -> Ragged:
         return Ragged(dropout(steps.data, self.dropout, True), steps.lengths) if self.training else steps
 
-    def inherit(self, earlier: Network) -> None:
-        """Take the weights of a network of the same design that knew fewer words and labels."""
-        boundaries = {f"{name}.transitions" for name, module in self.named_modules() if isinstance(module, CRF)}
+    def inherit(self, initial: Network) -> None:
+        """Copy the weights of a network with the same architecture, which may have fewer words and labels."""
+        crf_matrices = {f"{name}.transitions" for name, module in self.named_modules() if isinstance(module, CRF)}
         own = self.state_dict()
-        for name, old in earlier.state_dict().items():
+        for name, old in initial.state_dict().items():
             if name in own:
-                places = [torch.arange(size) for size in old.shape]
-                if name in boundaries:  # a CRF's last row and column are the boundary, however many tags it has
-                    places = [torch.cat([place[:-1], torch.tensor([-1])]) for place in places]
-                own[name][torch.meshgrid(*places, indexing="ij")] = old
+                indices = [torch.arange(size) for size in old.shape]
+                if name in crf_matrices:  # a CRF's last row and column are for the start and the end, and stay last
+                    indices = [torch.cat([place[:-1], torch.tensor([-1])]) for place in indices]
+                own[name][torch.meshgrid(*indices, indexing="ij")] = old
 
 
 def carrying(stack: Stack | None, data: Batch) -> Stack | None:
-    """The stack to read the batches of `data` with: if they continue one another, it keeps its state between calls."""
+    """Wrap `stack` in a `Carry` if the minibatches of `data` continue one another."""
     return Carry(stack) if stack is not None and data.continuous else stack
 
 
 class Carry:
+    """Recurrent layers that keep their state between calls, for truncated backpropagation through time."""
+
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
         self._state: list[tuple[Tensor, ...]] | None = None

@@ -30,7 +30,7 @@ def test_a_vector_decodes_to_its_text(model):
 
 
 @pytest.mark.parametrize("vectors", [[], [[1.0, 2.0]], np.full((1, 128), np.nan), ["text"], np.zeros(128)])
-def test_other_things_do_not_decode(model, vectors):
+def test_decode_refuses_invalid_vectors(model, vectors):
     with pytest.raises(rnnkit.DataError, match="vectors of 128"):
         model.decode(vectors)
 
@@ -42,7 +42,7 @@ def test_nearest_is_a_sort_by_cosine(model):
     assert [each.index for each in model.nearest(TEST[1], TEST[:2], 9)] == [1, 0]
 
 
-def test_the_commands(model, tmp_path, capsys, monkeypatch):
+def test_predict_decode_and_nearest_on_the_command_line(model, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model.save("model.rnn")
     (tmp_path / "corpus.txt").write_text("\n".join(["", *TRAIN[:9]]))

@@ -25,10 +25,11 @@ LINES = [line for number, text in enumerate(TEXTS) for line in (f"{text} {number
 def _all_files_are_large(monkeypatch, tmp_path):
     monkeypatch.setattr("rnnkit.tasks.lm.large_text.cache_folder", lambda: tmp_path / "cache")
     monkeypatch.setattr(files, "_BLOCK_BYTES", 101)
-    monkeypatch.setattr(token_file, "_MOST_REMEMBERED", 40)
-    for name, value in {"MOST_BYTES_IN_MEMORY": 0, "PIECE_CHARACTERS": 40, "MOST_SAMPLED": 50}.items():
-        monkeypatch.setattr(corpus, f"_{name}", value)
-    monkeypatch.setattr(corpus, "_PIECES_IN_A_BLOCK", 3)
+    monkeypatch.setattr(token_file, "_MAX_CACHED_WORDS", 40)
+    monkeypatch.setattr(corpus, "_MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(corpus, "_PIECE_CHARACTERS", 40)
+    monkeypatch.setattr(corpus, "_MAX_SAMPLED_PIECES", 50)
+    monkeypatch.setattr(corpus, "_PIECES_PER_BLOCK", 3)
 
 
 @pytest.fixture
@@ -44,9 +45,8 @@ def prepared(path, valid=None, **options):
 @pytest.mark.parametrize("unit", ["char", "word", "subword"])
 def test_a_stream_gets_the_numbers_that_it_would_in_memory(path, unit):
     found = prepared(path, TEXTS, stream=True, unit=unit, vocabulary=60)
-    expected = found.task.features.encode([found.task.features.tokenizer.split(*read_stream(path).examples)]).values[
-        :-1
-    ]
+    tokens = found.task.features.tokenizer.split(*read_stream(path).examples)
+    expected = found.task.features.encode([tokens]).values[:-1]
     assert found.batch.targets["next"].values.tolist() == expected.tolist()
     assert found.batch.inputs.values.tolist() == [END, *expected[:-1]]
     assert found.task.counts.tolist() == np.bincount(expected, minlength=len(found.task.counts)).tolist()
@@ -65,7 +65,7 @@ def test_an_epoch_has_every_item_once_as_it_would_be_in_memory(path, unit):
             assert (own.values.tolist(), own.lengths.tolist()) == (other.values.tolist(), other.lengths.tolist())
 
 
-def test_what_is_held_out_is_not_trained_on(path):
+def test_validation_items_are_not_trained_on(path):
     found = prepared(path, unit="char")
     assert len(found.batch.ends) - 1 + len(found.validation) == len(read_items(path).examples)
     text = "".join(found.task.features.vocabulary.decode(found.batch.targets["next"].values))
@@ -91,12 +91,10 @@ def test_a_run_neither_removes_nor_leaves_files_in_the_cache(path, stream):
     assert sorted(own.parents[1].rglob("*")) == [own.parent, own, path]
 
 
-def test_damaging_or_deleting_the_cache_changes_no_run(path):
+def test_the_token_file_has_no_name_and_outlives_the_cache_folder(path):
     first = prepared(path, unit="char")
     expected = first.batch.inputs.values.tolist()
-    for file in path.parent.glob("cache/**/tokens*"):
-        with file.open("r+b") as stream:
-            stream.write(b"\3" * 100)
+    assert not list((path.parent / "cache").iterdir())
     assert prepared(path, unit="char").batch.inputs.values.tolist() == expected
     shutil.rmtree(path.parent / "cache")
     assert first.batch.inputs.values.tolist() == expected
@@ -108,7 +106,7 @@ def test_large_fasta_is_still_read_as_fasta(tmp_path, name, stream):
     assert set(prepared(tmp_path / name, stream=stream).task.features.vocabulary.tokens[2:]) - {"\n"} == set("ACGT")
 
 
-def test_what_cannot_be_done_is_said(path, monkeypatch):
+def test_errors_for_only_new_long_lines_bad_bytes_and_blank_files(path, monkeypatch):
     with pytest.raises(rnnkit.OptionError, match="too many to keep"):
         rnnkit.train("lm", path, **SMALL).sample(only_new=True)
     monkeypatch.setattr("rnnkit.limits.CORPUS_ITEM_CHARACTERS", 200)

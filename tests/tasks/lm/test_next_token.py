@@ -7,7 +7,7 @@ from rnnkit.tasks.lm.head import NextTokenHead
 
 
 @pytest.mark.parametrize("tied", [False, True])
-def test_the_sampled_loss_is_a_softmax_over_the_rivals_and_the_target(tied):
+def test_the_sampled_loss_is_a_softmax_over_the_negatives_and_the_target(tied):
     counts = 100_000 // np.arange(1, 5001)
     encoder = TokenEncoder(len(counts), 6)
     head = NextTokenHead(9, counts, encoder if tied else None)
@@ -18,9 +18,9 @@ def test_the_sampled_loss_is_a_softmax_over_the_rivals_and_the_target(tied):
     torch.manual_seed(1)
     actual = head._sampled_loss(states, targets, head._sampling_probs)
     torch.manual_seed(1)
-    rivals = torch.rand(len(counts)) < head._sampling_probs
-    assert 5 < rivals[targets].sum() < 45
-    scored = rivals | torch.nn.functional.one_hot(targets, len(counts)).bool()
+    negatives = torch.rand(len(counts)) < head._sampling_probs
+    assert 5 < negatives[targets].sum() < 45
+    scored = negatives | torch.nn.functional.one_hot(targets, len(counts)).bool()
     logits = (head.logits(states) - head._sampling_probs.log()).masked_fill(~scored, -torch.inf)
     expected = torch.nn.functional.cross_entropy(logits, targets, reduction="sum")
 

@@ -34,14 +34,14 @@ def test_it_learns_with_a_unit_for_each_side(model):
     assert model.predict("bead").text == model.predict(" BEAD ").text == "D A E B"
 
 
-def test_the_fixed_vector_form_learns():
+def test_it_learns_without_attention():
     pairs = [(word, " ".join(word.upper())) for word, _ in reversals(900, 0)]
     plain = rnnkit.train("translate", pairs[:800], attention=False, epochs=10, **QUICK)
     assert plain.network.head.keys is None
     assert plain.evaluate(pairs[800:])["exact_match"] > 0.7
 
 
-def test_alone_and_in_a_batch_and_empty(model):
+def test_a_batch_equals_its_members_even_if_empty_or_long(model):
     inputs = [*(source for source, _ in reversals(30, 2)), "", "   ", "zzz ?", "abc" * 2000]
     together = model.predict(inputs, n_best=3)
     for text, result in zip(inputs, together, strict=True):
@@ -52,7 +52,7 @@ def test_alone_and_in_a_batch_and_empty(model):
 
 
 @pytest.mark.parametrize("options", [{}, {"attention": False, "cell": "gru"}])
-def test_the_search_finds_what_scoring_every_target_finds(options, monkeypatch):
+def test_beam_search_matches_exhaustive_enumeration(options, monkeypatch):
     tiny = rnnkit.train("translate", reversals(40, 0, "ab"), epochs=1, precision="float32", **QUICK | options)
     monkeypatch.setattr(type(tiny.task.target), "most", 4)
     every = [" ".join(each) for n in range(5) for each in itertools.product("AB", repeat=n)]

@@ -10,18 +10,18 @@ from rnnkit.batch import Array
 from rnnkit.tasks.backend import Outputs
 
 Blend = tuple[Annotated[float, Meta(ge=0, le=100)], Annotated[float, Meta(ge=0, le=100)]]
-"""The weight of the network, and that of the linear model."""
+"""The ensemble weights of the network and of the linear model. Their sum scales the scores, which calibrates them."""
 
 
 def blend(outputs: Outputs, weights: Blend) -> Array:
-    """The scores (items, outputs) of the network and of the linear model, each times its weight."""
+    """The weighted sum of the network's and the linear model's scores, as (items, outputs)."""
     if "direct" not in outputs:
         return outputs["scores"] * sum(weights)
     return outputs["scores"] * weights[0] + outputs["direct"] * weights[1]
 
 
 def best_blend(outputs: Outputs, loss: Callable[[Array], float], scales: Sequence[float] = (1.0,)) -> Blend:
-    """The weights with the lowest validation loss. Where word order matters, the linear model's falls to 0."""
+    """Grid-search the weights for the lowest validation loss. `scales` are the candidates for their sum."""
 
     def cost(weights: Blend) -> float:
         return loss(blend(outputs, weights))

@@ -1,4 +1,4 @@
-"""Heads with one answer an item: labels, or a number."""
+"""Heads that make one prediction per item."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -15,16 +15,17 @@ from rnnkit.nn import Linear, max_pool
 
 
 class ItemHead(Head):
-    """The network and the encoder's linear model each learn the whole task, and the task blends their scores.
+    """A linear layer on the max-pooled states, ensembled with the encoder's linear model if it has one.
 
-    Trained on the sum of their scores, the quicker learner would leave the other nothing to learn.
+    Each of the two has its own loss, and the task blends their scores afterwards. With one loss on the summed scores,
+    the model that learns faster would leave the other no gradient.
     """
 
     def __init__(self, size: int, outputs: int) -> None:
         super().__init__()
         self.output = Linear(size, outputs)
         self.direct_bias = nn.Parameter(torch.zeros(outputs))
-        # The outputs that have no column of their own in the linear model are mixtures of those that do.
+        # The linear model has at most LINEAR_COLUMNS outputs. Any others are learned combinations of those.
         self.mixtures = None
         if outputs > LINEAR_COLUMNS:
             self.mixtures = nn.Parameter(torch.randn(LINEAR_COLUMNS, outputs - LINEAR_COLUMNS) * LINEAR_COLUMNS**-0.5)
@@ -47,7 +48,7 @@ class ItemHead(Head):
 
 
 class LabelHead(ItemHead):
-    """Cross-entropy of a softmax over the labels or, for `multi_label` labels an item, of a sigmoid for each."""
+    """Softmax cross-entropy over the labels or, with `multi_label`, binary cross-entropy for each label."""
 
     class_weights: Tensor
 
@@ -58,9 +59,9 @@ class LabelHead(ItemHead):
 
     def cost(self, scores: Tensor, batch: Batch) -> Tensor:
         labels = batch.targets["labels"]
-        marks = np.zeros(scores.shape, np.float32)
-        marks[labels.row_ids(), labels.values] = 1
-        truth = as_tensor(marks)
+        multi_hot = np.zeros(scores.shape, np.float32)
+        multi_hot[labels.row_ids(), labels.values] = 1
+        truth = as_tensor(multi_hot)
         if self.multi_label:
             weights = self.class_weights
             return functional.binary_cross_entropy_with_logits(scores, truth, reduction="sum", pos_weight=weights)

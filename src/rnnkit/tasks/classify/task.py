@@ -29,11 +29,12 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-_SCALES = (0.6, 0.8, 1.0, 1.25, 1.6)
+_LOGIT_SCALES = (0.6, 0.8, 1.0, 1.25, 1.6)  # inverse temperatures to try in calibration
+_THRESHOLDS = (0.5, 0.45, 0.4, 0.6, 0.35, 0.3, 0.7, 0.25, 0.2, 0.8, 0.15, 0.1)  # a tie goes to the first
 
 
-class _Unranked:
-    """Fills in `probabilities` at its first use. With thousands of labels that costs far more than the network."""
+class _LazyProbabilities:
+    """Builds `probabilities` on first access. With thousands of labels, that costs far more than the network does."""
 
     __slots__ = ("_unranked",)
     _unranked: tuple[Array, Array]  # the labels, and their probabilities
@@ -50,16 +51,23 @@ class _Unranked:
 
 
 @dataclass(slots=True)
-class Classification(_Unranked):
+class Classification(_LazyProbabilities):
+    """The result of `classify` for one input."""
+
     label: str
     """The most probable label."""
     labels: list[str]
-    """Every label that applies. That is `label` alone, unless the model learned several labels an item."""
+    """The predicted labels, most probable first.
+
+    For a single-label model, that is `[label]`. For a multi-label model, it is every label whose probability reaches
+    the model's threshold, and may be empty.
+    """
     probabilities: dict[str, float]
-    """Most probable first."""
+    """The probability of each label, highest first. A multi-label model's probabilities need not sum to 1."""
 
     @classmethod
     def unranked(cls, label: str, labels: list[str], names: Array, probabilities: Array) -> Self:
+        """Create a result that sorts the labels `names` by their `probabilities` only when it is asked for them."""
         result = cls.__new__(cls)
         result.label, result.labels = label, labels
         result._unranked = names, probabilities  # type: ignore[misc]  # mypy overlooks an inherited slot
@@ -72,11 +80,15 @@ class Classification(_Unranked):
 
 
 class Classify(Task[Labelled, Classification, ClassifyOptions]):
+    """Single-label or multi-label classification, by an ensemble of the network and, if present, a linear model."""
+
     labels: list[str]
     class_weights: list[float]
+    """The weight of each label in the loss. All are 1 unless the model was trained with `balance`."""
     multi_label: bool
-    """Whether an item may have any number of labels, each with a probability of its own."""
+    """Whether an item may have any number of labels, each with an independent probability."""
     threshold: float = 0.5
+    """The probability at which a multi-label model predicts a label."""
     blend: Blend = (0.5, 0.5)
 
     name = "classify"
@@ -106,11 +118,9 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
         counts = Counter(label for example in data.examples for label in example.labels)
         labels = with_new(initial.labels if initial else [], counts)
         require_classes(chain(counts.elements(), initial.labels if initial else []), data.name)
-        multi_label = any(len(example.labels) != 1 for example in data.examples) or bool(
-            initial and initial.multi_label
-        )
-        even = counts.total() / max(len(counts), 1)
-        weights = [even / counts[label] if options.balance and counts[label] else 1.0 for label in labels]
+        multi_label = _is_multi_label(data.examples) or bool(initial and initial.multi_label)
+        mean_count = counts.total() / max(len(counts), 1)
+        weights = [mean_count / counts[label] if options.balance and counts[label] else 1.0 for label in labels]
         features = fit_features(tokenized, options, initial, len(labels), groups=list(map(cls.stratum, data.examples)))
         return cls(features, labels, weights, multi_label)
 
@@ -119,6 +129,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
         return {"labels": Rows.of([[numbers[label] for label in item.labels if label in numbers] for item in examples])}
 
     def tune(self, examples: Sequence[Labelled], tokenized: Tokenized, outputs: Outputs) -> None:
+        """Choose the ensemble weights by log loss, and then the multi-label threshold by micro-averaged F1."""
         gold = self.targets(examples, tokenized)["labels"]
         truth = np.zeros(outputs["scores"].shape, bool)
         truth[gold.row_ids(), gold.values] = True
@@ -129,7 +140,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
                 return float(np.where(truth, weights * np.logaddexp(0, -scores), np.logaddexp(0, scores)).sum())
             return float(-np.log(softmax(scores)[gold.row_ids(), gold.values] + 1e-30) @ weights[gold.values])
 
-        self.blend = best_blend(outputs, loss, _SCALES)
+        self.blend = best_blend(outputs, loss, _LOGIT_SCALES)
         if self.multi_label:
             probabilities = self._probabilities(outputs)
 
@@ -137,7 +148,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
                 chosen = probabilities >= threshold
                 return float(2 * (chosen & truth).sum() / max(chosen.sum() + truth.sum(), 1))
 
-            self.threshold = max((0.5, 0.45, 0.4, 0.6, 0.35, 0.3, 0.7, 0.25, 0.2, 0.8, 0.15, 0.1), key=f1)
+            self.threshold = max(_THRESHOLDS, key=f1)
 
     def _probabilities(self, outputs: Outputs) -> Array:
         return (sigmoid if self.multi_label else softmax)(blend(outputs, self.blend))
@@ -153,7 +164,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
         return results
 
     def scores(self, examples: Sequence[Labelled], results: Sequence[Classification], interval: bool = True) -> Scores:
-        if self.multi_label or any(len(example.labels) != 1 for example in examples):
+        if self.multi_label or _is_multi_label(examples):
             gold = [example.labels for example in examples]
             return multilabel_scores(gold, [result.labels for result in results], interval=interval)
         labels = [example.labels[0] for example in examples]
@@ -175,8 +186,8 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
 
     def cost(self, example: Labelled, result: Classification) -> tuple[float, str]:
         true = set(example.labels)
-        gaps = (abs((label in true) - result.probabilities.get(label, 0)) for label in true ^ set(result.labels))
-        return sum(gaps), "misplaced probability"
+        errors = (abs((label in true) - result.probabilities.get(label, 0)) for label in true ^ set(result.labels))
+        return sum(errors), "misplaced probability"
 
     def confusions(self, example: Labelled, result: Classification) -> Iterator[tuple[str, str]]:
         """With several labels per item, each missed label is paired with each extra one."""
@@ -188,3 +199,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
 
     def display(self, example: Labelled, result: Classification) -> list[Block]:
         return [Excerpt(example.input), LabelDiff(example.labels, result.labels)]
+
+
+def _is_multi_label(examples: Sequence[Labelled]) -> bool:
+    return any(len(example.labels) != 1 for example in examples)

@@ -1,4 +1,4 @@
-"""The heads of an auto-encoder: the input as one vector, and from that vector the input again."""
+"""The heads of `embed`, which compress an input into one vector and reconstruct it from that vector."""
 
 from dataclasses import replace
 
@@ -20,17 +20,17 @@ from rnnkit.tasks.translate.head import DecoderHead, Memory
 from rnnkit.tasks.translate.summary import Summary
 from rnnkit.tasks.translate.target import TargetVocabulary
 
-_TOPIC_SHARE = 16  # a text's vector is this many times as long as its topic
+_TOPIC_DIVISOR = 16  # the topic takes 1 in this many dimensions of a text's vector
 _SLOTS = 8  # positions that the vector of a recording can tell apart
-_MOST_FRAMES = 100_000
+_MAX_FRAMES = 100_000
 _VECTORS_AT_ONCE = 256
 
 
 class Topic(nn.Module):
-    """A short vector of what a text is about: the sum of its tokens' vectors, at unit length.
+    """A small bag-of-words vector for a text: the sum of its token embeddings, normalised to unit length.
 
-    It learns to predict one random half of a text's tokens from the other, so tokens that keep company come to lie
-    together, which reconstruction alone gives them no reason to do.
+    It is trained to predict one random half of a text's tokens from the other. Tokens that co-occur thus get similar
+    embeddings, which reconstruction alone does not encourage.
     """
 
     def __init__(self, counts: Array, size: int) -> None:
@@ -51,12 +51,13 @@ class Topic(nn.Module):
 
 
 class TextReconstruction(DecoderHead[EmbedDecoding]):
-    """A vector is the text's topic and then the summary that the decoder reads, both of the same length."""
+    """A text auto-encoder. Its vector concatenates the topic and the decoder's summary vector, with equal norms."""
 
     def __init__(self, target: TargetVocabulary, options: DecoderOptions, size: int, cell: CellFactory) -> None:
-        topic = options.vector_size // _TOPIC_SHARE
-        own = replace(options, vector_size=options.vector_size - topic, precision="float32")  # for its snapshot
-        super().__init__(target, own, size, cell, attention=False)
+        topic = options.vector_size // _TOPIC_DIVISOR
+        # The precision set here is only that of the snapshot for prediction.
+        decoder_options = replace(options, vector_size=options.vector_size - topic, precision="float32")
+        super().__init__(target, decoder_options, size, cell, attention=False)
         self.topic = Topic(target.counts, topic)
 
     def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
@@ -66,17 +67,18 @@ class TextReconstruction(DecoderHead[EmbedDecoding]):
     def search(self, encoder_output: EncoderOutput, batch: Batch, decoding: EmbedDecoding) -> dict[str, Tensor]:
         assert isinstance(batch.inputs, Rows)
         memory = self.encode(encoder_output)
-        outputs = {"vectors": _joined(self.topic(batch.inputs), memory.vectors)}
+        outputs = {"vectors": _concatenate(self.topic(batch.inputs), memory.vectors)}
         limits = torch.as_tensor(self.target.length_limits(batch.inputs.lengths))
-        return outputs | self.write(memory, limits, decoding) if decoding.reconstruct else outputs
+        return outputs | self.generate(memory, limits, decoding) if decoding.reconstruct else outputs
 
     def decode(self, vectors: Tensor) -> dict[str, Tensor]:
+        """Generate a text from each vector by beam search."""
         summaries = nn.functional.normalize(vectors[:, self.topic.table.shape[1] :])
-        return self.write(Memory(summaries), torch.full((len(vectors),), self.target.most), EmbedDecoding())
+        return self.generate(Memory(summaries), torch.full((len(vectors),), self.target.most), EmbedDecoding())
 
     def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
         state = self._declare_step(graph, encode)
-        graph.output("vectors", _joined(state["topic"], state["summary"]), "batch")
+        graph.output("vectors", _concatenate(state["topic"], state["summary"]), "batch")
 
     def _memory_shapes(self) -> dict[str, tuple[int | str, ...]]:
         return super()._memory_shapes() | {"topic": self.topic.table.shape[1:]}
@@ -85,14 +87,14 @@ class TextReconstruction(DecoderHead[EmbedDecoding]):
         return super()._padded_memory(graph, encoder_output, batch) | {"topic": self.topic(batch.inputs)}
 
 
-def _joined(topics: Tensor, summaries: Tensor) -> Tensor:
+def _concatenate(topics: Tensor, summaries: Tensor) -> Tensor:
     return torch.cat([topics, summaries], 1) * 0.5**0.5
 
 
 class FrameReconstruction(Head[EmbedDecoding]):
-    """The loss is the squared error of the scaled frames, and of the logarithm of their number.
+    """An audio auto-encoder. The loss is the squared error of the scaled frames, plus a Huber loss on log length.
 
-    A position is a share of the recording's length, so that the same sound has a like vector at any speed.
+    Positions are relative to the recording's length, so that the same sound has a similar vector at any speed.
     """
 
     mean: Tensor
@@ -121,8 +123,8 @@ class FrameReconstruction(Head[EmbedDecoding]):
         frames = batch.targets["frames"]
         vectors, lengths = self._vectors(encoder_output), torch.as_tensor(frames.lengths)
         errors = (self._frames(vectors, lengths) - torch.as_tensor(frames.values)) / self.deviation.mean()
-        timing = nn.functional.huber_loss(self._log_lengths(vectors), lengths.log1p(), reduction="sum")
-        return Loss(errors.square().mean(1).sum() + timing, len(errors))
+        length_loss = nn.functional.huber_loss(self._log_lengths(vectors), lengths.log1p(), reduction="sum")
+        return Loss(errors.square().mean(1).sum() + length_loss, len(errors))
 
     def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
         return {"vectors": self._vectors(encoder_output)}
@@ -132,12 +134,13 @@ class FrameReconstruction(Head[EmbedDecoding]):
         return {"vectors": vectors} | (self.decode(vectors, lengths) if decoding.reconstruct else {})
 
     def decode(self, vectors: Tensor, lengths: Tensor | None = None) -> dict[str, Tensor]:
+        """Generate frames from each vector. Without `lengths`, their number is predicted from the vector too."""
         if lengths is None:
-            lengths = self._log_lengths(vectors).expm1().clamp(0, _MOST_FRAMES).round().long()
+            lengths = self._log_lengths(vectors).expm1().clamp(0, _MAX_FRAMES).round().long()
         return {"frames": self._frames(vectors, lengths), "lengths": lengths}
 
     def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
-        """The graph gives the `vectors` and, to a call with `decoded_lengths`, so many frames decoded from each."""
+        """Declare `vectors`, and `decoded`: if the caller feeds `decoded_lengths`, that many frames for each vector."""
 
         def decoded() -> list[Tensor]:
             lengths = graph.input("decoded_lengths", "int64", "batch")
@@ -150,11 +153,12 @@ class FrameReconstruction(Head[EmbedDecoding]):
 
 
 def relative_positions(lengths: Tensor) -> Tensor:
+    """The position of each frame, scaled so that every recording runs from 0 to `_SLOTS`."""
     return (positions(lengths) + 0.5) * _SLOTS / torch.repeat_interleave(lengths, lengths)
 
 
 def decode(network: Network, vectors: Array) -> Outputs:
-    """What an auto-encoder makes of vectors (items, vector size) of any length."""
+    """Reconstruct inputs from vectors (items, vector size), which are normalised first."""
     head = network.eval().head
     assert isinstance(head, TextReconstruction | FrameReconstruction)
     with torch.inference_mode(), default_device(next(network.parameters()).device):

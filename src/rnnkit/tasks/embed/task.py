@@ -42,14 +42,20 @@ _LAYOUT = replace(
 
 @dataclass(slots=True, eq=False)
 class Embedding:
+    """The result of `embed` for one input."""
+
     vector: Array
-    """Of unit length, so the dot product of two is their cosine."""
+    """The embedding. It has unit length, so the dot product of two is their cosine similarity."""
     length: int
-    """The input's tokens or frames."""
+    """The number of tokens or frames in the input."""
     reconstruction: str | Array | None = None
     """With `reconstruct`: the text, or the log-mel frames, that the vector decodes to."""
     recovered: float | None = None
-    """With `reconstruct`: the share of the tokens that came back in order, or of the frames' variance."""
+    """With `reconstruct`: the quality of the reconstruction, from 0 to 1.
+
+    For text, the length of the longest common subsequence of tokens, divided by that of the longer text. For audio,
+    the fraction of the frames' variance that is explained.
+    """
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Embedding) and all(
@@ -58,8 +64,10 @@ class Embedding:
 
 
 class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
+    """A sequence auto-encoder for text or audio, whose bottleneck vector is the embedding."""
+
     target: TargetVocabulary | None
-    """None for recordings."""
+    """The vocabulary of the text decoder. None for audio."""
     vector_size: Annotated[int, Meta(ge=1, le=8192)]
 
     name = "embed"
@@ -128,15 +136,17 @@ class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Embedding]:
         results = list(map(Embedding, outputs["vectors"], map(len, tokenized.sequences), strict=True))
         if "lengths" in outputs:
-            for result, steps, back in zip(results, tokenized.sequences, self.decoded(outputs), strict=True):
-                result.reconstruction, result.recovered = back, self._recovered(steps, back)
+            for result, steps, reconstruction in zip(results, tokenized.sequences, self.decoded(outputs), strict=True):
+                result.reconstruction, result.recovered = reconstruction, self._recovered(steps, reconstruction)
         return results
 
-    def _recovered(self, steps: Any, back: Any) -> float:
+    def _recovered(self, steps: Any, reconstruction: Any) -> float:
         if isinstance(self.features, MediaFeatures):
-            spread = float(np.square(steps - self.features.mean).sum()) if len(steps) else 0.0
-            return max(1 - float(np.square(steps - back).sum()) / spread, 0.0) if spread else 1.0
-        tokens = self.features.preprocessor.split_all([back])[0]
+            total_squares = float(np.square(steps - self.features.mean).sum()) if len(steps) else 0.0
+            return (
+                max(1 - float(np.square(steps - reconstruction).sum()) / total_squares, 0.0) if total_squares else 1.0
+            )
+        tokens = self.features.preprocessor.split_all([reconstruction])[0]
         return 1.0 if tokens == steps else common_length(steps, tokens) / max(len(steps), len(tokens))
 
     def scores(self, examples: Sequence[Input], results: Sequence[Embedding], interval: bool = True) -> Scores:
@@ -162,7 +172,7 @@ class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
         return self.decoded(decode(network, array))
 
     def decoded(self, outputs: Outputs) -> list[Any]:
-        """Texts, or arrays of frames."""
+        """Convert the decoder's outputs to a text, or an array of frames, for each item."""
         if self.target is None:
             return np.split(outputs["frames"], outputs["lengths"].cumsum()[:-1])
         return [hypotheses[0].text if hypotheses else "" for hypotheses in self.target.texts(outputs)]

@@ -26,21 +26,27 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-_WIDEST = 16
+_MAX_WIDTH = 16
 _THRESHOLDS = np.arange(0.05, 0.9, 0.01).round(2)
 
 
 @dataclass(slots=True)
 class Keyphrases:
+    """The result of `keywords` for one document."""
+
     keywords: list[str]
-    """As written in the text, best first."""
+    """The distinct key phrases, best first, as written in the text but with single spaces."""
     confidences: list[float]
+    """The probability of each phrase in `keywords`."""
 
 
 class Keywords(Task[Keyworded, Keyphrases]):
-    width: Annotated[int, Meta(ge=1, le=_WIDEST)]
-    """The most tokens in a candidate."""
+    """Extractive key phrase detection: every span of up to `width` tokens is a candidate, and is classified."""
+
+    width: Annotated[int, Meta(ge=1, le=_MAX_WIDTH)]
+    """The maximum number of tokens in a candidate."""
     threshold: float = 0.3
+    """The probability at which a candidate is predicted."""
 
     name = "keywords"
     metric = "f1"
@@ -71,20 +77,23 @@ class Keywords(Task[Keyworded, Keyphrases]):
         sizes = [size for occurrences in found for _, size in occurrences]
         if not sizes:
             raise DataError(f"{data.name}: no keyword occurs in its text; expected keywords taken from the text")
-        width = min(int(np.quantile(sizes, 0.99, method="higher")), _WIDEST)
+        width = min(int(np.quantile(sizes, 0.99, method="higher")), _MAX_WIDTH)
         return cls(fit_features(tokenized, options, initial), max(width, initial.width if initial else 1))
 
     def targets(self, examples: Sequence[Keyworded], tokenized: Tokenized) -> dict[str, Rows]:
-        """Each occurrence of a keyword, numbered within its item as first token x width + tokens - 1."""
+        """Each occurrence of a keyword, as an index into its item's flattened (tokens, width) scores."""
         found = [_occurrences(*pair, tokenized.tokenizer) for pair in zip(tokenized.sequences, examples, strict=True)]
         rows = [[first * self.width + size - 1 for first, size in spans if size <= self.width] for spans in found]
         return {"spans": Rows.of(rows)}
 
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Keyphrases]:
-        return self._above(self.threshold, tokenized, outputs)
+        return self._select(self.threshold, tokenized, outputs)
 
-    def _above(self, threshold: float, tokenized: Tokenized, outputs: Outputs) -> list[Keyphrases]:
-        """The candidates that reach the threshold and overlap no better one, each phrase once."""
+    def _select(self, threshold: float, tokenized: Tokenized, outputs: Outputs) -> list[Keyphrases]:
+        """Non-maximum suppression: keep the candidates that reach the threshold and overlap no better one.
+
+        A phrase that occurs several times is listed once.
+        """
         firsts, extra = np.nonzero(outputs["spans"] >= threshold)
         confidences = outputs["spans"][firsts, extra]
         order = np.argsort(-confidences, kind="stable")
@@ -93,12 +102,12 @@ class Keywords(Task[Keyworded, Keyphrases]):
         starts, ends = locate(tokenized.inputs, tokenized.sequences)
         texts = [text if isinstance(text, str) else " ".join(text) for text in tokenized.inputs]
         results = [Keyphrases([], []) for _ in texts]
-        taken, seen = bytearray(len(starts)), set()
+        covered, seen = bytearray(len(starts)), set()
         columns = items, firsts, lasts + 1, starts[firsts], ends[lasts], confidences[order]
         for item, first, after, start, end, confidence in zip(*(column.tolist() for column in columns), strict=True):
-            if any(taken[first:after]):
+            if any(covered[first:after]):
                 continue
-            taken[first:after] = b"\1" * (after - first)
+            covered[first:after] = b"\1" * (after - first)
             phrase = " ".join(texts[item][start:end].split())
             if (key := (item, phrase_key(phrase))) not in seen:
                 seen.add(key)
@@ -108,14 +117,14 @@ class Keywords(Task[Keyworded, Keyphrases]):
 
     def tune(self, examples: Sequence[Keyworded], tokenized: Tokenized, outputs: Outputs) -> None:
         """Choose the threshold with the best F1."""
-        confidences, hits, wanted = [], [], 0
-        for example, result in zip(examples, self._above(_THRESHOLDS[0], tokenized, outputs), strict=True):
+        confidences, hits, gold_count = [], [], 0
+        for example, result in zip(examples, self._select(_THRESHOLDS[0], tokenized, outputs), strict=True):
             gold = set(map(phrase_key, example.keywords))
-            wanted += len(gold)
+            gold_count += len(gold)
             confidences += result.confidences
             hits += [phrase_key(phrase) in gold for phrase in result.keywords]
         chosen = np.array(confidences) >= _THRESHOLDS[:, None]
-        f1 = 2 * (chosen & np.array(hits, bool)).sum(axis=1) / np.maximum(chosen.sum(axis=1) + wanted, 1)
+        f1 = 2 * (chosen & np.array(hits, bool)).sum(axis=1) / np.maximum(chosen.sum(axis=1) + gold_count, 1)
         best = _THRESHOLDS[f1 == f1.max()]
         self.threshold = float(best[len(best) // 2])
 
@@ -129,7 +138,8 @@ class Keywords(Task[Keyworded, Keyphrases]):
     def head(self, size: int, options: FeatureOptions, encoder: Encoder, cell: CellFactory) -> Head:
         from rnnkit.tasks.keywords.head import SpanHead
 
-        return SpanHead(size, encoder.output_size if options.direct and options.layers else 0, self.width)
+        skip_size = encoder.output_size if options.direct and options.layers else 0
+        return SpanHead(size, skip_size, self.width)
 
     def printed(self, result: Keyphrases) -> list[str]:
         return result.keywords
@@ -142,7 +152,7 @@ class Keywords(Task[Keyworded, Keyphrases]):
 
 
 def _occurrences(tokens: list[str], example: Keyworded, tokenizer: Tokenizer) -> list[tuple[int, int]]:
-    """The first token and the number of tokens of each place where one of the keywords occurs."""
+    """Find every occurrence of the example's keywords, as (index of the first token, number of tokens)."""
     phrases = defaultdict(set)
     for keyword in example.keywords:
         if words := tuple(map(phrase_key, tokenizer.split(keyword))):

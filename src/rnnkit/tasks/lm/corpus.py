@@ -1,4 +1,4 @@
-"""A text too large to hold in memory, read in numbered pieces. A sample of them stands in for it when fitting."""
+"""Reads a corpus that is too large for memory in numbered pieces, and samples them to fit the task to."""
 
 import os
 import re
@@ -16,22 +16,28 @@ from rnnkit.io.files import extension, file_lines, file_text, files_under
 from rnnkit.io.formats import STRUCTURED_SUFFIXES, existing_path
 from rnnkit.tasks.lm.streams import Passage, passages
 
-_MOST_BYTES_IN_MEMORY = 16_000_000  # as lists of tokens, text takes some 50 times its size
-_COMPRESSION = 4
+_MAX_BYTES_IN_MEMORY = 16_000_000  # as lists of tokens, text takes some 50 times its size
+_ASSUMED_COMPRESSION_RATIO = 4
 _PIECE_CHARACTERS = 2000
-_MOST_SAMPLED = 3000  # pieces; at least half as many are
-_HELD_OUT = 64  # pieces
-_PIECES_IN_A_BLOCK = 128
-_MARKS = re.compile("(?<=\n)\ufeff+")
+_MAX_SAMPLED_PIECES = 3000  # a larger sample is halved
+_HELD_OUT_PIECES = 64
+_PIECES_PER_BLOCK = 128
+_BYTE_ORDER_MARKS = re.compile("(?<=\n)\ufeff+")
+
+
+def _uncompressed_size(file: Path) -> int:
+    """Estimate the number of bytes of text in a file."""
+    compressed = extension(file) != file.suffix.lower()
+    return file.stat().st_size * (_ASSUMED_COMPRESSION_RATIO if compressed else 1)
 
 
 def _opens_as_fasta(file: Path, encoding: str) -> bool:
-    filled = (line for lines in file_lines(file, encoding) for line in lines if line.strip())
-    return fasta.is_fasta(extension(file), list(islice(filled, 2)))
+    non_blank = (line for lines in file_lines(file, encoding) for line in lines if line.strip())
+    return fasta.is_fasta(extension(file), list(islice(non_blank, 2)))
 
 
 class Survey(NamedTuple):
-    """What one pass over a corpus has found."""
+    """The sample, the size and the checksum of a corpus, from one pass over it."""
 
     sample: list[str]
     """Every `stride`-th piece."""
@@ -42,15 +48,16 @@ class Survey(NamedTuple):
     @property
     def held_out(self) -> dict[int, str]:
         """Evenly spread pieces of the sample to validate on, by their numbers in the corpus."""
-        step = max(len(self.sample) // _HELD_OUT, 10)
+        step = max(len(self.sample) // _HELD_OUT_PIECES, 10)
         return {place * self.stride: self.sample[place] for place in range(step // 2, len(self.sample), step)}
 
     def without(self, numbers: dict[int, str]) -> list[str]:
+        """The sample without the pieces that have these numbers in the corpus."""
         return [piece for place, piece in enumerate(self.sample) if place * self.stride not in numbers]
 
 
 class Corpus(NamedTuple):
-    """Without `stream`, each line that is not blank is an item."""
+    """A file or folder of plain text: one running text with `stream`, and otherwise an item per non-blank line."""
 
     path: Path
     encoding: str
@@ -58,16 +65,14 @@ class Corpus(NamedTuple):
 
     @classmethod
     def at(cls, source: Source, encoding: str, stream: bool) -> Self | None:
-        """None unless the source is plain text, and too large for the usual readers."""
+        """Open `source` if it is plain text and too large for the in-memory readers. Otherwise return None."""
         if not isinstance(source, str | os.PathLike):
             return None
         files = files_under(path := existing_path(source))
         if any(extension(file) in (fasta.SUFFIXES if stream else STRUCTURED_SUFFIXES) for file in files):
             return None
-        size = sum(
-            file.stat().st_size * (1 if extension(file) == file.suffix.lower() else _COMPRESSION) for file in files
-        )
-        if size <= _MOST_BYTES_IN_MEMORY or (not stream and _opens_as_fasta(files[0], encoding)):
+        size = sum(map(_uncompressed_size, files))
+        if size <= _MAX_BYTES_IN_MEMORY or (not stream and _opens_as_fasta(files[0], encoding)):
             return None
         return cls(path, encoding, stream)
 
@@ -77,20 +82,20 @@ class Corpus(NamedTuple):
             characters, checksum = characters + len(piece), crc32(piece.encode(errors="surrogatepass"), checksum)
             if number % stride == 0:
                 sample.append(piece)
-                if len(sample) > _MOST_SAMPLED:
+                if len(sample) > _MAX_SAMPLED_PIECES:
                     sample, stride = sample[::2], 2 * stride
         if not any(map(str.strip, sample)):
             raise DataError(f"{self.path}: expected text, found only blank lines")
         return Survey(sample, stride, characters, checksum)
 
     def blocks(self, left_out: dict[int, str]) -> Iterator[str]:
-        """The text, less the pieces with these numbers."""
+        """Yield the text in large blocks, without the pieces that have these numbers."""
         pieces = (piece for number, piece in enumerate(self._pieces()) if number not in left_out)
-        while block := "".join(islice(pieces, _PIECES_IN_A_BLOCK)):
+        while block := "".join(islice(pieces, _PIECES_PER_BLOCK)):
             yield block
 
     def examples(self, pieces: list[str]) -> list[Text]:
-        """As the usual readers would give them."""
+        """Convert pieces to the examples that the in-memory readers would give."""
         return list(map(Passage, pieces) if self.stream else "".join(pieces).split("\n")[:-1])
 
     def _pieces(self) -> Iterator[str]:
@@ -106,7 +111,7 @@ class Corpus(NamedTuple):
         last = "\n"
         for block in file_text(file, self.encoding):
             if "\ufeff" in block:
-                block = _MARKS.sub("", last + block)[1:]
+                block = _BYTE_ORDER_MARKS.sub("", last + block)[1:]
             last = block[-1:] or last
             yield block
         if last != "\n":

@@ -1,6 +1,6 @@
-"""The options that suit a language model, as rules on the size of its data and on its time budget.
+"""Default hyperparameters for `lm`, as functions of the size of the data and of the time budget.
 
-The rules read no clock, so the same options give the same network on any machine. They were fitted on validation data.
+They were fitted on validation data. Nothing is timed, so the same options give the same network on any machine.
 """
 
 import math
@@ -11,32 +11,32 @@ from rnnkit.tasks.defaults import OptionValues
 from rnnkit.tasks.lm.streams import LONGEST_ITEM
 
 _VOCABULARY = 10_000
-_FEW_SYMBOLS = 500  # up to here, output weights are cheap and each symbol is seen often
-_WORK_A_MINUTE = 4e12  # weights times tokens, which two recent cores get through in training
-_MOST_WEIGHTS = 3_550_000  # a file of under 15 MB
-_MOST_EPOCHS = 30
+_MAX_UNTIED_VOCABULARY = 500  # up to here, output weights are cheap and each symbol is seen often
+_WORK_PER_MINUTE = 4e12  # training throughput on two recent cores, in weights times tokens
+_MAX_WEIGHTS = 3_550_000  # a file of under 15 MB
+_MAX_EPOCHS = 30
 
 
-def language_defaults(tokenized: Tokenized, overrides: OptionValues, whole: int | None = None) -> OptionValues:
-    """If the split is a sample of a large corpus, `whole` is the number of tokens in that."""
-    tokens, minutes = whole or tokenized.size, overrides.get("minutes", 1.0)
+def language_defaults(tokenized: Tokenized, overrides: OptionValues, corpus_tokens: int | None = None) -> OptionValues:
+    """If `tokenized` is a sample of an out-of-core corpus, `corpus_tokens` is the size of the whole corpus."""
+    tokens, minutes = corpus_tokens or tokenized.size, overrides.get("minutes", 1.0)
     symbols = min(len(set(chain.from_iterable(tokenized.sequences))), overrides.get("vocabulary", _VOCABULARY))
-    tied = symbols > _FEW_SYMBOLS
+    tied = symbols > _MAX_UNTIED_VOCABULARY
 
-    # The stack is as wide as the data can fill, the time can train and the file can hold.
-    widest = min(128 * (tokens / 20_000) ** (1 / 3), (256 if tied else 320) * minutes**0.25)
-    hidden = 32 * max(round(widest / 32), 2)
+    # The hidden size is bounded by the amount of data, the time budget and the size of the model file.
+    max_hidden = min(128 * (tokens / 20_000) ** (1 / 3), (256 if tied else 320) * minutes**0.25)
+    hidden = 32 * max(round(max_hidden / 32), 2)
     embedding = overrides.get("embedding", min(hidden, 256 if hidden <= 256 else 240) if tied else 64)
-    while hidden > 64 and _weights(symbols, embedding, hidden, 1) > _MOST_WEIGHTS:
+    while hidden > 64 and _weight_count(symbols, embedding, hidden, 1) > _MAX_WEIGHTS:
         hidden -= 32
     hidden, layers = overrides.get("hidden", hidden), overrides.get("layers", 1)
     if tied and "hidden" in overrides:
         embedding = overrides.get("embedding", min(hidden, 256))
 
-    work = _weights(min(symbols, 2000), embedding, hidden, layers)  # a large vocabulary is sampled in training
-    affordable = minutes * _WORK_A_MINUTE / (work * tokens)
-    epochs = max(round(min(affordable, _MOST_EPOCHS)), 1 if whole else 2)
-    passes = overrides.get("epochs", max(min(affordable, 3 * epochs), 1) if "minutes" in overrides else epochs)
+    work = _weight_count(min(symbols, 2000), embedding, hidden, layers)  # sampled softmax caps the cost
+    affordable_epochs = minutes * _WORK_PER_MINUTE / (work * tokens)
+    epochs = max(round(min(affordable_epochs, _MAX_EPOCHS)), 1 if corpus_tokens else 2)
+    passes = overrides.get("epochs", max(min(affordable_epochs, 3 * epochs), 1) if "minutes" in overrides else epochs)
     window = overrides.get("window", 32 if tokenized.tokenizer.unit == "word" else 64)
     batch_tokens = max(round(min(2 * tokens**0.5, max(passes * tokens / 3000, 256), 2048)), 256)
     items = 1 if overrides.get("stream") else 4
@@ -44,7 +44,7 @@ def language_defaults(tokenized: Tokenized, overrides: OptionValues, whole: int 
     batch_tokens = max(min(batch_tokens, tokenized.size // 8), 1)  # a small set still has several batches
 
     # A network overfits as it has more weights for each token, and sees each token more often.
-    exposure = passes * _weights(symbols, embedding, hidden, layers) / tokens
+    exposure = passes * _weight_count(symbols, embedding, hidden, layers) / tokens
     dropout = min(max(0.055 * math.log2(exposure), 0.0), 0.4)
     rate = 0.01 * min(128 / hidden, 1) ** 0.5
     return {
@@ -64,6 +64,6 @@ def language_defaults(tokenized: Tokenized, overrides: OptionValues, whole: int 
     }
 
 
-def _weights(symbols: int, embedding: int, hidden: int, layers: int) -> int:
-    """About how many an LSTM of this size has."""
+def _weight_count(symbols: int, embedding: int, hidden: int, layers: int) -> int:
+    """The approximate number of weights in an LSTM language model of this size."""
     return (symbols + hidden) * embedding + 4 * hidden * (embedding + hidden * max(2 * layers - 1, 0))

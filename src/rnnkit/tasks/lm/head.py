@@ -1,4 +1,4 @@
-"""A softmax over the vocabulary at each step."""
+"""The head of `lm`, a softmax over the vocabulary at each time step, and the compiled sampler."""
 
 from typing import cast
 
@@ -15,18 +15,18 @@ from rnnkit.network.network import Network
 from rnnkit.nn import Linear, Ragged, Recurrent, cross_entropy, embedding_bag, linear
 from rnnkit.nn.sampler import Sampler
 
-_NEGATIVES = 1500  # about how many tokens a training step scores, where the vocabulary is more than twice that
+_NEGATIVES = 1500  # expected negatives per batch in sampled softmax, which a vocabulary of over twice this size uses
 _LOGITS_AT_ONCE = 8_000_000
 
 
 class NextTokenHead(Head):
-    """The loss is the cross-entropy of each token, given the state that has read the tokens before it.
+    """Predicts each token from the state that has read the tokens before it, with a cross-entropy loss.
 
-    `counts` are the tokens' frequencies in training, and the bias starts as their logarithm. With `tied`, the output
-    weights are that encoder's embeddings (Press and Wolf 2017), after a projection if the sizes differ.
+    The bias starts as the logarithm of `counts`, the tokens' frequencies in training. With `tied`, the output weights
+    are that encoder's embeddings (Press and Wolf 2017), after a projection if the sizes differ.
     """
 
-    prediction_batch_tokens = 4096  # each has a score for the whole vocabulary
+    prediction_batch_tokens = 4096  # small, since each token has a logit for the whole vocabulary
     streams = True
     _seen_once: Tensor
     _sampling_probs: Tensor | None
@@ -44,7 +44,7 @@ class NextTokenHead(Head):
         )
 
     def _factors(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The two matrices whose rows' products, with the bias, are the logits."""
+        """The projected states and the output weights, such that the logits are `states @ weights.T + bias`."""
         weights = self.weights if self._tied[0] is None else self._tied[0].embeddings
         assert weights is not None
         return states if self.projection is None else self.projection(states), weights
@@ -54,34 +54,35 @@ class NextTokenHead(Head):
 
     def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
         states, targets = encoder_output.states.data, torch.as_tensor(batch.targets["next"].values)
-        if self.training:  # tokens seen once show how often, and where, new text has a token that was never seen
+        if self.training:  # tokens seen once stand in for unseen ones, which trains the unknown symbol's probability
             targets = targets.masked_fill(self._seen_once[targets] & (torch.rand(len(targets)) < 0.5), UNKNOWN)
         if self.training and self._sampling_probs is not None:
             return Loss(self._sampled_loss(states, targets, self._sampling_probs), len(targets))
         return Loss(cross_entropy(self.logits(states), targets).sum(), len(targets))
 
-    def _sampled_loss(self, states: Tensor, targets: Tensor, chances: Tensor) -> Tensor:
-        """Sampled softmax, with one set of negatives for the batch and logits less their log sampling probabilities.
+    def _sampled_loss(self, states: Tensor, targets: Tensor, probs: Tensor) -> Tensor:
+        """Sampled softmax, with one set of negatives for the batch and logits minus their log sampling probabilities.
 
         That is the likelihood of the target given the set, and the full softmax's optimum is also its optimum
         (importance sampling: Bengio and Senecal 2008).
         """
         states, weights = self._factors(states)
-        bias = self.bias - chances.log()
-        drawn = torch.rand(len(chances)) < chances
-        negatives, among = drawn.nonzero()[:, 0], drawn[targets]
-        columns = (drawn.cumsum(0) - 1)[targets] * among
+        bias = self.bias - probs.log()
+        drawn = torch.rand(len(probs)) < probs
+        negatives, target_drawn = drawn.nonzero()[:, 0], drawn[targets]
+        columns = (drawn.cumsum(0) - 1)[targets] * target_drawn
         negative_weights = embedding_bag(weights, negatives)
-        costs = cross_entropy(linear(states, negative_weights, bias.index_select(0, negatives)), columns)
-        # A target that was not drawn was scored as token 0. Its own logit takes that one's place, and joins the sum.
-        rows = (~among).nonzero()[:, 0]
-        others = targets[rows]
-        pairs = torch.stack([others, torch.zeros_like(others)], 1).ravel()
+        losses = cross_entropy(linear(states, negative_weights, bias.index_select(0, negatives)), columns)
+        # A target that was not drawn was scored as token 0. With margin = its own logit - that of token 0, adding it
+        # to the softmax gives the loss log(1 + exp(loss of token 0 - margin)).
+        rows = (~target_drawn).nonzero()[:, 0]
+        undrawn = targets[rows]
+        pairs = torch.stack([undrawn, torch.zeros_like(undrawn)], 1).ravel()
         differences = embedding_bag(
-            weights, pairs, torch.full_like(others, 2), torch.tensor([1.0, -1.0]).repeat(len(rows))
+            weights, pairs, torch.full_like(undrawn, 2), torch.tensor([1.0, -1.0]).repeat(len(rows))
         )
-        leads = (states.index_select(0, rows) * differences).sum(1) + bias.index_select(0, others) - bias[0]
-        return (costs * among).sum() + nn.functional.softplus(costs.index_select(0, rows) - leads).sum()
+        margins = (states.index_select(0, rows) * differences).sum(1) + bias.index_select(0, undrawn) - bias[0]
+        return (losses * target_drawn).sum() + nn.functional.softplus(losses.index_select(0, rows) - margins).sum()
 
     def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
         rows = _LOGITS_AT_ONCE // len(self.bias) + 1
@@ -103,11 +104,11 @@ class NextTokenHead(Head):
 
 def _sampling_probs(frequencies: Tensor) -> Tensor:
     """Each token's probability of being a negative. It grows with frequency up to 1, and the sum is `_NEGATIVES`."""
-    chances = frequencies**0.75
+    probs = frequencies**0.75
     for _ in range(20):
-        chances = (chances * (_NEGATIVES / chances.sum())).clamp(max=1)
-    chances[0] = 1
-    return chances
+        probs = (probs * (_NEGATIVES / probs.sum())).clamp(max=1)
+    probs[0] = 1  # `_sampled_loss` relies on token 0 always being drawn
+    return probs
 
 
 def compiled_sampler(network: Network, precision: Precision) -> Sampler:
@@ -120,7 +121,7 @@ def compiled_sampler(network: Network, precision: Precision) -> Sampler:
 
 
 class _Readout(Cell):
-    """All that follows a language model's recurrent layers, as a cell that ignores its state, so that it compiles."""
+    """The deep output and the output layer, wrapped as a cell that ignores its state, so that they can be compiled."""
 
     def __init__(self, network: Network, symbols: int) -> None:
         super().__init__(state_sizes=(symbols,))

@@ -15,7 +15,10 @@ from rnnkit.tasks.lm.token_file import mapped_tokens
 
 
 class LargeText:
-    """`sample` is what the tokens and the defaults are chosen from. It and the token file lack `held_out`."""
+    """The `OutOfCore` data of `lm`. The vocabulary and the default hyperparameters are fitted to `sample`.
+
+    Both the sample and the token file exclude the validation text, `held_out`.
+    """
 
     def __init__(self, corpus: Corpus, hold_out: bool, log: Callable[[str], None]) -> None:
         self._corpus = corpus
@@ -27,14 +30,16 @@ class LargeText:
         self.held_out = corpus.examples(list(self._left_out.values()))
         pieces = survey.without(self._left_out)
         self.scale = survey.characters / sum(map(len, pieces))
-        form = f"{survey.characters:,} characters of {'running text' if corpus.stream else 'an item a line'}, sampled"
-        self.sample: Dataset[Text] = Dataset(corpus.examples(pieces), str(corpus.path), form)
+        description = (
+            f"{survey.characters:,} characters of {'running text' if corpus.stream else 'an item a line'}, sampled"
+        )
+        self.sample: Dataset[Text] = Dataset(corpus.examples(pieces), str(corpus.path), description)
 
     def defaults(self, tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
         return language_defaults(tokenized, overrides, round(tokenized.size * self.scale))
 
     def batch(self, task: LanguageModel, initial: LanguageModel | None) -> Batch:
-        """The whole corpus. The task, which was fitted to the sample, is told of it."""
+        """Tokenise the whole corpus, and update `task`, which was fitted to the sample, with the full token counts."""
         folder = cache_folder()  # the system's temporary folder is often in memory
         self._log(f"tokenising into a temporary file in {folder}")
         try:

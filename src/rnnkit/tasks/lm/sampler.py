@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from rnnkit.tasks.lm.task import LanguageModel
 
 _SAMPLES_AT_ONCE = 64
-_PATIENCE = 2000  # draws in a row that give nothing new, before giving up
+_PATIENCE = 2000  # `only_new` gives up after this many consecutive samples that are not new
 
 
 class TextSampler:
+    """Draws samples with the compiled sampler if the back end has a PyTorch network, and otherwise token by token."""
+
     def __init__(self, task: LanguageModel, backend: Backend) -> None:
         self._task, self._backend = task, backend
         self._draw: Callable[..., list[list[int]]] = self._draw_stepwise
@@ -32,28 +34,28 @@ class TextSampler:
         task, random = self._task, np.random.default_rng(options.seed)
         if options.only_new and task.stream:
             raise OptionError("--only-new is for a model of items, but this one learned a running text (--stream)")
-        opening = task.features.tokenizer.split(options.prefix)
-        numbers = [END, *task.features.vocabulary.numbers(opening)]
+        prefix_tokens = task.features.tokenizer.split(options.prefix)
+        numbers = [END, *task.features.vocabulary.numbers(prefix_tokens)]
         barred, end = None if options.unknown else UNKNOWN, None if task.stream else END
         rule = SamplingRule(options.temperature, options.top_k, options.top_p, barred, end)
 
         def draw(count: int) -> list[str]:
             rows = self._draw(count, numbers, options.length, rule, random)
-            return [task.continued(options.prefix, opening, row) for row in rows]
+            return [task.continued(options.prefix, prefix_tokens, row) for row in rows]
 
         if not options.only_new:
             return draw(options.n)
         found: dict[str, None] = {}
-        in_vain = 0
+        failed_draws = 0
         while len(found) < options.n:
-            if in_vain >= _PATIENCE:
+            if failed_draws >= _PATIENCE:
                 raise OptionError(
                     f"the model gave only {len(found)} new items of the {options.n} asked for, then none in "
-                    f"{in_vain:,} tries; raise --temperature, or ask for fewer"
+                    f"{failed_draws:,} tries; raise --temperature, or ask for fewer"
                 )
-            before, count = len(found), max(options.n - len(found), in_vain, 8)
+            before, count = len(found), max(options.n - len(found), failed_draws, 8)
             found |= dict.fromkeys(task.new_among(draw(count)))
-            in_vain = in_vain + count if len(found) == before else 0
+            failed_draws = failed_draws + count if len(found) == before else 0
         return list(found)[: options.n]
 
     def _draw_stepwise(
@@ -67,11 +69,11 @@ class TextSampler:
             log_probs, state = first.repeat(len(rows), 0), select_rows(start, np.zeros_like(rows))
             for _ in range(length):
                 tokens = self._backend.choose(log_probs, rule, random)
-                if not len(going := np.flatnonzero(tokens != rule.end)):
+                if not len(unfinished := np.flatnonzero(tokens != rule.end)):
                     break
-                rows, tokens = rows[going], tokens[going]
+                rows, tokens = rows[unfinished], tokens[unfinished]
                 for row, token in zip(rows.tolist(), tokens.tolist(), strict=True):
                     samples[row].append(token)
-                output, state = self._backend.step(Rows.singles(tokens), select_rows(state, going))
+                output, state = self._backend.step(Rows.singles(tokens), select_rows(state, unfinished))
                 log_probs = output("log_probs")
         return samples

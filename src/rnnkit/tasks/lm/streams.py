@@ -1,4 +1,4 @@
-"""Running text: passages that continue one another, and batches that are windows on them."""
+"""Batches for text that is too long to backpropagate through: running text, and very long items."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,33 +6,33 @@ from typing import Any
 
 import numpy as np
 
-from rnnkit.batch import Array, Batch, Rows, starts_of
+from rnnkit.batch import Array, Batch, Rows, concatenated_ranges
 
 LONGEST_ITEM = 1000
-"""Training backpropagates through at most so many tokens of an item."""
+"""Training backpropagates through at most this many tokens of an item."""
 
 
 class Passage(str):
-    """A stretch of running text. It continues the passage before it, and its end is no end symbol."""
+    """A piece of running text. It continues the previous passage, and no end symbol is added to it."""
 
     __slots__ = ()
 
 
 def passages(text: str, size: int, whole_lines: bool = False) -> Iterator[Passage]:
-    """`text` in pieces of `size` to twice that many characters, cut after a line or else after a word.
+    """Split `text` into pieces of `size` to `2 * size` characters, at a line end if possible, or else at a space.
 
-    With `whole_lines`, a piece grows until a line ends.
+    With `whole_lines`, a piece has no maximum size, and grows until a line ends.
     """
     start = 0
     while start < len(text):
-        least, most = start + size, len(text) if whole_lines else start + 2 * size
-        end = text.find("\n", least, most) + 1 or text.find(" ", least, most) + 1 or most
+        earliest, latest = start + size, len(text) if whole_lines else start + 2 * size
+        end = text.find("\n", earliest, latest) + 1 or text.find(" ", earliest, latest) + 1 or latest
         yield Passage(text[start:end])
         start = end
 
 
-class Groups(Sequence[Array]):
-    """The groups of an epoch, each made when it is asked for: together they may be larger than memory."""
+class LazyGroups(Sequence[Array]):
+    """The minibatch indices of an epoch, each computed on demand, since together they may not fit in memory."""
 
     def __init__(self, count: int, group: Callable[[int], Array]) -> None:
         self._numbers = range(count)
@@ -46,12 +46,12 @@ class Groups(Sequence[Array]):
 
 
 def at_positions(text: Batch, positions: Array, lengths: Array) -> Batch:
-    """The inputs and targets at some positions of a text, as rows of these lengths."""
+    """Gather the inputs and targets at these token positions, as rows of these lengths."""
 
-    def taken(rows: Any) -> Rows:
+    def select(rows: Any) -> Rows:
         return Rows(rows.values[positions].astype(np.int64, copy=False), lengths)
 
-    return Batch(taken(text.inputs), {name: taken(rows) for name, rows in text.targets.items()})
+    return Batch(select(text.inputs), {name: select(rows) for name, rows in text.targets.items()})
 
 
 class LongItems(Batch):
@@ -60,7 +60,7 @@ class LongItems(Batch):
     inputs: Rows
 
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
-        """The start and the length of each piece of each batch."""
+        """For each minibatch, an array (pieces, 2) of the start and the length of its pieces."""
         bounds = zip(self.inputs.starts.tolist(), self.inputs.lengths.tolist(), strict=True)
         starts = np.fromiter(
             (at for start, size in bounds for at in range(start, start + size, LONGEST_ITEM)), np.int64
@@ -70,11 +70,11 @@ class LongItems(Batch):
         return [pieces[group] for group in Batch(Rows(self.inputs.values, lengths), {}).groups(tokens, random)]
 
     def take(self, items: Array) -> Batch:
-        """Whole items by their numbers, or a group of pieces."""
+        """Take whole items by their indices, or pieces as `groups` gives them."""
         if items.ndim == 1:
             return super().take(items)
         starts, lengths = np.ascontiguousarray(items.T)
-        return at_positions(self, (starts - starts_of(lengths)).repeat(lengths) + np.arange(lengths.sum()), lengths)
+        return at_positions(self, concatenated_ranges(starts, lengths), lengths)
 
     def parts(self, tokens: int) -> Iterable[Batch]:
         return Batch(self.inputs, self.targets).parts(tokens)
@@ -94,13 +94,16 @@ class Stream(Batch):
     continuous = True
 
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
-        """The positions (rows, window) of each batch. The rows start evenly spaced round the text, at random."""
+        """The token positions (rows, window) of each minibatch.
+
+        The rows start evenly spaced from a random offset, and wrap around at the end of the text.
+        """
         size = len(self.inputs.values)
         window = min(self.window, size)
         rows = max(min(round(tokens / window), size // window), 1)
         starts = np.arange(rows) * size // rows + (0 if random is None else random.integers(size))
         first = starts[:, None] + np.arange(window)
-        return Groups(-(-size // (rows * window)), lambda number: (first + number * window) % size)
+        return LazyGroups(-(-size // (rows * window)), lambda number: (first + number * window) % size)
 
     def take(self, items: Array) -> Batch:
         return at_positions(self, items.ravel(), np.full(len(items), items.shape[1]))

@@ -35,14 +35,14 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-_PASSAGE_SIZES = 40, 2000  # characters; between these, a hundredth of the text
-_MOST_UNSEEN = 0.03  # the share of new text that a model of words may be expected to have no word for
+_PASSAGE_SIZES = 40, 2000  # in characters: a passage is a hundredth of the text, within these bounds
+_MAX_UNKNOWN_RATE = 0.03  # above this expected rate of unknown words, the default unit is the character
 _SCORES_AT_ONCE = 8_000_000
-_ATTACHED = regex.compile(r"\w[,;!?]$")
+_ATTACHED_PUNCTUATION = regex.compile(r"\w[,;!?]$")
 
 
 def _read_passages(source: Source, options: ReadOptions) -> Dataset[Text]:
-    """Running text as passages, which can be held out for validation and resampled for an interval."""
+    """Read running text as passages, which can be held out for validation and resampled for a confidence interval."""
     data = read_stream(source, options)
     size = int(np.clip(sum(map(len, data.examples)) // 100, *_PASSAGE_SIZES))
     pieces: list[Text] = [passage for text in data.examples for passage in passages(text, size)]
@@ -50,14 +50,15 @@ def _read_passages(source: Source, options: ReadOptions) -> Dataset[Text]:
 
 
 class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
-    """An item opens and closes with the end symbol. In running text, that symbol is the line feed."""
+    """Next-token prediction. The end symbol starts and ends each item; in running text, it is the line feed."""
 
     features: VocabularyFeatures
     window: Positive
+    """The length, in tokens, of truncated backpropagation through running text."""
     counts: Array
     """How often each token occurred in training."""
     known: Array
-    """A sorted checksum of each item that the model was trained or validated on; empty after a large corpus."""
+    """Sorted checksums of the training and validation items, for `only_new`. Empty for an out-of-core corpus."""
 
     name = "lm"
     options_class = LanguageModelOptions
@@ -83,20 +84,22 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
 
     @classmethod
     def fit_tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
-        """Words if few of them occur only once, which is the Good-Turing estimate of how many will be unknown."""
+        """Unless `unit` is set, use characters if many words will be unknown, by the Good-Turing estimate."""
         lines, raw = isinstance(texts[0], Passage), [text for text in texts if isinstance(text, str)]
         words = Counter(word for text in raw for word in text.split()) if unit in (None, "word") else Counter()
-        open_vocabulary = sum(count == 1 for count in words.values()) > _MOST_UNSEEN * words.total()
+        open_vocabulary = sum(count == 1 for count in words.values()) > _MAX_UNKNOWN_RATE * words.total()
         unit = unit or ("char" if open_vocabulary else choose_unit(texts))
         if unit != "word":
             return Tokenizer(unit, subwords=Tokenizer.fit(texts, unit).subwords, lines=lines)
         # Text with its punctuation set apart has been tokenised already, and is split at its spaces only.
-        tokenised = sum(count for word, count in words.items() if _ATTACHED.search(word)) < 0.002 * words.total()
+        tokenised = (
+            sum(count for word, count in words.items() if _ATTACHED_PUNCTUATION.search(word)) < 0.002 * words.total()
+        )
         whole = [RESERVED[UNKNOWN], *(words if tokenised else ())]
-        spelling = Tokenizer(
+        tokenizer = Tokenizer(
             unit, whole=Tokenizer(unit).extended([whole]).whole, lines=lines, known=frozenset([RESERVED[UNKNOWN]])
         )
-        return spelling.extended(texts)
+        return tokenizer.extended(texts)
 
     @classmethod
     def fit(
@@ -106,7 +109,7 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
             raise OptionError("a language model cannot be --bidirectional: it would see the token that it predicts")
         vocabulary = Vocabulary(["\n", RESERVED[UNKNOWN]] if options.stream else list(RESERVED))
         vocabulary = initial.features.vocabulary if initial else vocabulary
-        # Sampling would now and then write a byte that it never saw, so only those that recur get a number.
+        # Fallback bytes join the vocabulary only if they recur in the data. Otherwise sampling would emit stray ones.
         inventory = filterfalse(is_byte, tokenized.tokenizer.inventory)
         vocabulary = vocabulary.extended(tokenized.sequences, options.vocabulary, inventory)
         zeros = np.zeros(len(vocabulary), np.int64)
@@ -114,20 +117,22 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         task.count(np.bincount(task.targets((), tokenized)["next"].values, minlength=len(vocabulary)), initial)
         if initial:
             task.known = initial.known
-        task._remember(tokenized)
+        task._record_items(tokenized)
         return task
 
     def count(self, counts: Array, initial: Self | None) -> None:
+        """Set the token counts, adding those of the model that training starts from."""
         self.counts = counts
         if initial:
             self.counts[: len(initial.counts)] += initial.counts
 
     @property
     def stream(self) -> bool:
+        """Whether the model learned one running text, rather than separate items."""
         return self.features.tokenizer.lines
 
     def split(self, inputs: Sequence[Text], broken: dict[int, str] | None = None) -> Tokenized:
-        """An item loses its outer spaces, as it does when it is read from a file."""
+        """Strip each item's outer spaces and tabs, as the file readers do, and tokenise it."""
         return super().split([text.strip(" \t") if type(text) is str and not self.stream else text for text in inputs])
 
     def targets(self, examples: Sequence[Text], tokenized: Tokenized) -> dict[str, Rows]:
@@ -137,7 +142,7 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         return {"next": rows}
 
     def batch(self, tokenized: Tokenized, examples: Sequence[Text] | None = None) -> Batch:
-        """A step's input is the token before its target."""
+        """The targets are the text's own tokens, and the inputs are the targets shifted right by one."""
         targets = self.targets((), tokenized)
         inputs = Rows(np.insert(targets["next"].values, 0, END)[:-1], targets["next"].lengths)
         if isinstance(tokenized.inputs[0], Passage):
@@ -172,20 +177,20 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         return language_scores(log_probs, [result.length for result in results], interval=interval)
 
     def hold_out(self, tokenized: Tokenized) -> None:
-        self._remember(tokenized)  # an item that was held out of the user's file is not new to the user
+        self._record_items(tokenized)  # `only_new` must not return validation items either
 
     def describe(self) -> dict[str, Any]:
         return {"vocabulary": len(self.features.vocabulary)}
 
-    def continued(self, prefix: str, opening: list[str], numbers: list[int]) -> str:
-        """`prefix` as written, whose tokens are `opening`, followed by the tokens with these numbers."""
+    def continued(self, prefix: str, prefix_tokens: list[str], numbers: list[int]) -> str:
+        """Append the sampled tokens with these `numbers` to `prefix`, which stays exactly as the user wrote it."""
         join = self.features.tokenizer.join
-        added = join(opening + self.features.vocabulary.decode(numbers))[len(join(opening)) :]
+        added = join(prefix_tokens + self.features.vocabulary.decode(numbers))[len(join(prefix_tokens)) :]
         spaced = prefix.endswith(" ") and self.features.tokenizer.unit != "char"
         return prefix + (added.removeprefix(" ") if spaced else added)
 
     def new_among(self, items: list[str]) -> list[str]:
-        """Those that are neither blank nor, whatever their case and spacing, in the data."""
+        """Keep the items that are not blank and not in the data, ignoring case and spacing."""
         if not len(self.known):
             raise OptionError(
                 "--only-new needs a record of the training items, and this model had too many to keep one"
@@ -194,7 +199,7 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         known = self.known.take(self.known.searchsorted(checksums), mode="clip") == checksums
         return [item for item, old in zip(items, known, strict=True) if item.strip() and not old]
 
-    def _remember(self, tokenized: Tokenized) -> None:
+    def _record_items(self, tokenized: Tokenized) -> None:
         if not self.stream:
             items = (text if isinstance(text, str) else "".join(text) for text in tokenized.inputs)
             self.known = np.union1d(self.known, np.fromiter(map(_checksum, items), np.uint32))

@@ -1,4 +1,4 @@
-"""The tokens of a corpus as numbers on disk, and batches that read them through a memory map."""
+"""Tokenises a corpus into a temporary file of token ids, and reads batches from it through a memory map."""
 
 import math
 import re
@@ -9,28 +9,31 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from rnnkit.batch import Array, Batch, Rows, starts_of
+from rnnkit.batch import Array, Batch, Rows, concatenated_ranges
 from rnnkit.inputs.text.subwords import SPACE_MARK
 from rnnkit.inputs.text.tokens import compose
 from rnnkit.inputs.text.vocabulary import END, UNKNOWN, VocabularyFeatures
-from rnnkit.tasks.lm.streams import Groups, Stream, at_positions
+from rnnkit.tasks.lm.streams import LazyGroups, Stream, at_positions
 
 _CODE_POINTS = 0x110000
-_MOST_REMEMBERED = 1_000_000  # words, at about 150 bytes each
-_LINE_FEED = "\0"  # stands in for it between spaces; the readers refuse text that has one
+_MAX_CACHED_WORDS = 1_000_000  # words, at about 150 bytes each
+_LINE_FEED = "\0"  # a placeholder that survives splitting at white space; the readers refuse text with NUL
 _LINE_START = re.compile("^(?=.)", re.MULTILINE)
 _SPACED_WORD = re.compile(f"{_LINE_FEED}| +[^ {_LINE_FEED}]*")
 
 
-def _number_type(features: VocabularyFeatures) -> np.dtype[np.unsignedinteger]:
+def _id_dtype(features: VocabularyFeatures) -> np.dtype[np.unsignedinteger]:
     return np.min_scalar_type(len(features.vocabulary) - 1)
 
 
-def numberer(features: VocabularyFeatures) -> Callable[[str], Array]:
-    """Gives the numbers that `features` would, with the end symbol for each line feed, without a call a token."""
+def _block_encoder(features: VocabularyFeatures) -> Callable[[str], Array]:
+    """Create a function from text to token ids that agrees with `features`, but makes no Python call per token.
+
+    Each line feed becomes the end symbol.
+    """
     if features.tokenizer.unit != "char":
-        return _Words(features)
-    table = np.full(_CODE_POINTS, UNKNOWN, _number_type(features))
+        return _CachedWordEncoder(features)
+    table = np.full(_CODE_POINTS, UNKNOWN, _id_dtype(features))
     for number, token in enumerate(features.vocabulary.tokens):
         if len(token) == 1:
             table[ord(token)] = number
@@ -38,12 +41,12 @@ def numberer(features: VocabularyFeatures) -> Callable[[str], Array]:
     return lambda text: table.take(np.frombuffer(compose(text).encode("utf-32-le", "surrogatepass"), np.uint32))
 
 
-class _Words(dict[str, bytes]):
-    """The numbers for each run of text between spaces. No token crosses a space, so each run is split only once."""
+class _CachedWordEncoder(dict[str, bytes]):
+    """Encodes text through a cache of each word's token ids. No token crosses a space, so context does not matter."""
 
     def __init__(self, features: VocabularyFeatures) -> None:
         self._features = features
-        self._type = _number_type(features)
+        self._type = _id_dtype(features)
 
     def __missing__(self, word: str) -> bytes:
         tokenizer, vocabulary = self._features.tokenizer, self._features.vocabulary
@@ -54,7 +57,7 @@ class _Words(dict[str, bytes]):
         return found
 
     def __call__(self, text: str) -> Array:
-        if len(self) > _MOST_REMEMBERED:
+        if len(self) > _MAX_CACHED_WORDS:
             self.clear()
         if self._features.tokenizer.unit == "word":
             words = text.replace("\n", f" {_LINE_FEED} ").split()
@@ -71,7 +74,7 @@ def mapped_tokens(
     The files in `folder` have no name, so no other program can find them, and the system frees them when the batch is
     dropped or the process ends in any way.
     """
-    numbers_of, counts, written = numberer(features), np.zeros(len(features.vocabulary), np.int64), 0
+    encode, counts, written = _block_encoder(features), np.zeros(len(features.vocabulary), np.int64), 0
     with TemporaryFile(dir=folder) as token_file, TemporaryFile(dir=folder) as end_file:
 
         def write(numbers: Array) -> int:
@@ -80,13 +83,13 @@ def mapped_tokens(
                 end_file.write((np.flatnonzero(numbers == END).astype(np.int64) + written).data)
             return len(numbers)
 
-        written += write(np.array([END], _number_type(features)))
-        for numbers in map(numbers_of, blocks):
+        written += write(np.array([END], _id_dtype(features)))
+        for numbers in map(encode, blocks):
             written += write(numbers)
             counts += np.bincount(numbers, minlength=len(counts))
         token_file.flush()
         end_file.flush()
-        tokens = np.asarray(np.memmap(token_file, _number_type(features), "r"))
+        tokens = np.asarray(np.memmap(token_file, _id_dtype(features), "r"))
         ends = None if features.tokenizer.lines else np.asarray(np.memmap(end_file, np.int64, "r"))
     return _batch(tokens, ends, window), counts
 
@@ -95,18 +98,18 @@ def _batch(tokens: Array, ends: Array | None, window: int) -> Batch:
     """Each token is the input for the next. `ends` has the position of each end symbol, unless the text is a stream."""
     size = np.array([len(tokens) - 1])
     inputs, targets = Rows(tokens[:-1], size), {"next": Rows(tokens[1:], size)}
-    return Stream(inputs, targets, window) if ends is None else _Items(inputs, targets, ends)
+    return Stream(inputs, targets, window) if ends is None else _MappedItems(inputs, targets, ends)
 
 
 @dataclass
-class _Items(Batch):
-    """Items that lie between the `ends` of one long row. Nothing that is kept in memory grows with their number."""
+class _MappedItems(Batch):
+    """Items that are delimited by `ends` in one memory-mapped row. Memory use does not grow with their number."""
 
     inputs: Rows
     ends: Array
 
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
-        """The order steps round the items by a stride that shares no factor with their count, so it meets each once."""
+        """Shuffle without storing a permutation: a random stride that is coprime to the count visits each item once."""
         count = len(self.ends) - 1
         size = max(round(tokens * count / len(self.inputs.values)), 1)
         first, stride = (0, 1) if random is None else random.integers(count // 4, count // 2 + 1, 2).tolist()
@@ -117,9 +120,9 @@ class _Items(Batch):
             start = (first + number * size * stride) % count
             return (start + np.arange(min(size, count - number * size)) * stride) % count
 
-        return Groups(-(-count // size), group)
+        return LazyGroups(-(-count // size), group)
 
     def take(self, items: Array) -> Batch:
         starts = self.ends[items]
         lengths = self.ends[items + 1] - starts
-        return at_positions(self, (starts - starts_of(lengths)).repeat(lengths) + np.arange(lengths.sum()), lengths)
+        return at_positions(self, concatenated_ranges(starts, lengths), lengths)

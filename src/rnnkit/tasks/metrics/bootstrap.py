@@ -13,27 +13,27 @@ Floats = NDArray[np.float64]
 
 LEVEL = 0.95
 _RESAMPLES = 1000
-_MOST_DRAWS = 5000
+_MAX_RESAMPLED_ITEMS = 5000
 
 
 def confidence_interval(metric: str, values: ArrayLike, of_means: Callable[..., Floats]) -> dict[str, Any] | None:
-    """The interval of `of_means(*means)` as the items of `values` (columns, items) are resampled; None for one item.
+    """Bootstrap a metric that is a function, `of_means`, of the row means of `values` (statistics, items).
 
-    The seed is fixed: the same predictions always get the same interval.
+    Return None for fewer than two items. The seed is fixed, so the same predictions always get the same interval.
     """
-    columns = np.asarray(values, dtype=np.float64)
-    items = columns.shape[1]
+    statistics = np.asarray(values, dtype=np.float64)
+    items = statistics.shape[1]
     if items < 2:
         return None
     rng = np.random.default_rng(0)
-    centre = columns.mean(axis=1)
-    if items > _MOST_DRAWS:
-        # With this many items the resampled means are as good as normal, and drawing them so takes no time.
-        spread = np.atleast_2d(np.cov(columns)) / items
-        means = rng.multivariate_normal(centre, spread, _RESAMPLES, check_valid="ignore").T
-        means = means.clip(columns.min(axis=1, keepdims=True), columns.max(axis=1, keepdims=True))
+    centre = statistics.mean(axis=1)
+    if items > _MAX_RESAMPLED_ITEMS:
+        # With this many items the resampled means are nearly normal, and sampling that distribution is far faster.
+        covariance = np.atleast_2d(np.cov(statistics)) / items
+        means = rng.multivariate_normal(centre, covariance, _RESAMPLES, check_valid="ignore").T
+        means = means.clip(statistics.min(axis=1, keepdims=True), statistics.max(axis=1, keepdims=True))
     else:
         draws = rng.integers(items, size=(_RESAMPLES, items))
-        means = np.stack([column[draws].mean(axis=1) for column in columns])
+        means = np.stack([statistic[draws].mean(axis=1) for statistic in statistics])
     low, high = np.quantile(of_means(*means), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
     return {"metric": metric, "level": LEVEL, "low": float(low), "high": float(high)}

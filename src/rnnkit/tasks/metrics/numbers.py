@@ -1,4 +1,4 @@
-"""Scores of predicted numbers and of language models."""
+"""Metrics for regression and for language models."""
 
 import math
 from typing import Any
@@ -14,30 +14,30 @@ _LARGEST_ROOT = 1e150  # likewise for a square
 
 
 def magnitude(values: Floats) -> float:
-    """A power of two near the largest of the values. Once divided by it, their squares neither overflow nor vanish."""
+    """A power of two near the largest absolute value. Dividing by it keeps squares from overflow and underflow."""
     return math.ldexp(0.5, math.frexp(np.abs(values).max())[1])
 
 
 def regression_scores(gold: ArrayLike, predicted: ArrayLike, *, interval: bool = True) -> dict[str, Any]:
-    """Errors in the target's units, and R². Where the gold values are all equal, R² is 1 if exact, else 0."""
-    wanted = np.asarray(gold, dtype=np.float64)
-    errors = np.asarray(predicted, dtype=np.float64).reshape(wanted.shape) - wanted
-    scale, label_scale = magnitude(errors), magnitude(wanted)
+    """RMSE and MAE in the target's units, and R². If the gold values are all equal, R² is 1 if exact, else 0."""
+    labels = np.asarray(gold, dtype=np.float64)
+    errors = np.asarray(predicted, dtype=np.float64).reshape(labels.shape) - labels
+    scale, label_scale = magnitude(errors), magnitude(labels)
     squares = (errors / scale) ** 2
-    rmse, deviation = scale * math.sqrt(squares.mean()), label_scale * float((wanted / label_scale).std())
+    rmse, deviation = scale * math.sqrt(squares.mean()), label_scale * float((labels / label_scale).std())
     return {
         "rmse": rmse,
         "mae": scale * float(np.abs(errors / scale).mean()),
-        "r2": 1 - min(rmse / deviation, _LARGEST_ROOT) ** 2 if deviation and np.ptp(wanted) else float(rmse == 0),
-        "items": len(wanted),
+        "r2": 1 - min(rmse / deviation, _LARGEST_ROOT) ** 2 if deviation and np.ptp(labels) else float(rmse == 0),
+        "items": len(labels),
         "interval": confidence_interval("rmse", [squares], lambda mean: scale * np.sqrt(mean)) if interval else None,
     }
 
 
 def language_scores(log_probs: ArrayLike, token_counts: ArrayLike, *, interval: bool = True) -> dict[str, Any]:
-    """Scores from each item's log probability in nats and its number of predicted tokens.
+    """Per-token metrics, from each item's log probability in nats and its number of predicted tokens.
 
-    The items of a running text are stretches of it; a single stretch gives no interval.
+    The items of a running text are its passages; a single passage gives no interval.
     """
 
     def perplexity(loss: Floats, count: Floats) -> Floats:

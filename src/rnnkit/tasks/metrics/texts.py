@@ -1,6 +1,8 @@
-"""How near written texts are to their references."""
+"""Metrics that compare generated text with references."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ _OTHER_UNSPACED = regex.compile(r"[\p{Line_Break=SA}\p{Hiragana}\p{Katakana}\p{T
 
 
 def bleu_tokenizer(texts: Sequence[str]) -> str:
-    """sacreBLEU's name for the tokenizer that suits the texts' script. Its Chinese one splits no other script."""
+    """The name of the sacreBLEU tokenizer for the texts' script. "zh" does not split other scripts without spaces."""
     text = "".join(texts)
     han, others = len(_HAN.findall(text)), len(_OTHER_UNSPACED.findall(text))
     if han + others <= 0.3 * len(text):
@@ -26,52 +28,49 @@ def bleu_tokenizer(texts: Sequence[str]) -> str:
 def translation_scores(
     references: Sequence[Sequence[str]], texts: Sequence[str], headline: str = "bleu", interval: bool = True
 ) -> dict[str, Any]:
-    """sacreBLEU's cased BLEU and chrF, from 0 to 100, and the share of texts that equal one of their references.
+    """sacreBLEU's cased BLEU and chrF, from 0 to 100, and the fraction of texts that equal one of their references.
 
-    Any run of white space equals any other. Without `interval`, only the headline metric is computed.
+    White space is normalised first. Without `interval`, BLEU and chrF are computed only if they are the `headline`.
     """
     from sacrebleu import BLEU, CHRF
 
-    texts, references = list(map(_plain, texts)), [list(map(_plain, own)) for own in references]
-    hits = [text in own for text, own in zip(texts, references, strict=True)]
-    scores: dict[str, Any] = {}
-    spans: dict[str, Any] = {"exact_match": ([hits], lambda mean: mean)}
-    streams: Any = [
-        [own[at] if at < len(own) else None for own in references] for at in range(max(map(len, references)))
-    ]
-    bleu = BLEU(tokenize=bleu_tokenizer([own[0] for own in references]), force=True)
+    texts, references = list(map(_normalised, texts)), [list(map(_normalised, own)) for own in references]
+    streams = list(zip_longest(*references))  # sacreBLEU's layout: all first references, then all second ones
+    bleu = BLEU(tokenize=bleu_tokenizer(streams[0]), force=True)
     # Where no reference has a 4-gram, BLEU would be 0 for any text.
     bleu.effective_order = all(
         len(bleu.tokenizer(text).split()) < bleu.max_ngram_order for own in references for text in own
     )
+    hits = [text in own for text, own in zip(texts, references, strict=True)]
+    scores: dict[str, Any] = {}
+    bootstrap_inputs: dict[str, Any] = {"exact_match": ([hits], lambda mean: mean)}
     for name, metric in ("bleu", bleu), ("chrf", CHRF()):
         if interval or name == headline:
             counts = np.array(metric._extract_corpus_statistics(texts, streams))
-
-            def of_means(*means: Floats, metric: Any = metric) -> Floats:
-                return np.array(
-                    [metric._compute_score_from_stats(list(each * len(texts))).score for each in np.array(means).T]
-                )
-
-            scores[name], spans[name] = (
-                metric._compute_score_from_stats(counts.sum(0).tolist()).score,
-                (counts.T, of_means),
-            )
+            scores[name] = metric._compute_score_from_stats(counts.sum(0).tolist()).score
+            bootstrap_inputs[name] = counts.T, partial(_corpus_scores, metric, len(texts))
     scores["exact_match"] = float(np.mean(hits))
-    return scores | {"interval": confidence_interval(headline, *spans[headline])} if interval else scores
+    if interval:
+        scores["interval"] = confidence_interval(headline, *bootstrap_inputs[headline])
+    return scores
 
 
-def _plain(text: str) -> str:
+def _corpus_scores(metric: Any, items: int, *means: Floats) -> Floats:
+    """A sacreBLEU metric's score for each bootstrap resample, from the means of its n-gram statistics."""
+    return np.array([metric._compute_score_from_stats(list(each * items)).score for each in np.array(means).T])
+
+
+def _normalised(text: str) -> str:
     return " ".join(compose(text).split())
 
 
 def common_length(first: Sequence[str], second: Sequence[str]) -> int:
-    """The length of the longest common subsequence. A row of the usual table is held in the bits of one integer."""
-    places: dict[str, int] = {}
-    for place, token in enumerate(first):
-        places[token] = places.get(token, 0) | 1 << place
-    row = everything = (1 << len(first)) - 1
+    """The length of the longest common subsequence, by the bit-parallel method: a row of the table is one integer."""
+    masks: dict[str, int] = {}
+    for position, token in enumerate(first):
+        masks[token] = masks.get(token, 0) | 1 << position
+    row = all_ones = (1 << len(first)) - 1
     for token in second:
-        matched = row & places.get(token, 0)
-        row = (row + matched | row - matched) & everything
+        matched = row & masks.get(token, 0)
+        row = (row + matched | row - matched) & all_ones
     return len(first) - row.bit_count()

@@ -8,7 +8,7 @@ from rnnkit.tasks.classify.head import ItemHead
 
 
 class ValueHead(ItemHead):
-    """Squared error."""
+    """One output per item, trained with squared error."""
 
     def __init__(self, size: int) -> None:
         super().__init__(size, 1)

@@ -28,14 +28,18 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class Regression:
+    """The result of `regress` for one input."""
+
     value: float
+    """The predicted number, in the units of the training labels."""
 
 
 class Regress(Task[Scored, Regression]):
-    """The network learns the target in standard deviations from its mean, so that its units do not matter."""
+    """Regression on standardised targets, so that their units do not matter."""
 
     mean: float
     deviation: float
+    """The standard deviation of the training labels."""
     blend: Blend = (0.5, 0.5)
 
     name = "regress"
@@ -54,7 +58,7 @@ class Regress(Task[Scored, Regression]):
         scale = magnitude(values)
         mean, deviation = scale * float((values / scale).mean()), scale * float((values / scale).std())
         features = fit_features(tokenized, options, initial, 1, groups=(values > mean).tolist())
-        if initial is not None:  # its weights answer on its own scale
+        if initial is not None:  # its weights were trained on its own standardisation
             return cls(features, initial.mean, initial.deviation, initial.blend)
         if values.min() == values.max():
             raise DataError(f"{data.name}: every label is {values[0]:g}; expected at least two different numbers")

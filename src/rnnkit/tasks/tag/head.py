@@ -1,4 +1,4 @@
-"""A tag for each step, through a linear-chain CRF (Huang, Xu and Yu 2015), and optionally a label for the item."""
+"""The head of `tag`: a linear-chain CRF (Huang, Xu and Yu 2015), and optionally a classifier for the whole item."""
 
 from torch import Tensor, as_tensor
 

@@ -34,53 +34,67 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-_FEW_LABELS = 10
+_MAX_BIOES_LABELS = 10
 
 
 @dataclass(slots=True)
 class Span:
+    """A labelled part of an input, such as a named entity or a slot."""
+
     label: str
     text: str
+    """The input from `start` to `end`, as written. Empty for a series."""
     start: int
-    """Character offsets into the input, the end excluded. Ready tokens count as joined by single spaces.
+    """The offset of the first character. Pre-tokenised input counts as joined by single spaces.
 
-    In a series they count steps, and `text` is empty.
+    For a series, the index of the first time step.
     """
     end: int
+    """The offset just past the last character or time step."""
     confidence: float
-    """The lowest probability, given the whole item, of any of the span's tags."""
+    """The lowest marginal probability among the span's tags, given the whole input."""
 
 
 @dataclass(slots=True)
 class Tagging:
+    """The result of `tag` for one input."""
+
     tokens: list[str]
-    """For a series, the numbers of its steps, from 0."""
+    """The input's tokens. For a series, the indices of its time steps, from "0"."""
     tags: list[str]
+    """A tag for each token, in the tagging scheme of the training data."""
     spans: list[Span]
+    """The spans that the tags mark, in order."""
     label: str | None = None
     """The label of the whole item (its intent), if the model learned one."""
     probabilities: dict[str, float] | None = None
+    """The probability of each value of `label`, highest first. None if the model learned no such label."""
 
 
 class _TagTable(NamedTuple):
-    """What each of the network's tags means."""
+    """Lookup arrays, indexed by the number of a tag in the network's scheme."""
 
     names: Array
+    """The tag in the user's scheme, unless `needs_converting` is true."""
     needs_converting: bool
-    """Whether `names` are the network's own, as the user's tag for one of them depends on its neighbours."""
+    """Whether the user's tags depend on their neighbours. If so, `names` are still in the network's scheme."""
     labels: Array
     """The label of the span that the tag is part of, or None."""
     inside: Array
+    """Whether the tag is part of a span."""
     joins: Array
-    """(from, to): whether the two tags, one after the other, are in the same span."""
+    """A (from, to) matrix: whether two consecutive tags belong to the same span."""
 
 
 class Tag(Task[Tagged, Tagging]):
-    """The network learns `tags`, in the `inner` scheme; users give and get tags in their own `scheme`."""
+    """Sequence labelling with a CRF, optionally with a label for the whole item."""
 
     scheme: str
+    """The tagging scheme of the user's data and of the results, such as BIO."""
     inner: str
+    """The tagging scheme that the network learns."""
     tags: list[str]
+    """The network's tags, in the `inner` scheme."""
     labels: list[str]
     """The labels of whole items; empty if the data has none."""
 
@@ -118,13 +132,13 @@ class Tag(Task[Tagged, Tagging]):
         if tokenized.preprocessor.kind != "text":
             return item_defaults(tokenized, overrides) | {"direct": False, "dropout": 0.1}
         shared = {"embedding": 96, "direct": False, "vocabulary": 28_000}
-        if tokenized.tokenizer.unit == "word" and not _meets_new_words(tokenized):
+        if tokenized.tokenizer.unit == "word" and not _expects_unknown_words(tokenized):
             steps = schedule(tokenized, batch_tokens=512, updates=2800, epochs=(3, 30), batch_items=4)
             return shared | steps | {"hidden": 128, "learning_rate": 0.008, "weight_decay": 0.15, "dropout": 0.3}
-        # With neighbours or character pairs among the features, the data is soon learned by heart: go gently.
-        fewest = 10 if tokenized.size < 500_000 else 4
+        # With neighbours or character pairs among the features, the network overfits quickly, so regularise more.
+        min_epochs = 10 if tokenized.size < 500_000 else 4
         steps = schedule(
-            tokenized, batch_tokens=512, updates=1000, epochs=(fewest, 60), batch_items=batch_items(tokenized, 4)
+            tokenized, batch_tokens=512, updates=1000, epochs=(min_epochs, 60), batch_items=batch_items(tokenized, 4)
         )
         rate, dropout = (0.3, 0.5) if overrides.get("vectors") else (0.6, 0.4)
         return shared | steps | {"cell": "gru", "hidden": 96, "embedding_rate": rate, "dropout": dropout}
@@ -151,24 +165,15 @@ class Tag(Task[Tagged, Tagging]):
         known_labels = with_new(initial.labels if initial else [], labels)
         limit_labels(known_tags, data.name, limits.TAGS)
         limit_labels(known_labels, data.name, limits.LABELS)
-        return cls(
-            fit_features(
-                tokenized,
-                options,
-                initial,
-                neighbours=data.kind == "text" and _meets_new_words(tokenized),
-            ),
-            scheme.name,
-            inner.name,
-            known_tags,
-            known_labels,
-        )
+        neighbours = data.kind == "text" and _expects_unknown_words(tokenized)
+        features = fit_features(tokenized, options, initial, neighbours=neighbours)
+        return cls(features, scheme.name, inner.name, known_tags, known_labels)
 
     def allowed(self) -> tuple[Array, Array, Array]:
-        """Which tags may start an item, follow one another (from, to) and end it."""
+        """The CRF's constraints: masks of the legal first tags, transitions (from, to) and last tags."""
         start, transitions, end = Scheme(self.inner).allowed(self.tags)
         scheme, table = Scheme(self.scheme), self._table
-        if len(scheme.spans(scheme.tags([(0, 1, "X"), (1, 2, "X")], 2))) == 1:  # it cannot part touching spans (IO)
+        if len(scheme.spans(scheme.tags([(0, 1, "X"), (1, 2, "X")], 2))) == 1:  # IO cannot separate adjacent spans
             transitions &= table.joins | ~table.inside | (table.labels[:, None] != table.labels)
         return start, transitions, end
 
@@ -176,16 +181,16 @@ class Tag(Task[Tagged, Tagging]):
         scheme, inner = Scheme(self.scheme), Scheme(self.inner)
         tags, labels = numbering(self.tags), numbering(self.labels)
         start, _, end = self.allowed()
-        filler = tags.get("O", int(np.argmax(start & end)))
+        outside = tags.get("O", int(np.argmax(start & end)))
         rows = []
         for example in examples:
             sequence = _convert(example.tags, scheme, inner)
             row = [tags.get(tag, -1) for tag in sequence]
-            if -1 in row:  # a validation span that training lacks: left out of the loss, though not of the scores
+            if -1 in row:  # a validation span with an unseen tag is dropped for the loss, but not for the metrics
                 for first, after, _label in inner.spans(sequence):
                     if -1 in row[first:after]:
-                        row[first:after] = [filler] * (after - first)
-            rows.append([filler if tag < 0 else tag for tag in row])
+                        row[first:after] = [outside] * (after - first)
+            rows.append([outside if tag < 0 else tag for tag in row])
         return {
             "tags": Rows.of(rows),
             "labels": Rows.of([[labels[example.label]] if example.label in labels else [] for example in examples]),
@@ -200,7 +205,7 @@ class Tag(Task[Tagged, Tagging]):
             for second in (number for number, other in enumerate(labels) if other == label and label is not None):
                 joins[first, second] = len(inner.spans([self.tags[first], self.tags[second]])) == 1
         inside = np.array([label is not None for label in labels])
-        renamed = _renamed(self.tags, inner, Scheme(self.scheme))
+        renamed = _context_free_names(self.tags, inner, Scheme(self.scheme))
         return _TagTable(np.array(renamed or self.tags, object), not renamed, np.array(labels, object), inside, joins)
 
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Tagging]:
@@ -221,20 +226,21 @@ class Tag(Task[Tagged, Tagging]):
         return results
 
     def _spans(self, tokenized: Tokenized, lengths: Array, outputs: Outputs) -> list[list[Span]]:
-        """The spans of each item, found for all items at once."""
+        """Extract the spans of every item, vectorised over the batch."""
         tags, table = outputs["tags"], self._table
         item_ends = np.add.accumulate(lengths)
-        opens = np.empty(len(tags) + 1, bool)
-        opens[1:-1] = ~table.joins[tags[:-1], tags[1:]]
-        if tokenized.preprocessor.kind != "text" and not Scheme(self.scheme).has_spans:  # a run of steps with one label
-            opens[1:-1] = tags[:-1] != tags[1:]
-        opens[0] = opens[item_ends] = True
-        edges = opens.nonzero()[0]
-        confidences = np.minimum.reduceat(outputs["confidence"], edges[:-1])
-        inside = table.inside[tags[edges[:-1]]]
-        firsts, lasts = edges[:-1][inside], edges[1:][inside] - 1
+        is_boundary = np.empty(len(tags) + 1, bool)
+        is_boundary[1:-1] = ~table.joins[tags[:-1], tags[1:]]
+        if tokenized.preprocessor.kind != "text" and not Scheme(self.scheme).has_spans:
+            # In a series with plain tags, a span is a run of equal tags.
+            is_boundary[1:-1] = tags[:-1] != tags[1:]
+        is_boundary[0] = is_boundary[item_ends] = True
+        boundaries = is_boundary.nonzero()[0]
+        confidences = np.minimum.reduceat(outputs["confidence"], boundaries[:-1])
+        inside = table.inside[tags[boundaries[:-1]]]
+        firsts, lasts = boundaries[:-1][inside], boundaries[1:][inside] - 1
         items = item_ends.searchsorted(firsts, side="right")
-        texts, starts, ends = _places(tokenized, lengths)
+        texts, starts, ends = _token_offsets(tokenized, lengths)
         spans: list[list[Span]] = [[] for _ in texts]
         columns = items, table.labels[tags[firsts]], starts[firsts], ends[lasts], confidences[inside]
         for item, label, start, end, confidence in zip(*(column.tolist() for column in columns), strict=True):
@@ -262,9 +268,8 @@ class Tag(Task[Tagged, Tagging]):
     def head(self, size: int, options: FeatureOptions, encoder: Encoder, cell: CellFactory) -> Head:
         from rnnkit.tasks.tag.head import TagHead
 
-        return TagHead(
-            size, encoder.output_size if options.direct and options.layers else 0, self.allowed(), len(self.labels)
-        )
+        skip_size = encoder.output_size if options.direct and options.layers else 0
+        return TagHead(size, skip_size, self.allowed(), len(self.labels))
 
     def printed(self, result: Tagging) -> list[str]:
         tagged = " ".join(map("/".join, zip(result.tokens, result.tags, strict=True)))
@@ -282,8 +287,8 @@ class Tag(Task[Tagged, Tagging]):
         return [tags, LabelDiff([example.label], [result.label])] if example.label and result.label else [tags]
 
 
-def _places(tokenized: Tokenized, lengths: Array) -> tuple[list[str], Array, Array]:
-    """The text of each item, and where in its item each step starts and ends."""
+def _token_offsets(tokenized: Tokenized, lengths: Array) -> tuple[list[str], Array, Array]:
+    """The text of each item, and the start and end offset of each token or time step within its item."""
     if tokenized.preprocessor.kind != "text":
         starts = np.arange(lengths.sum()) - starts_of(lengths).repeat(lengths)
         return [""] * len(lengths), starts, starts + 1
@@ -294,29 +299,29 @@ def _places(tokenized: Tokenized, lengths: Array) -> tuple[list[str], Array, Arr
     return texts, *locate(inputs, tokenized.sequences)
 
 
-def _meets_new_words(tokenized: Tokenized) -> bool:
-    """Whether over a tenth of the tokens in use will be unknown, going by how many occur only once (Good-Turing).
+def _expects_unknown_words(tokenized: Tokenized) -> bool:
+    """Whether over a tenth of future tokens will be unknown, by the Good-Turing estimate from those seen once.
 
-    Such a tagger must learn from context rather than by heart.
+    The tagger must then rely on context rather than memorise words.
     """
     counts = Counter(chain.from_iterable(tokenized.sequences))
     return list(counts.values()).count(1) > 0.1 * counts.total()
 
 
 def _inner_scheme(scheme: Scheme, labels: int) -> Scheme:
-    """Marking where spans end helps, but doubles the tags, which pays only while they are few."""
+    """Choose the scheme to train in. BIOES has twice the tags of BIO, which pays off only with few labels."""
     if not scheme.has_spans:
         return scheme
-    return Scheme("BIOES" if labels <= _FEW_LABELS else "BIO")
+    return Scheme("BIOES" if labels <= _MAX_BIOES_LABELS else "BIO")
 
 
-def _renamed(tags: list[str], source: Scheme, target: Scheme) -> list[str] | None:
-    """The tag of `target` that each of `tags` always stands for, or None if that depends on its neighbours."""
+def _context_free_names(tags: list[str], source: Scheme, target: Scheme) -> list[str] | None:
+    """Map each of `tags` to its equivalent in `target`, or return None if that depends on its neighbours."""
     if source == target:
         return tags
     names: dict[str, str] = {}
     for label in {chunk.label for chunk in source.spans(tags)}:
-        chunks = [(0, 3, label), (3, 4, label), (5, 6, label), (6, 8, label)]  # long and short, touching and apart
+        chunks = [(0, 3, label), (3, 4, label), (5, 6, label), (6, 8, label)]  # long, short, adjacent and apart
         for tag, name in zip(source.tags(chunks, 8), target.tags(chunks, 8), strict=True):
             if names.setdefault(tag, name) != name:
                 return None
@@ -328,5 +333,5 @@ def _is_legal(tags: list[str], scheme: Scheme) -> bool:
 
 
 def _convert(tags: list[str], source: Scheme, target: Scheme) -> list[str]:
-    """The same spans in another scheme, as a legal sequence even if `tags` is not."""
+    """Express the same spans in another scheme. The result is a legal sequence even if `tags` is not."""
     return target.tags(source.spans(tags), len(tags)) if source.has_spans else tags

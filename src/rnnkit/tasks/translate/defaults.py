@@ -1,6 +1,6 @@
-"""The options that suit an encoder-decoder, as rules on the size of its data and on its time budget.
+"""Default hyperparameters for `translate`, as functions of the size of the data and of the time budget.
 
-The rules read no clock, so the same options give the same network on any machine. They were fitted on validation data.
+They were fitted on validation data. Nothing is timed, so the same options give the same network on any machine.
 """
 
 import math
@@ -8,52 +8,52 @@ import math
 from rnnkit.inputs.base import Tokenized
 from rnnkit.tasks.defaults import OptionValues, schedule
 
-_WORK_A_MINUTE = 4.5e12  # weights times steps, which two recent cores get through in training
-_MINUTES = 2.2  # the work of a default run on a large set
-_FEWEST_UPDATES = 1500
+_WORK_PER_MINUTE = 4.5e12  # training throughput on two recent cores, in weights times tokens
+_MINUTES = 2.2  # the default time budget
+_MIN_UPDATES = 1500
 _EPOCHS = 40
 
 
 def translation_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
     if tokenized.preprocessor.kind == "audio":
         return _speech_defaults(tokenized, overrides)
-    steps, minutes = tokenized.size + len(tokenized.sequences), overrides.get("minutes", _MINUTES)
-    symbols = min(6 * steps**0.5, 16_000) if tokenized.preprocessor.unit == "subword" else 100
+    tokens, minutes = tokenized.size + len(tokenized.sequences), overrides.get("minutes", _MINUTES)
+    symbols = min(6 * tokens**0.5, 16_000) if tokenized.preprocessor.unit == "subword" else 100
 
-    # The network is as wide as the data can fill and the time can train.
-    widest = min(64 * (steps / 25_000) ** 0.33, 128 * (minutes / _MINUTES) ** 0.2 * max(steps / 2e6, 1) ** 0.2)
-    hidden = overrides.get("hidden", 32 * max(round(widest / 32), 1))
+    # The hidden size is bounded by the amount of data and by the time budget.
+    max_hidden = min(64 * (tokens / 25_000) ** 0.33, 128 * (minutes / _MINUTES) ** 0.2 * max(tokens / 2e6, 1) ** 0.2)
+    hidden = overrides.get("hidden", 32 * max(round(max_hidden / 32), 1))
     width = overrides.get("embedding", 2 * hidden)
     layers = overrides.get("layers", 2 if minutes >= 2 * _MINUTES else 1)
     weights = 24 * hidden**2 * layers + (4 + 10 * overrides.get("decoder_layers", 2)) * width**2 + symbols * width
 
     batch = schedule(
-        tokenized, batch_tokens=round(min(max(1.5 * steps**0.5, 128), 1024)), updates=1, epochs=(1, 1), batch_items=4
+        tokenized, batch_tokens=round(min(max(1.5 * tokens**0.5, 128), 1024)), updates=1, epochs=(1, 1), batch_items=4
     )
-    enough = min(max(_EPOCHS, _FEWEST_UPDATES * batch["batch_tokens"] / tokenized.size), 200)
-    passes = overrides.get("epochs", min(minutes * _WORK_A_MINUTE / (weights * steps), enough))
-    # A network overfits as it has more weights for each step, and sees each step more often.
-    dropout = min(max(0.065 * math.log2(passes * weights / steps / 12), 0.05), 0.3)
-    # Spelling is learned rule by rule, down to rare ones, which the noise of a long run would drown.
+    max_epochs = min(max(_EPOCHS, _MIN_UPDATES * batch["batch_tokens"] / tokenized.size), 200)
+    passes = overrides.get("epochs", min(minutes * _WORK_PER_MINUTE / (weights * tokens), max_epochs))
+    # A network overfits as it has more weights for each token, and sees each token more often.
+    dropout = min(max(0.065 * math.log2(passes * weights / tokens / 12), 0.05), 0.3)
+    # Spelling has rare rules, which a long run learns only with less regularisation and a lower learning rate.
     updates = passes * tokenized.size / batch["batch_tokens"]
-    noise = 1.0 if tokenized.preprocessor.unit == "subword" else min(max((3000 / updates) ** 0.45, 0.4), 1.0)
+    noise_scale = 1.0 if tokenized.preprocessor.unit == "subword" else min(max((3000 / updates) ** 0.45, 0.4), 1.0)
     return {
         "hidden": hidden,
         "embedding": width,
         "layers": layers,
         "vector_size": _vector_size(width, overrides),
         "precision": "bfloat16",
-        "epochs": round(min(max(passes, 3), enough)),
+        "epochs": round(min(max(passes, 3), max_epochs)),
         "batch_tokens": batch["batch_tokens"],
-        "learning_rate": round(noise * 0.004 * (128 / max(hidden, 64)) ** 0.35, 4),
-        "weight_decay": round(noise * 0.1, 3),
-        "dropout": round(noise * dropout, 2),
+        "learning_rate": round(noise_scale * 0.004 * (128 / max(hidden, 64)) ** 0.35, 4),
+        "weight_decay": round(noise_scale * 0.1, 3),
+        "dropout": round(noise_scale * dropout, 2),
         "clip": 1.0,
     }
 
 
 def _speech_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
-    """At the learning rate that suits text, attention never finds the words."""
+    """Speech needs a lower learning rate than text does, or attention never learns the alignment."""
     hidden = overrides.get("hidden", 32 * round(min(max(2 * (tokenized.size / 400_000) ** 0.33, 2), 8)))
     width = overrides.get("embedding", 2 * hidden)
     return schedule(tokenized, batch_tokens=1400, updates=5000, epochs=(12, 150), batch_items=4) | {
@@ -71,4 +71,5 @@ def _speech_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionVal
 
 
 def _vector_size(width: int, overrides: OptionValues) -> int:
+    """Without attention, the summary vector must hold the whole input, so it is larger."""
     return max(width if overrides.get("attention", True) else 4 * width, 16)

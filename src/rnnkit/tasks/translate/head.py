@@ -1,4 +1,4 @@
-"""A recurrent decoder that writes text, given a summary of the input and, with attention, its steps."""
+"""The head of `translate`: a recurrent decoder that reads a summary vector of the input, and may attend to it too."""
 
 import copy
 from collections.abc import Sequence
@@ -35,29 +35,32 @@ from rnnkit.tasks.translate import TranslateDecoding
 from rnnkit.tasks.translate.summary import Summary
 from rnnkit.tasks.translate.target import BEAM, TargetVocabulary, search_settings
 
-_HEAD_SIZE = 64
-_SMOOTHING = 0.1
+_ATTENTION_HEAD_SIZE = 64
+_LABEL_SMOOTHING = 0.1
 
 
 class Memory(NamedTuple):
-    """What the decoder knows of each input."""
+    """The encoded inputs, as the decoder reads them."""
 
     vectors: Tensor
+    """The summary vector of each input."""
     keys: Ragged | None = None
+    """The attention keys of each input's time steps. None without attention."""
     values: Tensor | None = None
+    """The attention values, with the same rows as `keys`."""
 
 
 class DecoderLayer(nn.Module):
-    """A recurrent layer and then attention, each added to what it read.
+    """A recurrent layer and then attention, each with pre-normalisation and a residual connection.
 
-    Attention feeds the next layer, not the next step, so a layer runs over a whole target as one compiled loop
+    Attention feeds the next layer, not the next time step, so a layer runs over a whole target as one compiled loop
     (as in Wu et al. 2016). The layer above knows what was attended to so far.
     """
 
     def __init__(self, options: DecoderOptions, cell: CellFactory, attention: bool) -> None:
         super().__init__()
         width, self.dropout = options.embedding, options.dropout
-        self.heads = 1 if width % _HEAD_SIZE else width // _HEAD_SIZE
+        self.heads = 1 if width % _ATTENTION_HEAD_SIZE else width // _ATTENTION_HEAD_SIZE
         self.norm = nn.LayerNorm(width)
         self.recurrent = Recurrent(
             cell, width, width, recurrent_dropout=options.recurrent_dropout, zoneout=options.zoneout
@@ -68,7 +71,7 @@ class DecoderLayer(nn.Module):
     def forward(
         self, x: Ragged, counts: Tensor, memory: Memory, state: State | None, maps: list[Tensor] | None
     ) -> tuple[Ragged, State]:
-        """`counts` has the number of rows of `x` that belong to each input."""
+        """`counts` has the number of rows of `x` that belong to each input. `maps` receives the attention weights."""
         output, state = self.recurrent(Ragged(self.norm(x.data), x.lengths), state)
         data = x.data + dropout(output.data, self.dropout, self.training)
         if self.query is not None and self.context is not None:
@@ -83,7 +86,7 @@ class DecoderLayer(nn.Module):
 
 
 class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
-    """The loss is the smoothed cross-entropy of each input's references. The output weights are the embeddings."""
+    """A decoder with tied input and output embeddings, trained by teacher forcing with label smoothing."""
 
     prediction_batch_tokens = 4096
 
@@ -102,21 +105,23 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         self.output = Linear(width, len(frequencies))
         self.output.weight.data.normal_(std=width**-0.5)
         self.output.bias.data = (frequencies / frequencies.mean()).log()
-        self._lowered = options.precision == "bfloat16"
+        self._trained_in_bfloat16 = options.precision == "bfloat16"
 
     def batch_size(self, decoding: D) -> int:
         return self.prediction_batch_tokens * BEAM // max(search_settings(decoding)[0], BEAM)
 
     def snapshot(self) -> DecoderHead[D]:
-        """A copy with packed weights, in the precision that it was trained in: a search multiplies by them often."""
+        """Copy the head with its weights packed for beam search, in the precision that it was trained in."""
         head = copy.deepcopy(self, {id(self.target): self.target})
+        use_bfloat16 = self._trained_in_bfloat16 and host().bfloat16
         for parent in [each for each in head.modules() if not isinstance(each, Cell)]:
             for name, child in parent.named_children():
                 if isinstance(child, Linear | Recurrent):
-                    setattr(parent, name, child.freeze("bfloat16" if self._lowered and host().bfloat16 else "float32"))
+                    setattr(parent, name, child.freeze("bfloat16" if use_bfloat16 else "float32"))
         return head
 
     def encode(self, encoder_output: EncoderOutput) -> Memory:
+        """Compute the summary vectors, and the attention keys and values."""
         lengths = encoder_output.states.lengths
         steps = self.joined_norm(self.join(encoder_output.states.data) + encoder_output.encoded.steps.data)
         vectors = self.summary(Ragged(steps, lengths), positions(lengths))
@@ -124,23 +129,26 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
 
     def _logits(
         self,
-        before: Ragged,
-        places: Tensor,
+        previous: Ragged,
+        token_positions: Tensor,
         counts: Tensor,
         memory: Memory,
         states: Sequence[State | None],
         maps: list[Tensor] | None = None,
     ) -> tuple[Tensor, list[State]]:
-        """For the token at each of `places`, given the one `before` it. `counts` has the number of each input's."""
+        """Compute the logits of the tokens that follow `previous`, and each layer's new state.
+
+        `token_positions` are the positions of the tokens to predict, and `counts` has their number for each input.
+        """
         vectors = memory.vectors.index_select(0, torch.repeat_interleave(counts))
-        # Flipped, or the residual path and the tied weights would have each token predict itself, and stutter.
-        embedded = embedding_bag(self.output.weight, before.data).flip(1) * TokenEncoder.gain
-        data = embedded + self.summary.unbind(vectors, places)
-        x, after = Ragged(dropout(data, self.dropout, self.training), before.lengths), []
+        # Without the flip, the residual path and the tied weights would make each token predict itself.
+        embedded = embedding_bag(self.output.weight, previous.data).flip(1) * TokenEncoder.gain
+        data = embedded + self.summary.unbind(vectors, token_positions)
+        x, next_states = Ragged(dropout(data, self.dropout, self.training), previous.lengths), []
         for layer, state in zip(self.layers, states, strict=True):
             x, state = layer(x, counts, memory, state, maps)
-            after.append(state)
-        return self.output(self.norm(x.data)), after
+            next_states.append(state)
+        return self.output(self.norm(x.data)), next_states
 
     def teacher_force(self, encoder_output: EncoderOutput, batch: Batch, maps: list[Tensor] | None = None) -> Tensor:
         """The logits of each token of the references, given those before it. `maps` receives the attention weights."""
@@ -150,35 +158,36 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         references = batch.targets["references"]
         tokens, counts = torch.as_tensor(references.values), torch.as_tensor(references.lengths)
         lengths = (tokens == END).nonzero()[:, 0].diff(prepend=torch.tensor([-1]))
-        before = Ragged(tokens.roll(1), lengths)
-        return self._logits(before, positions(lengths), counts, memory, [None] * len(self.layers), maps)[0]
+        previous = Ragged(tokens.roll(1), lengths)
+        return self._logits(previous, positions(lengths), counts, memory, [None] * len(self.layers), maps)[0]
 
     def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
         return self._loss(self.encode(encoder_output), batch)
 
     def _loss(self, memory: Memory, batch: Batch) -> Loss:
         tokens = torch.as_tensor(batch.targets["references"].values)
-        costs = cross_entropy(self._teacher_forced(memory, batch), tokens, _SMOOTHING if self.training else 0.0)
-        return Loss(costs.sum(), len(tokens))
+        losses = cross_entropy(self._teacher_forced(memory, batch), tokens, _LABEL_SMOOTHING if self.training else 0.0)
+        return Loss(losses.sum(), len(tokens))
 
-    def write(self, memory: Memory, limits: Tensor, decoding: BeamDecoding) -> dict[str, Tensor]:
-        """The `n_best` hypotheses of each input, as `TargetVocabulary.texts` reads them."""
+    def generate(self, memory: Memory, limits: Tensor, decoding: BeamDecoding) -> dict[str, Tensor]:
+        """Run beam search, and return each input's `n_best` hypotheses as `TargetVocabulary.texts` reads them."""
         states: Sequence[State | None] = [None] * len(self.layers)
 
         def step(beams: Beams) -> Tensor:
             nonlocal states
-            kept = [state and [tuple(each.index_select(0, beams.parents) for each in state[0])] for state in states]
-            before = Ragged(beams.tokens, torch.ones_like(beams.tokens))
-            logits, states = self._logits(before, torch.tensor([beams.position]), beams.counts, memory, kept)
+            parent_states = [
+                state and [tuple(each.index_select(0, beams.parents) for each in state[0])] for state in states
+            ]
+            previous = Ragged(beams.tokens, torch.ones_like(beams.tokens))
+            logits, states = self._logits(previous, torch.tensor([beams.position]), beams.counts, memory, parent_states)
             return logits
 
         width, length_penalty, n_best = search_settings(decoding)
         return beam_search(step, limits, width, END, UNKNOWN, length_penalty, n_best)._asdict()
 
     def search(self, encoder_output: EncoderOutput, batch: Batch, decoding: D) -> dict[str, Tensor]:
-        return self.write(
-            self.encode(encoder_output), torch.as_tensor(self.target.length_limits(batch.inputs.lengths)), decoding
-        )
+        limits = torch.as_tensor(self.target.length_limits(batch.inputs.lengths))
+        return self.generate(self.encode(encoder_output), limits, decoding)
 
     def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
         return self.search(encoder_output, batch, cast(D, TranslateDecoding()))
@@ -187,15 +196,17 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         if self.keys is None:
             return None
         # These are the search's own tokens, since its text could be split into others. No row depends on a later token.
-        written, maps = self.predict(encoder_output, batch)["tokens"].tolist()[:most], list[Tensor]()
-        self.teacher_force(encoder_output, Batch(batch.inputs, {"references": Rows.of([[*written, END]])}), maps)
-        return [*self.target.symbols.vocabulary.decode(written), END_LABEL][:most], torch.cat(maps)[:, :, :most].numpy()
+        generated, maps = self.predict(encoder_output, batch)["tokens"].tolist()[:most], list[Tensor]()
+        self.teacher_force(encoder_output, Batch(batch.inputs, {"references": Rows.of([[*generated, END]])}), maps)
+        return [*self.target.symbols.vocabulary.decode(generated), END_LABEL][:most], torch.cat(maps)[
+            :, :, :most
+        ].numpy()
 
     def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
         self._declare_step(graph, encode)
 
     def _memory_shapes(self) -> dict[str, tuple[int | str, ...]]:
-        """The shape, after the batch axis, of each thing that an exported decoder keeps of its input."""
+        """The shape, after the batch axis, of each tensor that an exported decoder keeps about its input."""
         shapes: dict[str, tuple[int | str, ...]] = {"summary": (self.summary.write.out_features,)}
         if self.keys is not None:
             shapes |= dict.fromkeys(("keys", "values"), ("steps", self.keys.out_features)) | {"key_counts": ()}
@@ -209,10 +220,10 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         return {"summary": vectors, **padded, "key_counts": keys.lengths}
 
     def _declare_step(self, graph: GraphInterface, encode: Encode) -> NamedState:
-        """Declares a graph that scores one token, and returns the state that it does so from.
+        """Declare a graph that scores one token, and return the state that it starts from.
 
-        A call with the source encodes it and scores the first token. A call with `previous`, the token just written,
-        goes on from the `next_` outputs of the call before. Each of those has a row for every hypothesis.
+        A call with the source encodes it and scores the first token. A call with `previous`, the last generated token,
+        continues from the `next_` outputs of the call before. Each of those has a row for every hypothesis.
         """
         entries = state_sizes(*(cast(DecoderLayer, layer).recurrent for layer in self.layers))
         sizes = {name: (size,) for entry in entries for name, size in entry.items()}
@@ -246,10 +257,10 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
 
 
 class SpeechDecoderHead(DecoderHead):
-    """Training adds a CTC loss of the input's steps against the first reference, with the end symbol as the blank.
+    """A decoder with an auxiliary CTC loss in training, on the first reference, with the end symbol as the blank.
 
-    Attention alone is slow to find words among so many steps. That loss teaches the encoder to hear them with no
-    transcript, even if their order differs.
+    Attention alone is slow to learn an alignment over so many frames. The CTC loss teaches the encoder to detect the
+    target's words without a transcript of the source, even if their order differs.
     """
 
     def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
@@ -257,7 +268,9 @@ class SpeechDecoderHead(DecoderHead):
         if not self.training:
             return Loss(total, terms)
         references, steps = batch.targets["references"], encoder_output.states.lengths
-        firsts = Rows.of([own[: own.index(END)] for own in cut(references.values.tolist(), references.lengths)])
+        first_references = Rows.of(
+            [own[: own.index(END)] for own in cut(references.values.tolist(), references.lengths)]
+        )
         log_probs = pad_sequence(list(self.output(memory.values).log_softmax(1).split(steps.tolist())))
-        targets = torch.as_tensor(firsts.values), steps, torch.as_tensor(firsts.lengths)
+        targets = torch.as_tensor(first_references.values), steps, torch.as_tensor(first_references.lengths)
         return Loss(total + nn.functional.ctc_loss(log_probs, *targets, END, "sum", zero_infinity=True), terms)

@@ -1,4 +1,4 @@
-"""An input with the text that it should become: a translation or a pronunciation, say."""
+"""Reads the examples of `translate`: sources with their reference translations."""
 
 from collections.abc import Hashable
 from pathlib import Path
@@ -23,16 +23,18 @@ TRANSLATED = Layout(
 
 
 class Pair(NamedTuple):
+    """A source, which is text or audio, and its references."""
+
     source: Input
     targets: tuple[str, ...]
-    """Every one is right."""
+    """The references. Each of them is a correct output."""
 
     def describe(self) -> str:
         return f"{show(self.source, 80)} -> {show_all(self.targets, 4)}"
 
 
 def read_pairs(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Pair]:
-    """Rows with the same source become one pair with several targets, so that validation shares none with training."""
+    """Read pairs. Rows with the same source are merged, so that no source is in both training and validation."""
     dataset = convert(formats.read_records(source, TRANSLATED, options), _pair, TRANSLATED)
     pairs: dict[Hashable, tuple[Input, dict[str, None]]] = {}
     for input, targets in dataset.examples:
@@ -53,7 +55,10 @@ def _pair(record: Record) -> Pair:
 
 
 def _references(record: Record) -> list[Any]:
-    """A list is several references, unless the source is ready tokens too."""
+    """Interpret a list in the target column: as several references, or as one reference's tokens.
+
+    Single words count as tokens if the source is pre-tokenised too. A tuple always holds references.
+    """
     values = as_tokens(record.target, record.place)
     if len(values) < 2 or isinstance(record.target, tuple) or any(" " in value.strip() for value in values):
         return list(values)

@@ -1,4 +1,4 @@
-"""Text that a decoder writes: its unit, its vocabulary and how long it may get."""
+"""The target side of an encoder-decoder: its tokenizer, its vocabulary and its length limits."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
@@ -22,27 +22,29 @@ if TYPE_CHECKING:
     from rnnkit.backends.onnx_runtime import OnnxBackend
 
 BEAM = 5
-_SLACK = 10  # tokens
-_EXPORTED_STEPS = 4096  # of the inputs of all hypotheses, since an exported decoder copies its input for each
+_LENGTH_MARGIN = 10  # tokens
+_EXPORTED_STEPS = 4096  # input time steps per call, over all hypotheses: each has its own copy of the input
 
 
 class Hypothesis(NamedTuple):
+    """One output of beam search, as text."""
+
     text: str
     log_prob: float
     length: int
-    """In tokens, without the end symbol."""
+    """The number of tokens, without the end symbol."""
 
 
 class TargetVocabulary(Saved):
-    """The tokens that a decoder can write, and how many of them it may write for an input."""
+    """The tokens that a decoder can generate, and the statistics that limit the length of its output."""
 
     symbols: VocabularyFeatures
     counts: Array
     """How often each token occurred in training."""
     longest: Annotated[int, Meta(ge=0, le=limits.TARGET_TOKENS)]
-    """The most tokens of a target in training."""
+    """The number of tokens in the longest training target."""
     ratio: Annotated[float, Meta(ge=0, le=limits.TARGET_TOKENS)]
-    """The most tokens that training had for each step of an input, after the first ten."""
+    """The largest ratio in training of a target's length, minus `_LENGTH_MARGIN`, to its input's length."""
 
     def __post_init__(self) -> None:
         expect_array(self.counts, np.integer, len(self.symbols.vocabulary))
@@ -51,7 +53,7 @@ class TargetVocabulary(Saved):
     def fit(
         cls, tokenizer: Tokenizer, texts: Sequence[list[str]], steps: Array, options: Options, initial: Self | None
     ) -> Self:
-        """`texts` are tokens, and `steps` has the length of each one's input."""
+        """Fit to the tokenised targets `texts`. `steps` has the length of each target's input."""
         if len(tokens := max(texts, key=len)) > limits.TARGET_TOKENS:
             raise DataError(
                 f"the text to write {show(tokenizer.join(tokens[:100]))} has {len(tokens):,} tokens, "
@@ -59,11 +61,9 @@ class TargetVocabulary(Saved):
             )
         known = initial.symbols.vocabulary if initial else Vocabulary()
         symbols = VocabularyFeatures(tokenizer, known.extended(texts, options.vocabulary, tokenizer.inventory))
-        counts, lengths = (
-            np.bincount(symbols.encode(texts).values, minlength=len(symbols.vocabulary)),
-            lengths_of(texts),
-        )
-        longest, ratio = int(lengths.max()), max(float(((lengths - _SLACK) / np.maximum(steps, 1)).max()), 0.0)
+        counts = np.bincount(symbols.encode(texts).values, minlength=len(symbols.vocabulary))
+        lengths = lengths_of(texts)
+        longest, ratio = int(lengths.max()), max(float(((lengths - _LENGTH_MARGIN) / np.maximum(steps, 1)).max()), 0.0)
         if initial is not None:
             counts[: len(initial.counts)] += initial.counts
             longest, ratio = max(longest, initial.longest), max(ratio, initial.ratio)
@@ -76,16 +76,18 @@ class TargetVocabulary(Saved):
 
     @property
     def most(self) -> int:
-        """However long an input is, the search ends after this many tokens."""
-        return 2 * self.longest + _SLACK
+        """The maximum output length in tokens, however long the input is."""
+        return 2 * self.longest + _LENGTH_MARGIN
 
     def length_limits(self, steps: Array) -> Array:
-        """The most tokens to write for inputs of these lengths."""
-        usual = self.counts.sum() / self.counts[END]
-        return np.minimum(np.maximum(steps * max(self.ratio, 2.0), usual) + _SLACK, self.most).astype(np.int64)
+        """The maximum output length in tokens for inputs of these lengths."""
+        mean_length = self.counts.sum() / self.counts[END]
+        return np.minimum(np.maximum(steps * max(self.ratio, 2.0), mean_length) + _LENGTH_MARGIN, self.most).astype(
+            np.int64
+        )
 
     def search_exported(self, graph: OnnxBackend, batch: Batch, decoding: BeamDecoding) -> Outputs:
-        """Beam search on an exported decoder, with the outputs that `texts` reads."""
+        """Run beam search on an exported decoder, and return the outputs that `texts` reads."""
 
         def search(part: Batch) -> dict[str, Rows]:
             outputs, state = graph.run(part.inputs, {})
@@ -96,8 +98,8 @@ class TargetVocabulary(Saved):
                     outputs, state = graph.run(None, select_rows(state, beams.parents) | {"previous": beams.tokens})
                 return outputs["log_probs"]
 
-            most = self.length_limits(part.inputs.lengths)
-            found = beam_search(step, most, width, END, UNKNOWN, length_penalty, n_best)
+            max_lengths = self.length_limits(part.inputs.lengths)
+            found = beam_search(step, max_lengths, width, END, UNKNOWN, length_penalty, n_best)
             lengths, log_probs = Rows(found.lengths, found.counts), Rows(found.log_probs, found.counts)
             tokens, counts = Rows(found.tokens, lengths.sums()), Rows.singles(found.counts)
             return {"tokens": tokens, "lengths": lengths, "log_probs": log_probs, "counts": counts}
@@ -106,7 +108,7 @@ class TargetVocabulary(Saved):
         return graph.in_groups(batch, search, _EXPORTED_STEPS // width)
 
     def texts(self, outputs: Outputs) -> list[list[Hypothesis]]:
-        """Each input's hypotheses, best first."""
+        """Detokenise each input's hypotheses, best first."""
         tokens = cut(self.symbols.vocabulary.decode(outputs["tokens"].tolist()), outputs["lengths"])
         texts = (self.symbols.tokenizer.join(each).strip() for each in tokens)
         hypotheses = map(Hypothesis, texts, outputs["log_probs"].tolist(), outputs["lengths"].tolist(), strict=True)

@@ -27,29 +27,39 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-# A target of so few tokens from so small an alphabet, such as a word's phonemes, is right or wrong as a whole.
-_SHORT, _SMALL_ALPHABET = 20, 500
+# Short targets from a small vocabulary, such as a word's phonemes, are judged by exact match.
+_EXACT_MATCH_LENGTH = 20
+_EXACT_MATCH_VOCABULARY = 500
 
 
 @dataclass(slots=True)
 class Alternative:
+    """A translation that beam search ranked below the best one."""
+
     text: str
     log_prob: float
+    """The log probability in nats, including the end symbol."""
     truncated: bool = False
+    """Whether the search stopped at the length limit, so that the end of the text is probably missing."""
 
 
 @dataclass(slots=True)
 class Translation:
+    """The result of `translate` for one input."""
+
     text: str
+    """The best translation. It is empty for an empty input."""
     log_prob: float
-    """In nats, the end symbol included."""
+    """The log probability in nats, including the end symbol, without the length penalty."""
     alternatives: list[Alternative]
-    """With `n_best`, the other translations, best first."""
+    """Up to `n_best - 1` other distinct translations, best first."""
     truncated: bool = False
-    """Whether the search stopped it at the length limit, so that its end is probably missing."""
+    """Whether the search stopped at the length limit, so that the end of the text is probably missing."""
 
 
 class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
+    """Sequence-to-sequence learning with an encoder-decoder, from text or audio to text."""
+
     target: TargetVocabulary
 
     name = "translate"
@@ -63,9 +73,9 @@ class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
         if self.target.symbols.tokenizer.unit == "subword":
             return "bleu"
         counts, tokens = self.target.counts, self.target.symbols.vocabulary.tokens[len(RESERVED) :]
-        short = counts.sum() <= (_SHORT + 1) * counts[END]
-        # In a script without spaces, as few characters are a whole sentence, which seldom matches exactly.
-        alphabetic = len(tokens) <= _SMALL_ALPHABET and bleu_tokenizer(tokens) == "13a"
+        short = counts.sum() <= (_EXACT_MATCH_LENGTH + 1) * counts[END]
+        # In a script without spaces, that many characters can be a whole sentence, which seldom matches exactly.
+        alphabetic = len(tokens) <= _EXACT_MATCH_VOCABULARY and bleu_tokenizer(tokens) == "13a"
         return "exact_match" if short and alphabetic else "chrf"
 
     @classmethod
@@ -96,7 +106,7 @@ class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
         results = []
         limits = self.target.length_limits(lengths_of(tokenized.sequences)).tolist()
         for steps, limit, hypotheses in zip(tokenized.sequences, limits, self.target.texts(outputs), strict=True):
-            distinct: dict[str, Alternative] = {}  # two runs of subwords can spell one text
+            distinct: dict[str, Alternative] = {}  # different sequences of subwords can spell the same text
             for text, log_prob, length in hypotheses if len(steps) else ():
                 distinct.setdefault(text, Alternative(text, log_prob, length >= limit))
             best, *others = distinct.values() or [Alternative("", 0.0)]
