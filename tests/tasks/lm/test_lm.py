@@ -146,7 +146,7 @@ def test_the_sampler_and_the_scorer_are_one_model(running_text, options):
     samples = Counter(model.sample(4000, length=1, unknown=True, seed=0))
     tokenizer, tokens = model.task.features.tokenizer, model.task.features.vocabulary.tokens
     batch = model.task.batch(Tokenized(tokens, [[token] for token in tokens], tokenizer))
-    log_probs, chances = model._predictor(batch, Decoding())["log_probs"][batch.inputs.starts], Counter()
+    log_probs, chances = model.backend.predict(batch, Decoding())["log_probs"][batch.inputs.starts], Counter()
     for token, log_prob in zip(tokens, log_probs, strict=True):
         chances[tokenizer.join([token])] += math.exp(log_prob)  # two subwords can be written alike
     assert {text: samples[text] / 4000 for text in chances} == pytest.approx(chances, abs=0.03)
