@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 
 import rnnkit
 from rnnkit import limits
+from rnnkit.tasks.answer.overlap import overlap_features
 from rnnkit.tasks.answer.reader import Question
-from rnnkit.tasks.answer.task import _transcribed
+from rnnkit.tasks.answer.task import _replace_audio_with_text
 
 NAMES = ["Ann", "Bo", "Cy", "Di", "Ed"]
 PLACES = ["park", "shop", "barn", "mill", "Old Town", "bus stop"]
@@ -109,6 +111,25 @@ def test_a_reply_is_the_same_alone_in_a_batch_and_after_saving(name, request, tm
         assert [each.index for each in alone.sentences] == [each.index for each in reply.sentences]
 
 
+def test_the_linear_model_scores_a_question_once_without_changing_it_or_keeping_it_alive(chooser, monkeypatch):
+    task, sizes = chooser.task, []
+
+    def counted(features, questions):
+        sizes.append(len(questions))
+        return overlap_features(features, questions)
+
+    monkeypatch.setattr("rnnkit.tasks.answer.task.overlap_features", counted)
+    tokenized = task.split(task.check_inputs(shopping(5, 7)))
+    outputs = chooser.backend.predict(task.batch(tokenized), task.decoding_class())
+    before = [dict(vars(question)) for question in tokenized.sequences]
+    assert task.results(tokenized, outputs) == task.results(tokenized, outputs)
+    assert sizes == [5]
+    assert [vars(question) for question in tokenized.sequences] == before
+    reference = weakref.ref(tokenized.sequences[0])
+    del tokenized
+    assert reference() is None
+
+
 def test_training_goes_on_with_new_words_and_answers(reader):
     more = [{"context": "Ann went to the park.", "question": "Why was that?", "answer": "unclear"}] * 20
     model = rnnkit.train("answer", stories(20, 5) + more, start_from=reader, epochs=4, quiet=True)
@@ -174,5 +195,5 @@ def test_each_recording_is_transcribed_once_and_read_as_text(tmp_path):
     a, b = (Question("Who?", tmp_path / f"{name}.wav", "audio") for name in "ab")
     heard_a, heard_b = (Question("Who?", (f"This is {name}.", "Goodbye.")) for name in "ab")
     transcriber = SimpleNamespace(predict=lambda audio: [SimpleNamespace(text=text) for text in transcribe(audio)])
-    assert _transcribed([a, written, b, a], transcriber) == [heard_a, written, heard_b, heard_a]
+    assert _replace_audio_with_text([a, written, b, a], transcriber) == [heard_a, written, heard_b, heard_a]
     assert calls == [[a.context, b.context]]

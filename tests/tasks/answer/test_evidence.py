@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from rnnkit.tasks.answer.evidence import reliance
+from rnnkit.tasks.answer.evidence import sentence_weights
 
 
 def _states(gates):
@@ -14,17 +14,17 @@ def _states(gates):
     return states
 
 
-def _plainly(gates):
+def _reference_weights(gates):
     reads = [_states(gates[:, -1])[-1:].sum(0)]
     for hop in gates.T[-2::-1]:
         reads.append(reads[-1] @ (_states(hop) + _states(hop[::-1])[::-1, ::-1]) / 2)
     return np.max(reads, 0)
 
 
-def test_reliance_is_each_sentences_share_of_the_states_that_reach_the_answer():
+def test_sentence_weights_match_an_unrolled_recurrence():
     random, counts = np.random.default_rng(0), [5, 0, 1, 300, 3]
     gates = [random.random((count, 3)) ** 3 for count in counts]
     gates[0][2] = 1, 0, 1
-    steps = [SimpleNamespace(context=SimpleNamespace(sentences=range(count))) for count in counts]
-    for found, own in zip(reliance(steps, np.concatenate(gates)), gates, strict=True):
-        np.testing.assert_allclose(found, _plainly(own), atol=1e-7)
+    questions = [SimpleNamespace(context=SimpleNamespace(sentences=range(count))) for count in counts]
+    for found, question_gates in zip(sentence_weights(questions, np.concatenate(gates)), gates, strict=True):
+        np.testing.assert_allclose(found, _reference_weights(question_gates), atol=1e-7)

@@ -6,7 +6,7 @@ import pytest
 
 from rnnkit.errors import DataError
 from rnnkit.io.examples import ReadOptions
-from rnnkit.tasks.answer.reader import Question, check_questions, question_inputs, read_questions, sentences_of
+from rnnkit.tasks.answer.reader import Question, check_questions, question_inputs, read_questions, split_sentences
 
 STORIES = (
     "1 Ann went home.\n2 Where is Ann? \thome\t1\n3 Bo took it.\n4 Who has it?\tBo\t3\n1 Cy sat.\n2 Who sat?\tCy\n"
@@ -96,4 +96,4 @@ def test_inputs_come_from_stories_and_from_standard_input(write, monkeypatch):
     [["Dr. J. Lee paid 3.50 for it.", '"Why?!"', "He left"], ["他去了厨房。", "她呢？"], []],
 )
 def test_sentences_end_at_their_marks_but_not_at_abbreviations(sentences):
-    assert sentences_of(" ".join(sentences)) == sentences_of("\n".join(sentences)) == tuple(sentences)
+    assert split_sentences(" ".join(sentences)) == split_sentences("\n".join(sentences)) == tuple(sentences)

@@ -26,26 +26,26 @@ def test_events_give_back_their_notes():
 
 def test_rounding_to_ticks_does_not_drift():
     piece = Piece(as_notes((0.26 * number, 0.2, 60, 80, 0) for number in range(500)))
-    starts = ev.TIMES[np.array(NOTES.events(piece))[:, ev.WAIT]].cumsum() / ev.TICKS
-    assert abs(starts - piece.notes["start"]).max() <= 0.5 / ev.TICKS
+    starts = ev.TIMES[np.array(NOTES.events(piece))[:, ev.WAIT]].cumsum() / ev.TICKS_PER_BEAT
+    assert abs(starts - piece.notes["start"]).max() <= 0.5 / ev.TICKS_PER_BEAT
 
 
-def test_the_echo_follows_a_repeat_past_a_changed_note():
+def test_the_repeat_prediction_continues_past_a_changed_note():
     theme = list(range(50, 62))
     (rows,) = NOTES.split_all([melody([*theme, *theme[:6], 99, *theme[7:]])])
-    assert rows[:, ev.ECHO + ev.PITCH].tolist() == [ev.NONE] * 15 + theme[3:]
+    assert rows[:, ev.REPEAT + ev.PITCH].tolist() == [ev.NONE] * 15 + theme[3:]
 
 
-def test_nothing_that_is_known_depends_on_the_event_or_on_later_ones():
+def test_context_columns_depend_only_on_earlier_events():
     random = np.random.default_rng(0)
     steps = [random.choice(range(60, 64), 2).tolist() for _ in range(40)]
     for preprocessor in NOTES, ev.MusicPreprocessor(rolls=True):
-        rows, _ = preprocessor.follow(Piece(notes_of_roll(steps), steps=40))
+        rows, _ = preprocessor.rows_and_context(Piece(notes_of_roll(steps), steps=40))
         context = ev.MusicContext(preprocessor.rolls, 120)
         for row in rows.tolist():
-            assert context.known == tuple(row[ev.LAST :])
-            context.copy().hear((3, 20, 3, 0, 0))
-            context.hear(tuple(row[: ev.LAST]))
+            assert context.columns == tuple(row[ev.LAST :])
+            context.copy().append((3, 20, 3, 0, 0))
+            context.append(tuple(row[: ev.LAST]))
 
 
 def test_an_epoch_has_each_event_once_and_transposes_as_if_the_piece_were():
@@ -62,7 +62,9 @@ def test_an_epoch_has_each_event_once_and_transposes_as_if_the_piece_were():
             shifts[owner := rows.row_ids()[start]].add(shift)
             notes = pieces[owner].notes.copy()
             notes["pitch"] += shift
-            moved = NOTES.follow(replace(pieces[owner], notes=notes))[0][start - rows.starts[owner] :][:length]
+            moved = NOTES.rows_and_context(replace(pieces[owner], notes=notes))[0][start - rows.starts[owner] :][
+                :length
+            ]
             batch = data.take(np.array([[start, length, shift]]))
             assert (batch.inputs.values == features.inputs(moved, shift)).all()
             assert (batch.targets["events"].values == moved[:, :3]).all()

@@ -8,7 +8,7 @@ from PIL import Image
 
 import rnnkit
 from rnnkit.tasks.music.midi import midi_bytes, read_midi
-from rnnkit.tasks.music.notes import as_notes, notes_of_roll, roll_of_notes, tidy
+from rnnkit.tasks.music.notes import as_notes, normalize_notes, notes_of_roll, roll_of_notes
 from rnnkit.tasks.music.pieces import Piece
 
 
@@ -123,7 +123,7 @@ def test_written_notes_read_back_here_and_in_another_parser(tmp_path):
     random = np.random.default_rng(0)
     starts, durations = random.integers([0, 1], [500, 90], (600, 2)).T / 24
     others = random.integers([58, 1, 0], [64, 128, 20], (600, 3)).T  # more instruments than there are channels
-    notes = tidy(as_notes(zip(starts, durations, *others, strict=True)))
+    notes = normalize_notes(as_notes(zip(starts, durations, *others, strict=True)))
     Piece(notes, 93.0).save(tmp_path / "a.mid")
 
     def ticks(rows):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rnnkit.tasks.transcribe import search as module
-from rnnkit.tasks.transcribe.search import Search, ShallowFusion, shortlists
+from rnnkit.tasks.transcribe.search import PrefixBeamSearch, ShallowFusion, prune_symbols
 from rnnkit.tasks.transcribe.words import WordLanguageModel
 
 ALPHABET = ["", "a", "b", " "]
@@ -17,10 +17,10 @@ def _random(frames, seed, sharpness=1.5):
     return torch.from_numpy(np.random.default_rng(seed).normal(size=(frames, 4)) * sharpness).log_softmax(1)
 
 
-def _searched(log_probs, beam, fusion=None):
+def _search(log_probs, beam, fusion=None):
     ordered, choices = torch.as_tensor(log_probs).sort(descending=True)
-    search = Search(beam, fusion)
-    search.feed(shortlists(ALPHABET, choices.numpy(), ordered.numpy(), beam))
+    search = PrefixBeamSearch(beam, fusion)
+    search.feed(prune_symbols(ALPHABET, choices.numpy(), ordered.numpy(), beam))
     return search
 
 
@@ -36,7 +36,7 @@ def _enumerated(log_probs):
     return texts
 
 
-def _heard(*frames):
+def _log_probs_of(*frames):
     """Each frame gives the probabilities of some symbols."""
     return np.log([[frame.get(symbol, 1e-9) for symbol in ALPHABET] for frame in frames])
 
@@ -44,11 +44,11 @@ def _heard(*frames):
 @pytest.mark.parametrize("weight", [0, 0.7])
 @pytest.mark.parametrize(("frames", "seed"), [(1, 0), (2, 1), (5, 2), (6, 3)])
 def test_without_pruning_every_text_gets_the_sum_over_its_paths(frames, seed, weight, monkeypatch):
-    monkeypatch.setattr(module, "_NEGLIGIBLE", 0.0)
+    monkeypatch.setattr(module, "_PRUNE_RATIO", 0.0)
     log_probs, words = _random(frames, seed), WordLanguageModel({"ab": 3, "b": 1, "abba": 2}, 3)
     texts = _enumerated(log_probs)
     expected = {text: p * math.exp(weight * (0.4 * len(text) - words.cost(text))) for text, p in texts.items()}
-    found = _searched(log_probs, 5000, ShallowFusion(words, weight, 0.4) if weight else None).ranked()
+    found = _search(log_probs, 5000, ShallowFusion(words, weight, 0.4) if weight else None).ranked()
     total = sum(expected.values())
     assert {each.text: share for each, share in found} == pytest.approx({k: v / total for k, v in expected.items()})
 
@@ -56,7 +56,7 @@ def test_without_pruning_every_text_gets_the_sum_over_its_paths(frames, seed, we
 @pytest.mark.parametrize("seed", range(8))
 def test_an_ordinary_beam_finds_the_likeliest_text(seed):
     log_probs = _random(6, seed, sharpness=2)
-    assert _searched(log_probs, 16).best().text == _enumerated(log_probs).most_common(1)[0][0]
+    assert _search(log_probs, 16).best().text == _enumerated(log_probs).most_common(1)[0][0]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -64,29 +64,32 @@ def test_a_beam_of_one_is_the_best_path(seed):
     log_probs = _random(300, seed)
     path = log_probs.argmax(1).tolist()
     starts = [at for at, symbol in enumerate(path) if symbol and (not at or path[at - 1] != symbol)]
-    assert _searched(log_probs, 1).best() == (_collapsed(path), starts)
+    assert _search(log_probs, 1).best() == (_collapsed(path), starts)
 
 
 def test_paths_add_up_to_beat_the_best_one():
-    log_probs = _heard({"": 0.6, "a": 0.4}, {"": 0.6, "a": 0.4})
-    assert [_searched(log_probs, beam).best().text for beam in (1, 4)] == ["", "a"]
+    log_probs = _log_probs_of({"": 0.6, "a": 0.4}, {"": 0.6, "a": 0.4})
+    assert [_search(log_probs, beam).best().text for beam in (1, 4)] == ["", "a"]
 
 
-def test_known_words_settle_a_doubt_but_do_not_overrule_the_sound():
+def test_fusion_decides_an_ambiguous_symbol_but_not_a_clear_one():
     fusion = ShallowFusion(WordLanguageModel({"ab": 50, "bb": 50}, 3), 0.5, 1.0)
-    doubtful = _heard({"a": 1}, {"": 1}, {"a": 0.8, "b": 0.2})
-    clear = _heard({"a": 1}, {"": 1}, {"a": 0.9999, "b": 0.0001})
-    assert _searched(doubtful, 8).best().text == "aa"
-    assert _searched(doubtful, 8, fusion).best().text == "ab"
-    assert _searched(clear, 8, fusion).best().text == "aa"
+    doubtful = _log_probs_of({"a": 1}, {"": 1}, {"a": 0.8, "b": 0.2})
+    clear = _log_probs_of({"a": 1}, {"": 1}, {"a": 0.9999, "b": 0.0001})
+    assert _search(doubtful, 8).best().text == "aa"
+    assert _search(doubtful, 8, fusion).best().text == "ab"
+    assert _search(clear, 8, fusion).best().text == "aa"
 
 
 def test_a_symbol_is_timed_where_it_is_clearest():
-    assert _searched(_heard({"": 0.9, "a": 0.1}, {"": 1}, {"": 0.01, "a": 0.99}, {"b": 1}), 8).best() == ("ab", [2, 3])
+    assert _search(_log_probs_of({"": 0.9, "a": 0.1}, {"": 1}, {"": 0.01, "a": 0.99}, {"b": 1}), 8).best() == (
+        "ab",
+        [2, 3],
+    )
 
 
-def test_a_long_recording_settles_as_it_goes():
-    search = _searched(_heard(*[{"a": 0.6, "b": 0.4}, {"": 1}] * 500), 8)
+def test_a_long_recording_is_committed_as_it_goes():
+    search = _search(_log_probs_of(*[{"a": 0.6, "b": 0.4}, {"": 1}] * 500), 8)
     assert search.best().text == "a" * 500
-    assert len(search.settled) > 440
+    assert len(search.committed) > 440
     assert {each.text[:440] for each, _ in search.ranked()} == {"a" * 440}

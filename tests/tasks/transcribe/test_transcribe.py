@@ -10,7 +10,6 @@ from toy_speech import LETTER_SECONDS, WORDS, say, utterances
 
 import rnnkit
 from rnnkit.cli import main
-from rnnkit.options import Decoding
 from rnnkit.tasks.transcribe import TranscribeDecoding
 from rnnkit.tasks.transcribe.metrics import edit_scores
 
@@ -66,20 +65,20 @@ def test_the_loss_sums_over_every_alignment(model):
 
 
 @pytest.mark.parametrize("unit", ["char", "word", "subword"])
-def test_a_language_model_guides_the_search_by_its_own_likelihood(model, unit):
+def test_fusion_scores_a_text_as_the_language_model_does(model, unit):
     lm = rnnkit.train("lm", ["bad dab", "dab"] * 20, unit=unit, epochs=10, **TINY)
     scorer, total = model.task.scorer(TranscribeDecoding(lm=lm)), 0.0
     state = scorer.start
     for symbol in "bad dab":
-        state, score = scorer.after(state, symbol)
+        state, score = scorer.advance(state, symbol)
         total += score
-    assert total + scorer.ending(state) == pytest.approx(lm.predict("bad dab").log_prob, abs=1e-3)
+    assert total + scorer.end_score(state) == pytest.approx(lm.predict("bad dab").log_prob, abs=1e-3)
     assert model.predict([say("bad dab")], lm=lm)[0].text == "bad dab"
     # Each slot is sure of its letter, but for one that is a little more like the c of a training word than like a d.
     choices = np.array([[model.task.alphabet.index(each) for each in (letter, "d")] for letter in "ba cab"])
     log_probs = np.log([[0.6, 0.4] if letter == "c" else [1, 1e-9] for letter in "ba cab"])
     outputs = {"choices": choices, "log_probs": log_probs, "slots": np.array([6])}
-    found = [model.task.decode(outputs, Decoding(lm_weight=1), each)["characters"] for each in (None, scorer)]
+    found = [model.task.decode(outputs, TranscribeDecoding(lm=each, lm_weight=1))["characters"] for each in (None, lm)]
     assert ["".join(map(chr, characters)) for characters in found] == ["ba cab", "ba dab"]
 
 

@@ -8,13 +8,13 @@ COUNTS = {"ab": 600, "abc": 300, "c": 98, "cab": 1, "ba": 1}
 
 
 @pytest.mark.parametrize("counts", [COUNTS, {}])
-@pytest.mark.parametrize("opening", ["", "a", "ab", "abc", "cc", "ab c", "bbbbab"])
-def test_the_next_symbol_has_a_distribution(counts, opening):
+@pytest.mark.parametrize("prefix", ["", "a", "ab", "abc", "cc", "ab c", "bbbbab"])
+def test_the_next_symbol_has_a_distribution(counts, prefix):
     words = WordLanguageModel(counts, 4)
     state = words.start
-    for symbol in opening:
-        state, _ = words.after(state, symbol)
-    assert sum(math.exp(words.after(state, symbol)[1]) for symbol in "abc ") == pytest.approx(1)
+    for symbol in prefix:
+        state, _ = words.advance(state, symbol)
+    assert sum(math.exp(words.advance(state, symbol)[1]) for symbol in "abc ") == pytest.approx(1)
 
 
 def test_a_known_word_costs_its_share_and_any_other_more():

@@ -11,7 +11,7 @@ from rnnkit.io.files import extension, file_lines, files_under, read_lines
 from rnnkit.io.records import Record
 
 _LINE = re.compile(r"\s*([0-9]{1,9})\s+(.*)", re.DOTALL)
-_LOST_TAB = re.compile(r".*\?\s+\S+(\s+[0-9]+)+\s*")
+_QUESTION_WITHOUT_TAB = re.compile(r".*\?\s+\S+(\s+[0-9]+)+\s*")
 
 
 def is_babi(path: Path, encoding: str) -> bool:
@@ -23,7 +23,7 @@ def is_babi(path: Path, encoding: str) -> bool:
 
 
 def babi_records(path: Path, encoding: str) -> Dataset[Record]:
-    """The questions of a file or of a folder's files. The numbers of the supporting lines are not read."""
+    """Read the questions of a file, or of all files in a folder. The numbers of the supporting facts are ignored."""
     files = files_under(path)
     if {"train", "test"} <= {word for file in files for word in re.findall("[a-z]+", file.name.lower())}:
         raise DataError(f"{path}: holds files for both training and testing; name a file, or a folder with one of them")
@@ -48,7 +48,7 @@ def _questions(path: Path, encoding: str) -> Iterator[Record]:
         text, answer, *_ = map(str.strip, f"{match[2]}\t".split("\t"))
         if answer or text.endswith("?"):
             yield Record(place, tuple(story), answer, extras={"question": text})
-        elif _LOST_TAB.fullmatch(text):
+        elif _QUESTION_WITHOUT_TAB.fullmatch(text):
             raise DataError(f"{place}: expected a tab between the question and its answer, found {show(line)}")
         else:
             story.append(text)

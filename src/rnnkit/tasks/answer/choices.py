@@ -1,67 +1,77 @@
-"""Picking among choices: a linear model beside the network, their blend, and how many to pick."""
+"""Multiple choice: a linear model of the choices, its ensemble with the network, and how many choices to select."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from rnnkit.batch import Array, Rows
-from rnnkit.tasks.answer.overlap import MEASURES, Overlaps
+from rnnkit.tasks.answer.overlap import NUM_OVERLAP_FEATURES, OverlapFeatures
 
-MOST_FITTED = 10_000
-"""Questions. The linear model has too few weights to gain from more."""
+MAX_FIT_QUESTIONS = 10_000
+"""The linear model is fitted to at most this many questions. It has too few weights to gain from more."""
 
-_PRIOR = 7.0  # the precision of each weight, for a measure of unit spread
-_TOPIC_SCALE = 2.5
+_L2_PENALTY = 7.0  # on the weights of the scaled features
+_EMBEDDING_SCALE = 2.5  # a choice's embedding is multiplied by this, where the other features are standardised
 _NEWTON_STEPS = 6
 
 
-def fit_weights(overlaps: Sequence[Overlaps], right: Rows) -> Array:
-    """Ridge logistic regression over each question's choices, by Newton's method. `right` has their numbers."""
-    rows = Rows(
-        np.concatenate([each.measures - each.measures.mean(0) for each in overlaps]),
-        np.array([len(each.measures) for each in overlaps]),
+def fit_weights(overlaps: Sequence[OverlapFeatures], correct: Rows) -> Array:
+    """Fit an L2-regularised logistic regression, with a softmax over each question's choices, by Newton's method.
+
+    `correct` has the indices of each question's correct choices.
+    """
+    features = Rows(
+        np.concatenate([each.values - each.values.mean(0) for each in overlaps]),
+        np.array([len(each.values) for each in overlaps]),
     )
-    scales = np.full(rows.values.shape[1], _TOPIC_SCALE)
-    scales[:MEASURES] = 1 / np.maximum(rows.values[:, :MEASURES].std(0), 1e-3)
-    x, wanted, weights = rows.values * scales, _wanted(rows, right), np.zeros(len(scales))
+    scales = np.full(features.values.shape[1], _EMBEDDING_SCALE)
+    scales[:NUM_OVERLAP_FEATURES] = 1 / np.maximum(features.values[:, :NUM_OVERLAP_FEATURES].std(0), 1e-3)
+    x, targets = features.values * scales, _target_distribution(features, correct)
+    weights = np.zeros(len(scales))
     for _ in range(_NEWTON_STEPS):
-        shares = _softmax(Rows(x @ weights, rows.lengths))
-        means = np.add.reduceat(x * shares[:, None], rows.starts)
-        curvature = (x.T * shares) @ x - means.T @ means + _PRIOR * np.eye(len(weights))
-        weights -= np.linalg.solve(curvature, (shares - wanted) @ x + _PRIOR * weights)
+        probs = _row_softmax(Rows(x @ weights, features.lengths))
+        means = np.add.reduceat(x * probs[:, None], features.starts)
+        gradient = (probs - targets) @ x + _L2_PENALTY * weights
+        hessian = (x.T * probs) @ x - means.T @ means + _L2_PENALTY * np.eye(len(weights))
+        weights -= np.linalg.solve(hessian, gradient)
     return (weights * scales).astype(np.float32)
 
 
-def best_share(network: Sequence[Array], linear: Sequence[Array], right: Rows) -> float:
-    """The network's share of the blend with the lowest validation loss."""
-    rows, others = Rows(np.concatenate(network), np.array(list(map(len, network)))), np.concatenate(linear)
-    wanted = _wanted(rows, right)
+def best_network_weight(network: Sequence[Array], linear: Sequence[Array], correct: Rows) -> float:
+    """Choose the network's weight in the ensemble, of 0, 0.1, ... 1, that has the lowest cross-entropy.
 
-    def loss(share: float) -> float:
-        shares = _softmax(Rows(share * rows.values + (1 - share) * others, rows.lengths))
-        return float(-np.log(shares + 1e-30) @ wanted)
+    `network` and `linear` have each model's logits for the choices of each question.
+    """
+    network_logits = Rows(np.concatenate(network), np.array(list(map(len, network))))
+    linear_logits = np.concatenate(linear)
+    targets = _target_distribution(network_logits, correct)
+
+    def loss(weight: float) -> float:
+        logits = weight * network_logits.values + (1 - weight) * linear_logits
+        return float(-np.log(_row_softmax(Rows(logits, network_logits.lengths)) + 1e-30) @ targets)
 
     return min((tenths / 10 for tenths in range(11)), key=loss)
 
 
-def picked(probabilities: dict[str, float], counts: Array) -> list[str]:
-    """The best few choices. `counts` are the network's scores for 1, 2, ... of them being right.
+def select_choices(probabilities: dict[str, float], count_logits: Array) -> list[str]:
+    """Select the top k of the choices, which come most probable first.
 
-    Training spreads the probability evenly over the right choices, so a number gains if as many share it evenly.
+    Each k scores the network's logit for k choices being correct, minus twice the KL divergence from the uniform
+    distribution over the top k to `probabilities`. That uniform distribution is the target in training.
     """
-    logs = np.log(np.fromiter(probabilities.values(), float)[: len(counts)] + 1e-30)
-    sizes = np.arange(1, len(logs) + 1)
-    merits = counts[: len(logs)] + 2 * (logs.cumsum() / sizes + np.log(sizes))
-    return list(probabilities)[: merits.argmax() + 1]
+    log_probs = np.log(np.fromiter(probabilities.values(), float)[: len(count_logits)] + 1e-30)
+    k = np.arange(1, len(log_probs) + 1)
+    scores = count_logits[: len(k)] + 2 * (log_probs.cumsum() / k + np.log(k))
+    return list(probabilities)[: scores.argmax() + 1]
 
 
-def _wanted(rows: Rows, right: Rows) -> Array:
-    wanted, row_ids = np.zeros(len(rows.values)), right.row_ids()
-    wanted[rows.starts[row_ids] + right.values] = 1 / right.lengths[row_ids]
-    return wanted
+def _target_distribution(choices: Rows, correct: Rows) -> Array:
+    """A probability for each choice, which is uniform over the correct choices of its question."""
+    targets, row_ids = np.zeros(len(choices.values)), correct.row_ids()
+    targets[choices.starts[row_ids] + correct.values] = 1 / correct.lengths[row_ids]
+    return targets
 
 
-def _softmax(scores: Rows) -> Array:
-    """Within each row."""
-    powers = np.exp(scores.values - np.maximum.reduceat(scores.values, scores.starts).repeat(scores.lengths))
-    return powers / np.add.reduceat(powers, scores.starts).repeat(scores.lengths)
+def _row_softmax(logits: Rows) -> Array:
+    exps = np.exp(logits.values - np.maximum.reduceat(logits.values, logits.starts).repeat(logits.lengths))
+    return exps / np.add.reduceat(exps, logits.starts).repeat(logits.lengths)

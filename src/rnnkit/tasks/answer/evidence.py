@@ -1,4 +1,4 @@
-"""The sentences that a reader relied on, traced back through the gates of its hops."""
+"""Attributes an answer to sentences of the context, through the update gates of the reader's hops."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,49 +8,56 @@ import numpy as np
 from rnnkit.batch import Array
 from rnnkit.tasks.answer.passages import TokenizedQuestion
 
-_LEAST_WEIGHT = 0.1
-_MOST_SENTENCES = 5
-_BARRIER = -100.0  # the logarithm of what passes from one context to the next
+_MIN_WEIGHT = 0.1
+_MAX_SENTENCES = 5
+_BOUNDARY_LOG_DECAY = -100.0  # lets one scan cover all contexts, as almost nothing crosses between them
 
 
 @dataclass(slots=True)
 class Evidence:
+    """A sentence that the reader relied on."""
+
     index: int
-    """Among the context's sentences, from 0."""
+    """The index of the sentence in the context, from 0."""
     text: str
     weight: float
-    """From 0 to 1."""
+    """How much the answer relied on the sentence, from 0 to 1."""
 
 
-def reliance(steps: Sequence[TokenizedQuestion], gates: Array) -> list[Array]:
-    """A weight for each sentence of each question's context. `gates` is (sentences, hops), for all end to end.
+def sentence_weights(questions: Sequence[TokenizedQuestion], gates: Array) -> list[Array]:
+    """Compute a weight for each sentence of each context. `gates` is (sentences, hops), with contexts concatenated.
 
-    A hop's state is a mixture of the sentences so far, in which each has its own gate times what the later ones kept.
-    The answer is read from the last hop's final state, and a hop reads the two directions of the one before.
+    A hop's state is a weighted sum of the sentences so far. The answer is read from the last hop's final state, and
+    each hop reads both directions of the previous one. A sentence gets its highest weight in any hop.
     """
-    counts = np.array([len(asked.context.sentences) for asked in steps])
+    counts = np.array([len(question.context.sentences) for question in questions])
     if not counts.any():
-        return [np.zeros(0) for _ in steps]
+        return [np.zeros(0) for _ in questions]
     ends = counts.cumsum()
-    lasts = np.isin(np.arange(len(gates)), ends - 1)
-    *earlier, last = gates.T.astype(float).clip(1e-9, 1 - 1e-9)
-    weights = read = _mixed(last, lasts.astype(float), lasts)
-    for hop in reversed(earlier):
-        backwards = _mixed(hop[::-1], read[::-1], np.roll(lasts, 1)[::-1])[::-1]
-        read = (_mixed(hop, read, lasts) + backwards) / 2
-        weights = np.maximum(weights, read)
+    is_last = np.isin(np.arange(len(gates)), ends - 1)
+    *earlier_hops, last_hop = gates.T.astype(float).clip(1e-9, 1 - 1e-9)
+    weights = state_weights = _input_weights(last_hop, is_last.astype(float), is_last)
+    for hop in reversed(earlier_hops):
+        forwards = _input_weights(hop, state_weights, is_last)
+        backwards = _input_weights(hop[::-1], state_weights[::-1], np.roll(is_last, 1)[::-1])[::-1]
+        state_weights = (forwards + backwards) / 2
+        weights = np.maximum(weights, state_weights)
     return np.split(weights, ends[:-1])
 
 
-def _mixed(gates: Array, read: Array, lasts: Array) -> Array:
-    """For each s, gates[s] times the sum over t >= s of read[t] * (1 - gates[s + 1]) * ... * (1 - gates[t])."""
-    kept = np.cumsum(np.log1p(-gates) + _BARRIER * np.roll(lasts, 1))
-    sums = np.logaddexp.accumulate((np.log(read + 1e-30) + kept)[::-1])[::-1]
-    return gates * np.exp(sums - kept)
+def _input_weights(gates: Array, state_weights: Array, is_last: Array) -> Array:
+    """Propagate weights from the states of a gated recurrence back to its inputs, in log space.
+
+    Input s gets gates[s] times the sum over t >= s of state_weights[t] * (1 - gates[s + 1]) * ... * (1 - gates[t]).
+    """
+    log_decay = np.cumsum(np.log1p(-gates) + _BOUNDARY_LOG_DECAY * np.roll(is_last, 1))
+    sums = np.logaddexp.accumulate((np.log(state_weights + 1e-30) + log_decay)[::-1])[::-1]
+    return gates * np.exp(sums - log_decay)
 
 
-def evidence(asked: TokenizedQuestion, weights: Array) -> list[Evidence]:
-    """The weightiest sentence, and any others that count."""
-    best = np.argsort(-weights.round(4), kind="stable")[:_MOST_SENTENCES].tolist()
-    chosen = [index for rank, index in enumerate(best) if rank == 0 or weights[index] >= _LEAST_WEIGHT]
-    return [Evidence(index, asked.context.sentences[index].text, round(float(weights[index]), 4)) for index in chosen]
+def top_evidence(question: TokenizedQuestion, weights: Array) -> list[Evidence]:
+    """Select the sentence with the highest weight, and up to a few more that reach `_MIN_WEIGHT`."""
+    best = np.argsort(-weights.round(4), kind="stable")[:_MAX_SENTENCES].tolist()
+    chosen = [index for rank, index in enumerate(best) if rank == 0 or weights[index] >= _MIN_WEIGHT]
+    sentences = question.context.sentences
+    return [Evidence(index, sentences[index].text, round(float(weights[index]), 4)) for index in chosen]

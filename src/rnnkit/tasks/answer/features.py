@@ -1,11 +1,11 @@
-"""Questions as arrays. A sentence, recording or image is stored once, however many questions are about it."""
+"""Encodes questions as arrays. A sentence, recording or image is stored once, however many questions are about it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from hashlib import blake2b
-from itertools import count
+from itertools import chain, count
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -22,68 +22,75 @@ from rnnkit.tasks.answer.passages import Candidate, Context, Line, QuestionPrepr
 if TYPE_CHECKING:
     from rnnkit.network.base import Encoder
 
-CODE_SIZE = 64
+HASH_VECTOR_SIZE = 64
+"""A word's hash vector is a fixed unit vector of this size, whose signs are the bits of a hash of its spelling.
 
-_RARE_SHARE = 0.03  # of the words in the lines of training
+Those of different words are nearly orthogonal, so the reader can match and copy words that it never trained on.
+"""
+
+_RARE_FRACTION = 0.03  # words are rare if, with all rarer ones, they make up this fraction of the training counts
 
 
 class Lexicon(NamedTuple):
-    """The distinct words of some questions, and an entry for each."""
+    """The distinct words of some questions. Each array has one entry per word."""
 
     words: list[str]
     symbols: Array
-    codes: Array
+    hash_vectors: Array
     rarity: Array
     vectors: Array
 
 
 class QuestionBatch(NamedTuple):
-    """All that the network reads of a batch. Its lines are its distinct sentences, questions and choices."""
+    """The arrays that the network reads. A batch's lines are its distinct sentences, questions and choices."""
 
     symbols: Array
-    """(tokens,) numbers in the vocabulary, for the lines end to end."""
+    """(tokens,) vocabulary indices, with all lines concatenated."""
     line_lengths: Array
     token_lines: Array
-    codes: Array
-    """(tokens, CODE_SIZE) a unit vector that stands for the word, known or not, and is all but orthogonal to others."""
-    cues: Array
-    """(tokens, 2) the place in the line from -1 to 1, and the word's rarity from 0 to 1."""
+    """(tokens,) the line that each token is in."""
+    word_hash_vectors: Array
+    """(tokens, HASH_VECTOR_SIZE), named `codes` in an exported graph."""
+    position_rarity: Array
+    """(tokens, 2) position in the line from -1 to 1, and rarity from 0 to 1; named `cues` in an exported graph."""
     vectors: Array
     """(words, size) pretrained vectors; the size is 0 without them."""
     token_words: Array
+    """(tokens,) each token's row of `vectors`."""
     questions: Array
-    """(items,) a line for each."""
+    """(items,) the line that holds each item's question."""
     contexts: Array
-    """(items,) the number of each item's recording or image in the batch."""
+    """(items,) the index of each item's recording or image in the batch."""
     sentences: Array
-    """The lines of each item's text, end to end."""
+    """The lines of each item's context, concatenated."""
     sentence_counts: Array
     candidates: Array
-    """(candidates, 6): item, line, first token, last token, 1 + the number of the known answer or 0, 1 for a choice."""
-    candidate_codes: Array
+    """(candidates, 6): item, line, first token, last token, 1 + the index of the known answer or 0, 1 for a choice."""
+    candidate_hash_vectors: Array
+    """(candidates, HASH_VECTOR_SIZE) the scaled sum over its words; named `candidate_codes` in an exported graph."""
 
 
 @dataclass(frozen=True)
 class QuestionInputs:
-    """`take` changes only the fields that have an entry an item, which are the first four."""
+    """Encoded questions. The first four fields have one entry per item, and index the others, which `take` shares."""
 
     lengths: Array
     questions: Array
     sources: Array
-    """The number of each item's context. Batches keep those of one context together."""
+    """The index of each item's context. Batching keeps the items of one context together."""
     candidate_sets: Array
     lexicon: Lexicon
     lines: Rows
     sentences: Rows
     """The lines of each context."""
     frames: Rows | None
-    """Of each context."""
+    """The frames of each context, unless contexts are text."""
     candidates: Rows
-    """Of each set: line, start, end, 1 + the number of the known answer or 0, 1 for a choice."""
+    """For each candidate set, rows of: line, start, end, 1 + the index of the known answer or 0, 1 for a choice."""
 
     def take(self, items: Array) -> Self:
-        own = {name: getattr(self, name)[items] for name in ("lengths", "questions", "sources", "candidate_sets")}
-        return replace(self, **own)
+        taken = {name: getattr(self, name)[items] for name in ("lengths", "questions", "sources", "candidate_sets")}
+        return replace(self, **taken)
 
     @property
     def media(self) -> Rows:
@@ -93,34 +100,35 @@ class QuestionInputs:
 
     @cached_property
     def arrays(self) -> QuestionBatch:
+        """Gather the lines that these items use, and renumber all indices to match."""
         sentences, candidates = self.sentences.take(self.sources), self.candidates.take(self.candidate_sets)
-        own_lines, starts, ends, known, are_choices = candidates.values.T
-        used = np.unique(np.concatenate([self.questions, sentences.values, own_lines[are_choices > 0]]))
-        lines, own_lines = self.lines.take(used), used.searchsorted(own_lines)
+        candidate_lines, starts, ends, known, is_choice = candidates.values.T
+        used = np.unique(np.concatenate([self.questions, sentences.values, candidate_lines[is_choice > 0]]))
+        lines, candidate_lines = self.lines.take(used), used.searchsorted(candidate_lines)
         row_ids, lexicon = lines.row_ids(), self.lexicon
         words, token_words = np.unique(lines.values, return_inverse=True)
-        shares = (np.arange(len(row_ids)) - lines.starts[row_ids] + 0.5) / lines.lengths[row_ids]
-        starts, ends = starts + lines.starts[own_lines], ends + lines.starts[own_lines]
+        positions = (np.arange(len(row_ids)) - lines.starts[row_ids] + 0.5) / lines.lengths[row_ids]
+        starts, ends = starts + lines.starts[candidate_lines], ends + lines.starts[candidate_lines]
         items, sizes = candidates.row_ids(), ends - starts
-        codes = lexicon.codes[lines.values]
-        candidate_codes = codes[starts]
+        word_hash_vectors = lexicon.hash_vectors[lines.values]
+        candidate_hash_vectors = word_hash_vectors[starts]
         for offset in range(1, sizes.max(initial=0)):
-            candidate_codes[sizes > offset] += codes[starts[sizes > offset] + offset]
+            candidate_hash_vectors[sizes > offset] += word_hash_vectors[starts[sizes > offset] + offset]
 
         return QuestionBatch(
             symbols=lexicon.symbols[lines.values],
             line_lengths=lines.lengths,
             token_lines=row_ids,
-            codes=codes,
-            cues=np.stack([2 * shares - 1, lexicon.rarity[lines.values]], 1, dtype=np.float32),
+            word_hash_vectors=word_hash_vectors,
+            position_rarity=np.stack([2 * positions - 1, lexicon.rarity[lines.values]], 1, dtype=np.float32),
             vectors=lexicon.vectors[words],
             token_words=token_words,
             questions=used.searchsorted(self.questions),
             contexts=np.unique(self.sources, return_inverse=True)[1],
             sentences=used.searchsorted(sentences.values),
             sentence_counts=sentences.lengths,
-            candidates=np.stack([items, own_lines, starts, ends - 1, known, are_choices], 1),
-            candidate_codes=candidate_codes / np.sqrt(sizes, dtype=np.float32)[:, None],
+            candidates=np.stack([items, candidate_lines, starts, ends - 1, known, is_choice], 1),
+            candidate_hash_vectors=candidate_hash_vectors / np.sqrt(sizes, dtype=np.float32)[:, None],
         )
 
 
@@ -128,9 +136,9 @@ class QuestionFeatures(Features):
     preprocessor: QuestionPreprocessor
     vocabulary: Vocabulary
     counts: Array
-    """How many lines had each word of the vocabulary. The first entry counts all lines."""
+    """How many training lines had each word of the vocabulary. The first entry counts all lines."""
     answers: list[str]
-    """Those that can be given without being in the context."""
+    """The known answers, which the model can give even if they are not in the context."""
     frames: MediaFeatures | None
     vectors: WordVectors | PieceVectors | None
 
@@ -145,106 +153,105 @@ class QuestionFeatures(Features):
         return QuestionEncoder(self, size)
 
     @cached_property
-    def known(self) -> dict[Words, int]:
-        """The number of each of `answers`."""
+    def answer_ids(self) -> dict[Words, int]:
+        """The index of each known answer, by its words."""
         return {self.preprocessor.words(answer): number for number, answer in enumerate(self.answers)}
 
     @cached_property
-    def _rare(self) -> float:
-        """The count that an unknown word is taken to have, so that it stands out no more than rare known ones did."""
+    def _unknown_word_count(self) -> float:
+        """The count assumed for an unknown word, so that it is no rarer than the rare words of training."""
         counts = np.sort(self.counts[1:])
         totals = counts.cumsum()
-        return float(counts[totals.searchsorted(_RARE_SHARE * totals[-1])])
+        return float(counts[totals.searchsorted(_RARE_FRACTION * totals[-1])])
 
-    def extended(self, steps: Sequence[TokenizedQuestion], size: int) -> Self:
-        """With up to `size` more words."""
-        lines = lines_of(steps)
-        vocabulary = self.vocabulary.extended((line.words for line in _occurrences(steps)), size)
+    def extended(self, questions: Sequence[TokenizedQuestion], size: int) -> Self:
+        """Return a copy whose vocabulary has up to `size` more words, and whose counts include these questions."""
+        lines = distinct_lines(questions)
+        vocabulary = self.vocabulary.extended((line.words for line in _line_occurrences(questions)), size)
         found = Counter(word for line in lines for word in set(line.words))
         counts = np.array([len(lines), *(found[word] for word in vocabulary.tokens[1:])], np.float32)
         counts[: len(self.counts)] += self.counts
         return structs.replace(self, vocabulary=vocabulary, counts=counts)
 
-    def encode(self, steps: Sequence[TokenizedQuestion]) -> QuestionInputs:
-        numbers = {line: number for number, line in enumerate(lines_of(steps))}
+    def encode(self, questions: Sequence[TokenizedQuestion]) -> QuestionInputs:
+        numbers = {line: number for number, line in enumerate(distinct_lines(questions))}
         words: defaultdict[str, int] = defaultdict(count().__next__)
         lines = Rows.of([[words[word] for word in line.words] for line in numbers])
         lexicon = self._lexicon(list(words))
-        contexts = _contexts(steps)
+        contexts = _distinct_contexts(questions)
         sentences = Rows.of([[numbers[line] for line in context.sentences] if context else [] for context in contexts])
         sources = {context: number for number, context in enumerate(contexts)}
 
         # Questions without choices share the candidates of their context.
-        row_ids = [id(each) if each.choices else each.context for each in steps]
-        sets = dict(zip(row_ids, steps, strict=True))
-        set_numbers = {owner: number for number, owner in enumerate(sets)}
+        set_keys = [id(each) if each.choices else each.context for each in questions]
+        sets = dict(zip(set_keys, questions, strict=True))
+        set_numbers = {key: number for number, key in enumerate(sets)}
 
         @cache
         def row(candidate: Candidate, is_choice: bool) -> tuple[int, ...]:
-            known = 1 + self.known.get(candidate.words, -1)
+            known = 1 + self.answer_ids.get(candidate.words, -1)
             return numbers[candidate.line], candidate.start, candidate.end, known, is_choice
 
         rows = [[row(candidate, bool(each.choices)) for candidate in each.candidates] for each in sets.values()]
-        candidates = Rows(np.array([row for own in rows for row in own], np.int64).reshape(-1, 5), lengths_of(rows))
+        candidates = Rows(np.array(list(chain.from_iterable(rows)), np.int64).reshape(-1, 5), lengths_of(rows))
 
         return QuestionInputs(
-            np.array([len(each) for each in steps]),
-            np.array([numbers[each.question] for each in steps]),
-            np.array([sources[each.context] for each in steps]),
-            np.array([set_numbers[owner] for owner in row_ids]),
+            np.array([len(each) for each in questions]),
+            np.array([numbers[each.question] for each in questions]),
+            np.array([sources[each.context] for each in questions]),
+            np.array([set_numbers[key] for key in set_keys]),
             lexicon,
             lines,
             sentences,
-            steps[0].context.media and steps[0].context.media[0],
+            questions[0].context.media and questions[0].context.media[0],
             candidates,
         )
 
     def graph_inputs(self, inputs: QuestionInputs) -> dict[str, Array]:
-        """A candidate is as in `QuestionBatch`, but without its item, and with its tokens counted within its line."""
+        """Pad the arrays for an exported graph, whose candidates omit the item and count tokens within their line."""
         arrays = inputs.arrays
         lengths, counts = arrays.line_lengths, inputs.candidates.lengths[inputs.candidate_sets]
         candidates = arrays.candidates[:, 1:].copy()
         candidates[:, 1:3] -= starts_of(lengths)[candidates[:, :1]]
-        plain = {"line_lengths": lengths, "questions": arrays.questions, "candidate_counts": counts}
+        dense = {"line_lengths": lengths, "questions": arrays.questions, "candidate_counts": counts}
         ragged = {"tokens": (arrays.symbols, lengths), "candidates": (candidates, counts)}
         if self.vectors is not None:
             ragged["vectors"] = arrays.vectors[arrays.token_words], lengths
         if self.frames is not None:
-            plain |= self.frames.graph_inputs(inputs.media) | {"contexts": arrays.contexts}
+            dense |= self.frames.graph_inputs(inputs.media) | {"contexts": arrays.contexts}
         else:
-            plain["sentence_counts"] = arrays.sentence_counts
-            ragged |= {"codes": (arrays.codes, lengths), "cues": (arrays.cues, lengths)}
+            dense["sentence_counts"] = arrays.sentence_counts
+            ragged |= {"codes": (arrays.word_hash_vectors, lengths), "cues": (arrays.position_rarity, lengths)}
             ragged["sentences"] = arrays.sentences, arrays.sentence_counts
-            ragged["candidate_codes"] = arrays.candidate_codes, counts
-        return plain | {name: Rows(*each).padded() for name, each in ragged.items()}
+            ragged["candidate_codes"] = arrays.candidate_hash_vectors, counts
+        return dense | {name: Rows(*each).padded() for name, each in ragged.items()}
 
     def _lexicon(self, words: list[str]) -> Lexicon:
         symbols = np.fromiter(self.vocabulary.numbers(words), np.int64, len(words))
-        digests = b"".join(blake2b(word.encode(), digest_size=CODE_SIZE // 8).digest() for word in words)
-        bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(-1, CODE_SIZE)
-        codes = (2 * bits.astype(np.float32) - 1) * CODE_SIZE**-0.5
-        rarity = 1 - np.log1p(np.where(symbols == UNKNOWN, self._rare, self.counts[symbols])) / np.log(
-            self.counts[0] + 2
-        )
+        digests = b"".join(blake2b(word.encode(), digest_size=HASH_VECTOR_SIZE // 8).digest() for word in words)
+        bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(-1, HASH_VECTOR_SIZE)
+        hash_vectors = (2 * bits.astype(np.float32) - 1) * HASH_VECTOR_SIZE**-0.5
+        counts = np.where(symbols == UNKNOWN, self._unknown_word_count, self.counts[symbols])
+        rarity = 1 - np.log1p(counts) / np.log(self.counts[0] + 2)
         vectors = np.zeros((len(words), 0), np.float32) if self.vectors is None else self.vectors.embed(words)
-        return Lexicon(words, symbols, codes, rarity, vectors)
+        return Lexicon(words, symbols, hash_vectors, rarity, vectors)
 
 
-def lines_of(steps: Sequence[TokenizedQuestion]) -> list[Line]:
-    """Each once."""
-    return list(dict.fromkeys(_occurrences(steps)))
+def distinct_lines(questions: Sequence[TokenizedQuestion]) -> list[Line]:
+    """The sentences, questions and choices, without duplicates."""
+    return list(dict.fromkeys(_line_occurrences(questions)))
 
 
-def _occurrences(steps: Sequence[TokenizedQuestion]) -> list[Line]:
+def _line_occurrences(questions: Sequence[TokenizedQuestion]) -> list[Line]:
     """The sentences of each distinct context, then every question with its choices."""
-    sentences = (line for context in dict.fromkeys(each.context for each in steps) for line in context.sentences)
-    return [*sentences, *(line for each in steps for line in (each.question, *each.choices))]
+    sentences = (line for context in dict.fromkeys(each.context for each in questions) for line in context.sentences)
+    return [*sentences, *(line for each in questions for line in (each.question, *each.choices))]
 
 
-def _contexts(steps: Sequence[TokenizedQuestion]) -> list[Context | None]:
-    """Each once. Media keep their places in their store, which may hold others too."""
-    contexts = dict.fromkeys(each.context for each in steps)
-    if steps[0].context.media is None:
+def _distinct_contexts(questions: Sequence[TokenizedQuestion]) -> list[Context | None]:
+    """The contexts, without duplicates. Media keep their index in the frame store, with None for unused entries."""
+    contexts = dict.fromkeys(each.context for each in questions)
+    if questions[0].context.media is None:
         return list(contexts)
-    places = {context.media[1]: context for context in contexts if context.media}
-    return list(map(places.get, range(max(places) + 1)))
+    by_index = {context.media[1]: context for context in contexts if context.media}
+    return list(map(by_index.get, range(max(by_index) + 1)))

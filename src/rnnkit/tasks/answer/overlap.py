@@ -1,6 +1,7 @@
-"""How each choice agrees with the sentences that are like the question, by shared words and by their vectors.
+"""Features for the linear model of multiple choice: how each choice overlaps the sentences that resemble the question.
 
-A few hundred questions are too few to learn a language from, but enough to weigh these measures.
+Overlap is measured by shared words and by pretrained word vectors. A few hundred questions are too few to learn a
+language from, but enough to weight these features.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,91 +13,111 @@ from rnnkit.batch import Array, Rows
 from rnnkit.tasks.answer.features import Lexicon, QuestionFeatures
 from rnnkit.tasks.answer.passages import TokenizedQuestion
 
-MEASURES = 21
+NUM_OVERLAP_FEATURES = 21
 
-_STEM = 5  # letters
-_ALIKE = 0.7
-_BEFORE, _AFTER = 1.5, 4.0  # sentences: an answer more often follows the words of the question than precedes them
-_REACH = 20
+_STEM_LETTERS = 5
+_MATCH_THRESHOLD = 0.7  # the cosine above which two words count as a match
+_DECAY_BEFORE, _DECAY_AFTER = 1.5, 4.0  # in sentences: an answer more often follows the question's words
+_MAX_OFFSET = 20  # in sentences
 
 
-class Overlaps(NamedTuple):
-    measures: Array
-    """(choices, MEASURES + the size of the vectors), the latter for what each choice is about."""
+class OverlapFeatures(NamedTuple):
+    """The linear model's view of one question."""
+
+    values: Array
+    """(choices, NUM_OVERLAP_FEATURES + word vector size): the overlap features, then the choice's embedding."""
     support: Array
-    """(choices, sentences) how well each sentence bears out each choice. The rows add up to 1."""
+    """(choices, sentences) how well each sentence supports each choice. Each row sums to 1."""
 
 
-def overlaps(features: QuestionFeatures, steps: Sequence[TokenizedQuestion]) -> Iterator[Overlaps]:
-    """For each of these questions, which have choices."""
-    inputs = features.encode(steps)
-    lexicon = inputs.lexicon._replace(vectors=_unit(inputs.lexicon.vectors))
-    stems = np.unique([word[:_STEM] for word in lexicon.words], return_inverse=True)[1]
-    for item in np.arange(len(steps))[:, None]:
+def overlap_features(features: QuestionFeatures, questions: Sequence[TokenizedQuestion]) -> Iterator[OverlapFeatures]:
+    """Compute the features of each question. All must have choices."""
+    inputs = features.encode(questions)
+    lexicon = inputs.lexicon._replace(vectors=_l2_normalize(inputs.lexicon.vectors))
+    stems = np.unique([word[:_STEM_LETTERS] for word in lexicon.words], return_inverse=True)[1]
+    for item in np.arange(len(questions))[:, None]:
         choices = inputs.candidates.take(inputs.candidate_sets[item]).values[:, 0]
-        asked = inputs.lines.take(np.append(inputs.questions[item], choices))
-        yield _measured(lexicon, stems, asked, inputs.lines.take(inputs.sentences.take(inputs.sources[item]).values))
+        queries = inputs.lines.take(np.append(inputs.questions[item], choices))
+        sentences = inputs.lines.take(inputs.sentences.take(inputs.sources[item]).values)
+        yield _question_features(lexicon, stems, queries, sentences)
 
 
-def _measured(lexicon: Lexicon, stems: Array, asked: Rows, sentences: Rows) -> Overlaps:
-    """The first line of `asked` is the question, and the others are the choices."""
-    count = len(sentences.lengths)
-    if not count:
+def _question_features(lexicon: Lexicon, stems: Array, queries: Rows, sentences: Rows) -> OverlapFeatures:
+    """Compute one question's features. Row 0 of `queries` has the words of the question, and each other a choice's."""
+    num_sentences = len(sentences.lengths)
+    if not num_sentences:
         sentences = Rows(sentences.values, np.zeros(1, np.int64))
-    vectors, their_vectors = lexicon.vectors[asked.values], lexicon.vectors[sentences.values]
-    own_stems, row_ids = stems[asked.values, None], asked.row_ids()
-    found = _best(np.maximum(vectors @ their_vectors.T, own_stems == stems[sentences.values]), sentences)
-    shared = _best(own_stems == own_stems.T, asked)
-    padded = np.pad(found, ((0, 0), (1, 1)))
-    nearby = np.maximum(found, 0.8 * np.maximum(padded[:, :-2], padded[:, 2:]))
+    vectors, context_vectors = lexicon.vectors[queries.values], lexicon.vectors[sentences.values]
+    query_stems, row_ids = stems[queries.values, None], queries.row_ids()
 
-    # A word counts for more if it is rare in training, in this context, and among the question's other lines.
+    # Each query word's best match in each sentence, in each sentence and its neighbours, and in each query.
+    similarity = np.maximum(vectors @ context_vectors.T, query_stems == stems[sentences.values])
+    in_sentence = _max_per_line(similarity, sentences)
+    padded = np.pad(in_sentence, ((0, 0), (1, 1)))
+    in_window = np.maximum(in_sentence, 0.8 * np.maximum(padded[:, :-2], padded[:, 2:]))
+    in_query = _max_per_line(query_stems == query_stems.T, queries)
+
+    # Word weights (queries, words), like IDF: higher if rare in training, in the other queries and in this context.
     rarity = lexicon.rarity**1.5
-    plain = (row_ids == np.arange(len(asked.lengths))[:, None]).astype(np.float32)
-    rare = _shares(plain * rarity[asked.values])
-    telling = _shares(rare / np.where(row_ids > 0, shared.sum(1), 1) / np.sqrt(1 + (found > _ALIKE).sum(1)))
-    topics = _unit(telling @ vectors)
-    theirs = np.zeros((len(sentences.lengths), vectors.shape[1]), np.float32)
-    filled = sentences.lengths > 0
-    theirs[filled] = np.add.reduceat(their_vectors * rarity[sentences.values, None], sentences.starts[filled])
-    padded = np.pad(theirs, ((1, 1), (0, 0)))
-    windows = theirs + 0.5 * (padded[:-2] + padded[2:])
-    views = [
-        (telling @ found, telling @ nearby, telling @ found.max(1)),
-        (topics @ _unit(theirs).T, topics @ _unit(windows).T, topics @ _unit(theirs.sum(0))),
-    ]
+    membership = (row_ids == np.arange(len(queries.lengths))[:, None]).astype(np.float32)
+    rarity_weights = _l1_normalize(membership * rarity[queries.values])
+    query_frequency = np.where(row_ids > 0, in_query.sum(1), 1)
+    sentence_frequency = (in_sentence > _MATCH_THRESHOLD).sum(1)
+    weights = _l1_normalize(rarity_weights / query_frequency / np.sqrt(1 + sentence_frequency))
 
-    focus = _focus(np.sum([single[0] + window[0] for single, window, _ in views], 0))
-    measures = []
+    # Each query's similarity to each sentence, each window of three and the whole context, measured in two ways.
+    by_words = weights @ in_sentence, weights @ in_window, weights @ in_sentence.max(1)
+    by_embeddings = _cosines(weights @ vectors, context_vectors * rarity[sentences.values, None], sentences)
+    views = by_words, by_embeddings
+
+    prior = _location_prior(np.sum([single[0] + window[0] for single, window, _ in views], 0))
+    columns = []
     for single, window, whole in views:
-        peaks = [each.max(1) for each in (single, window, window + window[0], single + 0.1 * np.log(focus))]
-        measures += [*peaks, single.mean(1), window @ focus, whole]
-    for kinship in rare @ shared, _unit(rare @ vectors) @ _unit(rare @ vectors).T:
-        measures += [kinship[:, 0], kinship[:, 1:].mean(1)]
-    closest = (kinship - np.eye(len(kinship)))[:, 1:].max(1)
-    measures += [closest, np.log1p(asked.lengths), _shares(plain) @ lexicon.rarity[asked.values]]
-    support = _shares(focus * np.exp(10 * (views[0][0] + views[1][0])))
-    return Overlaps(np.column_stack([*measures, _unit(plain @ vectors)])[1:], support[1:, :count])
+        maxima = [each.max(1) for each in (single, window, window + window[0], single + 0.1 * np.log(prior))]
+        columns += [*maxima, single.mean(1), window @ prior, whole]
+
+    # Each choice's similarity to the question and to the choices, then its length and its mean rarity.
+    embeddings = _l2_normalize(rarity_weights @ vectors)
+    cosines = embeddings @ embeddings.T
+    for between_queries in rarity_weights @ in_query, cosines:
+        columns += [between_queries[:, 0], between_queries[:, 1:].mean(1)]
+    nearest_choice = (cosines - np.eye(len(cosines)))[:, 1:].max(1)
+    columns += [nearest_choice, np.log1p(queries.lengths), _l1_normalize(membership) @ lexicon.rarity[queries.values]]
+
+    values = np.column_stack([*columns, _l2_normalize(membership @ vectors)])
+    support = _l1_normalize(prior * np.exp(10 * (by_words[0] + by_embeddings[0])))
+    return OverlapFeatures(values[1:], support[1:, :num_sentences])
 
 
-def _focus(likeness: Array) -> Array:
-    """Where the answer should be, given how like the question each sentence is."""
-    peaks = np.exp(2 * (likeness - likeness.max()) / (likeness.std() + 1e-3))
-    offsets = np.arange(-_REACH, _REACH + 1)
-    spread = np.convolve(peaks, np.exp(-np.where(offsets < 0, -offsets / _BEFORE, offsets / _AFTER)))
-    return _shares(spread[_REACH:-_REACH] + 1e-6)
+def _cosines(queries: Array, word_vectors: Array, sentences: Rows) -> tuple[Array, Array, Array]:
+    """Each query's cosine with the summed word vectors of each sentence, each window of three and the whole context."""
+    sums = np.zeros((len(sentences.lengths), word_vectors.shape[1]), np.float32)
+    nonempty = sentences.lengths > 0
+    sums[nonempty] = np.add.reduceat(word_vectors, sentences.starts[nonempty])
+    padded = np.pad(sums, ((1, 1), (0, 0)))
+    windows = sums + 0.5 * (padded[:-2] + padded[2:])
+    queries = _l2_normalize(queries)
+    return queries @ _l2_normalize(sums).T, queries @ _l2_normalize(windows).T, queries @ _l2_normalize(sums.sum(0))
 
 
-def _best(likeness: Array, lines: Rows) -> Array:
-    """From a column for each word of the lines to the highest in each line; 0 for an empty line."""
-    best, filled = np.zeros((len(likeness), len(lines.lengths)), np.float32), lines.lengths > 0
-    best[:, filled] = np.maximum.reduceat(likeness, lines.starts[filled], axis=1)
+def _location_prior(similarity: Array) -> Array:
+    """A distribution over the sentence that holds the answer, given each sentence's similarity to the question."""
+    peaks = np.exp(2 * (similarity - similarity.max()) / (similarity.std() + 1e-3))
+    offsets = np.arange(-_MAX_OFFSET, _MAX_OFFSET + 1)
+    kernel = np.exp(-np.where(offsets < 0, -offsets / _DECAY_BEFORE, offsets / _DECAY_AFTER))
+    return _l1_normalize(np.convolve(peaks, kernel)[_MAX_OFFSET:-_MAX_OFFSET] + 1e-6)
+
+
+def _max_per_line(similarity: Array, lines: Rows) -> Array:
+    """Reduce one column per word to one per line, by the maximum. An empty line gets 0."""
+    best, nonempty = np.zeros((len(similarity), len(lines.lengths)), np.float32), lines.lengths > 0
+    best[:, nonempty] = np.maximum.reduceat(similarity, lines.starts[nonempty], axis=1)
     return best
 
 
-def _shares(weights: Array) -> Array:
+def _l1_normalize(weights: Array) -> Array:
     return (weights / (weights.sum(-1, keepdims=True) + 1e-12)).astype(np.float32)
 
 
-def _unit(vectors: Array) -> Array:
+def _l2_normalize(vectors: Array) -> Array:
     return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-6)

@@ -1,4 +1,4 @@
-"""Questions cut into steps: the words of each sentence, or the frames of media, and what could be the answer."""
+"""Tokenizes questions: splits their contexts into words or frames, and lists the candidate answers."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -22,13 +22,13 @@ from rnnkit.tasks.answer.reader import Question
 
 Words = tuple[str, ...]
 
-_MOST_WIDTH = 8
-_SAMPLE = 5000
+_MAX_SPAN_WORDS = 8
+_MAX_SAMPLED_QUESTIONS = 5000
 
 
 @dataclass(frozen=True, eq=False)
 class Line:
-    """A sentence, a question or a choice. Its `words` are in lower case, and lack the closing marks."""
+    """A sentence, a question or a choice. Its `words` are its tokens, case-folded and without final punctuation."""
 
     text: str
     tokens: list[str]
@@ -43,13 +43,13 @@ class Line:
         return cls(text, tokens, tuple(compose(token).casefold() for token in tokens[:end]))
 
     @cached_property
-    def edges(self) -> list[list[int]]:
-        """Where the tokens start in the text, and where they end."""
+    def offsets(self) -> list[list[int]]:
+        """The character offsets at which the tokens start, and those at which they end."""
         return [places.tolist() for places in locate([self.text], [self.tokens])]
 
 
 class Candidate(NamedTuple):
-    """A possible answer: a choice, or some words of the context."""
+    """A possible answer: a whole choice, or a span of words in the context. `end` is exclusive."""
 
     line: Line
     start: int
@@ -61,39 +61,38 @@ class Candidate(NamedTuple):
 
     @property
     def text(self) -> str:
-        starts, ends = self.line.edges
+        starts, ends = self.line.offsets
         return self.line.text[starts[self.start] : ends[self.end - 1]]
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """One object serves all the questions that are about it."""
+    """A text, recording or image. All questions about it share one object, which is compared by identity."""
 
     size: int
-    """Tokens or frames."""
+    """The number of tokens or frames."""
     sentences: Sequence[Line] = ()
-    phrases: Sequence[Candidate] = ()
-    """The last occurrence of each run of words that is short enough to be an answer."""
+    spans: Sequence[Candidate] = ()
+    """The last occurrence of each distinct span that is short enough to be an answer."""
     media: tuple[FrameStore, int] | None = None
+    """The store that holds its frames, and its index there."""
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class TokenizedQuestion:
-    """The steps of one question."""
+    """A question with its context and any choices. Its length is their total number of tokens and frames."""
 
     question: Line
     context: Context
     choices: Sequence[Line]
-    judged: tuple[Array, Array] | None = None
-    """Kept for the task: the linear model's score for each choice, and each sentence's support for it."""
 
     def __post_init__(self) -> None:
         if self.context.size > limits.CONTEXT_TOKENS and self.context.media is None:
             size = f"{self.context.size:,} tokens; the most is {limits.CONTEXT_TOKENS:,}"
             raise DataError(f"the context of {show(self.question.text)} has {size}")
-        own = len(self) - self.context.size
-        if own > limits.QUESTION_TOKENS:
-            size = f"{own:,} tokens with its choices; the most is {limits.QUESTION_TOKENS:,}"
+        question_size = len(self) - self.context.size
+        if question_size > limits.QUESTION_TOKENS:
+            size = f"{question_size:,} tokens with its choices; the most is {limits.QUESTION_TOKENS:,}"
             raise DataError(f"the question {show(self.question.text)} has {size}")
 
     def __len__(self) -> int:
@@ -101,15 +100,15 @@ class TokenizedQuestion:
 
     @property
     def candidates(self) -> Sequence[Candidate]:
-        return [Candidate(choice, 0, len(choice.words)) for choice in self.choices] or self.context.phrases
+        return [Candidate(choice, 0, len(choice.words)) for choice in self.choices] or self.context.spans
 
 
 class QuestionPreprocessor(Preprocessor):
     tokenizer: Tokenizer
     media: AnyMediaPreprocessor | None
     """The preprocessor of the contexts, unless they are text."""
-    width: Annotated[int, Meta(ge=0, le=_MOST_WIDTH)] = 0
-    """The most words that an answer takes from the context."""
+    width: Annotated[int, Meta(ge=0, le=_MAX_SPAN_WORDS)] = 0
+    """The maximum length in words of an answer that is a span of the context."""
 
     @property
     def kind(self) -> Kind:
@@ -126,20 +125,20 @@ class QuestionPreprocessor(Preprocessor):
         return Line.of(text, self.tokenizer).words
 
     def extended(self, inputs: Sequence[Question]) -> Self:
-        """Wide enough for nearly all the answers that these examples take from their contexts."""
-        asked = [each for each in inputs if each.kind == "text" and not each.choices]
+        """Return a copy whose `width` covers 98% of the answers that occur in these examples' contexts."""
+        extractive = [each for each in inputs if each.kind == "text" and not each.choices]
         widths = sorted(
             len(self.words(answer))
-            for each in asked[:: len(asked) // _SAMPLE + 1]
+            for each in extractive[:: len(extractive) // _MAX_SAMPLED_QUESTIONS + 1]
             for answer in each.answers
             if answer.casefold() in " ".join(each.context).casefold()
         )
-        width = min(widths[len(widths) * 98 // 100], _MOST_WIDTH) if widths else 0
+        width = min(widths[len(widths) * 98 // 100], _MAX_SPAN_WORDS) if widths else 0
         return replace(self, width=max(width, self.width))
 
     def split_all(self, inputs: Sequence[Question], broken: dict[int, str] | None = None) -> list[TokenizedQuestion]:
         line = cache(lambda text: Line.of(text, self.tokenizer))
-        phrases = cache(self._phrases)
+        spans = cache(self._spans)
 
         @cache
         def passage(texts: Sequence[str]) -> Context:
@@ -147,38 +146,42 @@ class QuestionPreprocessor(Preprocessor):
             size = sum(len(sentence.words) for sentence in sentences)
             found: dict[Words, Candidate] = {}
             for sentence in sentences if size <= limits.CONTEXT_TOKENS else ():
-                found |= phrases(sentence)
+                found |= spans(sentence)
             return Context(size, sentences, list(found.values()))
 
-        if other := {each.kind for each in inputs} - {self.kind}:
-            advice = "; name a transcribe model with --transcriber" if "audio" in other and self.kind == "text" else ""
+        if other_kinds := {each.kind for each in inputs} - {self.kind}:
+            can_transcribe = "audio" in other_kinds and self.kind == "text"
+            advice = "; name a transcribe model with --transcriber" if can_transcribe else ""
             raise DataError(
-                f"found questions about {NOUNS[other.pop()]}, but this model reads {NOUNS[self.kind]}{advice}"
+                f"found questions about {NOUNS[other_kinds.pop()]}, but this model reads {NOUNS[self.kind]}{advice}"
             )
-        contexts = [passage(each.context) for each in inputs] if self.media is None else self._media(inputs, broken)
+        if self.media is None:
+            contexts = [passage(each.context) for each in inputs]
+        else:
+            contexts = self._media_contexts(inputs, broken)
         pairs = zip(inputs, contexts, strict=True)
         return [
             TokenizedQuestion(line(each.question), context, list(map(line, each.choices))) for each, context in pairs
         ]
 
-    def _phrases(self, line: Line) -> dict[Words, Candidate]:
+    def _spans(self, line: Line) -> dict[Words, Candidate]:
         sizes = range(1, self.width + 1)
         found = (Candidate(line, start, start + size) for size in sizes for start in range(len(line.words) - size + 1))
         return {candidate.words: candidate for candidate in found}
 
-    def _media(self, inputs: Sequence[Question], broken: dict[int, str] | None) -> list[Context]:
+    def _media_contexts(self, inputs: Sequence[Question], broken: dict[int, str] | None) -> list[Context]:
         assert self.media is not None
         media, numbers = distinct_media(inputs)
-        faults: dict[int, str] = {}
-        store = self.media.split_all(media, None if broken is None else faults)
+        errors: dict[int, str] = {}
+        store = self.media.split_all(media, None if broken is None else errors)
         if broken is not None:
-            broken.update({item: faults[number] for item, number in enumerate(numbers) if number in faults})
+            broken.update({item: errors[number] for item, number in enumerate(numbers) if number in errors})
         contexts = [Context(size, media=(store, number)) for number, size in enumerate(store.lengths.tolist())]
         return [contexts[number] for number in numbers]
 
 
 def distinct_media(questions: Sequence[Question]) -> tuple[list[Any], list[int]]:
-    """The files and arrays that the questions are about, each once, and the number of each question's."""
+    """Return the distinct files and arrays that the questions are about, and each question's index among them."""
 
     def key(media: object) -> Hashable:
         if isinstance(media, tuple):

@@ -1,4 +1,4 @@
-"""Questions about a text, a recording or an image."""
+"""Reads questions about a text, a recording or an image, from files and from Python objects."""
 
 import os
 import re
@@ -35,15 +35,15 @@ _ABBREVIATION = re.compile(r"\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|vs|e\.g|i\.e)\.$")
 
 
 class Question(NamedTuple):
-    """An example or, without `answers`, an input."""
+    """A training example or, without `answers`, an input for prediction."""
 
     question: str
     context: Any
-    """A tuple of sentences, or else media."""
+    """A tuple of sentences if `kind` is text. Otherwise a recording or an image."""
     kind: Kind = "text"
     choices: tuple[str, ...] = ()
     answers: tuple[str, ...] = ()
-    """All the choices that are right. Without choices, any one of these is right."""
+    """With choices, all the correct ones. Without, alternatives of which any one is correct."""
 
     def describe(self) -> str:
         context = show(" ".join(self.context) if self.kind == "text" else self.context)
@@ -52,12 +52,14 @@ class Question(NamedTuple):
 
 
 def read_questions(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Question]:
-    """Questions with their answers."""
-    if ready := _ready(source):
-        return Dataset(ready, MEMORY, "questions", kind=ready[0].kind)
+    """Read questions with their answers. Those that lack a question, a context or an answer are skipped."""
+    if questions := _already_read(source):
+        return Dataset(questions, MEMORY, "questions", kind=questions[0].kind)
     is_file = isinstance(source, str | os.PathLike)
-    stories = _stories(source, options) if is_file else None
-    records = stories or formats.read_records(source if is_file else _as_dicts(source), QUESTIONS, _hearing(options))
+    stories = _read_babi(source, options) if is_file else None
+    records = stories or formats.read_records(
+        source if is_file else _as_dicts(source), QUESTIONS, _allowing_audio(options)
+    )
 
     def example(record: Record) -> Question:
         question = _question(record, records.kind, options)
@@ -71,44 +73,46 @@ def read_questions(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Da
 
 
 def check_questions(batch: Iterable[Any], options: ReadOptions = DEFAULT_OPTIONS) -> list[Question]:
-    """The inputs of a batch given in Python, each a dict. None is skipped."""
-    if ready := _ready(batch):
-        return ready
-    records = memory_records(batch, _UNANSWERED, _hearing(options))
+    """Validate the dicts that were given to `predict` in Python. No input is skipped."""
+    if questions := _already_read(batch):
+        return questions
+    records = memory_records(batch, _UNANSWERED, _allowing_audio(options))
     return [_question(record, records.kind, options) for record in records.examples]
 
 
 def question_inputs(paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Question]]:
-    """The questions in files or, for `-` or no path, in JSONL on standard input, in chunks."""
+    """Read questions for prediction in chunks: from files or, for `-` or no path, as JSONL from standard input."""
     for path in paths or ["-"]:
-        stories = None if path == "-" else _stories(path, options)
-        for records in [stories.examples] if stories else input_records([path], _hearing(options), QUESTIONS):
+        stories = None if path == "-" else _read_babi(path, options)
+        for records in [stories.examples] if stories else input_records([path], _allowing_audio(options), QUESTIONS):
             if records:
-                kind = _hearing(options).kind or kind_of("", [each.input for each in records], QUESTIONS.kinds, Path())
+                kind = _allowing_audio(options).kind or kind_of(
+                    "", [each.input for each in records], QUESTIONS.kinds, Path()
+                )
                 yield [_question(record, kind, options) for record in records]
 
 
 @lru_cache(maxsize=64)  # several questions are often about one passage
-def sentences_of(text: str) -> tuple[str, ...]:
-    """Cuts after full stops, question marks and exclamation marks, and at line ends."""
+def split_sentences(text: str) -> tuple[str, ...]:
+    """Split after full stops, question marks and exclamation marks, and at line ends, but not after abbreviations."""
     ends = [end.end() for end in _SENTENCE_END.finditer(text)]
     ends = [end for end in ends if not _ABBREVIATION.search(text, max(end - 5, 0), end)]
     pieces = (text[start:end].strip() for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
     return tuple(filter(None, pieces))
 
 
-def _hearing(options: ReadOptions) -> ReadOptions:
-    """A model of text may also be given recordings, for a transcriber."""
+def _allowing_audio(options: ReadOptions) -> ReadOptions:
+    """Drop a requirement for text, since a text model accepts recordings through a transcriber."""
     return replace(options, kind=None) if options.kind == "text" else options
 
 
-def _ready(items: Any) -> list[Question]:
-    """Questions that were read before."""
+def _already_read(items: Any) -> list[Question]:
+    """Return `items` if it is a list of `Question`, and otherwise an empty list."""
     return items if isinstance(items, list) and all(isinstance(item, Question) for item in items) else []
 
 
 def _as_dicts(examples: Any) -> Any:
-    """Each `(dict, answer)` pair as one dict. What is no list of examples is left for the reader to refuse."""
+    """Merge each `(dict, answer)` pair into one dict. Anything else is left for the reader to accept or refuse."""
 
     def joined(example: Any) -> Any:
         is_pair = is_list(example) and len(example) == 2 and isinstance(example[0], Mapping)
@@ -117,7 +121,8 @@ def _as_dicts(examples: Any) -> Any:
     return map(joined, examples) if is_batch(examples) else examples
 
 
-def _stories(source: Any, options: ReadOptions) -> Dataset[Record] | None:
+def _read_babi(source: Any, options: ReadOptions) -> Dataset[Record] | None:
+    """Read the source as bAbI stories, or return None if it is in another format."""
     if not is_babi(path := formats.existing_path(source), options.encoding):
         return None
     settled_kind("text", QUESTIONS.kinds, options, str(path))
@@ -138,13 +143,16 @@ def _question(record: Record, kind: Kind, options: ReadOptions) -> Question:
 
 
 def _sentences(value: Any, place: str) -> tuple[str, ...]:
-    """A list is of sentences or, if none of its items has a space or ends as a sentence does, of ready tokens."""
+    """Split a context into sentences.
+
+    A list is taken as pre-tokenised text if none of its items has a space or ends like a sentence.
+    """
     text = "" if is_missing(value) else as_text(value, place)
     if isinstance(text, str):
-        return sentences_of(text)
+        return split_sentences(text)
     if any(len(item.split()) > 1 or (len(item) > 4 and item[-1] in ".!?。！？") for item in text):
         return tuple(map(str.strip, text))
-    return sentences_of(" ".join(text))
+    return split_sentences(" ".join(text))
 
 
 def _choices(value: Any, place: str, options: ReadOptions) -> tuple[str, ...]:
@@ -165,15 +173,17 @@ def _answers(record: Record, choices: tuple[str, ...], options: ReadOptions) -> 
         answers = [as_label(record.target, record.place)]
     if not answers:
         raise SkipError("no answer")
-    return tuple(dict.fromkeys(_chosen(answer, choices, record.place) for answer in answers) if choices else answers)
+    return tuple(
+        dict.fromkeys(_matching_choice(answer, choices, record.place) for answer in answers) if choices else answers
+    )
 
 
-def _chosen(answer: str, choices: tuple[str, ...], place: str) -> str:
-    """A position is never accepted, since some sets count from 0 and some from 1."""
+def _matching_choice(answer: str, choices: tuple[str, ...], place: str) -> str:
+    """Find the choice with the answer's text. An index is never accepted, as data sets count from either 0 or 1."""
     if answer in choices:
         return answer
-    if len(alike := [choice for choice in choices if choice.casefold() == answer.casefold()]) == 1:
-        return alike[0]
+    if len(matches := [choice for choice in choices if choice.casefold() == answer.casefold()]) == 1:
+        return matches[0]
     raise DataError(
         f"{place}: expected the answer to be the text of one of the choices ({show_all(choices, 6)}), "
         f"found {show(answer)}"

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, compress, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from msgspec import Meta
@@ -24,11 +26,11 @@ from rnnkit.options import FeatureOptions
 from rnnkit.storage.schema import expect
 from rnnkit.tasks.answer import AnswerDecoding, AnswerOptions, choices
 from rnnkit.tasks.answer.defaults import answer_defaults
-from rnnkit.tasks.answer.evidence import Evidence, evidence, reliance
-from rnnkit.tasks.answer.features import QuestionFeatures, lines_of
-from rnnkit.tasks.answer.overlap import MEASURES, overlaps
+from rnnkit.tasks.answer.evidence import Evidence, sentence_weights, top_evidence
+from rnnkit.tasks.answer.features import QuestionFeatures, distinct_lines
+from rnnkit.tasks.answer.overlap import NUM_OVERLAP_FEATURES, overlap_features
 from rnnkit.tasks.answer.passages import QuestionPreprocessor, TokenizedQuestion, Words, distinct_media
-from rnnkit.tasks.answer.reader import Question, check_questions, question_inputs, read_questions, sentences_of
+from rnnkit.tasks.answer.reader import Question, check_questions, question_inputs, read_questions, split_sentences
 from rnnkit.tasks.backend import Backend, Outputs
 from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.defaults import OptionValues
@@ -40,33 +42,44 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-_MOST_KNOWN = 5000
-_MOST_LISTED = 20
-_MOST_SHOWN = 8  # choices in a report
+_MAX_KNOWN_ANSWERS = 5000
+_MAX_LISTED_ANSWERS = 20  # in `Reply.probabilities`
+_MAX_SHOWN_CHOICES = 8  # other choices in a report
 
 
 @dataclass(slots=True)
 class Reply:
+    """The result of `answer` for one question."""
+
     answer: str
     """The most probable answer."""
     answers: list[str]
-    """Every choice that is picked. That is `answer` alone, unless training had questions with several right ones."""
+    """All selected choices. That is `answer` alone, unless some training questions had several correct choices."""
     probabilities: dict[str, float]
-    """Most probable first: of every choice, or else of the likeliest answers."""
+    """The probability of every choice or, without choices, of the likeliest answers; most probable first."""
     sentences: list[Evidence]
-    """Those of a text that the reader relied on, the weightiest first."""
+    """The sentences of a text that the reader relied on, highest weight first."""
 
     def top(self, count: int) -> Reply:
         """The same result with only the `count` highest probabilities."""
         return replace(self, probabilities=dict(islice(self.probabilities.items(), count)))
 
 
+class _LinearPrediction(NamedTuple):
+    logits: Array
+    """(choices,)"""
+    support: Array
+    """(choices, sentences) how well each sentence supports each choice."""
+
+
 class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
+    """Question answering. An answer is a span of the context, a known answer from training, or some of the choices."""
+
     features: QuestionFeatures  # type: ignore[assignment]
     max_correct: Annotated[int, Meta(ge=0, le=limits.QUESTION_TOKENS)]
-    """The most choices that were right in a training question; 0 if none had choices."""
+    """The largest number of correct choices in a training question; 0 if none had choices."""
     linear_weights: Array | None = None
-    """The weights of the linear model that scores choices beside the network."""
+    """The weights of the linear model over `overlap_features`, if the network is in an ensemble with one."""
     network_weight: float = 0.5
     """The weight of the network in its ensemble with the linear model, from 0 to 1."""
 
@@ -78,20 +91,20 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
     defaults = staticmethod(answer_defaults)
 
     def __post_init__(self) -> None:
-        size = MEASURES + (self.features.vectors.size if self.features.vectors else 0)
+        size = NUM_OVERLAP_FEATURES + (self.features.vectors.size if self.features.vectors else 0)
         expect(self.linear_weights is None or self.linear_weights.shape == (size,), "a weight for each measure")
 
     @classmethod
     def reader(cls, options: AnswerOptions) -> Callable[[Source, ReadOptions], Dataset[Question]]:
         def read_transcribed(source: Source, reading: ReadOptions) -> Dataset[Question]:
             data = read_questions(source, reading)
-            questions = _audible(data, options.transcriber.task.features.preprocessor)
-            return replace(data, examples=_transcribed(questions, options.transcriber), kind="text")
+            questions = _drop_unreadable_audio(data, options.transcriber.task.features.preprocessor)
+            return replace(data, examples=_replace_audio_with_text(questions, options.transcriber), kind="text")
 
         return read_transcribed if options.transcriber else cls.read
 
     def predict(self, backend: Backend, inputs: Sequence[Question], decoding: AnswerDecoding) -> list[Reply]:
-        inputs = _transcribed(inputs, decoding.transcriber) if decoding.transcriber else inputs
+        inputs = _replace_audio_with_text(inputs, decoding.transcriber) if decoding.transcriber else inputs
         return super().predict(backend, inputs, decoding)
 
     def input_path(self, input: Question) -> Path | None:
@@ -130,108 +143,116 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
             preprocessor=preprocessor,
             answers=features.answers + _new_answers(data.examples, tokenized.sequences, features),
         )
-        chosen = [number for number, example in enumerate(data.examples) if example.choices]
-        counts = [len(data.examples[number].answers) for number in chosen]
-        if not (chosen or preprocessor.width or initial) and len(features.answers) < 2:
+        with_choices = [number for number, example in enumerate(data.examples) if example.choices]
+        counts = [len(data.examples[number].answers) for number in with_choices]
+        if not (with_choices or preprocessor.width or initial) and len(features.answers) < 2:
             raise DataError(f"{data.name}: expected at least two different answers, found only {features.answers[0]!r}")
-        task = cls(
-            features, max([initial.max_correct if initial else 0, *counts]), initial.linear_weights if initial else None
-        )
-        if chosen and options.direct and preprocessor.media is None:
-            chosen = chosen[:: len(chosen) // choices.MOST_FITTED + 1]
-            found = list(overlaps(features, [tokenized.sequences[number] for number in chosen]))
-            task.linear_weights = choices.fit_weights(
-                found, Rows.of([_positions(data.examples[number]) for number in chosen])
-            )
-        return task
+        max_correct = max([initial.max_correct if initial else 0, *counts])
+        linear_weights = initial.linear_weights if initial else None
+        if with_choices and options.direct and preprocessor.media is None:
+            with_choices = with_choices[:: len(with_choices) // choices.MAX_FIT_QUESTIONS + 1]
+            overlaps = list(overlap_features(features, [tokenized.sequences[number] for number in with_choices]))
+            correct = Rows.of([_correct_choices(data.examples[number]) for number in with_choices])
+            linear_weights = choices.fit_weights(overlaps, correct)
+        return cls(features, max_correct, linear_weights)
 
     def targets(self, examples: Sequence[Question], tokenized: Tokenized) -> dict[str, Rows]:
-        return {"right": Rows.of(list(map(self._right, examples, tokenized.sequences, strict=True)))}
+        return {"right": Rows.of(list(map(self._correct_columns, examples, tokenized.sequences, strict=True)))}
 
-    def _right(self, example: Question, asked: TokenizedQuestion) -> list[int]:
-        """The columns of the right answers, where the known answers come first and then the candidates."""
-        first, known = len(self.features.answers), self.features.known
+    def _correct_columns(self, example: Question, question: TokenizedQuestion) -> list[int]:
+        """The indices of the correct answers among the head's logits: the known answers first, then the candidates."""
+        first, known = len(self.features.answers), self.features.answer_ids
         if example.choices:
-            return [first + position for position in _positions(example)]
-        found = {candidate.words: first + number for number, candidate in enumerate(asked.candidates)}
-        wanted = dict.fromkeys(map(self.features.preprocessor.words, example.answers))
-        return [
-            found[words] if words in found else known[words] for words in wanted if words in found or words in known
-        ]
+            return [first + position for position in _correct_choices(example)]
+        columns = {each.words: first + number for number, each in enumerate(question.candidates)}
+        answers = dict.fromkeys(map(self.features.preprocessor.words, example.answers))
+        found = (columns.get(words, known.get(words)) for words in answers)
+        return [column for column in found if column is not None]
 
     def tune(self, examples: Sequence[Question], tokenized: Tokenized, outputs: Outputs) -> None:
-        self._judge(tokenized.sequences)
-        if chosen := [number for number, asked in enumerate(tokenized.sequences) if asked.judged]:
-            scores = _candidate_scores(tokenized, outputs)
-            network, linear = [scores[at] for at in chosen], [tokenized.sequences[at].judged[0] for at in chosen]
-            self.network_weight = choices.best_share(
-                network, linear, Rows.of([_positions(examples[at]) for at in chosen])
-            )
+        linear = self._linear_predictions(tokenized.sequences)
+        if not linear:
+            return
+        network_logits = _candidate_logits(tokenized, outputs)
+        self.network_weight = choices.best_network_weight(
+            [network_logits[item] for item in linear],
+            [prediction.logits for prediction in linear.values()],
+            Rows.of([_correct_choices(examples[item]) for item in linear]),
+        )
 
-    def _judge(self, steps: Sequence[TokenizedQuestion]) -> None:
-        """Once for each question, though validation asks after every epoch."""
-        if self.linear_weights is not None and (new := [each for each in steps if each.choices and not each.judged]):
-            for asked, found in zip(new, overlaps(self.features, new), strict=True):
-                asked.judged = found.measures @ self.linear_weights, found.support
+    @cached_property
+    def _linear_cache(self) -> WeakKeyDictionary[TokenizedQuestion, _LinearPrediction]:
+        """Validation scores the same questions after every epoch, and the linear model does not change."""
+        return WeakKeyDictionary()
+
+    def _linear_predictions(self, questions: Sequence[TokenizedQuestion]) -> dict[int, _LinearPrediction]:
+        """Run the linear model, if there is one, on the questions that have choices. The keys are their indices."""
+        if self.linear_weights is None:
+            return {}
+        cache = self._linear_cache
+        if new := [question for question in questions if question.choices and question not in cache]:
+            for question, overlap in zip(new, overlap_features(self.features, new), strict=True):
+                cache[question] = _LinearPrediction(overlap.values @ self.linear_weights, overlap.support)
+        return {item: cache[question] for item, question in enumerate(questions) if question.choices}
 
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Reply]:
-        self._judge(tokenized.sequences)
+        questions = tokenized.sequences
+        linear = self._linear_predictions(questions)
+        network_logits = _candidate_logits(tokenized, outputs)
+        network_support = sentence_weights(questions, outputs["gates"])
         results = []
-        rows = zip(
-            tokenized.sequences,
-            _candidate_scores(tokenized, outputs),
-            reliance(tokenized.sequences, outputs["gates"]),
-            strict=True,
-        )
-        for number, (asked, scores, relied) in enumerate(rows):
-            if asked.judged:
-                scores = self.network_weight * scores + (1 - self.network_weight) * asked.judged[0]
-                relied = self.network_weight * relied + (1 - self.network_weight) * asked.judged[1][scores.argmax()]
-            probabilities = self._probabilities(asked, outputs["known"][number], scores)
-            answers = [best := next(iter(probabilities), "")]
-            if asked.choices and "counts" in outputs:
-                answers = choices.picked(probabilities, outputs["counts"][number])
-            results.append(Reply(best, answers, probabilities, evidence(asked, relied)))
+        for item, question in enumerate(questions):
+            logits, support = network_logits[item], network_support[item]
+            if item in linear:
+                weight = self.network_weight
+                logits = weight * logits + (1 - weight) * linear[item].logits
+                support = weight * support + (1 - weight) * linear[item].support[logits.argmax()]
+            probabilities = self._probabilities(question, outputs["known"][item], logits)
+            best = next(iter(probabilities), "")
+            answers = [best]
+            if question.choices and "counts" in outputs:
+                answers = choices.select_choices(probabilities, outputs["counts"][item])
+            results.append(Reply(best, answers, probabilities, top_evidence(question, support)))
         return results
 
-    def _probabilities(self, asked: TokenizedQuestion, known: Array, scores: Array) -> dict[str, float]:
-        names, candidates = self.features.answers, asked.candidates
-        if asked.choices:
-            return ranked([choice.text for choice in asked.choices], softmax(scores[None]))[0]
-        if asked.question.text and not names and not self.features.preprocessor.width:
-            raise DataError(f"this model picks among choices, but none were given for {asked.question.text!r}")
-        numbers = [self.features.known.get(candidate.words, -1) for candidate in candidates]
+    def _probabilities(self, question: TokenizedQuestion, known: Array, scores: Array) -> dict[str, float]:
+        names, candidates = self.features.answers, question.candidates
+        if question.choices:
+            return ranked([choice.text for choice in question.choices], softmax(scores[None]))[0]
+        if question.question.text and not names and not self.features.preprocessor.width:
+            raise DataError(f"this model picks among choices, but none were given for {question.question.text!r}")
+        numbers = [self.features.answer_ids.get(candidate.words, -1) for candidate in candidates]
         others = np.delete(np.arange(len(names)), [number for number in numbers if number >= 0])
         if not len(scores := np.concatenate([scores, known[others]])):
             return {}
         numbers += others.tolist()
-        shares = softmax(scores[None])[0]
-        best = np.argsort(-shares, kind="stable")[:_MOST_LISTED].tolist()
-        return {candidates[at].text if numbers[at] < 0 else names[numbers[at]]: float(shares[at]) for at in best}
+        probs = softmax(scores[None])[0]
+        best = np.argsort(-probs, kind="stable")[:_MAX_LISTED_ANSWERS].tolist()
+        return {candidates[i].text if numbers[i] < 0 else names[numbers[i]]: float(probs[i]) for i in best}
 
-    def _is_right(self, example: Question, result: Reply) -> bool:
+    def _is_correct(self, example: Question, result: Reply) -> bool:
         if example.choices:
             return set(result.answers) == set(example.answers)
         words = self.features.preprocessor.words
         return words(result.answer) in map(words, example.answers)
 
     def scores(self, examples: Sequence[Question], results: Sequence[Reply], interval: bool = True) -> Scores:
-        right = np.array(list(map(self._is_right, examples, results, strict=True)))
-        scores: Scores = {"accuracy": float(right.mean())}
+        correct = np.array(list(map(self._is_correct, examples, results, strict=True)))
+        scores: Scores = {"accuracy": float(correct.mean())}
         single = np.array([not example.choices or len(example.answers) == 1 for example in examples])
         if single.any() and not single.all():
-            scores["single_answer_accuracy"] = float(right[single].mean())
-        spread = confidence_interval("accuracy", [right], lambda mean: mean) if interval else None
-        return scores | {"items": len(right), "interval": spread}
+            scores["single_answer_accuracy"] = float(correct[single].mean())
+        bounds = confidence_interval("accuracy", [correct], lambda mean: mean) if interval else None
+        return scores | {"items": len(correct), "interval": bounds}
 
     def unseen(self, examples: Sequence[Question]) -> list[str]:
-        """The answers that are neither known nor short enough runs of words in their contexts."""
-        known, preprocessor = self.features.known, self.features.preprocessor
-        asked = [each for each in examples if each.kind == preprocessor.kind and not each.choices]
-        asked = [each for each in asked if known.keys().isdisjoint(map(preprocessor.words, each.answers))]
+        """The answers that the model cannot give: they are neither known nor a short enough span of their context."""
+        known, preprocessor = self.features.answer_ids, self.features.preprocessor
+        open_ended = [each for each in examples if each.kind == preprocessor.kind and not each.choices]
+        missing = [each for each in open_ended if known.keys().isdisjoint(map(preprocessor.words, each.answers))]
         if preprocessor.kind == "text":
-            asked = list(compress(asked, self.targets(asked, self.split(asked))["right"].lengths == 0))
-        return sorted({each.answers[0] for each in asked})
+            missing = list(compress(missing, self.targets(missing, self.split(missing))["right"].lengths == 0))
+        return sorted({each.answers[0] for each in missing})
 
     def describe(self) -> dict[str, Any]:
         features = self.features
@@ -251,10 +272,10 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
         return result.answers
 
     def cost(self, example: Question, result: Reply) -> tuple[float, str]:
-        return 0 if self._is_right(example, result) else result.probabilities.get(result.answer, 1.0), "confidence"
+        return 0 if self._is_correct(example, result) else result.probabilities.get(result.answer, 1.0), "confidence"
 
     def confusions(self, example: Question, result: Reply) -> list[tuple[str, str]]:
-        true = result.answer if self._is_right(example, result) else example.answers[0]
+        true = result.answer if self._is_correct(example, result) else example.answers[0]
         return [] if example.choices else [(true, result.answer)]
 
     def display(self, example: Question, result: Reply) -> list[Block]:
@@ -262,12 +283,13 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
         if example.kind == "text":
             context = Highlights(example.context, {each.index: each.weight for each in result.sentences}, "context")
         blocks = [context, Excerpt(example.question, "question"), LabelDiff(example.answers, result.answers, "answer")]
-        others = [each for each in example.choices if each not in (*example.answers, *result.answers)][:_MOST_SHOWN]
+        shown = (*example.answers, *result.answers)
+        others = [each for each in example.choices if each not in shown][:_MAX_SHOWN_CHOICES]
         return [*blocks, LabelDiff(others, others, "other choices")] if others else blocks
 
     def step_labels(self, tokenized: Tokenized, lengths: list[int]) -> dict[int, Iterable[str]]:
         """The recurrent layers read each line by itself, and then any media. The question is shown first."""
-        lines, media = lines_of(tokenized.sequences), self.features.preprocessor.media
+        lines, media = distinct_lines(tokenized.sequences), self.features.preprocessor.media
         question = lines.index(tokenized.sequences[0].question)
         labels: dict[int, Iterable[str]] = {question: ()}
         if media is not None:
@@ -275,16 +297,18 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
         return labels | {number: line.words for number, line in enumerate(lines)}
 
 
-def _transcribed(questions: Sequence[Question], transcriber: Any) -> list[Question]:
-    """The questions with each recording replaced by its transcript. A recording is transcribed once."""
+def _replace_audio_with_text(questions: Sequence[Question], transcriber: Any) -> list[Question]:
+    """Replace each question's recording by its transcript. Each distinct recording is transcribed once."""
     recordings, numbers = distinct_media([each for each in questions if each.kind == "audio"])
-    passages = [sentences_of(result.text) for result in transcriber.predict(recordings)]
-    own = map(passages.__getitem__, numbers)
-    return [each._replace(context=next(own), kind="text") if each.kind == "audio" else each for each in questions]
+    passages = [split_sentences(result.text) for result in transcriber.predict(recordings)]
+    transcripts = map(passages.__getitem__, numbers)
+    return [
+        each._replace(context=next(transcripts), kind="text") if each.kind == "audio" else each for each in questions
+    ]
 
 
-def _audible(data: Dataset[Question], preprocessor: Preprocessor) -> list[Question]:
-    """The questions whose recordings can be read. The others are named and counted in `data`."""
+def _drop_unreadable_audio(data: Dataset[Question], preprocessor: Preprocessor) -> list[Question]:
+    """Return the questions whose recordings can be read, and record the others as skipped in `data`."""
     if data.kind != "audio":
         return data.examples
     recordings, numbers = distinct_media(data.examples)
@@ -299,35 +323,35 @@ def _audible(data: Dataset[Question], preprocessor: Preprocessor) -> list[Questi
 
 
 def _new_features(
-    preprocessor: QuestionPreprocessor, steps: Sequence[TokenizedQuestion], options: FeatureOptions
+    preprocessor: QuestionPreprocessor, questions: Sequence[TokenizedQuestion], options: FeatureOptions
 ) -> QuestionFeatures:
     frames = vectors = None
-    if preprocessor.media is not None and (media := steps[0].context.media):
+    if preprocessor.media is not None and (media := questions[0].context.media):
         frames = MediaFeatures.fit(preprocessor.media, media[0])
     if options.vectors:
-        words = chain.from_iterable(line.words for line in lines_of(steps))
+        words = chain.from_iterable(line.words for line in distinct_lines(questions))
         vectors = read_vectors(options.vectors, options.encoding, keep=set(words))
     return QuestionFeatures(preprocessor, Vocabulary(), np.zeros(2, np.float32), [], frames, vectors)
 
 
 def _new_answers(
-    examples: Sequence[Question], steps: Sequence[TokenizedQuestion], features: QuestionFeatures
+    examples: Sequence[Question], questions: Sequence[TokenizedQuestion], features: QuestionFeatures
 ) -> list[str]:
-    """The commonest of those that could not be taken from their contexts. What always can be is never memorised."""
+    """The most frequent answers that are not yet known, and were not a span of their context at least once."""
     counts: Counter[Words] = Counter()
     spellings: dict[Words, str] = {}
-    for example, asked in zip(examples, steps, strict=True):
-        wanted = [] if example.choices else list(map(features.preprocessor.words, example.answers))
-        if wanted and not any(candidate.words in wanted for candidate in asked.candidates):
-            counts[wanted[0]] += wanted[0] not in features.known
-            spellings.setdefault(wanted[0], example.answers[0])
-    return [spellings[words] for words, _ in (+counts).most_common(_MOST_KNOWN)]
+    for example, question in zip(examples, questions, strict=True):
+        answers = [] if example.choices else list(map(features.preprocessor.words, example.answers))
+        if answers and not any(candidate.words in answers for candidate in question.candidates):
+            counts[answers[0]] += answers[0] not in features.answer_ids
+            spellings.setdefault(answers[0], example.answers[0])
+    return [spellings[words] for words, _ in (+counts).most_common(_MAX_KNOWN_ANSWERS)]
 
 
-def _positions(example: Question) -> list[int]:
+def _correct_choices(example: Question) -> list[int]:
     return list(map(example.choices.index, example.answers))
 
 
-def _candidate_scores(tokenized: Tokenized, outputs: Outputs) -> list[Array]:
-    counts = [len(each.choices or each.context.phrases) for each in tokenized.sequences]
+def _candidate_logits(tokenized: Tokenized, outputs: Outputs) -> list[Array]:
+    counts = [len(each.choices or each.context.spans) for each in tokenized.sequences]
     return np.split(outputs["scores"], np.cumsum(counts)[:-1])

@@ -1,7 +1,7 @@
-"""Music as a sequence of events, each with what a listener knows just before it.
+"""Represents music as a sequence of events, each with features of the music before it.
 
-An event is a note: the wait since the note before, its pitch, duration, velocity and instrument, each a small number.
-In a piano roll it is one pitch of a step, from the highest down, or the `NONE` that closes the step.
+An event is a note with five quantised fields: the wait since the previous note, pitch, duration, velocity and
+instrument. In a piano roll it is one pitch of a step, from the highest down, or the `NONE` that ends the step.
 """
 
 import copy
@@ -17,43 +17,47 @@ from rnnkit.inputs.base import START_LABEL, Preprocessor
 from rnnkit.tasks.music.notes import PITCHES, pitch_name
 from rnnkit.tasks.music.pieces import Piece
 
-TICKS = 24
-"""In a beat: enough for triplets, thirty-second notes and swing."""
+TICKS_PER_BEAT = 24
+"""This resolution is enough for triplets, thirty-second notes and swing."""
 TIMES = np.r_[0:48, 48:96:3, 96:192:6, 192:384:12, 384:769:24]
-"""The waits and durations that there are, in ticks: every one up to 2 beats, then ever fewer up to 32."""
+"""The possible waits and durations, in ticks: every value up to 2 beats, then ever coarser up to 32 beats."""
 NONE = PITCHES
-LEVEL, FAMILY = 4, 8
-"""So many of MIDI's velocities are one level, and so many of its programs are one family of instruments."""
+"""The pitch value that stands for no pitch."""
+VELOCITY_BIN, PROGRAM_BIN = 4, 8
+"""How many MIDI velocities share one value of the velocity field, and how many programs share one instrument."""
 
-IMPOSSIBLE = -1e9
+MASKED_LOGIT = -1e9
 """A logit whose probability is exactly 0."""
 
 FIELDS = ("wait", "pitch", "duration", "velocity", "instrument")
-SIZES = len(TIMES), PITCHES + 1, len(TIMES), 128 // LEVEL, 128 // FAMILY
+SIZES = len(TIMES), PITCHES + 1, len(TIMES), 128 // VELOCITY_BIN, 128 // PROGRAM_BIN
 WAIT, PITCH, DURATION, VELOCITY, INSTRUMENT = range(len(FIELDS))
 
-# The columns of a row: the fields of its event, of the last event and of the echo, and then the rest of what is known.
-LAST, ECHO = len(FIELDS), 2 * len(FIELDS)
-MATCH, DISTANCE, FIT, BEFORE, VOICE, CLOCK, AGE, TEMPO = range(3 * len(FIELDS), 3 * len(FIELDS) + 8)
-PITCH_COLUMNS = [PITCH, LAST + PITCH, ECHO + PITCH, BEFORE, VOICE]
-CYCLE = 12 * TICKS
-"""The clock counts ticks round a whole number of bars, whether they have 2, 3 or 4 beats."""
-GRADES = 24
-"""`MATCH`, `DISTANCE`, `FIT`, `AGE` (the number of events so far) and `TEMPO` are logarithms below this."""
+# A row has the fields of its event, then those of the last event, then those of the repeat prediction, and then the
+# other columns that `MusicContext` computes. `LAST + PITCH`, for example, is the column of the last event's pitch.
+LAST, REPEAT, _OTHERS = len(FIELDS), 2 * len(FIELDS), 3 * len(FIELDS)
+MATCH_LENGTH, MATCH_DISTANCE, MATCH_ALIGNMENT = range(_OTHERS, _OTHERS + 3)
+SECOND_LAST_PITCH, VOICE_PITCH, CLOCK, POSITION, TEMPO = range(_OTHERS + 3, _OTHERS + 8)
+PITCH_COLUMNS = [PITCH, LAST + PITCH, REPEAT + PITCH, SECOND_LAST_PITCH, VOICE_PITCH]
+CLOCK_PERIOD = 12 * TICKS_PER_BEAT
+"""`CLOCK` is the time in ticks modulo this, which is a whole number of bars of 2, 3 or 4 beats."""
+LOG_BUCKETS = 24
+"""An upper bound on the log-scaled columns: the three `MATCH_*`, `POSITION` (events so far) and `TEMPO`."""
 
 Event = tuple[int, ...]
 
-_SILENCE = (0, NONE, 0, 0, 0)
-_RUNS = [(size, (1 << 8 * size) - 1) for size in (24, 12, 6, 3)]  # lengths, and masks for a byte a pitch
+_NO_EVENT = (0, NONE, 0, 0, 0)
+_NGRAMS = [(size, (1 << 8 * size) - 1) for size in (24, 12, 6, 3)]  # lengths, and bit masks at one byte per pitch
 _TIMES = TIMES.tolist()
-_OFF_BEAT = 0.125
+_BEAT_TOLERANCE = 0.125
 
 
 class MusicContext:
-    """Follows a piece, in training and in sampling alike. `known` is the part of a row that precedes its event.
+    """Computes features of a piece incrementally, in both training and sampling.
 
-    Music repeats itself over longer spans than a state can hold. So the listener finds the latest place where the
-    last few pitches were heard before, and offers the event that followed there as the echo.
+    `columns` is the next event's row without that event's own fields. Music repeats over longer spans than a recurrent
+    state can hold, so the columns include a repeat prediction: the event that followed the most recent earlier
+    occurrence of the last few pitches.
     """
 
     def __init__(self, rolls: bool, tempo: float) -> None:
@@ -61,70 +65,80 @@ class MusicContext:
         self._tempo = round(2 * math.log2(tempo))
         self.events: list[Event] = []
         self._clocks: list[int] = []
-        self._places: list[dict[int, int]] = [{} for _ in _RUNS]
-        self._recent = self._match = self._clock = 0
-        self._echo = -1
+        self._ngram_ends: list[dict[int, int]] = [{} for _ in _NGRAMS]
+        self._recent_pitches = self._match_length = self._clock = 0
+        self._repeat_index = -1
         self._chord: list[int] = []
-        self._chord_before: list[int] = []
-        self.known: tuple[int, ...] = (*_SILENCE, *_SILENCE, 0, 0, 0, NONE, NONE, 0, 0, self._tempo)
+        self._previous_chord: list[int] = []
+        self.columns: tuple[int, ...] = (*_NO_EVENT, *_NO_EVENT, 0, 0, 0, NONE, NONE, 0, 0, self._tempo)
 
     def copy(self) -> Self:
-        """One that can go on differently."""
+        """Return a copy that can be continued independently."""
         other = copy.copy(self)
         other.events, other._clocks, other._chord = [*self.events], [*self._clocks], [*self._chord]
-        other._places = list(map(dict, self._places))
+        other._ngram_ends = list(map(dict, self._ngram_ends))
         return other
 
-    def hear(self, event: Event) -> None:
+    def append(self, event: Event) -> None:
+        """Add an event, and update `columns` for the next one."""
         events, pitch = self.events, event[PITCH]
-        before = events[-1][PITCH] if events else NONE
+        second_last = events[-1][PITCH] if events else NONE
         events.append(event)
-        echo = self._follow(pitch)
+        repeat_prediction = self._predict_repeat(pitch)
         voice = self._advance(event[WAIT], pitch)
         self._clocks.append(self._clock)
-        age = min(len(events).bit_length(), 8)
-        self.known = (*event, *echo, *self._trust(), before, voice, self._clock % CYCLE, age, self._tempo)
+        position = min(len(events).bit_length(), 8)
+        timing = self._clock % CLOCK_PERIOD, position, self._tempo
+        self.columns = (*event, *repeat_prediction, *self._match_features(), second_last, voice, *timing)
 
-    def _trust(self) -> tuple[int, int, int]:
-        """How long the echo has been right, how many beats back it is, and how often 2 divides that number.
+    def _match_features(self) -> tuple[int, int, int]:
+        """Describe how reliable the repeat prediction is, by three log-scaled numbers.
 
-        Going round a short loop again earns no more trust, or samples would be caught in one.
+        They are the length of the match, its distance in beats, and the largest power of 2 that divides the distance.
+        The length is capped at the distance in events, or else samples would get stuck in short loops.
         """
-        if self._echo < 0:
+        if self._repeat_index < 0:
             return 0, 0, 0
-        match = min(self._match, len(self.events) - self._echo, 100)
-        beats, ticks = divmod(self._clock - self._clocks[self._echo - 1], TICKS)
-        fit = 0 if ticks else min((beats & -beats).bit_length(), 7)
-        return (match * match).bit_length(), min((beats * beats).bit_length(), 16), fit
+        match = min(self._match_length, len(self.events) - self._repeat_index, 100)
+        beats, ticks = divmod(self._clock - self._clocks[self._repeat_index - 1], TICKS_PER_BEAT)
+        alignment = 0 if ticks else min((beats & -beats).bit_length(), 7)
+        return (match * match).bit_length(), min((beats * beats).bit_length(), 16), alignment
 
-    def _follow(self, pitch: int) -> Event:
-        """The echo. After a wrong one the place is kept until a better is found, as a varied repeat often goes on."""
-        if self._echo >= 0:
-            self._match = self._match + 1 if self.events[self._echo][PITCH] == pitch else 0
-            self._echo += 1
-        recent = self._recent = (self._recent << 8 | pitch + 1) & _RUNS[0][1]
-        for (size, mask), places in zip(_RUNS, self._places, strict=True):
-            run = recent & mask
-            if size > self._match and run in places:
-                self._match, self._echo = size, places[run]
-            places[run] = len(self.events)
-        return self.events[self._echo] if self._echo >= 0 else _SILENCE
+    def _predict_repeat(self, pitch: int) -> Event:
+        """Predict the next event from the longest of `_NGRAMS` that has occurred before.
+
+        After a wrong prediction the match is followed until a better one is found, as a varied repeat often resumes.
+        """
+        if self._repeat_index >= 0:
+            self._match_length = self._match_length + 1 if self.events[self._repeat_index][PITCH] == pitch else 0
+            self._repeat_index += 1
+        recent = self._recent_pitches = (self._recent_pitches << 8 | pitch + 1) & _NGRAMS[0][1]
+        for (size, mask), ends in zip(_NGRAMS, self._ngram_ends, strict=True):
+            ngram = recent & mask
+            if size > self._match_length and ngram in ends:
+                self._match_length, self._repeat_index = size, ends[ngram]
+            ends[ngram] = len(self.events)
+        return self.events[self._repeat_index] if self._repeat_index >= 0 else _NO_EVENT
 
     def _advance(self, wait: int, pitch: int) -> int:
-        """Moves the clock. Returns the pitch that the next event may lead on from, if it is not the last one."""
+        """Advance the clock, and return a reference pitch for voice leading, or `NONE`.
+
+        In a piano roll that is the next voice's pitch in the previous chord, and otherwise the top of this chord.
+        """
         if wait or pitch == NONE:
-            self._clock += _TIMES[wait] or TICKS
-            self._chord_before, self._chord = self._chord, []
+            self._clock += _TIMES[wait] or TICKS_PER_BEAT
+            self._previous_chord, self._chord = self._chord, []
         if pitch != NONE:
             self._chord.append(pitch)
-        voices = self._chord_before[len(self._chord) :] if self._rolls else self._chord
+        voices = self._previous_chord[len(self._chord) :] if self._rolls else self._chord
         return voices[0] if voices else NONE
 
 
 class MusicPreprocessor(Preprocessor):
-    """Cuts a piece into rows, one for each event."""
+    """Turns a piece into an array with one row per event."""
 
     rolls: bool
+    """Whether pieces are read as piano rolls instead of notes."""
 
     kind = "music"
     unit = "event"
@@ -132,30 +146,31 @@ class MusicPreprocessor(Preprocessor):
     def split_all(self, inputs: Sequence[Piece], broken: dict[int, str] | None = None) -> list[Array]:
         for piece in inputs:
             starts = piece.notes["start"]
-            if self.rolls and len(off := starts[abs(starts - starts.round()) > _OFF_BEAT]):
+            if self.rolls and len(off_beat := starts[abs(starts - starts.round()) > _BEAT_TOLERANCE]):
                 raise DataError(
-                    f"{piece.name}: a note starts at beat {off[0]:g}, but this model learned piano rolls, whose notes "
-                    "start on whole beats; train one on MIDI files"
+                    f"{piece.name}: a note starts at beat {off_beat[0]:g}, but this model learned piano rolls, "
+                    "whose notes start on whole beats; train one on MIDI files"
                 )
-        return [self.follow(piece)[0] for piece in inputs]
+        return [self.rows_and_context(piece)[0] for piece in inputs]
 
-    def follow(self, piece: Piece) -> tuple[Array, MusicContext]:
-        """The rows of a piece, and a listener who has heard it."""
+    def rows_and_context(self, piece: Piece) -> tuple[Array, MusicContext]:
+        """Return the rows of a piece, and the context after its last event."""
         context, rows = MusicContext(self.rolls, piece.tempo), []
         for event in self.events(piece):
-            rows.append(event + context.known)
-            context.hear(event)
+            rows.append(event + context.columns)
+            context.append(event)
         return np.array(rows, np.int16).reshape(-1, TEMPO + 1), context
 
     def events(self, piece: Piece) -> list[Event]:
         if self.rolls:
             return [(0, pitch, 0, 0, 0) for step in piece.roll() for pitch in [*step[::-1], NONE]]
-        ticks = np.rint(piece.notes["start"] * TICKS)
+        ticks = np.rint(piece.notes["start"] * TICKS_PER_BEAT)
         order = np.lexsort((-piece.notes["pitch"], ticks))
         notes, ticks = piece.notes[order], ticks[order]
-        waits, ends = np.diff(ticks, prepend=0), np.rint((notes["start"] + notes["duration"]) * TICKS)
+        waits, ends = np.diff(ticks, prepend=0), np.rint((notes["start"] + notes["duration"]) * TICKS_PER_BEAT)
         durations = np.maximum(_nearest_time(ends - ticks), 1)
-        fields = _nearest_time(waits), notes["pitch"], durations, notes["velocity"] // LEVEL, notes["program"] // FAMILY
+        velocities, instruments = notes["velocity"] // VELOCITY_BIN, notes["program"] // PROGRAM_BIN
+        fields = _nearest_time(waits), notes["pitch"], durations, velocities, instruments
         return list(zip(*(field.tolist() for field in fields), strict=True))
 
     def step_labels(self, sequence: Array, count: int) -> Iterable[str]:

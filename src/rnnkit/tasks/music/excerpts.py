@@ -1,4 +1,4 @@
-"""Pieces of music, which training reads as transposed excerpts."""
+"""Training batches of music: random excerpts, randomly transposed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from rnnkit.tasks.music.features import NoteFeatures
 
 @dataclass
 class Excerpts(Batch):
-    """`inputs` are the rows of whole pieces. Each epoch cuts them at other places, and shifts each excerpt anew.
+    """Holds the rows of whole pieces as `inputs`. Each epoch cuts them at new offsets, and transposes each excerpt.
 
-    Excerpts give a batch many rows and many styles, however long the pieces are. Scoring always reads whole pieces.
+    A batch thus has many sequences from many pieces, however long those are. Scoring always reads whole pieces.
     """
 
     inputs: Rows

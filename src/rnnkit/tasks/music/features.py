@@ -1,4 +1,4 @@
-"""The rows of music's events, as the numbers of the vectors that a network adds up."""
+"""Turns the rows of musical events into embedding indices and targets for the network."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,58 +11,63 @@ from rnnkit.batch import Array, Batch, Rows, lengths_of, starts_of
 from rnnkit.inputs.base import Features
 from rnnkit.storage.schema import expect, expect_array
 from rnnkit.tasks.music import events as ev
-from rnnkit.tasks.music.notes import NOTE, TEMPI, Notes
+from rnnkit.tasks.music.notes import NOTE, TEMPO_RANGE, Notes
 from rnnkit.tasks.music.pieces import Piece
 
 if TYPE_CHECKING:
     from rnnkit.network.base import Encoder
 
-MOST_SHIFT = 24
-REACH = 24
-"""Wider intervals are not told apart."""
-INTERVALS = 2 * REACH + 2
+MAX_SHIFT = 24
+MAX_INTERVAL = 24
+"""Intervals are clipped to this many semitones in either direction."""
+NUM_INTERVALS = 2 * MAX_INTERVAL + 2
 
 _PITCHES = np.arange(ev.NONE + 1)
-INTERVAL = np.clip(_PITCHES - _PITCHES[:, None], -REACH, REACH) + REACH
-"""The number of the interval from one pitch to another; the last number, if either is `NONE`."""
-INTERVAL[ev.NONE, :] = INTERVAL[:, ev.NONE] = INTERVALS - 1
-ANCHORS = [[ev.LAST + ev.DURATION], [ev.LAST + ev.PITCH, ev.VOICE], [], [ev.LAST + ev.VELOCITY], []]
-"""For each field, the columns from which it is also scored as an interval. Most notes start as the last one ends."""
-_CLASS = np.append(_PITCHES[:-1] % 12, 12)
-_COARSE = np.rint(2 * np.log2(ev.TIMES + 1)).astype(np.int64)  # similar times share a vector
-_NUMBERS = "velocity", "program"
+INTERVAL_IDS = np.clip(_PITCHES - _PITCHES[:, None], -MAX_INTERVAL, MAX_INTERVAL) + MAX_INTERVAL
+"""`INTERVAL_IDS[a, b]` is the index of the clipped interval from a to b, or the last index if either is `NONE`."""
+INTERVAL_IDS[ev.NONE, :] = INTERVAL_IDS[:, ev.NONE] = NUM_INTERVALS - 1
+INTERVAL_REFERENCES = [[ev.LAST + ev.DURATION], [ev.LAST + ev.PITCH, ev.VOICE_PITCH], [], [ev.LAST + ev.VELOCITY], []]
+"""For each field, the columns relative to which its value is also scored.
+
+The wait is scored relative to the last duration, because most notes start as the last one ends.
+"""
+_PITCH_CLASS = np.append(_PITCHES[:-1] % 12, 12)
+_TIME_BUCKET = np.rint(2 * np.log2(ev.TIMES + 1)).astype(np.int64)  # similar times share an embedding
+_BINNED_FIELDS = "velocity", "program"
 _NO_ROWS = np.zeros((0, ev.TEMPO + 1), np.int64)
 
 _Columns = list[tuple[Array, int]]
-"""Each has a value for each row, and the number of values that it can have."""
+"""Categorical features: for each, its value in every row, and its number of possible values."""
 
 
 class NoteFeatures(Features):
-    """`fields` are those that the network predicts. Any other had one value throughout training."""
+    """Statistics of the training pieces, and the conversions from events to network inputs and back to notes."""
 
     preprocessor: ev.MusicPreprocessor
     fields: list[int]
+    """The fields that the network predicts. Any other had a single value throughout training."""
     counts: Array
-    """(all fields, values): how often each occurred in training."""
+    """(all fields, values): how often each value of each field occurred in training."""
     velocities: Array
-    """MIDI's number for each level: the commonest in training. `programs` are the same for each family."""
+    """The MIDI velocity to write for each bin: the most frequent one in training."""
     programs: Array
-    tempo: Annotated[float, Meta(ge=TEMPI[0], le=TEMPI[1])]
+    """The MIDI program to write for each instrument, chosen in the same way."""
+    tempo: Annotated[float, Meta(ge=TEMPO_RANGE[0], le=TEMPO_RANGE[1])]
     monophonic: bool
-    """Whether next to no note in training sounded with another."""
+    """Whether fewer than 1% of the training notes overlapped the next note."""
 
     @classmethod
-    def fit(cls, preprocessor: ev.MusicPreprocessor, pieces: Sequence[Piece], steps: Sequence[Array]) -> Self:
+    def fit(cls, preprocessor: ev.MusicPreprocessor, pieces: Sequence[Piece], sequences: Sequence[Array]) -> Self:
         counts = np.zeros((len(ev.FIELDS), max(ev.SIZES)), np.int64)
-        for rows in steps:
+        for rows in sequences:
             np.add.at(counts, (np.arange(len(ev.FIELDS)), rows[:, : ev.LAST]), 1)
         varied = [field for field in (ev.VELOCITY, ev.INSTRUMENT) if np.count_nonzero(counts[field]) > 1]
         fields = [ev.PITCH] if preprocessor.rolls else [ev.WAIT, ev.PITCH, ev.DURATION, *varied]
-        velocities, programs = (np.concatenate([each.notes[name] for each in pieces]) for name in _NUMBERS)
+        velocities, programs = (np.concatenate([each.notes[name] for each in pieces]) for name in _BINNED_FIELDS)
         tempo = float(np.median([piece.tempo for piece in pieces]))
-        overlaps = sum(int((rows[1:, ev.WAIT] < rows[:-1, ev.DURATION]).sum()) for rows in steps)
+        overlaps = sum(int((rows[1:, ev.WAIT] < rows[:-1, ev.DURATION]).sum()) for rows in sequences)
         monophonic = not preprocessor.rolls and overlaps < 0.01 * len(programs)
-        numbers = _commonest(velocities, ev.LEVEL), _commonest(programs, ev.FAMILY)
+        numbers = _mode_per_bin(velocities, ev.VELOCITY_BIN), _mode_per_bin(programs, ev.PROGRAM_BIN)
         return cls(preprocessor, fields, counts, *numbers, tempo, monophonic)
 
     def __post_init__(self) -> None:
@@ -70,8 +75,8 @@ class NoteFeatures(Features):
         expect(self.fields == in_order and ev.PITCH in self.fields, "the pitch and other fields, in order")
         expect_array(self.counts, np.integer, len(ev.FIELDS), max(ev.SIZES))
         expect(self.counts[ev.PITCH, : ev.NONE].any(), "at least one note")
-        expect_array(self.velocities, np.integer, 128 // ev.LEVEL, most=127)
-        expect_array(self.programs, np.integer, 128 // ev.FAMILY, most=127)
+        expect_array(self.velocities, np.integer, 128 // ev.VELOCITY_BIN, most=127)
+        expect_array(self.programs, np.integer, 128 // ev.PROGRAM_BIN, most=127)
 
     def encoder(self, size: int, linear_outputs: int = 1) -> Encoder:
         from rnnkit.tasks.music.head import NoteEncoder
@@ -84,93 +89,100 @@ class NoteFeatures(Features):
         pitches = np.flatnonzero(self.counts[ev.PITCH, : ev.NONE])
         return int(pitches[0]), int(pitches[-1])
 
-    def encode(self, steps: Sequence[Any]) -> Rows:
-        return Rows(self.inputs(np.concatenate(steps)), lengths_of(steps))
+    def encode(self, sequences: Sequence[Any]) -> Rows:
+        return Rows(self.inputs(np.concatenate(sequences)), lengths_of(sequences))
 
     def batch(self, rows: Rows, shifts: Array | int = 0) -> Batch:
-        """Inputs and targets, for rows that have been transposed by `shifts`."""
+        """Build inputs and targets from rows that have already been transposed by `shifts` semitones."""
         values = rows.values.astype(np.int64)
-        targets = {"events": values[:, self.fields], "guides": self.guides(values), "clues": self.clues(values)}
+        targets = {  # the keys are also the names of an exported graph's inputs
+            "events": values[:, self.fields],
+            "guides": self.reference_values(values),
+            "clues": self.previous_fields(values),
+        }
         inputs = Rows(self.inputs(values, shifts), rows.lengths)
         return Batch(inputs, {name: Rows(each, rows.lengths) for name, each in targets.items()})
 
     def inputs(self, rows: Array, shifts: Array | int = 0) -> Array:
-        """(rows, columns): the vectors for what is known before each event."""
-        return _numbered(self._input_columns(rows, shifts))
+        """(rows, columns): embedding indices for the context of each event. The encoder sums their embeddings."""
+        return _embedding_ids(self._input_columns(rows, shifts))
 
-    def guides(self, rows: Array) -> Array:
-        """(rows, columns): for each field in turn, the echo's value and then the field's anchors."""
-        return rows[:, [column for field in self.fields for column in (ev.ECHO + field, *ANCHORS[field])]]
+    def reference_values(self, rows: Array) -> Array:
+        """(rows, columns): for each field in turn, its repeat prediction and then its `INTERVAL_REFERENCES`."""
+        columns = [column for field in self.fields for column in (ev.REPEAT + field, *INTERVAL_REFERENCES[field])]
+        return rows[:, columns]
 
-    def clues(self, rows: Array) -> Array:
-        """(rows, columns): the vectors for what each field tells the fields after it, in the order of the fields."""
-        columns = [column for field in self.fields for column in self._clue_columns(rows, field)]
-        return _numbered(columns) if columns else np.zeros((len(rows), 0), np.int64)
+    def previous_fields(self, rows: Array) -> Array:
+        """(rows, columns): embedding indices by which each field of an event conditions the later ones, in order."""
+        columns = [column for field in self.fields for column in self._previous_field_columns(rows, field)]
+        return _embedding_ids(columns) if columns else np.zeros((len(rows), 0), np.int64)
 
     @cached_property
-    def input_vectors(self) -> int:
+    def num_input_embeddings(self) -> int:
         return sum(size for _, size in self._input_columns(_NO_ROWS, 0))
 
     @cached_property
-    def clue_sizes(self) -> list[list[int]]:
-        """For each field, the number of vectors in each of its columns."""
-        return [[size for _, size in self._clue_columns(_NO_ROWS, field)] for field in self.fields]
+    def previous_field_sizes(self) -> list[list[int]]:
+        """For each field, the number of embeddings for each of its columns in `previous_fields`."""
+        return [[size for _, size in self._previous_field_columns(_NO_ROWS, field)] for field in self.fields]
 
     def _input_columns(self, rows: Array, shifts: Array | int) -> _Columns:
         """The transposition is an input, so that the network can learn from every key yet expect the true ones."""
-        last, echo, voice = rows[:, ev.LAST + ev.PITCH], rows[:, ev.ECHO + ev.PITCH], rows[:, ev.VOICE]
+        last, repeat, voice = rows[:, ev.LAST + ev.PITCH], rows[:, ev.REPEAT + ev.PITCH], rows[:, ev.VOICE_PITCH]
+        log_scaled = ev.MATCH_LENGTH, ev.MATCH_DISTANCE, ev.MATCH_ALIGNMENT, ev.POSITION, ev.TEMPO
         return [
-            *((rows[:, event + field], ev.SIZES[field]) for event in (ev.LAST, ev.ECHO) for field in self.fields),
-            *((_COARSE[rows[:, ev.LAST + field]], ev.GRADES) for field in (ev.WAIT, ev.DURATION)),
-            *((_CLASS[pitch], 13) for pitch in (last, echo, voice)),
-            *((INTERVAL[pitch, last], INTERVALS) for pitch in (rows[:, ev.BEFORE], echo, voice)),
-            *((rows[:, column], ev.GRADES) for column in (ev.MATCH, ev.DISTANCE, ev.FIT, ev.AGE, ev.TEMPO)),
-            *_metre(rows[:, ev.CLOCK]),
-            (np.full(len(rows), MOST_SHIFT) + shifts, 2 * MOST_SHIFT + 1),
+            *((rows[:, event + field], ev.SIZES[field]) for event in (ev.LAST, ev.REPEAT) for field in self.fields),
+            *((_TIME_BUCKET[rows[:, ev.LAST + field]], ev.LOG_BUCKETS) for field in (ev.WAIT, ev.DURATION)),
+            *((_PITCH_CLASS[pitch], 13) for pitch in (last, repeat, voice)),
+            *((INTERVAL_IDS[pitch, last], NUM_INTERVALS) for pitch in (rows[:, ev.SECOND_LAST_PITCH], repeat, voice)),
+            *((rows[:, column], ev.LOG_BUCKETS) for column in log_scaled),
+            *_metre_columns(rows[:, ev.CLOCK]),
+            (np.full(len(rows), MAX_SHIFT) + shifts, 2 * MAX_SHIFT + 1),
         ]
 
-    def _clue_columns(self, rows: Array, field: int) -> _Columns:
+    def _previous_field_columns(self, rows: Array, field: int) -> _Columns:
         if field == self.fields[-1]:
             return []
         values = rows[:, field]
-        columns = [(values, ev.SIZES[field]), (values == rows[:, ev.ECHO + field], 2)]
+        columns = [(values, ev.SIZES[field]), (values == rows[:, ev.REPEAT + field], 2)]
         if field == ev.WAIT:
-            columns += [(_COARSE[values], ev.GRADES), *_metre(rows[:, ev.CLOCK] + ev.TIMES[values])]
+            columns += [(_TIME_BUCKET[values], ev.LOG_BUCKETS), *_metre_columns(rows[:, ev.CLOCK] + ev.TIMES[values])]
         if field == ev.PITCH:
-            columns.append((INTERVAL[rows[:, ev.LAST + ev.PITCH], values], INTERVALS))
+            columns.append((INTERVAL_IDS[rows[:, ev.LAST + ev.PITCH], values], NUM_INTERVALS))
         return columns
 
-    def notes(self, events: Array, after: Notes) -> Notes:
-        """The notes of events (count, all fields) that continue `after`, on its instruments where it has them."""
+    def notes(self, events: Array, prefix: Notes) -> Notes:
+        """Convert events (count, all fields) to notes that follow `prefix`, reusing its programs where possible."""
         programs = self.programs.copy()
         if ev.INSTRUMENT in self.fields:
-            programs[after["program"] // ev.FAMILY] = after["program"]
+            programs[prefix["program"] // ev.PROGRAM_BIN] = prefix["program"]
         notes = np.zeros(len(events), NOTE)
-        ticks = np.rint(after["start"].max(initial=0) * ev.TICKS) + ev.TIMES[events[:, ev.WAIT]].cumsum()
-        notes["start"], notes["duration"] = ticks / ev.TICKS, ev.TIMES[events[:, ev.DURATION]] / ev.TICKS
+        ticks = np.rint(prefix["start"].max(initial=0) * ev.TICKS_PER_BEAT) + ev.TIMES[events[:, ev.WAIT]].cumsum()
+        notes["start"] = ticks / ev.TICKS_PER_BEAT
+        notes["duration"] = ev.TIMES[events[:, ev.DURATION]] / ev.TICKS_PER_BEAT
         if self.monophonic:
             notes["duration"] = np.minimum(notes["duration"], np.diff(notes["start"], append=np.inf))
         notes["pitch"], notes["velocity"] = events[:, ev.PITCH], self.velocities[events[:, ev.VELOCITY]]
         notes["program"] = programs[events[:, ev.INSTRUMENT]]
-        for field, name in zip((ev.VELOCITY, ev.INSTRUMENT), _NUMBERS, strict=True):
-            if field not in self.fields and len(after):  # what the model did not learn goes on as in the opening
-                notes[name] = np.bincount(after[name]).argmax()
+        for field, name in zip((ev.VELOCITY, ev.INSTRUMENT), _BINNED_FIELDS, strict=True):
+            if field not in self.fields and len(prefix):  # a field that is not predicted follows the prefix
+                notes[name] = np.bincount(prefix[name]).argmax()
         return notes
 
 
-def _commonest(numbers: Array, group: int) -> Array:
-    """For each group of MIDI's numbers, the commonest among `numbers`, or else its middle one."""
-    counts = np.bincount(numbers, minlength=128).reshape(-1, group)
-    return np.arange(0, 128, group) + np.where(counts.any(axis=1), counts.argmax(axis=1), group // 2)
+def _mode_per_bin(numbers: Array, bin_size: int) -> Array:
+    """For each bin of the MIDI values 0 to 127, its most frequent value in `numbers`, or its middle if it has none."""
+    counts = np.bincount(numbers, minlength=128).reshape(-1, bin_size)
+    return np.arange(0, 128, bin_size) + np.where(counts.any(axis=1), counts.argmax(axis=1), bin_size // 2)
 
 
-def _metre(clock: Array) -> _Columns:
+def _metre_columns(clock: Array) -> _Columns:
     """The tick within the beat, and the half beat within a bar of four and of three."""
-    halves = clock // (ev.TICKS // 2)
-    return [(clock % ev.TICKS, ev.TICKS), (halves % 8, 8), (halves % 6, 6)]
+    halves = clock // (ev.TICKS_PER_BEAT // 2)
+    return [(clock % ev.TICKS_PER_BEAT, ev.TICKS_PER_BEAT), (halves % 8, 8), (halves % 6, 6)]
 
 
-def _numbered(columns: _Columns) -> Array:
-    """The values of all the columns as rows of one table."""
+def _embedding_ids(columns: _Columns) -> Array:
+    """Offset each column's values, so that all columns index one embedding table."""
     values, sizes = zip(*columns, strict=True)
     return np.stack(values, axis=1) + starts_of(np.array(sizes))

@@ -1,4 +1,4 @@
-"""The next event of a piece of music, a field at a time."""
+"""The encoder and head of `music`, which predict the next event one field at a time."""
 
 from itertools import accumulate
 
@@ -8,10 +8,12 @@ from torch import Tensor, nn
 from rnnkit.batch import Batch, Rows
 from rnnkit.network.base import Encode, Encoded, Encoder, EncoderOutput, GraphInterface, Head, Loss
 from rnnkit.nn import Linear, Ragged, cross_entropy, embedding_bag
-from rnnkit.tasks.music.events import FIELDS, IMPOSSIBLE, NONE, PITCH, SIZES
-from rnnkit.tasks.music.features import ANCHORS, INTERVAL, INTERVALS, NoteFeatures
+from rnnkit.tasks.music.events import FIELDS, MASKED_LOGIT, NONE, PITCH, SIZES
+from rnnkit.tasks.music.features import INTERVAL_IDS, INTERVAL_REFERENCES, NUM_INTERVALS, NoteFeatures
 
-_WIDTH = 128
+_HIDDEN_SIZE = 128
+_TARGETS = "events", "guides", "clues"
+"""The names that batches and exported graphs use for the events, `reference_values` and `previous_fields`."""
 
 
 class NoteHead(Head):
@@ -22,98 +24,105 @@ class NoteHead(Head):
 
     def __init__(self, features: NoteFeatures, size: int) -> None:
         super().__init__()
-        self.fields = nn.ModuleList(_Field(features, field, size, _WIDTH) for field in features.fields)
-        self.clues = nn.Parameter(torch.randn(sum(map(sum, features.clue_sizes)), _WIDTH) * 0.1)
-        self._clues_before = [0, *accumulate(map(len, features.clue_sizes))]
-        self._guides_before = [0, *accumulate(1 + len(ANCHORS[field]) for field in features.fields)]
+        self.fields = nn.ModuleList(_FieldHead(features, field, size, _HIDDEN_SIZE) for field in features.fields)
+        # The embedding table that `previous_fields` indexes.
+        self.clues = nn.Parameter(torch.randn(sum(map(sum, features.previous_field_sizes)), _HIDDEN_SIZE) * 0.1)
+        self._previous_offsets = [0, *accumulate(map(len, features.previous_field_sizes))]
+        self._reference_offsets = [0, *accumulate(1 + len(INTERVAL_REFERENCES[field]) for field in features.fields)]
         self._outputs = [f"{FIELDS[field]}_log_probs" for field in features.fields]
 
-    def logits(self, number: int, states: Tensor, guides: Tensor, clues: Tensor) -> Tensor:
-        """For one of the fields. Of `clues`, only those of the fields before it are read."""
-        known = self._clues_before[number]
-        told = summed(self.clues, clues[:, :known]) if known else None
-        return self.fields[number](states, told, guides[:, slice(*self._guides_before[number : number + 2])])
+    def logits(self, index: int, states: Tensor, reference_values: Tensor, previous_fields: Tensor) -> Tensor:
+        """Compute one field's logits. It reads only those columns of `previous_fields` that earlier fields fill."""
+        count = self._previous_offsets[index]
+        conditioning = sum_embeddings(self.clues, previous_fields[:, :count]) if count else None
+        start, end = self._reference_offsets[index : index + 2]
+        return self.fields[index](states, conditioning, reference_values[:, start:end])
 
-    def _costs(self, encoder_output: EncoderOutput, batch: Batch) -> Tensor:
-        events, guides, clues = (torch.as_tensor(batch.targets[name].values) for name in ("events", "guides", "clues"))
-        logits = (self.logits(number, encoder_output.states.data, guides, clues) for number in range(len(self.fields)))
-        return torch.stack([cross_entropy(each, events[:, number]) for number, each in enumerate(logits)]).sum(0)
+    def _negative_log_probs(self, encoder_output: EncoderOutput, batch: Batch) -> Tensor:
+        events, reference_values, previous_fields = (torch.as_tensor(batch.targets[name].values) for name in _TARGETS)
+        states = encoder_output.states.data
+        logits = (self.logits(index, states, reference_values, previous_fields) for index in range(len(self.fields)))
+        return torch.stack([cross_entropy(each, events[:, index]) for index, each in enumerate(logits)]).sum(0)
 
     def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
-        costs = self._costs(encoder_output, batch)
-        return Loss(costs.sum(), len(costs))
+        losses = self._negative_log_probs(encoder_output, batch)
+        return Loss(losses.sum(), len(losses))
 
     def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
-        return {"log_probs": -self._costs(encoder_output, batch)}
+        return {"log_probs": -self._negative_log_probs(encoder_output, batch)}
 
     def validation_loss(self, encoder_output: EncoderOutput, batch: Batch, outputs: dict[str, Tensor]) -> Loss:
         return Loss(-outputs["log_probs"].sum(), len(outputs["log_probs"]))
 
     def step_output(self, name: str, encoder_output: EncoderOutput, **given: Tensor) -> Tensor:
-        """The distribution of one field, given the `guides` and the `clues` of the fields before it."""
-        return self.logits(self._outputs.index(name), encoder_output.states.data, **given).log_softmax(1)
+        """The log probabilities of one field. `given` has the targets "guides" and "clues"."""
+        logits = self.logits(self._outputs.index(name), encoder_output.states.data, given["guides"], given["clues"])
+        return logits.log_softmax(1)
 
     def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
         """The graph gives each field's distribution, and the log probability of `events`."""
-        encoder_output, widths = encode()[0], (len(self.fields), self._guides_before[-1], self._clues_before[-1])
-        events, guides, clues = (
-            torch.as_tensor(graph.rows(name, "int64", width).values)
-            for name, width in zip(("events", "guides", "clues"), widths, strict=True)
-        )
-        outputs = {name: self.step_output(name, encoder_output, guides=guides, clues=clues) for name in self._outputs}
-        scores = [log_probs.gather(1, events[:, at, None]) for at, log_probs in enumerate(outputs.values())]
+        encoder_output = encode()[0]
+        widths = len(self.fields), self._reference_offsets[-1], self._previous_offsets[-1]
+        targets = {
+            name: torch.as_tensor(graph.rows(name, "int64", width).values)
+            for name, width in zip(_TARGETS, widths, strict=True)
+        }
+        events = targets.pop("events")
+        outputs = {name: self.step_output(name, encoder_output, **targets) for name in self._outputs}
+        scores = [log_probs.gather(1, events[:, index, None]) for index, log_probs in enumerate(outputs.values())]
         for name, value in (outputs | {"log_probs": torch.cat(scores, 1).sum(1)}).items():
             graph.output(name, graph.padded(value, encoder_output.states.lengths, "time"), "batch", "time")
 
 
-class _Field(nn.Module):
-    """A value's logit is a score of its own, one for agreeing with the echo, and one for its interval from each anchor.
+class _FieldHead(nn.Module):
+    """A value's logit is a base logit, plus a bonus if it is the repeat prediction, plus one per interval reference.
 
-    In a piano roll only the pitches below the last, and the end of the step, are possible. Each set of pitches then
-    has exactly one spelling, so that the probabilities of all sets add up to 1.
+    In a piano roll, only pitches below the last one and the end of the step are allowed. Each set of pitches then has
+    exactly one encoding, so the probabilities of all sets sum to 1.
     """
 
     intervals: Tensor
-    order: Tensor | None
+    pitch_mask: Tensor | None
 
     def __init__(self, features: NoteFeatures, field: int, size: int, width: int) -> None:
         super().__init__()
         self.hidden = Linear(size, width)
         self.values = Linear(width, SIZES[field])
-        self.echo = Linear(width, 1)
-        self.leaps = nn.ModuleList(Linear(width, INTERVALS) for _ in ANCHORS[field])
+        self.echo = Linear(width, 1)  # the bonus for the repeat prediction
+        # The logits of the intervals from each reference.
+        self.leaps = nn.ModuleList(Linear(width, NUM_INTERVALS) for _ in INTERVAL_REFERENCES[field])
         counts = torch.as_tensor(features.counts[field, : SIZES[field]]).float()
         with torch.no_grad():
             self.values.bias.copy_(((counts + 1) / (counts + 1).max()).log())
         pitches = torch.arange(NONE + 1)
         possible = (pitches < pitches[:, None]) | (pitches == NONE) if features.preprocessor.rolls else pitches < NONE
-        order = torch.where(possible, 0.0, IMPOSSIBLE).expand(NONE + 1, -1).contiguous()
-        self.register_buffer("order", order if field == PITCH else None, persistent=False)
-        self.register_buffer("intervals", torch.as_tensor(INTERVAL[:, : SIZES[field]].copy()), persistent=False)
+        pitch_mask = torch.where(possible, 0.0, MASKED_LOGIT).expand(NONE + 1, -1).contiguous()
+        self.register_buffer("pitch_mask", pitch_mask if field == PITCH else None, persistent=False)
+        self.register_buffer("intervals", torch.as_tensor(INTERVAL_IDS[:, : SIZES[field]].copy()), persistent=False)
 
-    def forward(self, states: Tensor, told: Tensor | None, guides: Tensor) -> Tensor:
-        """`guides` are the echo's value and the anchors, of which a pitch's first is the last pitch."""
-        hidden = torch.relu(self.hidden(states) if told is None else self.hidden(states) + told)
-        logits = self.values(hidden).scatter_add(1, guides[:, :1], self.echo(hidden))
-        for number, leaps in enumerate(self.leaps, 1):
-            logits = logits + leaps(hidden).gather(1, self.intervals.index_select(0, guides[:, number]))
-        return logits if self.order is None else logits + self.order.index_select(0, guides[:, 1])
+    def forward(self, states: Tensor, conditioning: Tensor | None, reference_values: Tensor) -> Tensor:
+        """Column 0 of `reference_values` is the repeat prediction. For the pitch field, column 1 is the last pitch."""
+        hidden = torch.relu(self.hidden(states) if conditioning is None else self.hidden(states) + conditioning)
+        logits = self.values(hidden).scatter_add(1, reference_values[:, :1], self.echo(hidden))
+        for column, layer in enumerate(self.leaps, 1):
+            logits = logits + layer(hidden).gather(1, self.intervals.index_select(0, reference_values[:, column]))
+        return logits if self.pitch_mask is None else logits + self.pitch_mask.index_select(0, reference_values[:, 1])
 
 
 class NoteEncoder(Encoder):
     def __init__(self, features: NoteFeatures, size: int) -> None:
         super().__init__()
         self.output_size = size
-        self.embeddings = nn.Parameter(torch.randn(features.input_vectors, size) * 0.1)
+        self.embeddings = nn.Parameter(torch.randn(features.num_input_embeddings, size) * 0.1)
 
     def forward(self, inputs: Rows) -> Encoded:
-        vectors = summed(self.embeddings, torch.as_tensor(inputs.values))
+        vectors = sum_embeddings(self.embeddings, torch.as_tensor(inputs.values))
         return Encoded(Ragged(vectors, torch.as_tensor(inputs.lengths)))
 
     def declare_inputs(self, graph: GraphInterface) -> Rows:
         return graph.rows("tokens", "int64", "columns")
 
 
-def summed(table: Tensor, numbers: Tensor) -> Tensor:
-    """For each row of `numbers`, the sum of those rows of `table`."""
-    return embedding_bag(table, numbers.reshape(-1), torch.full_like(numbers[:, 0], numbers.shape[1]))
+def sum_embeddings(table: Tensor, ids: Tensor) -> Tensor:
+    """For each row of `ids`, sum those rows of `table`."""
+    return embedding_bag(table, ids.reshape(-1), torch.full_like(ids[:, 0], ids.shape[1]))

@@ -1,4 +1,4 @@
-"""Standard MIDI files, to and from notes."""
+"""Reads and writes Standard MIDI Files."""
 
 import io
 from collections import Counter
@@ -12,18 +12,18 @@ import numpy as np
 from rnnkit import limits
 from rnnkit.errors import DataError, require
 from rnnkit.tasks.music.midi_playback import DRUM_CHANNEL, play
-from rnnkit.tasks.music.notes import MARK, TEMPI, TEMPO, Notes, as_notes, tidy
+from rnnkit.tasks.music.notes import SOFTWARE_TAG, TEMPO, TEMPO_RANGE, Notes, as_notes, normalize_notes
 
 SUFFIXES = (".mid", ".midi", ".kar", ".smf")
-_TICKS = 960  # a beat, in the files that are written
+_TICKS_PER_BEAT = 960  # in the files that are written
 _CHANNELS = [channel for channel in range(16) if channel != DRUM_CHANNEL]
-_LONGEST_WAIT = 2**35  # ticks in five bytes: one more than the standard allows
-_TOP_BITS = bytes(byte >> 7 for byte in range(256))  # a number goes on while the top bit is set
+_MAX_DELTA_TICKS = 2**35  # a variable-length quantity of five bytes, where the standard allows four
+_CONTINUATION_BITS = bytes(byte >> 7 for byte in range(256))  # the top bit of a variable-length byte
 _ENDLESS_NUMBER = b"\1" * 10_000
 
 
 @cache
-def _keep_all_times() -> None:
+def _register_unknown_meta_events() -> None:
     """mido drops the time before a meta event of a type that it does not know, such as a program's name.
 
     Every later note of the track would come early, so those types are declared to it.
@@ -40,17 +40,17 @@ def _keep_all_times() -> None:
 
 
 def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
-    """The notes of all tracks, and the mean tempo in beats a minute. `changes` counts what was dropped or mended."""
+    """Return the notes of all tracks, and the mean tempo in BPM. `changes` counts what was dropped or repaired."""
     mido = require("mido", "music")
-    _keep_all_times()
+    _register_unknown_meta_events()
     if (size := path.stat().st_size) > limits.MIDI_BYTES:
         raise DataError(f"{path}: expected a MIDI file of at most {limits.MIDI_BYTES:,} bytes, found {size:,}")
     try:
         content = _without_unknown_chunks(path.read_bytes())
-        if _ENDLESS_NUMBER in content.translate(_TOP_BITS):  # mido takes quadratic time over one
+        if _ENDLESS_NUMBER in content.translate(_CONTINUATION_BITS):  # mido would take quadratic time
             raise ValueError("it holds a number that does not end")
         file = mido.MidiFile(file=io.BytesIO(content), clip=True)
-        if any(message.time > _LONGEST_WAIT for track in file.tracks for message in track):
+        if any(message.time > _MAX_DELTA_TICKS for track in file.tracks for message in track):
             raise ValueError("it holds a wait that is longer than the format allows")
     except (OSError, EOFError, ValueError, LookupError, TypeError, mido.KeySignatureError) as error:
         raise DataError(f"{path}: cannot be read as MIDI: {str(error) or 'it ends too soon'}") from error
@@ -63,7 +63,7 @@ def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
     end = (notes["start"] + notes["duration"]).max(initial=0)
     if end > limits.BEATS * file.ticks_per_beat:
         raise DataError(f"{path}: expected at most {limits.BEATS:,} beats, found {end / file.ticks_per_beat:,.0f}")
-    notes = tidy(notes, changes)
+    notes = normalize_notes(notes, changes)
     notes["start"] /= file.ticks_per_beat
     notes["duration"] /= file.ticks_per_beat
     return notes, _mean_tempo(file.tracks, end)
@@ -82,31 +82,31 @@ def _without_unknown_chunks(content: bytes) -> bytes:
 
 def _mean_tempo(tracks: Iterable[Any], end: float) -> float:
     """The steady tempo at which the first `end` ticks would last as long as they do."""
-    marks = [(0, 60e6 / TEMPO)]  # microseconds a beat
+    tempo_changes = [(0, 60e6 / TEMPO)]  # (tick, microseconds per beat)
     for track in tracks:
         now = 0
         for message in track:
             now += message.time
             if message.type == "set_tempo" and now < end:
-                marks.append((now, message.tempo))
-    ticks, beats = np.array(sorted(marks, key=lambda mark: mark[0])).T
+                tempo_changes.append((now, message.tempo))
+    ticks, beats = np.array(sorted(tempo_changes, key=lambda change: change[0])).T
     beat = np.average(beats, weights=np.diff(ticks, append=max(end, 1)))
-    return round(float(np.clip(60e6 / max(beat, 1), *TEMPI)), 2)
+    return round(float(np.clip(60e6 / max(beat, 1), *TEMPO_RANGE)), 2)
 
 
 def midi_bytes(notes: Notes, tempo: float) -> bytes:
-    """A file of type 1, with a track and a channel for each instrument."""
+    """Encode notes as a MIDI file of type 1, with a track and a channel for each instrument."""
     mido = require("mido", "music")
     ticks = notes.copy()
-    ticks["start"] = np.rint(notes["start"] * _TICKS)
-    ticks["duration"] = np.maximum(np.rint((notes["start"] + notes["duration"]) * _TICKS) - ticks["start"], 1)
-    ticks = tidy(ticks)
-    tracks = [[mido.MetaMessage("text", text=MARK), mido.MetaMessage("set_tempo", tempo=mido.bpm2tempo(tempo))]]
+    ticks["start"] = np.rint(notes["start"] * _TICKS_PER_BEAT)
+    ticks["duration"] = np.maximum(np.rint((notes["start"] + notes["duration"]) * _TICKS_PER_BEAT) - ticks["start"], 1)
+    ticks = normalize_notes(ticks)
+    tracks = [[mido.MetaMessage("text", text=SOFTWARE_TAG), mido.MetaMessage("set_tempo", tempo=mido.bpm2tempo(tempo))]]
     for number, program in enumerate(np.unique(ticks["program"]).tolist()):
         port, channel = number // len(_CHANNELS), _CHANNELS[number % len(_CHANNELS)]
-        own = ticks[ticks["program"] == program].tolist()
-        presses = [(int(start), velocity, pitch) for start, _, pitch, velocity, _ in own]
-        releases = [(int(start + duration), 0, pitch) for start, duration, pitch, _, _ in own]
+        program_notes = ticks[ticks["program"] == program].tolist()
+        presses = [(int(start), velocity, pitch) for start, _, pitch, velocity, _ in program_notes]
+        releases = [(int(start + duration), 0, pitch) for start, duration, pitch, _, _ in program_notes]
         track = [mido.MetaMessage("midi_port", port=port)] if port else []
         track.append(mido.Message("program_change", channel=channel, program=program))
         now = 0
@@ -116,5 +116,5 @@ def midi_bytes(notes: Notes, tempo: float) -> bytes:
             now = tick
         tracks.append(track)
     stream = io.BytesIO()
-    mido.MidiFile(ticks_per_beat=_TICKS, tracks=list(map(mido.MidiTrack, tracks))).save(file=stream)
+    mido.MidiFile(ticks_per_beat=_TICKS_PER_BEAT, tracks=list(map(mido.MidiTrack, tracks))).save(file=stream)
     return stream.getvalue()

@@ -1,4 +1,4 @@
-"""Notes, as arrays that MIDI can hold exactly."""
+"""Notes as structured arrays, and their conversion to and from piano rolls."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 NOTE = np.dtype([("start", "f8"), ("duration", "f8"), ("pitch", "i2"), ("velocity", "i2"), ("program", "i2")])
-"""Times are in beats (quarter notes). The others are MIDI's numbers; the program is the instrument."""
+"""Times are in beats (quarter notes). The other fields are MIDI values; the program is the instrument."""
 
 type Notes = NDArray[Any]
 """A vector of `NOTE`."""
@@ -16,19 +16,20 @@ type Notes = NDArray[Any]
 PITCHES = 128
 VELOCITY = 80
 TEMPO = 120.0
-TEMPI = 4.0, 2000.0  # beats a minute; MIDI cannot write a tempo below 3.6
-MARK = "rnnkit"
-"""Stands near the start of each MIDI file and picture that rnnkit writes."""
+TEMPO_RANGE = 4.0, 2000.0  # beats per minute; MIDI cannot write a tempo below 3.6
+SOFTWARE_TAG = "rnnkit"
+"""A tag near the start of each MIDI file and picture that rnnkit writes. `storage.outputs` looks for it."""
 
 
 def as_notes(rows: Iterable[Sequence[float]]) -> Notes:
     return np.array(list(map(tuple, rows)), NOTE)
 
 
-def tidy(notes: Notes, changes: Counter[str] | None = None) -> Notes:
-    """The notes by start, and from the highest down, with no instrument sounding one pitch twice at once.
+def normalize_notes(notes: Notes, changes: Counter[str] | None = None) -> Notes:
+    """Sort notes by start and then by falling pitch, and remove overlaps of one pitch on one instrument.
 
-    Of notes struck together the longest stays, and a note ends when it is struck again. `changes` counts both.
+    Of duplicates that start together the longest is kept, and a note ends when it is struck again. `changes` counts
+    both repairs.
     """
     changes = Counter() if changes is None else changes
     keys = notes["program"] * PITCHES + notes["pitch"]
@@ -36,15 +37,15 @@ def tidy(notes: Notes, changes: Counter[str] | None = None) -> Notes:
     notes, keys = notes[order], keys[order]
     kept = (np.diff(keys, prepend=-1) != 0) | (np.diff(notes["start"], prepend=-1) != 0)
     notes, keys = notes[kept], keys[kept]
-    room = np.where(np.diff(keys, append=-1) == 0, np.diff(notes["start"], append=0), np.inf)
-    overlapping = notes["duration"] > room + 1e-9
-    notes["duration"][overlapping] = room[overlapping]
+    until_restruck = np.where(np.diff(keys, append=-1) == 0, np.diff(notes["start"], append=0), np.inf)
+    overlapping = notes["duration"] > until_restruck + 1e-9
+    notes["duration"][overlapping] = until_restruck[overlapping]
     changes += {"doubled notes merged": int((~kept).sum()), "notes ended by being struck again": int(overlapping.sum())}
     return notes[np.lexsort((notes["program"], -notes["pitch"], notes["start"]))]
 
 
 def notes_of_roll(steps: Sequence[Iterable[int]]) -> Notes:
-    """A step is a beat, and a pitch that is in several steps running is one held note."""
+    """Convert a piano roll to notes. A step lasts one beat, and a pitch in consecutive steps is one held note."""
     sounding = np.zeros((PITCHES, len(steps) + 2), np.int8)
     for beat, step in enumerate(steps, 1):
         sounding[list(step), beat] = 1
@@ -52,11 +53,11 @@ def notes_of_roll(steps: Sequence[Iterable[int]]) -> Notes:
     (pitches, starts), (_, ends) = np.nonzero(edges > 0), np.nonzero(edges < 0)
     notes = np.zeros(len(starts), NOTE)
     notes["start"], notes["duration"], notes["pitch"], notes["velocity"] = starts, ends - starts, pitches, VELOCITY
-    return tidy(notes)
+    return normalize_notes(notes)
 
 
 def roll_of_notes(notes: Notes, beats: int = 0) -> list[list[int]]:
-    """The pitches of each of at least `beats` beats. A note starts and ends on the nearest, and lasts one or more."""
+    """Convert notes to a piano roll of at least `beats` steps. A note is rounded to whole beats, at least one."""
     starts = np.rint(notes["start"]).astype(int)
     ends = np.maximum(np.rint(notes["start"] + notes["duration"]).astype(int), starts + 1)
     sounding = np.zeros((ends.max(initial=beats), PITCHES), bool)

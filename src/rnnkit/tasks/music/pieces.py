@@ -1,4 +1,4 @@
-"""A piece of music, as `music` reads it and as it writes it."""
+"""`Piece`, the input and the sampled output of `music`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +12,18 @@ from rnnkit.tasks.music.piano_roll import picture_bytes
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Piece:
+    """A piece of music: a list of notes, or a piano roll."""
+
     notes: Notes
     """A record array in order of time: `start` and `duration` in beats, and MIDI's `pitch`, `velocity`, `program`."""
     tempo: float = TEMPO
-    """Beats a minute."""
+    """The tempo in beats per minute."""
     steps: int | None = None
-    """The length of a piano roll, whose steps are beats. None for a piece that is not one."""
+    """The length in beats if the piece is a piano roll, and otherwise None."""
     name: str = "a sample"
-    """Where it came from."""
+    """The file or example that the piece came from, for messages."""
     given: int = 0
-    """How many of a sample's notes are the opening that it continues."""
+    """In a sample, how many of the first notes are the prefix that it continues."""
 
     def __len__(self) -> int:
         """The number of its notes, or of a piano roll's steps."""
@@ -42,11 +44,11 @@ class Piece:
         return roll_of_notes(self.notes, self.steps or 0)
 
     def as_json(self) -> Any:
-        """The piece as a JSON file holds it."""
+        """Convert the piece to the plain data that a JSON music file holds."""
         return {"tempo": self.tempo, "notes": self.notes.tolist()} if self.steps is None else self.roll()
 
     def save(self, path: FilePath) -> None:
-        """Write a MIDI file. A file already there stays whole if this fails."""
+        """Write a MIDI file atomically: if this fails, an existing file is unchanged."""
         write_whole(path, midi_bytes(self.notes, self.tempo))
 
     def draw(self, path: FilePath) -> None:

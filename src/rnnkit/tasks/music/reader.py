@@ -1,4 +1,4 @@
-"""Pieces from MIDI files, from JSON and from memory."""
+"""Reads pieces of music from MIDI files, JSON and Python objects."""
 
 import io
 import json
@@ -17,7 +17,7 @@ from rnnkit.io.files import extension, files_under, read_lines, stream_lines
 from rnnkit.io.formats import existing_path
 from rnnkit.io.records import MEMORY, is_list
 from rnnkit.tasks.music.midi import SUFFIXES, read_midi
-from rnnkit.tasks.music.notes import NOTE, PITCHES, TEMPI, TEMPO, as_notes, notes_of_roll, tidy
+from rnnkit.tasks.music.notes import NOTE, PITCHES, TEMPO, TEMPO_RANGE, as_notes, normalize_notes, notes_of_roll
 from rnnkit.tasks.music.pieces import Piece
 
 _JSON = (".json", ".jsonl")
@@ -25,18 +25,18 @@ _EXPECTED = (
     "Expected MIDI files (.mid), or piano rolls as JSON (.json): a list of pieces, each a list of steps, each a list "
     "of the MIDI pitches that sound, such as [[[60, 64, 67], [], [62]]]. Unpack an archive first."
 )
-_RANGES = (0, limits.BEATS), (1e-6, limits.BEATS), (0, PITCHES - 1), (1, 127), (0, 127)  # of a note's values
+_RANGES = (0, limits.BEATS), (1e-6, limits.BEATS), (0, PITCHES - 1), (1, 127), (0, 127)  # for each field of NOTE
 
 
 def read_pieces(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Piece]:
-    """The pieces that have notes. In training, a broken file among others is named and skipped."""
+    """Read the pieces that have notes. In training, an unreadable file among several is reported and skipped."""
     changes: Counter[str] = Counter()
     if isinstance(source, str | os.PathLike):
         path = existing_path(source)
         data: Dataset[Piece] = Dataset([], str(path), "")
         items: list[Any] = _music_files(path, data.skipped)
     else:
-        data, items = Dataset([], MEMORY, ""), _listed(source)
+        data, items = Dataset([], MEMORY, ""), _as_list(source)
     for number, item in enumerate(items, 1):
         try:
             pieces = _pieces(item, f"example {number}", options, changes)
@@ -58,8 +58,8 @@ def read_pieces(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
 
 
 def check_pieces(batch: Iterable[Any]) -> list[Piece]:
-    """A piece for each input: a `Piece`, a piano roll, or the path of a file that holds one piece."""
-    return [one_piece(item, f"input {number}") for number, item in enumerate(_listed(batch), 1)]
+    """Convert each input to a piece. An input is a `Piece`, a piano roll, or the path of a file with one piece."""
+    return [one_piece(item, f"input {number}") for number, item in enumerate(_as_list(batch), 1)]
 
 
 def one_piece(item: Any, place: str, options: ReadOptions = DEFAULT_OPTIONS) -> Piece:
@@ -70,7 +70,7 @@ def one_piece(item: Any, place: str, options: ReadOptions = DEFAULT_OPTIONS) -> 
 
 
 def piece_inputs(paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Piece]]:
-    """Every piece in files or folders. Standard input has a piece as JSON, or a file's path, on each line."""
+    """Read pieces for prediction from files or folders. Each line of standard input is a piece as JSON, or a path."""
     for path in paths or ["-"]:
         if path != "-":
             for file in _music_files(existing_path(path), Counter()):
@@ -81,18 +81,18 @@ def piece_inputs(paths: Sequence[FilePath], options: ReadOptions) -> Iterator[li
             for line in map(str.strip, lines):
                 number += 1
                 is_path = line and not line.startswith(("[", "{"))
-                item = line if is_path else _parsed(line or "[]", "standard input", number)
+                item = line if is_path else _parse_json(line or "[]", "standard input", number)
                 yield [one_piece(item, f"standard input, line {number}", options)]
 
 
-def _listed(batch: Any) -> list[Any]:
+def _as_list(batch: Any) -> list[Any]:
     if not isinstance(batch, Iterable) or isinstance(batch, str | bytes | Mapping):
         raise DataError(f"expected a list of pieces, piano rolls or paths, found a {type(batch).__name__}")
     return list(batch)
 
 
 def _music_files(path: Path, skipped: Counter[str]) -> list[Path]:
-    """Beside MIDI files, a folder's JSON files are taken to be about them, not to be music."""
+    """List a folder's MIDI files or, if it has none, its JSON files. JSON beside MIDI is taken to be metadata."""
     if not path.is_dir():
         return [path]
     files = files_under(path)
@@ -120,18 +120,18 @@ def _pieces(item: Any, place: str, options: ReadOptions, changes: Counter[str]) 
 
 
 def _json_values(path: Path, encoding: str) -> list[tuple[str, Any]]:
-    """Each piece of a file that holds one, or a list of them, or one on each line."""
+    """Return (location, value) for each piece in a file: a single piece, a list of pieces, or one piece per line."""
     lines = read_lines(path, encoding)
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-    if extension(path) == ".jsonl" or not filled:
-        return [(f"{path}, line {number}", _parsed(line, str(path), number)) for number, line in filled]
-    value = _parsed("\n".join(lines), str(path), 1)
+    nonblank = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if extension(path) == ".jsonl" or not nonblank:
+        return [(f"{path}, line {number}", _parse_json(line, str(path), number)) for number, line in nonblank]
+    value = _parse_json("\n".join(lines), str(path), 1)
     if is_list(value) and not any(is_list(step) and step and isinstance(step[0], Real) for step in value):
         return [(f"{path}, piece {number}", each) for number, each in enumerate(value, 1)]
     return [(str(path), value)]
 
 
-def _parsed(text: str, name: str, first_line: int) -> Any:
+def _parse_json(text: str, name: str, first_line: int) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -161,23 +161,21 @@ def _piece(value: Any, place: str, changes: Counter[str]) -> Piece:
 
 
 def _note_list(value: Mapping[Any, Any], place: str, changes: Counter[str]) -> Piece:
-    """The form in which `sample` prints a piece that is not a piano roll."""
+    """Parse {"tempo": ..., "notes": [...]}, the form in which `sample` prints a piece that is not a piano roll."""
     rows, tempo = value.get("notes"), value.get("tempo", TEMPO)
     if rows is None or not is_list(rows):
         advice = "; save each split as a file of its own" if "train" in value else ""
         raise DataError(f"{place}: expected a piece, found an object with {show_all(value)}{advice}\n{_EXPECTED}")
-    if not _within(tempo, *TEMPI):
-        raise DataError(f"{place}: expected a tempo of {TEMPI[0]:g} to {TEMPI[1]:g}, found {show(tempo)}")
+    if not _within(tempo, *TEMPO_RANGE):
+        raise DataError(f"{place}: expected a tempo of {TEMPO_RANGE[0]:g} to {TEMPO_RANGE[1]:g}, found {show(tempo)}")
     for number, row in enumerate(rows, 1):
-        fits = is_list(row) and len(row) == len(_RANGES)
-        fits = fits and all(_within(row[at], least, most, whole=at > 1) for at, (least, most) in enumerate(_RANGES))
-        if not fits or row[0] + row[1] > limits.BEATS:
+        valid = is_list(row) and len(row) == len(_RANGES)
+        valid = valid and all(_within(row[i], low, high, whole=i > 1) for i, (low, high) in enumerate(_RANGES))
+        if not valid or row[0] + row[1] > limits.BEATS:
             raise DataError(f"{place}, note {number}: expected [{', '.join(NOTE.names or ())}], found {show(row)}")
-    return Piece(tidy(as_notes(rows), changes), float(tempo), name=place)
+    return Piece(normalize_notes(as_notes(rows), changes), float(tempo), name=place)
 
 
-def _within(value: Any, least: float, most: float, whole: bool = False) -> bool:
+def _within(value: Any, low: float, high: float, whole: bool = False) -> bool:
     number: Any = value  # mypy does not take a Real for a number
-    return (
-        isinstance(value, Real) and type(number) is not bool and least <= number <= most and not (whole and number % 1)
-    )
+    return isinstance(value, Real) and type(number) is not bool and low <= number <= high and not (whole and number % 1)

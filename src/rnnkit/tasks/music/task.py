@@ -1,4 +1,4 @@
-"""The `Task` class of `music`, and its results."""
+"""The `Task` class of `music`."""
 
 import json
 import math
@@ -36,11 +36,11 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-_EVENTS_A_MINUTE = 5e6  # that two recent cores train on
+_EVENTS_PER_MINUTE = 5e6  # training throughput on two recent cores
 
 
 class Music(GenerativeTask[Piece, MusicOptions, Piece]):
-    """A piece's probability is that of its notes or steps, given its tempo and its length."""
+    """An autoregressive model of a piece's notes or piano roll steps, given its tempo and its length."""
 
     features: NoteFeatures  # type: ignore[assignment]
     window: Positive
@@ -62,15 +62,18 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
 
     @staticmethod
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
-        """Rules on the number of events, fitted on validation data. They plan under a minute's work on two cores."""
+        """Choose hyperparameters from the number of events, by rules that were fitted on validation data.
+
+        Without a time budget, they aim at under a minute of training on two cores.
+        """
         events, minutes = tokenized.size, overrides.get("minutes", 1.0)
-        widest = min(192 * (events / 100_000) ** 0.2, 256 * minutes**0.25)
-        hidden = overrides.get("hidden", 32 * max(round(widest / 32), 2))
+        max_hidden = min(192 * (events / 100_000) ** 0.2, 256 * minutes**0.25)
+        hidden = overrides.get("hidden", 32 * max(round(max_hidden / 32), 2))
         passes = epochs = min(max(round(20 * (70_000 / events) ** 0.5), 2), 30)
         if "minutes" in overrides:
             epochs = max(3 * epochs, 30)
-            passes = min(max(minutes * _EVENTS_A_MINUTE / events, 1), epochs)
-        # A network overfits as it has more weights for each event, and sees each event more often.
+            passes = min(max(minutes * _EVENTS_PER_MINUTE / events, 1), epochs)
+        # Overfitting grows with the weights per event and with the number of passes.
         exposure = overrides.get("epochs", passes) * 8 * hidden**2 / events
         return {
             "bidirectional": False,
@@ -147,9 +150,8 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
         return Path(input.name)
 
     def cost(self, example: Piece, result: Likelihood) -> tuple[float, str]:
-        return -result.log_prob / max(
-            result.length, 1
-        ), f"nats a {'step' if self.features.preprocessor.rolls else 'note'}"
+        unit = "step" if self.features.preprocessor.rolls else "note"
+        return -result.log_prob / max(result.length, 1), f"nats a {unit}"
 
     def sampler(self, backend: Backend) -> MusicSampler:
         return MusicSampler(self.features, backend)
@@ -165,7 +167,7 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
             raise OptionError(f"-o {path}: expected a name that ends in .mid, or in .jsonl for the notes as text")
         files, digits = {}, len(str(len(samples)))
         for number, piece in enumerate(samples, 1):
-            own = path.with_stem(f"{path.stem}-{number:0{digits}}") if len(samples) > 1 else path
-            files[own] = midi_bytes(piece.notes, piece.tempo)
-            files[own.with_suffix(".png")] = picture_bytes(piece.notes, piece.given)
+            file = path.with_stem(f"{path.stem}-{number:0{digits}}") if len(samples) > 1 else path
+            files[file] = midi_bytes(piece.notes, piece.tempo)
+            files[file.with_suffix(".png")] = picture_bytes(piece.notes, piece.given)
         return files

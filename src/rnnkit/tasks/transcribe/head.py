@@ -8,13 +8,14 @@ from rnnkit.batch import Batch
 from rnnkit.network.base import Encode, EncoderOutput, GraphInterface, Head, Loss
 from rnnkit.nn import Linear
 from rnnkit.tasks.transcribe import TranscribeDecoding
-from rnnkit.tasks.transcribe.task import CHOICES, SLOTS, Transcribe
+from rnnkit.tasks.transcribe.task import SLOTS, TOP_SYMBOLS, Transcribe
 
 
 class CTCHead(Head[TranscribeDecoding]):
     """The loss is -log of the summed probability of every alignment of the transcript. Symbol 0 is the blank.
 
-    Each step fills two slots with a symbol or a blank. The stack thus runs at half the rate that fast speech needs.
+    Each time step emits two output distributions (slots), so the recurrent layers can run at half the rate that fast
+    speech needs.
     """
 
     streams = True
@@ -25,7 +26,7 @@ class CTCHead(Head[TranscribeDecoding]):
         self.output = Linear(size, len(task.alphabet) * SLOTS)
 
     def log_probs(self, states: Tensor) -> Tensor:
-        """(steps x slots, symbols). In the weights a symbol's slots are neighbours, so new symbols come last."""
+        """(steps * slots, symbols). The weights are ordered by symbol, so fine-tuning can append new symbols."""
         scores = self.output(states).unflatten(1, (len(self._task.alphabet), SLOTS))
         return scores.transpose(1, 2).flatten(0, 1).log_softmax(1)
 
@@ -33,12 +34,12 @@ class CTCHead(Head[TranscribeDecoding]):
         slots, text = encoder_output.states.lengths * SLOTS, batch.targets["text"]
         padded = pad_sequence(list(self.log_probs(encoder_output.states.data).split(slots.tolist())))
         symbols, counts = torch.as_tensor(text.values), torch.as_tensor(text.lengths)
-        # A recording that fits its transcript may no longer do so once training has sped it up.
+        # Speed augmentation can make a recording too short for its transcript, and its loss infinite.
         total = torch.nn.functional.ctc_loss(padded, symbols, slots, counts, reduction="sum", zero_infinity=True)
         return Loss(total, len(text.values) + len(slots))
 
     def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
-        log_probs, choices = self.log_probs(encoder_output.states.data).topk(min(CHOICES, len(self._task.alphabet)))
+        log_probs, choices = self.log_probs(encoder_output.states.data).topk(min(TOP_SYMBOLS, len(self._task.alphabet)))
         return {"log_probs": log_probs, "choices": choices, "slots": encoder_output.states.lengths * SLOTS}
 
     def search(self, encoder_output: EncoderOutput, batch: Batch, decoding: TranscribeDecoding) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""Word and character error rates: the edits between transcripts and references, over the size of the references."""
+"""Word and character error rates: the total edit distance, divided by the total length of the references."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from rnnkit.tasks.metrics.bootstrap import confidence_interval
 
 
 def edit_scores(gold: Sequence[str], predicted: Sequence[str], *, interval: bool = True) -> dict[str, Any]:
-    """Case and punctuation count, and so does a space as a character."""
+    """Compute WER and CER. Case and punctuation matter, and a space counts as a character."""
     jiwer = require("jiwer", "audio")
     words, characters = jiwer.process_words(list(gold), list(predicted)), jiwer.cer(list(gold), list(predicted))
     errors, sizes = list(map(_edits, words.alignments)), list(map(len, words.references))

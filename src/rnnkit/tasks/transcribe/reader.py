@@ -1,4 +1,4 @@
-"""Recordings with what is said in them."""
+"""Reads recordings with their transcripts."""
 
 from typing import NamedTuple, cast
 from unicodedata import normalize
@@ -22,7 +22,7 @@ _LAYOUT = Layout(
 class Utterance(NamedTuple):
     audio: Media
     text: str
-    """With composed accents and single spaces."""
+    """The transcript, normalised to NFC and to single spaces."""
 
     def describe(self) -> str:
         return f"{show(self.audio, 80)} -> {show(self.text, 80)}"

@@ -1,4 +1,7 @@
-"""CTC prefix beam search (Hannun, Maas, Jurafsky and Ng 2014), a frame at a time."""
+"""CTC prefix beam search (Hannun, Maas, Jurafsky and Ng 2014), one frame at a time.
+
+A frame here is one CTC output distribution, which the head calls a slot.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,31 +15,31 @@ from rnnkit.batch import Array, cut
 BLANK = ""
 
 Frame = list[tuple[str, float]]
-"""The symbols worth trying in a frame, likeliest first, each with its probability as a share of the first's."""
+"""A frame's candidate symbols, most probable first, each with its probability divided by that of the first."""
 
-_NEGLIGIBLE = math.exp(-12)  # beside the best. No guide can bring back what the sound makes this unlikely
-_LARGEST_EXPONENT = 200
-_CLEARLY = 1.001  # more by this factor, so that rounding does not decide between frames that tie
-_SETTLE_EVERY, _SETTLE_AFTER = 25, 75  # frames
+_PRUNE_RATIO = math.exp(-12)  # relative to the best; the language model cannot recover anything less likely
+_MAX_EXPONENT = 200
+_TIE_MARGIN = 1.001  # a later frame must win by this factor, so that rounding does not decide a symbol's time
+_COMMIT_INTERVAL, _COMMIT_DELAY = 25, 75  # in frames
 
 
 class Scorer(Protocol):
-    """A model of text. A state stands for the text so far, and a score is a log probability."""
+    """An incremental language model. A state represents the text so far, and a score is a log probability."""
 
     @property
     def start(self) -> Any: ...
 
-    def after(self, state: Any, symbol: str) -> tuple[Any, float]:
-        """The next state, and the symbol's score."""
+    def advance(self, state: Any, symbol: str) -> tuple[Any, float]:
+        """Return the next state, and the score of the symbol."""
 
-    def ending(self, state: Any) -> float:
-        """The score of stopping here."""
+    def end_score(self, state: Any) -> float:
+        """Return the score of ending the text in this state."""
 
 
 class ShallowFusion(NamedTuple):
-    """A text's log probability gains `weight` times: its guide's score, plus `insertion_bonus` for each symbol.
+    """Adds `weight` * (language model score + `insertion_bonus` * length) to a hypothesis's log probability.
 
-    With the mean cost of a symbol as the refund, the guide does not favour dropping symbols.
+    If the bonus is the language model's mean cost per symbol, fusion does not favour shorter texts.
     """
 
     scorer: Scorer
@@ -44,14 +47,18 @@ class ShallowFusion(NamedTuple):
     insertion_bonus: float
 
 
-class Spelled(NamedTuple):
+class Hypothesis(NamedTuple):
     text: str
     frames: list[int]
-    """Where each symbol was heard."""
+    """The frame in which each symbol was emitted."""
 
 
 class _Prefix:
-    """A text as its last symbol and the prefix before it. `factor` is what the guide makes of that symbol."""
+    """A node in the trie of prefixes: the last symbol, and the prefix before it.
+
+    `factor` is what shallow fusion multiplies that symbol's probability by, and `state` is the scorer's state.
+    `frame` is where the symbol was most probable so far, and `peak` is that probability.
+    """
 
     __slots__ = ("children", "depth", "factor", "frame", "parent", "peak", "state", "symbol")
 
@@ -62,19 +69,22 @@ class _Prefix:
         self.frame, self.peak = 0, 0.0
 
 
-def shortlists(alphabet: Sequence[str], choices: Array, log_probs: Array, beam: int) -> list[Frame]:
-    """From each frame's likeliest symbols, in order. A beam of 1 leaves only the best path."""
-    shares = np.exp(log_probs[:, :beam] - log_probs[:, :1])
-    kept = shares > _NEGLIGIBLE
+def prune_symbols(alphabet: Sequence[str], choices: Array, log_probs: Array, beam: int) -> list[Frame]:
+    """Keep up to `beam` symbols per frame, without the negligible ones. A beam of 1 gives greedy decoding.
+
+    `choices` (frames, k) indexes the alphabet, most probable first, and `log_probs` has the matching scores.
+    """
+    ratios = np.exp(log_probs[:, :beam] - log_probs[:, :1])
+    kept = ratios > _PRUNE_RATIO
     symbols = map(alphabet.__getitem__, choices[:, :beam][kept].tolist())
-    return cut(list(zip(symbols, shares[kept].tolist(), strict=True)), kept.sum(1))
+    return cut(list(zip(symbols, ratios[kept].tolist(), strict=True)), kept.sum(1))
 
 
-class Search:
-    """Keeps the `beam` likeliest prefixes, each with the summed probability of all its alignments.
+class PrefixBeamSearch:
+    """Keeps the `beam` most probable prefixes, each with the summed probability of all its alignments.
 
-    What the best prefix said a while ago is settled, and rivals that differ there are dropped. That frees the beam
-    for new doubts in a long recording, and lets a stream be printed as it goes.
+    Symbols of the best prefix that are older than `_COMMIT_DELAY` frames are committed, and prefixes that disagree
+    with them are dropped. That keeps the beam diverse in a long recording, and lets a stream be printed as it goes.
     """
 
     def __init__(self, beam: int, fusion: ShallowFusion | None = None) -> None:
@@ -82,114 +92,116 @@ class Search:
         empty = _Prefix(None, BLANK, fusion.scorer.start if fusion else None, 1.0)
         # For each prefix, best first: the probability of the alignments that end in a blank, and of the others.
         self._beam = {empty: [1.0, 0.0]}
-        self._largest_factor = _exp(fusion.weight * fusion.insertion_bonus) if fusion else 1.0
+        self._max_factor = _clipped_exp(fusion.weight * fusion.insertion_bonus) if fusion else 1.0
         self._time = 0
-        self.settled: list[str] = []
-        self._settled_frames: list[int] = []
+        self.committed: list[str] = []
+        self._committed_frames: list[int] = []
 
     def feed(self, frames: Iterable[Frame]) -> None:
         for frame in frames:
             if len(frame) == 1 and frame[0][0] == BLANK:
-                for masses in self._beam.values():
-                    masses[:] = masses[0] + masses[1], 0.0
+                for probs in self._beam.values():
+                    probs[:] = probs[0] + probs[1], 0.0
             elif frame:
                 self._keep_best(self._extended(frame))
             self._time += 1
-            if not self._time % _SETTLE_EVERY and self._time > _SETTLE_AFTER:
-                self._settle()
+            if not self._time % _COMMIT_INTERVAL and self._time > _COMMIT_DELAY:
+                self._commit()
 
-    def ranked(self) -> list[tuple[Spelled, float]]:
-        """The texts in the beam, were the recording to end now, best first, each with its share of the probability."""
-        final = self._final()
-        return [(self._spelled(each), final[each] / sum(final.values())) for each in _best_first(final)]
+    def ranked(self) -> list[tuple[Hypothesis, float]]:
+        """The hypotheses if the recording ended now, best first, with probabilities normalised over the beam."""
+        final = self._final_probs()
+        return [(self._hypothesis(each), final[each] / sum(final.values())) for each in _best_first(final)]
 
-    def best(self) -> Spelled:
-        return self._spelled(_best_first(self._final())[0])
+    def best(self) -> Hypothesis:
+        return self._hypothesis(_best_first(self._final_probs())[0])
 
     def _extended(self, frame: Frame) -> dict[_Prefix, list[float]]:
+        """Extend the beam by one frame. The result is not yet sorted, pruned or rescaled."""
         new = {prefix: [0.0, 0.0] for prefix in self._beam}
-        bars = [0.0] * self._width  # a heap of the largest masses so far: a newcomer has to beat its smallest
-        for prefix, (closed, sounding) in self._beam.items():
-            total, own = closed + sounding, new[prefix]
-            for symbol, share in frame:
-                mass = total * share
-                if mass < _NEGLIGIBLE:
+        top_probs = [0.0] * self._width  # a min-heap of the best so far; a new prefix must beat the smallest
+        for prefix, (p_blank, p_symbol) in self._beam.items():
+            total, unchanged = p_blank + p_symbol, new[prefix]
+            for symbol, symbol_prob in frame:
+                prob = total * symbol_prob
+                if prob < _PRUNE_RATIO:
                     break
                 if symbol == BLANK:
-                    own[0] += mass
+                    unchanged[0] += prob
                     continue
-                if symbol == prefix.symbol:  # it is said twice only if a blank lies between
-                    own[1] += sounding * share
-                    mass = closed * share
+                if symbol == prefix.symbol:  # a repeat is a new symbol only after a blank
+                    unchanged[1] += p_symbol * symbol_prob
+                    prob = p_blank * symbol_prob
                 if (child := prefix.children.get(symbol)) is None:
-                    if mass * self._largest_factor <= bars[0]:
+                    if prob * self._max_factor <= top_probs[0]:
                         continue
                     child = self._child(prefix, symbol)
-                mass *= child.factor
-                if mass > child.peak * _CLEARLY:
-                    child.peak, child.frame = mass, self._time
+                prob *= child.factor
+                if prob > child.peak * _TIE_MARGIN:
+                    child.peak, child.frame = prob, self._time
                 if child in new:
-                    new[child][1] += mass
-                elif mass > bars[0]:
-                    new[child] = [0.0, mass]
-                    heapreplace(bars, mass)
-            heappushpop(bars, own[0] + own[1])
+                    new[child][1] += prob
+                elif prob > top_probs[0]:
+                    new[child] = [0.0, prob]
+                    heapreplace(top_probs, prob)
+            heappushpop(top_probs, unchanged[0] + unchanged[1])
         return new
 
     def _child(self, prefix: _Prefix, symbol: str) -> _Prefix:
         state, factor = None, 1.0
         if self._fusion:
-            state, score = self._fusion.scorer.after(prefix.state, symbol)
-            factor = _exp(self._fusion.weight * (score + self._fusion.insertion_bonus))
+            state, score = self._fusion.scorer.advance(prefix.state, symbol)
+            factor = _clipped_exp(self._fusion.weight * (score + self._fusion.insertion_bonus))
         child = prefix.children[symbol] = _Prefix(prefix, symbol, state, factor)
         return child
 
     def _keep_best(self, new: dict[_Prefix, list[float]]) -> None:
-        totals = {prefix: closed + sounding for prefix, (closed, sounding) in new.items()}
+        """Prune to the beam width, and rescale so that the best has probability 1, which prevents underflow."""
+        totals = {prefix: p_blank + p_symbol for prefix, (p_blank, p_symbol) in new.items()}
         order = _best_first(totals)
         best = totals[order[0]]
-        kept = [prefix for prefix in order[: self._width] if totals[prefix] > best * _NEGLIGIBLE]
+        kept = [prefix for prefix in order[: self._width] if totals[prefix] > best * _PRUNE_RATIO]
         self._beam = {prefix: [new[prefix][0] / best, new[prefix][1] / best] for prefix in kept}
 
-    def _settle(self) -> None:
+    def _commit(self) -> None:
         anchor = next(iter(self._beam))
-        while anchor.parent and anchor.frame > self._time - _SETTLE_AFTER:
+        while anchor.parent and anchor.frame > self._time - _COMMIT_DELAY:
             anchor = anchor.parent
-        self._beam = {prefix: masses for prefix, masses in self._beam.items() if _descends(prefix, anchor)}
+        self._beam = {prefix: probs for prefix, probs in self._beam.items() if _descends_from(prefix, anchor)}
         for prefix in _path(anchor):
-            self.settled.append(prefix.symbol)
-            self._settled_frames.append(prefix.frame)
-        anchor.parent = None  # all that does not descend from it can now be freed
+            self.committed.append(prefix.symbol)
+            self._committed_frames.append(prefix.frame)
+        anchor.parent = None  # frees the nodes that do not descend from it
 
-    def _final(self) -> dict[_Prefix, float]:
+    def _final_probs(self) -> dict[_Prefix, float]:
         fusion = self._fusion
         return {
-            prefix: sum(masses) * (_exp(fusion.weight * fusion.scorer.ending(prefix.state)) if fusion else 1)
-            for prefix, masses in self._beam.items()
+            prefix: sum(probs) * (_clipped_exp(fusion.weight * fusion.scorer.end_score(prefix.state)) if fusion else 1)
+            for prefix, probs in self._beam.items()
         }
 
-    def _spelled(self, prefix: _Prefix) -> Spelled:
+    def _hypothesis(self, prefix: _Prefix) -> Hypothesis:
         path = _path(prefix)
-        text = "".join(self.settled) + "".join([each.symbol for each in path])
-        return Spelled(text, self._settled_frames + [each.frame for each in path])
+        text = "".join(self.committed) + "".join([each.symbol for each in path])
+        return Hypothesis(text, self._committed_frames + [each.frame for each in path])
 
 
-def _exp(exponent: float) -> float:
-    return math.exp(min(max(exponent, -_LARGEST_EXPONENT), _LARGEST_EXPONENT))
+def _clipped_exp(exponent: float) -> float:
+    return math.exp(min(max(exponent, -_MAX_EXPONENT), _MAX_EXPONENT))
 
 
 def _best_first(totals: dict[_Prefix, float]) -> list[_Prefix]:
     return sorted(totals, key=totals.__getitem__, reverse=True)
 
 
-def _descends(prefix: _Prefix, ancestor: _Prefix) -> bool:
+def _descends_from(prefix: _Prefix, ancestor: _Prefix) -> bool:
     while prefix.parent and prefix.depth > ancestor.depth:
         prefix = prefix.parent
     return prefix is ancestor
 
 
 def _path(prefix: _Prefix) -> list[_Prefix]:
-    """The prefixes from the last that is settled, which is left out, to this one."""
+    """The nodes after the last committed one, up to and including `prefix`."""
     path = []
     while prefix.parent:
         path.append(prefix)

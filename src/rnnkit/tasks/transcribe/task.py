@@ -32,7 +32,15 @@ from rnnkit.tasks.transcribe import TranscribeDecoding
 from rnnkit.tasks.transcribe.language_model import LanguageModelScorer
 from rnnkit.tasks.transcribe.metrics import edit_scores, word_errors
 from rnnkit.tasks.transcribe.reader import Utterance, read_utterances
-from rnnkit.tasks.transcribe.search import BLANK, Frame, Scorer, Search, ShallowFusion, Spelled, shortlists
+from rnnkit.tasks.transcribe.search import (
+    BLANK,
+    Frame,
+    Hypothesis,
+    PrefixBeamSearch,
+    Scorer,
+    ShallowFusion,
+    prune_symbols,
+)
 from rnnkit.tasks.transcribe.words import WordLanguageModel
 
 if TYPE_CHECKING:
@@ -41,54 +49,62 @@ if TYPE_CHECKING:
     from rnnkit.network.base import Encoder, Head
 
 SLOTS = 2
-"""A step of the network has room for so many symbols."""
-CHOICES = 12
-"""The search sees so many of the likeliest symbols of each slot."""
+"""The number of CTC output distributions (slots) per time step of the recurrent layers."""
+TOP_SYMBOLS = 12
+"""The beam search considers at most this many symbols per slot."""
 
-_SLOTS_A_SECOND = SLOTS * FRAMES_A_SECOND / FRAMES_A_STEP
-_BEAM = 8
-_WEIGHTS = 0.5, 0.25, 1.0, 0.0, 1.5  # of the training words: the first that is within one word of the best
-_LM_WEIGHT = 0.5
-_SLOTS_TO_TUNE = 30_000
+_SLOTS_PER_SECOND = SLOTS * FRAMES_A_SECOND / FRAMES_A_STEP
+_DEFAULT_BEAM = 8
+_WORD_LM_WEIGHTS = 0.5, 0.25, 1.0, 0.0, 1.5  # `tune` takes the first within one word error of the best
+_NEURAL_LM_WEIGHT = 0.5  # for a language model given with --lm
+_MAX_TUNING_SLOTS = 30_000
 
 
 @dataclass(slots=True)
 class Word:
+    """A word of a transcript, with its approximate times."""
+
     text: str
     start: float
+    """When its first character was emitted, in seconds."""
     end: float
-    """In seconds: from where the first character was heard to where the last was."""
+    """When its last character ended, in seconds."""
 
 
 @dataclass(slots=True)
 class Transcript:
+    """The result of `transcribe` for one recording."""
+
     text: str
     words: list[Word]
 
     @classmethod
-    def of(cls, spelled: Spelled, frames: int) -> Self:
-        """For a recording of so many frames."""
-        slots, duration = list(accumulate(spelled.frames, max)), frames / FRAMES_A_SECOND
+    def of(cls, hypothesis: Hypothesis, frames: int) -> Self:
+        """Split a hypothesis into timed words. `frames` is the length of the recording in audio frames."""
+        slots, duration = list(accumulate(hypothesis.frames, max)), frames / FRAMES_A_SECOND
 
         def seconds(slot: int) -> float:
-            return min(slot / _SLOTS_A_SECOND, duration)
+            return min(slot / _SLOTS_PER_SECOND, duration)
 
-        found = re.finditer("[^ ]+", spelled.text)
+        found = re.finditer("[^ ]+", hypothesis.text)
         words = [Word(each[0], seconds(slots[each.start()]), seconds(slots[each.end() - 1] + 1)) for each in found]
         return cls(" ".join([word.text for word in words]), words)
 
 
 class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
+    """Speech recognition: CTC over characters, decoded by beam search with a language model."""
+
     features: MediaFeatures
     alphabet: list[str]
     """The blank, then the characters of the transcripts."""
     counts: list[tuple[str, Positive]]
     """The words that recurred in the transcripts, and how often each occurred."""
     singletons: Count
-    """The number of words that occurred only once. They could be secrets, so they are not kept."""
-    lm_weight: Annotated[float, Meta(ge=0, le=100)] = _WEIGHTS[0]
-    """The weight in the search of the language model that those words make."""
+    """The number of words that occurred only once. They could be private, so the model does not store them."""
+    lm_weight: Annotated[float, Meta(ge=0, le=100)] = _WORD_LM_WEIGHTS[0]
+    """The shallow fusion weight of the language model that is built from `counts`."""
     insertion_bonus: Annotated[float, Meta(ge=-1000, le=1000)] = 1.0
+    """The score added per symbol in shallow fusion: that model's mean cost per symbol on the validation set."""
 
     name = "transcribe"
     metric = "cer"
@@ -113,7 +129,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         name = f"{example.audio if isinstance(example.audio, Path) else 'audio'}: {len(steps) / FRAMES_A_SECOND} s"
         if slots < len(text) + sum(first == second for first, second in pairwise(text)):
             return f"{name} is too short for {show(text)}"
-        if slots * len(text) > limits.ALIGNMENT_CELLS:  # the loss keeps 16 bytes for each
+        if slots * len(text) > limits.ALIGNMENT_CELLS:  # the loss keeps 16 bytes per cell
             return f"{name} with {len(text):,} characters is too long to align; cut it into sentences"
         return None
 
@@ -122,7 +138,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         hours = tokenized.size / FRAMES_A_SECOND / 3600
         hidden = overrides.get("hidden", 128 if hours < 0.75 else 192 if hours < 10 else 256)
         return {
-            "cell": "gru",  # it leaves the early plateau of blanks sooner than an LSTM
+            "cell": "gru",  # it escapes the early all-blank plateau sooner than an LSTM
             "embedding": hidden,
             "hidden": hidden,
             "layers": 2,
@@ -153,18 +169,17 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         numbers = numbering(self.alphabet)
         return {"text": Rows.of([[numbers[each] for each in item.text if each in numbers] for item in examples])}
 
-    def search(self, decoding: TranscribeDecoding, scorer: Scorer | None = None) -> Search:
-        """A new search. `scorer` takes the place of the training words."""
+    def search(self, decoding: TranscribeDecoding, scorer: Scorer | None = None) -> PrefixBeamSearch:
+        """Start a beam search. `scorer`, if given, replaces the language model of the training words."""
         weight = decoding.lm_weight
         if weight is None:
-            weight = self.lm_weight if scorer is None else _LM_WEIGHT
-        beam = decoding.beam or _BEAM
-        return Search(
-            beam, ShallowFusion(scorer or self.words, weight, self.insertion_bonus) if weight and beam > 1 else None
-        )
+            weight = self.lm_weight if scorer is None else _NEURAL_LM_WEIGHT
+        beam = decoding.beam or _DEFAULT_BEAM
+        fusion = ShallowFusion(scorer or self.words, weight, self.insertion_bonus) if weight and beam > 1 else None
+        return PrefixBeamSearch(beam, fusion)
 
-    def shortlists(self, outputs: Outputs, decoding: TranscribeDecoding) -> list[Frame]:
-        return shortlists(self.alphabet, outputs["choices"], outputs["log_probs"], decoding.beam or _BEAM)
+    def prune_symbols(self, outputs: Outputs, decoding: TranscribeDecoding) -> list[Frame]:
+        return prune_symbols(self.alphabet, outputs["choices"], outputs["log_probs"], decoding.beam or _DEFAULT_BEAM)
 
     def scorer(self, decoding: TranscribeDecoding) -> Scorer | None:
         """The scorer of the language model that `decoding` names, if it names one."""
@@ -173,45 +188,49 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
     def predict_exported(self, graph: OnnxBackend, batch: Batch, decoding: TranscribeDecoding) -> Outputs:
         outputs = graph.outputs(batch)
-        return self.decode(outputs | likeliest(outputs["log_probs"]), decoding)
+        return self.decode(outputs | top_symbols(outputs["log_probs"]), decoding)
 
     def decode(self, outputs: Outputs, decoding: TranscribeDecoding) -> Outputs:
-        """What `results` needs, from the `choices` of each slot, their `log_probs`, and each recording's `slots`."""
-        recordings, scorer = cut(self.shortlists(outputs, decoding), outputs["slots"]), self.scorer(decoding)
-        found = [self._spelled(frames, decoding, scorer) for frames in recordings]
-        heard = Rows.of([spelled.frames for spelled in found])
-        symbols = Rows.of([list(map(ord, spelled.text)) for spelled in found])
-        return {"characters": symbols.values, "heard": heard.values, "lengths": heard.lengths}
+        """Run the beam search, given the `choices` of each slot, their `log_probs`, and each recording's `slots`."""
+        recordings, scorer = cut(self.prune_symbols(outputs, decoding), outputs["slots"]), self.scorer(decoding)
+        found = [self._best_hypothesis(frames, decoding, scorer) for frames in recordings]
+        emitted_at = Rows.of([hypothesis.frames for hypothesis in found])
+        symbols = Rows.of([list(map(ord, hypothesis.text)) for hypothesis in found])
+        return {"characters": symbols.values, "heard": emitted_at.values, "lengths": emitted_at.lengths}
 
-    def _spelled(self, frames: list[Frame], decoding: TranscribeDecoding, scorer: Scorer | None = None) -> Spelled:
+    def _best_hypothesis(
+        self, frames: list[Frame], decoding: TranscribeDecoding, scorer: Scorer | None = None
+    ) -> Hypothesis:
         search = self.search(decoding, scorer)
         search.feed(frames)
         return search.best()
 
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Transcript]:
-        texts, heard = (cut(outputs[name].tolist(), outputs["lengths"]) for name in ("characters", "heard"))
-        found = (Spelled("".join(map(chr, text)), slots) for text, slots in zip(texts, heard, strict=True))
+        texts, emitted_at = (cut(outputs[name].tolist(), outputs["lengths"]) for name in ("characters", "heard"))
+        found = (Hypothesis("".join(map(chr, text)), slots) for text, slots in zip(texts, emitted_at, strict=True))
         return list(map(Transcript.of, found, map(len, tokenized.sequences), strict=True))
 
     def tune(self, examples: Sequence[Utterance], tokenized: Tokenized, outputs: Outputs) -> None:
-        count = int(outputs["slots"].cumsum().searchsorted(_SLOTS_TO_TUNE)) + 1
+        count = int(outputs["slots"].cumsum().searchsorted(_MAX_TUNING_SLOTS)) + 1
         slots, gold = outputs["slots"][:count], [example.text for example in examples[:count]]
         first = {name: outputs[name][: slots.sum()] for name in ("choices", "log_probs")}
-        recordings = cut(self.shortlists(first, TranscribeDecoding()), slots)
+        recordings = cut(self.prune_symbols(first, TranscribeDecoding()), slots)
         self.insertion_bonus = sum(map(self.words.cost, gold)) / int(lengths_of(gold).sum() + len(gold))
 
         def error(weight: float) -> float:
-            found = (self._spelled(frames, TranscribeDecoding(lm_weight=weight)).text for frames in recordings)
+            found = (self._best_hypothesis(frames, TranscribeDecoding(lm_weight=weight)).text for frames in recordings)
             scores = edit_scores(gold, [" ".join(text.split()) for text in found], interval=False)
             return float(scores["wer"] + scores["cer"])
 
-        errors, one_word = list(map(error, _WEIGHTS)), 1 / len(" ".join(gold).split())
-        self.lm_weight = next(each for each, own in zip(_WEIGHTS, errors, strict=True) if own <= min(errors) + one_word)
+        errors = {weight: error(weight) for weight in _WORD_LM_WEIGHTS}
+        one_word = 1 / len(" ".join(gold).split())
+        self.lm_weight = next(
+            weight for weight in _WORD_LM_WEIGHTS if errors[weight] <= min(errors.values()) + one_word
+        )
 
     def scores(self, examples: Sequence[Utterance], results: Sequence[Transcript], interval: bool = True) -> Scores:
-        return edit_scores(
-            [example.text for example in examples], [result.text for result in results], interval=interval
-        )
+        gold, predicted = [example.text for example in examples], [result.text for result in results]
+        return edit_scores(gold, predicted, interval=interval)
 
     def unseen(self, examples: Sequence[Utterance]) -> list[str]:
         return sorted({each for example in examples for each in example.text} - set(self.alphabet))
@@ -238,14 +257,16 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     def confusions(self, example: Utterance, result: Transcript) -> Iterator[tuple[str, str]]:
         words = require("jiwer", "audio").process_words(example.text, result.text)
         for chunk in words.alignments[0]:
-            said = words.references[0][chunk.ref_start_idx : chunk.ref_end_idx]
-            yield from zip_longest(said, words.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx], fillvalue="")
+            reference = words.references[0][chunk.ref_start_idx : chunk.ref_end_idx]
+            yield from zip_longest(
+                reference, words.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx], fillvalue=""
+            )
 
     def display(self, example: Utterance, result: Transcript) -> list[Block]:
         return [Excerpt(example.audio, "source"), TextDiff([example.text], result.text, "said", "heard")]
 
 
-def likeliest(log_probs: Array) -> Outputs:
-    """The `choices` of each slot and their `log_probs`, from the distributions (slots, alphabet)."""
-    choices = np.argsort(-log_probs, axis=1)[:, :CHOICES]
+def top_symbols(log_probs: Array) -> Outputs:
+    """Select the most probable symbols (`choices`) and their `log_probs` from distributions (slots, alphabet)."""
+    choices = np.argsort(-log_probs, axis=1)[:, :TOP_SYMBOLS]
     return {"choices": choices, "log_probs": np.take_along_axis(log_probs, choices, 1)}

@@ -1,4 +1,4 @@
-"""A guide for the search from a list of words: it favours them, and can still spell any other."""
+"""An open-vocabulary unigram language model, which biases the beam search towards the words of training."""
 
 import math
 from bisect import bisect_left
@@ -7,79 +7,85 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
-_MOST_REMEMBERED = 200_000
-_CONTEXT = 2  # characters
+_MAX_CACHE_ENTRIES = 200_000
+_HISTORY = 2  # characters of context in the spelling model
 
 
-class _Word(NamedTuple):
-    """A word that has been begun."""
+class _PartialWord(NamedTuple):
+    """The scorer's state: the word that is being spelled."""
 
     letters: str
-    """All of them while some known word starts so, and after that only the last few."""
-    strangeness: float
-    """The probability that it will not be a known word."""
+    """Its letters so far while it may be a known word, and after that only the last `_HISTORY`."""
+    oov_prob: float
+    """The probability that the word is out of vocabulary, given those letters."""
 
 
 class WordLanguageModel:
-    """P(word) = (1 - e) x its share of the counts + e x the probability of its spelling.
+    """P(word) = (1 - e) * its relative frequency + e * the probability of its spelling.
 
-    e is the share of words seen only once, which is the Good-Turing estimate of how many will be new; `unlisted` is
-    the number of them that `counts` leaves out. Spelling is a character trigram model of the distinct words, with
-    Witten-Bell smoothing down to `symbols` equal choices.
-    A character's score is how much it narrows the words that are possible, so a misspelling costs at once.
+    e is the Good-Turing estimate of the out-of-vocabulary rate: the fraction of words seen only once. `unlisted` is
+    the number of such words that `counts` omits. Spelling is a character trigram model of the distinct words, with
+    Witten-Bell smoothing down to a uniform distribution over the alphabet.
+
+    Each character is scored given the word's earlier ones, so a misspelling is penalised before the word ends.
     """
 
-    def __init__(self, counts: Mapping[str, int], symbols: int, unlisted: int = 0) -> None:
+    def __init__(self, counts: Mapping[str, int], alphabet_size: int, unlisted: int = 0) -> None:
         self._words = sorted(f"{word} " for word in counts)
-        self._before = list(accumulate((counts[word[:-1]] for word in self._words), initial=0))
-        self._symbols = symbols
-        once = unlisted + sum(count == 1 for count in counts.values())
-        self.start = _Word("", (once + 1) / (self._before[-1] + unlisted + 2) if counts else 1.0)
+        self._cumulative_counts = list(accumulate((counts[word[:-1]] for word in self._words), initial=0))
+        self._alphabet_size = alphabet_size
+        singletons = unlisted + sum(count == 1 for count in counts.values())
+        self.start = _PartialWord(
+            "", (singletons + 1) / (self._cumulative_counts[-1] + unlisted + 2) if counts else 1.0
+        )
 
-        text = " " * _CONTEXT + (" " * (_CONTEXT - 1)).join(self._words)
+        text = " " * _HISTORY + (" " * (_HISTORY - 1)).join(self._words)
         self._followers: dict[str, Counter[str]] = {}
-        for (*context, symbol), count in Counter(zip(*(text[at:] for at in range(_CONTEXT + 1)), strict=False)).items():
+        trigrams = Counter(zip(*(text[i:] for i in range(_HISTORY + 1)), strict=False))
+        for (*context, symbol), count in trigrams.items():
             if (context[-1], symbol) != (" ", " "):
-                for at in range(_CONTEXT + 1):
-                    self._followers.setdefault("".join(context[at:]), Counter())[symbol] += count
-        self._remembered: dict[tuple[_Word, str], tuple[_Word, float]] = {}
+                for i in range(_HISTORY + 1):
+                    self._followers.setdefault("".join(context[i:]), Counter())[symbol] += count
+        self._cache: dict[tuple[_PartialWord, str], tuple[_PartialWord, float]] = {}
 
-    def after(self, state: _Word, symbol: str) -> tuple[_Word, float]:
-        if (found := self._remembered.get((state, symbol))) is None:
-            if len(self._remembered) > _MOST_REMEMBERED:
-                self._remembered.clear()
-            found = self._remembered[state, symbol] = self._after(state, symbol)
+    def advance(self, state: _PartialWord, symbol: str) -> tuple[_PartialWord, float]:
+        if (found := self._cache.get((state, symbol))) is None:
+            if len(self._cache) > _MAX_CACHE_ENTRIES:
+                self._cache.clear()
+            found = self._cache[state, symbol] = self._advance(state, symbol)
         return found
 
-    def ending(self, state: _Word) -> float:
-        return self.after(state, " ")[1] if state.letters else 0.0
+    def end_score(self, state: _PartialWord) -> float:
+        return self.advance(state, " ")[1] if state.letters else 0.0
 
     def cost(self, text: str) -> float:
         """The negative log probability of a text."""
         state, total = self.start, 0.0
         for symbol in text:
-            state, score = self.after(state, symbol)
+            state, score = self.advance(state, symbol)
             total -= score
-        return total - self.ending(state)
+        return total - self.end_score(state)
 
-    def _after(self, state: _Word, symbol: str) -> tuple[_Word, float]:
-        letters, strangeness = state
-        strange = strangeness * self._spelling(letters.rjust(_CONTEXT)[-_CONTEXT:], symbol)
-        known = (1 - strangeness) * self._count(letters + symbol) / self._count(letters) if strangeness < 1 else 0.0
+    def _advance(self, state: _PartialWord, symbol: str) -> tuple[_PartialWord, float]:
+        letters, oov_prob = state
+        unknown = oov_prob * self._character_prob(letters.rjust(_HISTORY)[-_HISTORY:], symbol)
+        known = 0.0
+        if oov_prob < 1:
+            known = (1 - oov_prob) * self._prefix_count(letters + symbol) / self._prefix_count(letters)
         if symbol == " ":
-            return self.start, math.log(known + strange)
+            return self.start, math.log(known + unknown)
         letters += symbol
-        # However long a known word is, the chance that it goes on otherwise stays above 0.
-        strangeness = max(strange / (known + strange), 1e-30)
-        return _Word(letters if strangeness < 1 else letters[-_CONTEXT:], strangeness), math.log(known + strange)
+        # The floor keeps other continuations possible, however long a known word is.
+        oov_prob = max(unknown / (known + unknown), 1e-30)
+        return _PartialWord(letters if oov_prob < 1 else letters[-_HISTORY:], oov_prob), math.log(known + unknown)
 
-    def _count(self, opening: str) -> int:
-        """Of the words that open so."""
-        first, end = bisect_left(self._words, opening), bisect_left(self._words, opening + "\U0010ffff")
-        return self._before[end] - self._before[first]
+    def _prefix_count(self, prefix: str) -> int:
+        """The total count of the known words that start with `prefix`."""
+        first, end = bisect_left(self._words, prefix), bisect_left(self._words, prefix + "\U0010ffff")
+        return self._cumulative_counts[end] - self._cumulative_counts[first]
 
-    def _spelling(self, context: str, symbol: str) -> float:
-        shorter = self._spelling(context[1:], symbol) if context else 1 / self._symbols
+    def _character_prob(self, context: str, symbol: str) -> float:
+        backoff = self._character_prob(context[1:], symbol) if context else 1 / self._alphabet_size
         if not (followers := self._followers.get(context)):
-            return shorter
-        return (followers[symbol] + len(followers) * shorter) / (followers.total() + len(followers))
+            return backoff
+        return (followers[symbol] + len(followers) * backoff) / (followers.total() + len(followers))
