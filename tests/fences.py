@@ -63,23 +63,28 @@ def _everywhere(patch, real, replacement):
 def _forget_addresses():
     for cached in memory.allocator, engine._plan, passes.forward, passes.backward, layout.rectangular:
         cached.cache_clear()
-    vars(memory._room).clear()
+    vars(memory._workspace).clear()
 
 
 @contextmanager
 def fenced(side, threads=1):
-    """Fences rnnkit's allocations, each piece of a program's room, layouts, and all that a single kernel is passed.
+    """Fences rnnkit's allocations, each piece of a program's workspace, layouts, and a single kernel's arguments.
 
-    However little work there is, it is split for so many `threads`.
+    However little work there is, it is split for this many `threads`.
     """
-    fence, spread, run, lay_out = Fence(side), calls.spread, engine.Plan.launch, layout.Layout.__init__
+    fence, launch_parallel, run, lay_out = (
+        Fence(side),
+        calls.launch_parallel,
+        engine.Plan.launch,
+        layout.Layout.__init__,
+    )
 
-    def fenced_spread(kernel, parts, *arguments):
+    def fenced_parallel(kernel, parts, *arguments):
         given = {id(each): each for each in arguments if isinstance(each, torch.Tensor | np.ndarray)}
         tensors = {key: each if torch.is_tensor(each) else torch.tensor(each) for key, each in given.items()}
         assert all(each.is_contiguous() for each in tensors.values())
         copies = {key: fence(each) for key, each in tensors.items()}
-        spread(kernel, parts, *(copies.get(id(each), each) for each in arguments))
+        launch_parallel(kernel, parts, *(copies.get(id(each), each) for each in arguments))
         for key, each in given.items():
             if torch.is_tensor(each):
                 each.detach().numpy()[...] = copies[key].detach().numpy()
@@ -100,17 +105,17 @@ def fenced(side, threads=1):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(memory, "_SMALL", math.inf)
-        patch.setattr(memory, "_KEPT_ROOM", -1)
+        patch.setattr(memory, "_MAX_KEPT_WORKSPACE", -1)
         patch.setattr(
             memory, "_empty_strided", lambda shape, strides, dtype: fence.empty(shape, dtype).as_strided(shape, strides)
         )
-        patch.setattr(assemble.Assembly, "room", lambda _, size: fence.empty([size]).data_ptr())
+        patch.setattr(assemble.Assembly, "workspace", lambda _, size: fence.empty([size]).data_ptr())
         patch.setattr(layout.Layout, "__init__", fenced_layout)
         patch.setattr(engine.Plan, "launch", fenced_launch)
         patch.setattr(torch, "get_num_threads", lambda: threads)
-        patch.setattr(assemble, "_THREAD_WORK", 1)
-        patch.setattr(assemble, "_MEMBER_WORK", 1)
-        _everywhere(patch, spread, fenced_spread)
+        patch.setattr(assemble, "_MIN_THREAD_WORK", 1)
+        patch.setattr(assemble, "_MIN_WORKER_WORK", 1)
+        _everywhere(patch, launch_parallel, fenced_parallel)
         _everywhere(patch, launch.parts_for, lambda *_: threads)
         _forget_addresses()
         try:

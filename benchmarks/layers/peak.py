@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.layers.timing import settle
 from rnnkit.kernels.builder import Builder
-from rnnkit.kernels.calls import spread
+from rnnkit.kernels.calls import launch_parallel
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.precision import VALUES_IN_WORD, Precision, dot
 from rnnkit.kernels.target import host
@@ -43,5 +43,5 @@ def peak(precision: Precision = "float32") -> float:
     sums = target.tile_rows * target.tile_vectors
     code, values = _multiply_add(precision=precision, sums=sums), torch.zeros(threads, sums, target.lanes)
     settle()
-    seconds = min(timeit.repeat(lambda: spread(code, threads, values), number=1, repeat=40))
+    seconds = min(timeit.repeat(lambda: launch_parallel(code, threads, values), number=1, repeat=40))
     return 2 * VALUES_IN_WORD[precision] * target.lanes * sums * _REPEATS * threads / seconds

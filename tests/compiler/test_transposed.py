@@ -7,6 +7,7 @@ import torch
 from oracles import assert_agree
 
 from rnnkit.cells import Cell
+from rnnkit.compiler import layout
 from rnnkit.nn import GRU, Recurrent
 
 
@@ -46,3 +47,16 @@ def test_results_and_gradients(make, options, arrange_input, arrange_gradient, c
     expected = results(copy.deepcopy(layer).double(), x.double(), gradient.double())
     assert_agree(results(layer, arrange_input(x), arrange_gradient(gradient)), expected)
     assert "backward" in compiled_runs
+
+
+def test_a_transposed_table_stays_where_it_is_when_two_threads_make_it(monkeypatch):
+    shared, padded, addresses = layout.padded(3, [3, 2], False), layout.padded, []
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        late = padded(*arguments)
+        addresses.append(shared.slots(True)[0])
+        return late
+
+    monkeypatch.setattr(layout, "padded", overtaken)
+    assert [shared.slots(True)[0]] == addresses

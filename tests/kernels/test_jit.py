@@ -7,7 +7,7 @@ import torch
 
 from rnnkit.compiler import emit
 from rnnkit.compiler.training import training_of
-from rnnkit.kernels import jit, launch, packing, products, team, tiles
+from rnnkit.kernels import jit, launch, packing, products, tiles, work_sharing
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.target import TARGETS, host
@@ -40,7 +40,7 @@ def test_a_cell_compiles_for_aarch64():
     for plan in (training.forward, training.backward):
         assert re.search(r"fmla\s+v\d+\.4s", jit.assembly(emit.scan(neon, schedule=plan).text, neon))
     assert "FPCR" in jit.assembly(launch.dispatch(neon).text, neon)
-    assert "yield" in jit.assembly(team.assist(neon).text, neon)
+    assert "yield" in jit.assembly(work_sharing.assist(neon).text, neon)
 
 
 @kernel
@@ -51,13 +51,13 @@ def write(b: Builder, result: Floats, *, number):
 def loaded(number):
     """Loads the kernel afresh, as a new process would, and runs it."""
     result = torch.zeros(1)
-    launch.run([jit.load(write(number=number).text, host(), {}), 1, result.data_ptr()])
+    launch.Program([[[jit.load(write(number=number).text, host(), {}), 1, result.data_ptr()]]])()
     return result.item()
 
 
 @pytest.fixture
 def compilations(tmp_path, monkeypatch):
-    launch.run()
+    launch.Program()
     count, optimised = [], jit._optimised
     monkeypatch.setenv("RNNKIT_CACHE", str(tmp_path))
     monkeypatch.setattr(jit, "_optimised", lambda *args: (count.append(1), optimised(*args))[1])

@@ -4,7 +4,7 @@ import torch
 from rnnkit.kernels import maths
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
-from rnnkit.kernels.launch import run
+from rnnkit.kernels.launch import Program
 from rnnkit.kernels.values import Floats, Int
 
 
@@ -16,7 +16,7 @@ def in_place(b: Builder, values: Floats, size: Int, *, name):
 
 def apply(name, x):
     result = x.clone()
-    run(in_place(name=name).call(result, len(result)))
+    Program([[in_place(name=name).call(result, len(result))]])()
     return result
 
 

@@ -27,9 +27,9 @@ def multiply(kernel, inputs, weights, stride, columns, precision="float32", pack
     shuffled = torch.empty_like(inputs).index_copy(0, index, inputs)
     results = torch.full((rows, columns + 3), CANARY)
     results[:, :columns] = 1
-    room = torch.empty(3 * products.room_to_multiply(depth, precision))
+    workspace = torch.empty(3 * products.multiply_workspace_size(depth, precision))
     arguments = shuffled, depth, index, rows, depth, weights, stride, columns, results, columns + 3, result_index
-    Program(packers, [[kernel.call(part, 3, *arguments, 1, part % 2, room, None)] for part in range(3)])()
+    Program(packers, [[kernel.call(part, 3, *arguments, 1, part % 2, workspace, None)] for part in range(3)])()
     assert (results[:, columns:] == CANARY).all()
     return results[result_index, :columns] - 1
 
@@ -62,10 +62,10 @@ def test_weight_gradient(target, precision):
     for rows, depth, columns in SHAPES:
         gradients, inputs, index = torch.randn(rows, columns), torch.randn(rows, depth), torch.randperm(rows)
         results = torch.full((columns, depth + 1), CANARY)
-        rooms = torch.empty(2, products.room_for_gradient(depth, precision))
+        workspaces = torch.empty(2, products.gradient_workspace_size(depth, precision))
         arguments = gradients, columns, columns, inputs, depth, index, rows, depth, results, depth + 1, 0
         kernel = products.weight_gradient(precision=precision)
-        Program([[kernel.call(part, 2, *arguments, rooms[part])] for part in range(2)])()
+        Program([[kernel.call(part, 2, *arguments, workspaces[part])] for part in range(2)])()
         assert_product(results[:, :depth], rounded(gradients, precision).T @ rounded(inputs[index], precision))
         assert (results[:, depth] == CANARY).all()
 

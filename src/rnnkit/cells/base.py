@@ -1,4 +1,4 @@
-"""What every cell is, and the initialisation that the built-in ones share."""
+"""The base class of cells, and the weight initialisation that the built-in cells share."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ class Cell(torch.nn.Module):
 
 
 def input_map(input_size: int, hidden_size: int, biases: Sequence[float] = (0,)) -> torch.nn.Linear:
-    """The input's map to each gate, Glorot-uniform gate by gate. `biases` gives each gate's first bias."""
+    """A linear layer from the input to all gates, Glorot-uniform per gate. `biases` has each gate's initial bias."""
     layer = torch.nn.Linear(input_size, len(biases) * hidden_size)
     with torch.no_grad():
         for block in layer.weight.split(hidden_size):
@@ -35,7 +35,7 @@ def input_map(input_size: int, hidden_size: int, biases: Sequence[float] = (0,))
 def recurrent_map(
     state_size: int, hidden_size: int, gates: int = 1, bias: bool = False, gain: float = 1
 ) -> torch.nn.Linear:
-    """A state's map to each gate, orthogonal gate by gate, so that at first it neither grows nor shrinks a signal."""
+    """A linear layer from a state to all gates, orthogonal per gate, so that it initially preserves norms."""
     layer = torch.nn.Linear(state_size, gates * hidden_size, bias=bias)
     with torch.no_grad():
         for block in layer.weight.split(hidden_size):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rnnkit.cells.base import Cell, input_map, recurrent_map
 
-_OPEN = 1.0  # the forget gate's first bias
+_OPEN = 1.0  # the forget gate's initial bias
 
 
 class LSTM(Cell):

@@ -1,6 +1,6 @@
-"""Writes the Python function that calls a snapshot on one shape of input.
+"""Generates the Python function that calls a snapshot on one shape of input.
 
-A step at batch 1 takes the kernels about three microseconds, and loops over its few tensors would take as long again.
+At batch 1 a step takes the kernels a few microseconds, and Python loops over its tensors would take as long again.
 So, as `dataclasses` does for `__init__`, the function is written out straight for the number of tensors it has.
 """
 
@@ -14,9 +14,9 @@ from torch import Tensor
 
 from rnnkit.compiler.layout import Layout
 from rnnkit.compiler.snapshot import Snapshot
-from rnnkit.kernels.calls import watched
+from rnnkit.kernels.calls import is_tracing
 from rnnkit.kernels.launch import threads
-from rnnkit.kernels.memory import allocator, room
+from rnnkit.kernels.memory import allocator, workspace
 
 # (input, state or None) -> (output, state), or None if the arguments are not just what the kernels take
 Caller = Callable[[Any, Any], tuple[Tensor, Any] | None]
@@ -30,14 +30,14 @@ def call(x, state):
             {old_nested} = state
         except (TypeError, ValueError):
             return None
-    if watched() or threads() != planned_threads or not ({checks}):
+    if is_tracing() or threads() != planned_threads or not ({checks}):
         return None
     {allocations}
-    memory = room(room_size)
+    memory = workspace(workspace_size)
     run(pack(memory[0], {addresses}))
     return y, {new_nested}
 """
-# The last test is for a tensor without memory. The size of its storage is not asked, which would add a fifth to a step.
+# The last test is for a tensor without memory. The size of its storage is not checked, which would be too slow.
 _CHECK = (
     "type({0}) is Tensor and {0}.dtype is float32 and {0}.is_cpu and {0}.is_contiguous() and not {0}.is_neg()"
     " and ({0}_at := {0}.data_ptr()) > 4 * {0}.storage_offset()"
@@ -67,16 +67,17 @@ def _code(nesting: str, inner: int, masks: int) -> CodeType:
 def caller(
     snapshot: Snapshot, layout: Layout, shape: Sequence[int], nesting: str, masks: Sequence[Tensor], transposed: bool
 ) -> Caller:
-    """For inputs of `shape` alone, which it does not check. `nesting` spells a state, such as "({}, {})".
+    """Generate the function that runs `snapshot` on inputs of `shape`. It does not check that shape.
 
-    If `transposed`, the output has its first two axes swapped in memory, and there may be no masks.
+    `nesting` spells the structure of a state, such as "({}, {})". If `transposed`, the output has its first two axes
+    swapped in memory, and there may be no masks.
     """
-    (program, room_size), states = snapshot.program(layout), snapshot.state_shapes(layout.batch)
+    (program, workspace_size), states = snapshot.program(layout), snapshot.state_shapes(layout.batch)
     output, *inner = (allocator(each, transposed) for each in snapshot.output_shapes(shape[:-1]))
-    run, pack = program.split(*layout.slots(False, transposed), more=3 + 2 * len(states) + len(inner) + len(masks))
-    scope: dict[str, Any] = {each.__name__: each for each in (Tensor, allocator, room, threads, watched)}
-    scope |= {"float32": torch.float32, "run": run, "pack": pack, "room_size": room_size, "held": (snapshot, layout)}
-    scope |= {"planned_threads": threads(), "state_shapes": states}
+    run, pack = program.bind(*layout.slots(False, transposed), more=3 + 2 * len(states) + len(inner) + len(masks))
+    scope: dict[str, Any] = {each.__name__: each for each in (Tensor, allocator, workspace, threads, is_tracing)}
+    scope |= {"float32": torch.float32, "run": run, "pack": pack, "held": (snapshot, layout)}
+    scope |= {"planned_threads": threads(), "state_shapes": states, "workspace_size": workspace_size}
     scope["make_y"] = (lambda: output().zero_()) if layout.padded else output
     for number, each in enumerate(states):
         scope |= {f"old{number}_shape": each, f"make_new{number}": allocator(each)}

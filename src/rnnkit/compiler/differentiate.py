@@ -25,7 +25,7 @@ Piece = tuple[int, Node]  # a contribution to some columns of a gradient, and th
 
 
 class Gradients(NamedTuple):
-    """In terms of `gradient` and `carry` nodes, and of the forward step's own."""
+    """The backward step, in terms of `gradient` and `carry` nodes and of the forward step's nodes."""
 
     states: tuple[Node, ...]
     parameters: dict[int, Node]  # by operand; to be summed over all positions
@@ -44,7 +44,7 @@ def _assembled(pieces: Sequence[Piece], width: int) -> Node:
 
 
 def _passed_on(result: Node, gradient: Node) -> list[tuple[Node, Piece]]:
-    """What each argument of a node receives."""
+    """Backpropagate through one node: each argument, with the contribution to its gradient."""
     first = result.args[0]
     match result.op:
         case "slice":
@@ -64,7 +64,7 @@ def _passed_on(result: Node, gradient: Node) -> list[tuple[Node, Piece]]:
 
 
 def _worth_saving(roots: Sequence[Node], required: Sequence[Node]) -> tuple[Node, ...]:
-    """Few values from which the forward nodes that `roots` use follow by cheap operations."""
+    """Choose few forward values to save, from which those that `roots` use can be recomputed cheaply."""
     backward: set[Node] = set()
     order = walk(roots)
     for each in order:
@@ -91,6 +91,7 @@ def _worth_saving(roots: Sequence[Node], required: Sequence[Node]) -> tuple[Node
 
 
 def differentiate(graph: Graph) -> Gradients:
+    """Reverse-mode differentiation of one step."""
     pieces: defaultdict[Node, list[Piece]] = defaultdict(list)
     for kind, results in (("gradient", graph.outputs), ("carry", graph.states)):
         for number, result in enumerate(results):

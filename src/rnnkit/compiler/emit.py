@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from rnnkit.compiler.graph import Node, walk
 from rnnkit.compiler.primitives import PRIMITIVES
 from rnnkit.compiler.schedule import OWN_AREAS, Loop, Place, Product, Schedule, computed, weight_array
-from rnnkit.kernels import summation, team, tiles
+from rnnkit.kernels import summation, tiles, work_sharing
 from rnnkit.kernels.builder import Builder, Count, Variable
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.values import Floats, Int, Ints, Value
@@ -24,14 +24,14 @@ def _rows_of(area: str) -> int:
     return _CHUNK if area == "hoisted" else _BLOCK
 
 
-def room_to_scan(schedule: Schedule) -> int:
+def scan_workspace_size(schedule: Schedule) -> int:
     return sum(schedule.strides[area] * _rows_of(area) for area in OWN_AREAS)
 
 
-class _Step:
-    """Writes the stages of one step, given where its rows are."""
+class _StepEmitter:
+    """Emits the stages of one time step, given where its rows are."""
 
-    def __init__(self, b: Builder, schedule: Schedule, room: Value) -> None:
+    def __init__(self, b: Builder, schedule: Schedule, workspace: Value) -> None:
         self.b = b
         self.arrays = {
             array: (b.further_arguments[2 * at].pointing_to("float"), b.further_arguments[2 * at + 1])
@@ -40,8 +40,8 @@ class _Step:
         self.strides = schedule.strides
         self.own: dict[str, Value] = {}
         for area in OWN_AREAS:
-            self.own[area] = room
-            room += schedule.strides[area] * _rows_of(area)
+            self.own[area] = workspace
+            workspace += schedule.strides[area] * _rows_of(area)
         # Set for each step: the caller's rows for its inputs, outputs and sequences, and its first row on the tape.
         self.inputs = self.outputs = self.sequences = self.taped = b.value(0)
 
@@ -53,20 +53,19 @@ class _Step:
             return first + self.taped * stride + place.offset, stride, None
         if place.area in ("parameter", "sums"):
             return first + place.offset, self.b.value(0), None
-        return (
-            first + place.offset,
-            stride,
-            {"mask": self.sequences, "input": self.inputs}.get(place.area, self.outputs),
-        )
+        index = {"mask": self.sequences, "input": self.inputs}.get(place.area, self.outputs)
+        return first + place.offset, stride, index
 
-    def wishes(self, rows: Value, reverse: Value) -> Value | int:
-        """The rows of the tape that come next: the forward pass writes them after its products, and the backward pass
-        works on them before those of its following step."""
+    def prefetch_list(self, rows: Value, reverse: Value) -> Value | int:
+        """List the rows of the tape that are needed next, for the step's products to prefetch.
+
+        The forward pass writes them after its products. The backward pass reads them before those of its next step.
+        """
         areas = [area for area in ("tape", "deltas") if (area, 0) in self.arrays]
         ahead = self.b.select(reverse, -rows, rows) if "deltas" in areas else 0
         runs = [self.rows(Place(area))[:2] for area in areas]
         lines = [(first + ahead * stride, tiles.LINE, rows * stride // tiles.LINE) for first, stride in runs]
-        return tiles.wish_for(self.b, lines) if lines else 0
+        return tiles.make_prefetch_list(self.b, lines) if lines else 0
 
     def _row(self, place: Place, row: Value) -> Value:
         first, stride, index = self.rows(place)
@@ -108,7 +107,7 @@ class _Step:
 
 
 def _own_sequences(b: Builder, lengths: Value, batch: Value, total: Value, part: Value, parts: Value) -> list[Variable]:
-    """The first of a task's sequences, the positions before it, and the sequence after its last."""
+    """A task's share of the batch: its first sequence, the number of positions before that, and its end."""
     first, before, stop, seen = (b.variable(0) for _ in range(4))
     for sequence in b.range(batch):
         # A sequence belongs to the task whose equal share of the positions holds its middle.
@@ -154,28 +153,30 @@ def _chunks(
 @kernel
 def scan(
     b: Builder, part: Int, parts: Int, layout: Ints, output_layout: Ints, batch: Int, total: Int, descending: Int,
-    room: Floats, multiply: Int, multiply_room: Floats, board: Ints, members: Int, member_work: Int, visited: Ints,
-    *, schedule: Schedule,
+    workspace: Floats, multiply: Int, multiply_workspace: Floats, work_queue: Ints, workers: Int, min_work: Int,
+    visited: Ints, *, schedule: Schedule,
 ) -> None:  # fmt: skip
-    """The further arguments are the address and stride of each of `schedule.arrays`; "initial" ones may be null.
+    """Run one direction of a layer over share `part` of the sequences.
 
-    `layout` is the `Layout.table` of the inputs, and `output_layout` that of the outputs or their gradients.
-    `multiply` is the address of a product kernel, in which one member of the team joins for each `member_work`
-    multiply-adds. `visited`, unless null, receives the input's row for each row of the tape.
+    The further arguments are the address and stride of each of `schedule.arrays`; "initial" ones may be null. `layout`
+    is the `Layout.table` of the inputs, and `output_layout` that of the outputs or their gradients. `multiply` is the
+    address of a product kernel, which gets one of the `workers` for each `min_work` multiply-adds. `visited`, unless
+    null, receives the input's row for each row of the tape.
     """
-    step = _Step(b, schedule, room)
+    step = _StepEmitter(b, schedule, workspace)
     buffers, hoisted = (step.own["state"], step.own["next"]), step.own["hoisted"]
     order, lengths = layout, layout + batch
     reverse = descending.differs(0)
 
-    def product(each: Product, rows: Value, backwards: Value | int, wishes: Value | int) -> None:
+    def product(each: Product, rows: Value, backwards: Value | int, prefetch_list: Value | int) -> None:
         depth, columns = each.shape
         (source, stride, index), (result, result_stride, picked) = step.rows(each.source), step.rows(each.result)
         left = source, stride, 0 if index is None else index, rows, depth
         results = result, result_stride, 0 if picked is None else picked, 0
-        helpers = b.max(b.min(rows * (depth * columns) // member_work, members), 1)
-        arguments = *left, *step.arrays[weight_array(each)], columns, *results, backwards, multiply_room, wishes
-        team.share(board, helpers, multiply, arguments)
+        joining = b.max(b.min(rows * (depth * columns) // min_work, workers), 1)
+        right = *step.arrays[weight_array(each)], columns
+        arguments = *left, *right, *results, backwards, multiply_workspace, prefetch_list
+        work_sharing.share(work_queue, joining, multiply, arguments)
 
     def state_rows(end: str, block: Value, size: Value) -> Iterator[tuple[Value, Value, Value, Value, int]]:
         for row in b.range(size):
@@ -215,9 +216,9 @@ def scan(
                 step.own["hoisted"] = hoisted + chunk_row.get() * schedule.strides["hoisted"]
                 step.inputs, step.outputs = (each + chunk_row.get() for each in positions)
                 step.taped = tape_row.get() - b.select(reverse, rows, 0)
-                wishes = step.wishes(rows, reverse)
+                prefetch_list = step.prefetch_list(rows, reverse)
                 for stage in schedule.stages:
-                    product(stage, rows, odd, wishes) if isinstance(stage, Product) else step.loop(stage, rows)
+                    product(stage, rows, odd, prefetch_list) if isinstance(stage, Product) else step.loop(stage, rows)
                 with b.when(visited.given):
                     for row in b.range(rows):
                         visited[step.taped + row] = step.inputs[row]

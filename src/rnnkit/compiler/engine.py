@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -10,20 +10,19 @@ import torch
 from torch import Tensor
 
 from rnnkit.compiler import passes, plain, schedule
-from rnnkit.compiler.assemble import choose_split
+from rnnkit.compiler.assemble import Weights, plan_threads
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.layout import Layout, Size
 from rnnkit.compiler.training import Training, training_of
-from rnnkit.kernels.calls import as_buffer, readable, save, saved
+from rnnkit.kernels.calls import as_buffer, can_use_kernel, save, saved
 from rnnkit.kernels.launch import Program, threads
-from rnnkit.kernels.lazy import Lazy
-from rnnkit.kernels.memory import allocator, empty, room
+from rnnkit.kernels.memory import allocator, empty, workspace
 from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.target import Target, host
 
 # Up to here, packing the weights costs more than it gains.
-_FEW_POSITIONS = 32
-_FEW_STEPS = 4
+_MAX_UNPACKED_POSITIONS = 32
+_MAX_UNPACKED_STEPS = 4
 
 Results = tuple[Sequence[Tensor], Sequence[Tensor]]
 
@@ -54,11 +53,10 @@ class Plan:
         threads: int,
     ) -> None:
         batch, total, longest = size
-        split = choose_split(schedule.inference(graph), size, directions, precision, threads)
-        few = precision == "float32" and total <= _FEW_POSITIONS and longest <= _FEW_STEPS
-        self.setting = passes.Setting(
-            graph, (False, True)[:directions], "unpacked" if few else precision, split, target
-        )
+        thread_plan = plan_threads(schedule.inference(graph), size, directions, precision, threads)
+        few = precision == "float32" and total <= _MAX_UNPACKED_POSITIONS and longest <= _MAX_UNPACKED_STEPS
+        weights: Weights = "unpacked" if few else precision
+        self.setting = passes.Setting(graph, (False, True)[:directions], weights, thread_plan, target)
         self.graph, self.directions, self.total = graph, directions, total
         self.each = len(graph.inputs) - 1 + len(graph.operands)  # the tensors of a direction
         self.first_state = 1 + directions * self.each
@@ -66,15 +64,15 @@ class Plan:
         self.stacked, leading = stacked, (directions, batch) if stacked else (batch,)
         self.states = [allocator((*leading, state.width)) for state in graph.states * (1 if stacked else directions)]
 
-    @Lazy
+    @cached_property
     def training(self) -> Training:
         return training_of(self.graph)
 
-    @Lazy
+    @cached_property
     def untaped(self) -> tuple[Program, int]:
         return passes.forward(self.setting, False)
 
-    @Lazy
+    @cached_property
     def taped(self) -> tuple[Program, int]:
         return passes.forward(self.setting, True)
 
@@ -88,7 +86,7 @@ class Plan:
         states: tuple[Sequence[Tensor | None], Sequence[Tensor]],
         *more: int,
     ) -> None:
-        """`slots` are from `Layout.slots`. `states` are the initial and the final ones."""
+        """Run a pass. `slots` come from `Layout.slots`, and `states` are the initial and the final states."""
         ends, count = [], len(self.graph.states)
         for direction in range(self.directions):
             ends.append(0 if tape is None else tape.data_ptr() + direction * tape.nbytes // 2)
@@ -97,7 +95,7 @@ class Plan:
                 ends.append(0 if each is None else each.data_ptr() + half * each.nbytes // 2)
         addresses = map(Tensor.data_ptr, (*outputs, *tensors[: self.first_state]))
         program, size = compiled
-        address, _held = room(size)
+        address, _held = workspace(size)
         program(*slots, address, *addresses, *ends, *more)
 
 
@@ -115,7 +113,7 @@ def _is_transposed(tensor: Tensor) -> bool:
 def _buffers(plan: Plan, tensors: Sequence[Tensor], contiguous: Callable[[Tensor], Tensor]) -> list[Tensor]:
     """The tensors as the kernels read them. The input may stay transposed, unless masks share its layout."""
     x, *others = tensors
-    stays = len(plan.graph.inputs) == 1 and _is_transposed(x) and readable(x)
+    stays = len(plan.graph.inputs) == 1 and _is_transposed(x) and can_use_kernel(x)
     return [x if stays else contiguous(x), *map(contiguous, others)]
 
 
@@ -194,6 +192,8 @@ def _in_pytorch(plan: Plan, layout: Layout, tensors: Sequence[Tensor]) -> list[T
 
 
 class Scan(torch.autograd.Function):
+    """A compiled layer as an autograd function. Its forward pass records a tape for the backward pass."""
+
     @staticmethod
     def forward(ctx: Any, job: tuple[Plan, Layout, bool], *tensors: Tensor) -> tuple[Tensor, ...]:
         plan = job[0]
@@ -209,10 +209,9 @@ class Scan(torch.autograd.Function):
         tape, *tensors = saved(ctx)
         needed = ctx.needs_input_grad[1:]
         given = [each for each in gradients if each is not None]
-        if not torch.is_grad_enabled() and readable(*given):
-            return None, *_backward(
-                plan, layout, _buffers(plan, tensors, as_buffer), as_buffer(tape), gradients, needed
-            )
+        if not torch.is_grad_enabled() and can_use_kernel(*given):
+            buffers = _buffers(plan, tensors, as_buffer)
+            return None, *_backward(plan, layout, buffers, as_buffer(tape), gradients, needed)
         # The gradient must itself be differentiable, or batched: run the step again in PyTorch and ask autograd.
         differentiable = torch.is_grad_enabled()
         with torch.enable_grad(), without_autocast():
@@ -225,7 +224,7 @@ class Scan(torch.autograd.Function):
         return None, *(next(found) if wanted else None for wanted in needed)
 
 
-# Scan.apply first looks for torch.func's wrappers, which `readable` has ruled out.
+# Scan.apply first looks for torch.func's wrappers, which `can_use_kernel` has ruled out.
 _apply = super(torch.autograd.Function, Scan).apply
 
 
@@ -240,7 +239,7 @@ def run(
     stacked: bool,
     transposed: bool = False,
 ) -> Results:
-    """Run one or two directions of a graph over a batch with at least one position. The tensors are `readable`.
+    """Run one or two directions of a graph over a non-empty batch, whose tensors pass `can_use_kernel`.
 
     `own` has each direction's masks and then its operands. States are a (batch, size) tensor for each direction and
     state or, if `stacked`, a (directions, batch, size) tensor for each state; `initial` may be empty, for zeros.

@@ -124,7 +124,7 @@ def _tensor_split(input: Node, sizes: int | Sequence[int], dim: int = 0) -> tupl
 
 
 def _new_width(input: Node, sizes: Sequence[Any]) -> int:
-    """Of a shape that keeps the rows: -1, or the batch size, which is the only size that is not a plain int."""
+    """The width in a requested shape. Its first size must be -1 or the batch size, which is not a plain int."""
     rows, width = sizes[0] if len(sizes) == 1 else sizes
     if type(rows) is int and rows != -1:
         raise UnsupportedError("to another number of rows")

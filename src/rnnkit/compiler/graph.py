@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 
 class Weight(NamedTuple):
-    """Columns of an operand that is laid out like a linear layer's weight: (outputs, inputs)."""
+    """Identifies the columns from `start` on of an operand, which is laid out like a linear layer's weight."""
 
     operand: int
     start: int
@@ -24,10 +24,11 @@ class Weight(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Node:
-    """`op` is a key of `primitives.PRIMITIVES`, or one of these, with what `attr` holds:
+    """One operation of a step.
 
-    input, state, parameter, gradient, carry (a number; the last two are the gradients of an output and of a state);
-    constant (its hexadecimal spelling); slice (the start); product (a Weight); concat, sum, broadcast.
+    `op` is a key of `primitives.PRIMITIVES`, or one of the following, with what `attr` holds: input, state, parameter,
+    gradient, carry (an index; the last two are the gradients of an output and of a state); constant (its hexadecimal
+    spelling); slice (the start); product (a Weight); concat, sum, broadcast.
     """
 
     op: str
@@ -80,7 +81,7 @@ Term = Node | float
 
 
 class Graph(NamedTuple):
-    """A step. Input 0 is the layer's input; any others are masks, which get no gradient."""
+    """A traced time step. Input 0 is the layer's input; any others are masks, which get no gradient."""
 
     inputs: tuple[int, ...]  # widths
     per_sequence: frozenset[int]  # the inputs that have a row for each sequence, not for each position
@@ -95,6 +96,7 @@ _CACHED_NODES = 4096  # bounded, since a step may use a new number on every call
 
 
 def node(op: str, args: tuple[Node, ...], width: int, attr: Hashable = None) -> Node:
+    """The interned node with these fields."""
     key = op, args, width, attr
     if found := _interned.get(key):
         return found
@@ -123,7 +125,7 @@ def concat(values: Iterable[Node]) -> Node:
 
 @lru_cache(_CACHED_NODES)
 def cut(value: Node, start: int, stop: int) -> Node:
-    """Columns `start` to `stop`, of which there is at least one."""
+    """Slice a node to the columns from `start` to `stop`, of which there is at least one."""
     width = stop - start
     if width == value.width:
         return value
@@ -138,7 +140,7 @@ def cut(value: Node, start: int, stop: int) -> Node:
 
 
 def apply(op: str, *terms: Term) -> Node:
-    """An elementwise primitive."""
+    """Apply the elementwise primitive `op` to nodes or numbers."""
     return _apply(op, tuple(map(constant, terms)))
 
 
@@ -171,7 +173,7 @@ def is_layer_input(value: Node) -> bool:
 
 
 def linear(value: Node, operand: int, width: int) -> Node:
-    """The product with a whole matrix. Pieces of the layer's input get their own, which can leave the time loop."""
+    """Multiply by a weight matrix. Pieces of the layer's input get separate products, which can be hoisted."""
     runs: list[tuple[int, list[Node]]] = []
     for at, piece in segments(value):
         if not runs or is_layer_input(piece) or is_layer_input(runs[-1][1][-1]):

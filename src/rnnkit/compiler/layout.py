@@ -15,14 +15,12 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from rnnkit.kernels.lazy import Lazy
-
 Integers = NDArray[np.int64]
 Size = tuple[int, int, int]  # sequences, positions, and the steps of the longest
 
 
 class Layout:
-    """Whoever builds one has checked that every position lies within the array's `rows` rows."""
+    """The table from which kernels find each step's rows. Its builder has checked that they lie within the array."""
 
     padding: tuple[int, list[int], bool]  # the arguments of `padded`, if that made this layout
 
@@ -37,21 +35,18 @@ class Layout:
         self.address = self.table.buffer_info()[0]
 
     def slots(self, transposed_input: bool = False, transposed_output: bool = False) -> tuple[int, int, int, int]:
-        """The first numbers that a program is run with: the input's table, the output's, `batch` and `total`.
+        """The first arguments of a program: the addresses of the input's and the output's table, `batch` and `total`.
 
         A padded batch is transposed if its time and batch axes lie in memory in the other order.
         """
-        return (
-            (self._transposed if transposed_input else self).address,
-            (self._transposed if transposed_output else self).address,
-            self.batch,
-            self.total,
-        )
+        source = self._transposed() if transposed_input else self
+        result = self._transposed() if transposed_output else self
+        return source.address, result.address, self.batch, self.total
 
-    @Lazy
     def _transposed(self) -> Layout:
+        # Not a cached_property: a second thread would replace, and so free, a table whose address is in use.
         steps, lengths, batch_first = self.padding
-        return padded(steps, lengths, not batch_first)
+        return vars(self).get("_twin") or vars(self).setdefault("_twin", padded(steps, lengths, not batch_first))
 
     def _columns(self) -> list[Integers]:
         return np.split(np.array(self.table, np.int64), self.batch * np.arange(1, 4))
@@ -61,7 +56,7 @@ class Layout:
         return self._columns()[0]
 
     def steps(self) -> list[Integers]:
-        """The rows of each step, in `order`."""
+        """For each time step, the rows of the sequences that have not ended, in `order`."""
         _, lengths, starts, times = self._columns()
         active = np.searchsorted(-lengths, -np.arange(self.longest))
         return [time + starts[:count] for time, count in zip(times, active, strict=False)]
@@ -94,11 +89,13 @@ def rectangular(steps: int, batch: int, batch_first: bool) -> Layout:
 
 
 def end_to_end(lengths: list[int]) -> Layout:
+    """The layout of a `Ragged` batch."""
     starts, (order, lengths) = [*accumulate(lengths, initial=0)], _longest_first(lengths)
     return Layout(order, lengths, map(starts.__getitem__, order), range(lengths[0] if lengths else 0))
 
 
 def packed(batch_sizes: list[int], order: Sequence[int]) -> Layout:
+    """The layout of a PackedSequence."""
     rising, ranks = batch_sizes[::-1], range(len(order))
     lengths = [len(rising) - bisect_left(rising, rank + 1) for rank in ranks]
     return Layout(order, lengths, ranks, accumulate(batch_sizes, initial=0))

@@ -1,4 +1,4 @@
-"""The programs of a layer's forward and backward passes, for weights that may have changed since the last call.
+"""Builds the programs of a layer's forward and backward passes, which pack the weights anew on each call.
 
 A program depends on the graph and on how the work is split, but not on the batch, so it is built once. Each function
 lists, in order, the addresses that its program is run with after the five of `assemble`.
@@ -7,7 +7,7 @@ lists, in order, the addresses that its program is run with after the five of `a
 from functools import lru_cache
 from typing import NamedTuple
 
-from rnnkit.compiler.assemble import TOTAL, Arrays, Assembly, Split, Weights
+from rnnkit.compiler.assemble import TOTAL, Arrays, Assembly, ThreadPlan, Weights
 from rnnkit.compiler.graph import Graph, Node, is_layer_input, segments
 from rnnkit.compiler.schedule import inference
 from rnnkit.compiler.training import Run, training_of
@@ -23,10 +23,12 @@ _ROWS = 48  # of the tape, multiplied while the next are fetched
 
 
 class Setting(NamedTuple):
+    """Everything that a pass's program depends on."""
+
     graph: Graph
     reverse: tuple[bool, ...]  # for each direction
     weights: Weights
-    split: Split
+    thread_plan: ThreadPlan
     target: Target
 
 
@@ -38,7 +40,7 @@ def bind_inputs(graph: Graph, addresses: list[int]) -> Arrays:
 
 
 def bind_outputs(graph: Graph, area: str, addresses: list[int], direction: int, directions: int) -> Arrays:
-    """The directions' outputs lie side by side in one array."""
+    """Locate one direction's columns in the outputs, which hold the directions side by side."""
     return {
         (area, number): (address + 4 * direction * output.width, directions * output.width)
         for number, (address, output) in enumerate(zip(addresses, graph.outputs, strict=True))
@@ -50,8 +52,11 @@ def bind_states(graph: Graph, area: str, addresses: list[int]) -> Arrays:
 
 
 def _bind(assembly: Assembly, setting: Setting, area: str) -> tuple[list[Arrays], list[list[int]]]:
-    """What both passes take: the outputs and the input; then for each direction its masks and operands; then for each
-    direction its tape and its initial and final states."""
+    """Reserve the arguments that both passes take.
+
+    They are the outputs and the input; then each direction's masks and operands; then each direction's tape and its
+    initial and final states.
+    """
     graph, directions = setting.graph, len(setting.reverse)
     outputs, x = assembly.slots(len(graph.outputs)), assembly.slots(1)
     bound, operands = [], []
@@ -68,14 +73,15 @@ def _bind(assembly: Assembly, setting: Setting, area: str) -> tuple[list[Arrays]
 
 @lru_cache(maxsize=512)
 def forward(setting: Setting, taped: bool) -> tuple[Program, int]:
-    """Takes what `_bind` lists."""
-    graph, reverse, weights, split, _ = setting
+    """The forward program and its workspace size. It takes the arguments that `_bind` lists."""
+    graph, reverse, weights, thread_plan, _ = setting
     schedule = training_of(graph).forward if taped else inference(graph)
     assembly = Assembly()
     bound, operands = _bind(assembly, setting, "output")
-    for arrays, more in zip(bound, assembly.with_operands(graph, schedule, operands, weights, split), strict=True):
+    packed = assembly.with_operands(graph, schedule, operands, weights, thread_plan)
+    for arrays, more in zip(bound, packed, strict=True):
         arrays |= more
-    assembly.scan(schedule, bound, reverse, weights, split)
+    assembly.scan(schedule, bound, reverse, weights, thread_plan)
     return assembly.finish()
 
 
@@ -93,9 +99,9 @@ def _add_rows(b: Builder, result: Floats, rows: Floats, stride: Int, count: Int,
 def _multiply_share(
     b: Builder, part: Int, parts: Int, multiply: Int, deltas: Floats, stride: Int, rows: Int, depth: Int,
     weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, visited: Ints,
-    accumulate: Int, room: Floats,
+    accumulate: Int, workspace: Floats,
 ) -> None:  # fmt: skip
-    """A share of the tape's rows times a matrix, written to the caller's rows."""
+    """Multiply a share of the rows of `deltas` by a matrix, and scatter the results to the rows `visited`."""
     first, stop = b.share(rows, part, parts)
     for row in b.range(first, stop, _ROWS):
         height = b.min(stop - row, _ROWS)
@@ -103,28 +109,28 @@ def _multiply_share(
         coming = deltas + (row + height) * stride, tiles.LINE, b.select(depth * 2 > stride, lines, 0)
         left, right = (deltas + row * stride, stride, 0, height, depth), (weights, weight_stride, columns)
         result = results, result_stride, visited + row, accumulate
-        invoke_with(multiply, [0, 1, *left, *right, *result, 0, room, tiles.wish_for(b, [coming])])
+        invoke_with(multiply, [0, 1, *left, *right, *result, 0, workspace, tiles.make_prefetch_list(b, [coming])])
 
 
 class _Backward:
-    """After the time loop, each gradient of a weight or of the input is one product over all positions."""
+    """Assembles the backward pass: the time loop, then one product over all positions for each gradient."""
 
     def __init__(self, setting: Setting, wanted: tuple[bool, ...]) -> None:
-        self.graph, reverse, self.weights, self.split, _ = setting
+        self.graph, reverse, self.weights, self.plan, _ = setting
         self.precision: Precision = "float32" if self.weights == "unpacked" else self.weights
         self.training = training = training_of(self.graph)
         self.assembly = assembly = Assembly()
         bound, operands = _bind(assembly, setting, "gradient")
         self.visited, self.input_gradient = assembly.slots(2)
-        self.tasks: list[list[Call]] = [[] for _ in range(self.split.threads * len(reverse))]
+        self.tasks: list[list[Call]] = [[] for _ in range(self.plan.threads * len(reverse))]
         self.packers: list[list[Call]] = [[] for _ in self.tasks]
         self.input_written = False
 
-        sums_size = training.sums_stride * self.split.groups
+        sums_size = training.sums_stride * self.plan.groups
         clearing = []
         for direction, arrays in enumerate(bound):
             arrays["deltas", 0] = assembly.slots(1)[0], training.deltas_stride
-            arrays["sums", 0] = assembly.room(sums_size), training.sums_stride
+            arrays["sums", 0] = assembly.workspace(sums_size), training.sums_stride
             clearing.append(_add_rows().call(arrays["sums", 0][0], 0, 0, 0, sums_size))
             results = assembly.slots(len(self.graph.operands))
             mine = wanted[1 + direction * len(results) :]
@@ -134,22 +140,22 @@ class _Backward:
                     self._input_gradient(arrays, operands[direction], product, run)
 
         assembly.phase([clearing], parallel=False)
-        packed = assembly.with_operands(self.graph, training.backward, operands, self.weights, self.split, self.packers)
+        packed = assembly.with_operands(self.graph, training.backward, operands, self.weights, self.plan, self.packers)
         bound = [arrays | more for arrays, more in zip(bound, packed, strict=True)]
-        assembly.scan(training.backward, bound, [not each for each in reverse], self.weights, self.split, self.visited)
-        assembly.phase(self.tasks, self.split.parallel)
+        assembly.scan(training.backward, bound, [not each for each in reverse], self.weights, self.plan, self.visited)
+        assembly.phase(self.tasks, self.plan.parallel)
 
     def _operand_gradients(self, direction: int, arrays: Arrays, results: dict[int, int]) -> None:
-        training, parts = self.training, self.split.threads
+        training, parts = self.training, self.plan.threads
         tasks = self.tasks[direction * parts :][:parts]
         for number, gradient in training.gradients.parameters.items():
             for at, piece in segments(gradient) if number in results else ():
                 sums, stride = arrays["sums", 0]
-                rows = sums + 4 * training.sums[piece].offset, stride, self.split.groups
+                rows = sums + 4 * training.sums[piece].offset, stride, self.plan.groups
                 tasks[0].append(_add_rows().call(results[number] + 4 * at, *rows, piece.width))
         chosen = [product for product in training.gradients.products if product.attr.operand in results]
-        room = products.room_for_gradient(max((each.args[0].width for each in chosen), default=0), self.precision)
-        rooms = [self.assembly.room(room) for _ in tasks]
+        size = products.gradient_workspace_size(max((each.args[0].width for each in chosen), default=0), self.precision)
+        workspaces = [self.assembly.workspace(size) for _ in tasks]
         # Products of one size are dealt out whole where that is even, since each thread packs the inputs for itself.
         # Products that add to the same numbers must be shared alike.
         sizes = {(each.width, each.args[0].width) for each in chosen}
@@ -166,37 +172,36 @@ class _Backward:
             for column, width, offset in training.runs[product]:
                 result = results[operand] + 4 * (column * result_stride + start), result_stride
                 arguments = deltas + 4 * offset, stride, width, *inputs, TOTAL, factor.width, *result
+                accumulate = operand not in training.tiled
                 for part, worker in enumerate(workers):
-                    tasks[worker].append(
-                        call(part, len(workers), *arguments, operand not in training.tiled, rooms[worker])
-                    )
+                    tasks[worker].append(call(part, len(workers), *arguments, accumulate, workspaces[worker]))
 
     def _input_gradient(self, arrays: Arrays, operands: list[int], product: Node, run: Run) -> None:
         factor, (operand, start, _), parts = product.args[0], product.attr, len(self.tasks)
         stride = self.graph.operands[operand][1]
         right = operands[operand] + 4 * (run.column * stride + start), stride
         if self.weights != "unpacked":
-            packed = self.assembly.room(packing.packed_size(run.width, factor.width, self.weights))
+            packed = self.assembly.workspace(packing.packed_size(run.width, factor.width, self.weights))
             call = packing.pack(precision=self.weights).call
             for part, task in enumerate(self.packers):
                 task.append(call(part, parts, packed, *right, None, run.width, factor.width))
             right = packed, 0
-        multiply, room = self.assembly.multiplier(self.weights, run.width, backward=True)
+        multiply, size = self.assembly.multiplier(self.weights, run.width, backward=True)
         left = arrays["deltas", 0][0] + 4 * run.offset, self.training.deltas_stride, TOTAL, run.width
         result = self.input_gradient + 4 * factor.start, self.graph.inputs[0], self.visited
         accumulate = self.input_written or not self.training.input_covered
         for part, task in enumerate(self.tasks):
-            arguments = *left, *right, factor.width, *result, accumulate, self.assembly.room(room)
+            arguments = *left, *right, factor.width, *result, accumulate, self.assembly.workspace(size)
             task.append(_multiply_share().call(part, parts, multiply, *arguments))
         self.input_written = True
 
 
 @lru_cache(maxsize=512)
 def backward(setting: Setting, wanted: tuple[bool, ...]) -> tuple[Program, int]:
-    """`wanted` is for the input, then each direction's operands.
+    """The backward program and its workspace size. `wanted` flags the input, then each direction's operands.
 
-    Takes what `_bind` lists, with gradients for outputs and states; room for an int64 for each position; the input's
-    gradient; then for each direction its deltas and its operands' gradients.
+    It takes the arguments that `_bind` lists, with gradients for outputs and states; scratch space for an int64 per
+    position; the input's gradient; then each direction's deltas and its operands' gradients.
     """
     with use(setting.target):  # autograd may be on another thread
         return _Backward(setting, wanted).assembly.finish()

@@ -1,4 +1,4 @@
-"""The same computation in ordinary PyTorch: for other devices and types, higher derivatives, and as the reference."""
+"""Runs a step in ordinary PyTorch: for other devices and types, for higher derivatives, and as the reference."""
 
 from collections.abc import Callable, Sequence
 
@@ -50,7 +50,7 @@ def interpreted(graph: Graph, operands: Sequence[Tensor]) -> PlainStep:
 
 
 def _on_whole_batch(step: PlainStep, sequences: Tensor, batch: int) -> PlainStep:
-    """A step for some `sequences` that gives `step` the whole batch. The other rows are copies of the first of them."""
+    """Wrap `step` so that it gets a row for every sequence. Rows not in `sequences` copy the first that is."""
     source = sequences.new_zeros(batch).index_copy(0, sequences, torch.arange(len(sequences), device=sequences.device))
 
     def filled(inputs: Sequence[Tensor], states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:

@@ -34,7 +34,7 @@ def _extreme(larger: bool, reference: Callable[..., Tensor]) -> Primitive:
 
 
 def _comparison(reference: Callable[..., Tensor], emit: Callable[..., Value]) -> Primitive:
-    """True is 1 and false is 0."""
+    """A comparison whose result is 1.0 for true and 0.0 for false."""
     return Primitive(
         lambda a, c: reference(a, c).to(a.dtype), lambda a, c: a.builder.select(emit(a, c), 1.0, 0.0), None
     )

@@ -1,13 +1,12 @@
-"""Orders a step into products and fused elementwise loops, and gives every value that must wait a place."""
+"""Orders a step into matrix products and fused elementwise loops, and assigns memory to the values between them."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from rnnkit.compiler.graph import Graph, Node, Weight, is_layer_input, node, segments, walk
-from rnnkit.kernels.lazy import Lazy
 from rnnkit.kernels.memory import Arena
 
 # An array that a kernel is given: an area and a number within it, or "weight" and a Weight.
@@ -20,8 +19,8 @@ class Place(NamedTuple):
     a position of the caller's batch    input, output, gradient
     a sequence of the caller's batch    mask
     a position, in the order of work    tape (saved for the backward pass), deltas (gradients of products)
-    a position of the chunk in hand     hoisted
-    a sequence in hand                  state, next (the new states), work
+    a position of the current chunk     hoisted
+    a sequence of the current block     state, next (the new states), work
     nothing: there is one row           parameter, sums (a task's share of the parameters' gradients)
     """
 
@@ -37,6 +36,8 @@ OWN_AREAS = ("hoisted", "state", "next", "work")
 
 
 class Product(NamedTuple):
+    """A matrix product, with the places of its input and its result."""
+
     node: Node
     source: Place
     result: Place
@@ -49,7 +50,7 @@ class Product(NamedTuple):
 
 @dataclass
 class Loop:
-    """One pass along the rows. A `sum` node is summed along the row; a value bound for `sums` is added there."""
+    """A fused elementwise loop. A `sum` node is reduced along the row, and a write to `sums` accumulates."""
 
     width: int
     writes: list[tuple[Node, Place]] = field(default_factory=list)
@@ -63,23 +64,25 @@ def computed(value: Node) -> Node:
 
 @dataclass(eq=False)
 class Schedule:
+    """The stages of one time step, in the order in which the kernel runs them."""
+
     hoisted: list[Product]  # they need only the input, so each is done for many steps at once
     stages: list[Product | Loop]
     states: list[tuple[int, int]]  # the offset and width of each
     strides: dict[str, int]  # of the kernel's own areas
 
-    @Lazy
+    @cached_property
     def products(self) -> list[Product]:
         return self.hoisted + [stage for stage in self.stages if isinstance(stage, Product)]
 
-    @Lazy
+    @cached_property
     def weights(self) -> dict[Array, tuple[Weight, int, int]]:
         """The distinct right-hand factors, with their depth and columns."""
         return {weight_array(each): (each.node.attr, *each.shape) for each in self.products}
 
-    @Lazy
+    @cached_property
     def arrays(self) -> list[Array]:
-        """What the kernel must be given, in order."""
+        """The arrays that the kernel takes as arguments, in order."""
         places = [place for each in self.products for place in (each.source, each.result)]
         for loop in (stage for stage in self.stages if isinstance(stage, Loop)):
             places += [*loop.reads.values(), *(place for _, place in loop.writes)]
@@ -87,12 +90,12 @@ class Schedule:
         ends: list[Array] = [(end, number) for end in ("initial", "final") for number in range(len(self.states))]
         return list(dict.fromkeys([*given, *ends, *self.weights]))
 
-    @Lazy
+    @cached_property
     def size(self) -> int:
-        """Multiply-adds at each position."""
+        """The number of multiply-adds per position."""
         return sum(each.shape[0] * each.shape[1] for each in self.products)
 
-    @Lazy
+    @cached_property
     def recurrent_size(self) -> int:
         """The number of weights that every step reads."""
         return self.size - sum(each.shape[0] * each.shape[1] for each in self.hoisted)
@@ -123,7 +126,7 @@ class _Scheduler:
         return Place(area, 0, self.arenas[area].take(value.width))
 
     def _home(self, value: Node, writes: list[tuple[Node, Place]]) -> Place:
-        """Somewhere that `writes` puts a value whole, and from where it can be read back."""
+        """A place where a value is stored whole and can be read back. One is added to `writes` if needed."""
         for written, place in writes:
             if written is value and place.area != "sums":
                 return place
@@ -145,7 +148,7 @@ class _Scheduler:
             self.products.append(Product(value, source, self.places[value]))
 
     def _loops(self) -> dict[tuple[int, int], Loop]:
-        """By level and width."""
+        """Group the writes into loops, by level and width."""
         loops: dict[tuple[int, int], Loop] = {}
         copies = []
         needed = {product.source for product in self.products}
@@ -187,14 +190,14 @@ class _Scheduler:
 
 
 def _copy(value: Node) -> Node:
-    """A sum that is only copied must not be taken for one that is to be computed."""
+    """Wrap a sum that is only copied, so that the loop does not compute it again."""
     return node("broadcast", (value,), 1) if value.op == "sum" else value
 
 
 def schedule(
     graph: Graph, kind: str, states: tuple[Node, ...], given: dict[Node, Place], writes: list[tuple[Node, Place]]
 ) -> Schedule:
-    """`kind` names the nodes that hold the old values of `states`."""
+    """Schedule a step that computes `states` and `writes`. `kind` is the op of the nodes for the old states."""
     arena = Arena()
     spans = [(arena.take(new.width), new.width) for new in states]
     for number, width in enumerate(graph.inputs):
@@ -216,4 +219,5 @@ def outputs(graph: Graph) -> list[tuple[Node, Place]]:
 
 @cache
 def inference(graph: Graph) -> Schedule:
+    """The schedule of the forward step when no tape is recorded."""
     return schedule(graph, "state", graph.states, {}, outputs(graph))

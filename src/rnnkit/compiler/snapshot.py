@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from rnnkit.compiler import passes, schedule
-from rnnkit.compiler.assemble import Arrays, Assembly, Split, bind_operands, choose_split, weight_words
+from rnnkit.compiler.assemble import Arrays, Assembly, ThreadPlan, bind_operands, plan_threads, weight_words
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.layout import Layout
 from rnnkit.compiler.schedule import Loop
@@ -31,7 +31,7 @@ class Snapshot:
         self._precision, self._target = precision, host()
         self._held: list[Tensor] = []
         self._arrays = [[self._pack(graph, operands) for operands in both] for graph, both in layers]
-        self._programs: dict[tuple[tuple[Split, ...], int], tuple[Program, int]] = {}
+        self._programs: dict[tuple[tuple[ThreadPlan, ...], int], tuple[Program, int]] = {}
 
     def _pack(self, graph: Graph, operands: Sequence[Tensor]) -> Arrays:
         plan = schedule.inference(graph)
@@ -61,7 +61,7 @@ class Snapshot:
         return homes, widths
 
     def output_shapes(self, positions: Sequence[int]) -> list[tuple[int, ...]]:
-        """Of the output, and then of the buffers between layers."""
+        """The shape of the output, then those of the buffers between layers."""
         return [(*positions, width) for width in self._widths]
 
     def state_shapes(self, batch: int) -> list[tuple[int, ...]]:
@@ -70,35 +70,35 @@ class Snapshot:
         return [(batch, state.width) for graph in self.graphs for state in graph.states * self.directions]
 
     def program(self, layout: Layout) -> tuple[Program, int]:
-        """The program for a layout of this size, and the room that it needs.
+        """The program for a layout of this size, and its workspace size.
 
         It takes the input, the initial states, the output, the final states, the buffers between layers, and
         each direction's masks.
         """
         sizes = layout.size, self.directions, self._precision, threads()
-        splits = tuple(choose_split(schedule.inference(graph), *sizes) for graph in self.graphs)
-        key = splits, layout.batch if self._stacked else 0
+        thread_plans = tuple(plan_threads(schedule.inference(graph), *sizes) for graph in self.graphs)
+        key = thread_plans, layout.batch if self._stacked else 0
         if key not in self._programs:
             with use(self._target):
                 self._programs.setdefault(key, self._assemble(*key))  # another thread's may be in use by now
         return self._programs[key]
 
     def _state_slots(self, assembly: Assembly, batch: int) -> list[list[int]]:
-        """For each layer and direction."""
+        """Reserve arguments for the states, and return their addresses for each layer and direction."""
         graphs = [graph for graph in self.graphs for _ in range(self.directions)]
         if not self._stacked:
             return [assembly.slots(len(graph.states)) for graph in graphs]
         states = list(zip(assembly.slots(len(graphs[0].states)), graphs[0].states, strict=True))
         return [[first + 4 * at * batch * state.width for first, state in states] for at in range(len(graphs))]
 
-    def _assemble(self, splits: Sequence[Split], batch: int) -> tuple[Program, int]:
+    def _assemble(self, thread_plans: Sequence[ThreadPlan], batch: int) -> tuple[Program, int]:
         assembly, directions = Assembly(), range(self.directions)
         x, initial = assembly.slots(1), iter(self._state_slots(assembly, batch))
         last, final = assembly.slots(1), iter(self._state_slots(assembly, batch))
         buffers = last + assembly.slots(len(self._widths) - 1)
         outputs = [buffers[home] for home in self._homes]
         masks = [assembly.slots(len(self.graphs[0].inputs) - 1) for _ in directions]
-        for depth, (graph, split) in enumerate(zip(self.graphs, splits, strict=True)):
+        for depth, (graph, thread_plan) in enumerate(zip(self.graphs, thread_plans, strict=True)):
             source, output = outputs[depth - 1 : depth] or x, outputs[depth : depth + 1]
             bound = [
                 self._arrays[depth][direction]
@@ -109,5 +109,5 @@ class Snapshot:
                 for direction in directions
             ]
             descending = (False, True)[: self.directions]
-            assembly.scan(schedule.inference(graph), bound, descending, self._precision, split, inner=depth > 0)
+            assembly.scan(schedule.inference(graph), bound, descending, self._precision, thread_plan, inner=depth > 0)
         return assembly.finish()

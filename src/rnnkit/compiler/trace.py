@@ -42,6 +42,8 @@ _UNSEEN_EFFECTS = {"set", "register_hook", "retain_grad", "requires_grad_", "bac
 
 
 class Trace(NamedTuple):
+    """A step's graph, the tensors that it reads, and its gates by variable name."""
+
     graph: Graph
     operands: list[Tensor]
     gates: dict[str, Node]
@@ -150,14 +152,14 @@ class _Tracer(TorchFunctionMode):
             _push_on_torch_dispatch_stack(watcher)
 
     def _read(self, arguments: Iterable[Any]) -> set[int]:
-        """The storages of a node's arguments. The graph reads an operand only later, so it must not change now."""
+        """Mark the storages of a node's arguments as read-only, since the graph reads them later, and return them."""
         storages = _storages(arguments)
         for storage in storages:
             self._local.pop(storage, None)
         return storages
 
     def _new_rows(self, name: str, run: Callable[[], Tensor], given: list[Any]) -> Tensor:
-        """A call such as `x.new_zeros(batch, n)`. Its result has a row for each sequence, so it is traced."""
+        """Trace a call such as `x.new_zeros(batch, n)`, whose result has a row for each sequence."""
         numbers = [each for each in given if isinstance(each, int | float)]
         uses = [at for at, each in enumerate(numbers) if each is self._batch]
         if name not in _REPEATING or uses != [0] or (row := run()).dim() != 2:

@@ -1,4 +1,4 @@
-"""The two schedules of a training step, and the memory through which they reach each other and the gradients."""
+"""Schedules a step's forward and backward passes, and lays out the tape and the gradient buffers between them."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from rnnkit.kernels.memory import Arena
 
 
 class Run(NamedTuple):
-    """Neighbouring columns of a product's gradient that are also neighbours in the deltas."""
+    """Consecutive columns of a product's gradient that are also consecutive in the deltas."""
 
     column: int
     width: int
@@ -20,6 +20,8 @@ class Run(NamedTuple):
 
 
 class Training:
+    """A graph's forward and backward schedules, with the layout of the tape, the deltas and the sums."""
+
     def __init__(self, graph: Graph) -> None:
         self.gradients = gradients = differentiate(graph)
         spans = defaultdict(list)
@@ -46,7 +48,7 @@ class Training:
         self.backward = schedule(graph, "carry", gradients.states, given, [*self.deltas.items(), *self.sums.items()])
 
     def _lay_out_deltas(self) -> None:
-        """A product inside the loop needs its gradient whole. One with the input may borrow pieces from those."""
+        """Place the products' gradients. A hoisted product may share pieces with the others, which are stored whole."""
         gradients = self.gradients
         borrowing = [each for each in self.input_products if each.attr.operand in self.tiled]
         whole = [gradient for product, gradient in gradients.products.items() if product not in borrowing]

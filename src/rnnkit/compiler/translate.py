@@ -14,9 +14,9 @@ PRODUCTS = "linear", "matmul", "addmm"
 
 
 class Translator:
-    """`node_of` gives the node of a tensor that depends on the input or the state, and None for any other value.
+    """Translates calls into nodes. Each untraced tensor that a call reads becomes one of the `operands`.
 
-    Every other tensor that a function reads becomes one of the graph's `operands`.
+    `node_of` returns the node of a tensor that depends on the input or the state, and None for any other value.
     """
 
     def __init__(self, node_of: Callable[[object], Node | None], dtype: torch.dtype) -> None:

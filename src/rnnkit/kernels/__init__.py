@@ -1,1 +1,1 @@
-"""The builder that all of rnnkit's machine code is written in, and the means to compile and launch it."""
+"""rnnkit's native kernels, the LLVM builder that they are written in, and the code that compiles and launches them."""

@@ -1,4 +1,4 @@
-"""One AdamW step for all of a model's parameters: the norm of the gradient, then the update.
+"""One AdamW update of all of a model's parameters: first the norm of the gradient, then the new weights.
 
 Each parameter is described by a `RECORD`. Its moments are stored row by row, the mean and then the square, so that a
 row of an embedding table touches few cache lines. A dense parameter is one long row.
@@ -42,7 +42,7 @@ def _parameters(records: Value, count: Value) -> Iterator[_Parameter]:
 
 @kernel
 def sum_squares(b: Builder, part: Int, parts: Int, records: Ints, count: Int, totals: Ints) -> None:
-    """`totals` receives a float64 for each part."""
+    """Sum the squares of all gradients. `totals` receives a float64 for each part."""
     total = b.variable(b.value(0.0).to("double"))
     for parameter in _parameters(records, count):
         first, stop = b.share(parameter.height * parameter.width, part, parts)
@@ -58,17 +58,17 @@ def sum_squares(b: Builder, part: Int, parts: Int, records: Ints, count: Int, to
 @kernel
 def update(
     b: Builder, part: Int, parts: Int, records: Ints, count: Int,
-    scale: Float, fresh_mean: Float, fresh_square: Float, epsilon: Float,
+    scale: Float, mean_rate: Float, square_rate: Float, epsilon: Float,
 ) -> None:  # fmt: skip
-    """The gradient is multiplied by `scale`. `fresh_mean` and `fresh_square` are 1 - beta1 and 1 - beta2."""
+    """Update weights and moments from the gradient times `scale`. The two rates are 1 - beta1 and 1 - beta2."""
 
     def step(parameter: _Parameter, weights: Value, means: Value, gradient: Value, size: Value) -> None:
         squares = means + parameter.width
         for at, some in b.vectors(size):
             value = b.min(b.max(b.load(gradient + at, some) * scale, -parameter.limit), parameter.limit)
             mean, square = b.load(means + at, some), b.load(squares + at, some)
-            mean = mean + (value - mean) * fresh_mean
-            square = square + (value * value - square) * fresh_square
+            mean = mean + (value - mean) * mean_rate
+            square = square + (value * value - square) * square_rate
             change = mean * parameter.rate / (b.apply("sqrt", square) * parameter.correction + epsilon)
             b.store(weights + at, b.load(weights + at, some) * parameter.kept - change, some)
             b.store(means + at, mean, some)

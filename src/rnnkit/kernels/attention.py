@@ -29,7 +29,7 @@ class _Place(NamedTuple):
 def _places(
     query_lengths: Value, key_lengths: Value, batch: Value, heads: Value, size: int, part: Value, parts: Value
 ) -> Iterator[_Place]:
-    """Parts take whole heads of sequences in turn, so no two write to the same key's gradient."""
+    """Loop over one part's queries and heads. A sequence's head has one owner, so key gradients do not race."""
     b, stride = batch.builder, heads * size
     first_query, first_key = b.variable(0), b.variable(0)
     for sequence in b.range(batch):
@@ -66,7 +66,7 @@ class _Head(NamedTuple):
             results[key] = self.b.reduce(sum(others, first))
 
     def weigh(self, weights: Value, query: list[Value], keys: Value, place: _Place) -> Value:
-        """Writes the softmax of the query's products, and returns the factor that it still lacks."""
+        """Write the query's unnormalised softmax weights, and return the factor that normalises them."""
         self.products(weights, query, keys, place)
         return 1.0 / self.b.max(exponentiate(weights, weights, place.keys, largest(weights, place.keys)), 1.0)
 
@@ -78,22 +78,20 @@ class _Head(NamedTuple):
                 total.add(vector * weights[key])
         return [total.get() for total in sums]
 
-    def spread(self, matrix: Value, weights: Value, vectors: list[Value], place: _Place) -> None:
+    def scatter_add(self, matrix: Value, weights: Value, vectors: list[Value], place: _Place) -> None:
         """Adds `vectors`, times its weight, to each of the sequence's rows."""
         for key, at in place.rows():
-            weight = weights[key]
-            self.store(
-                matrix + at, [old + new * weight for old, new in zip(self.load(matrix + at), vectors, strict=True)]
-            )
+            weight, row = weights[key], matrix + at
+            self.store(row, [old + new * weight for old, new in zip(self.load(row), vectors, strict=True)])
 
 
 @kernel
 def attend(
     b: Builder, part: Int, parts: Int, results: Floats, queries: Floats, keys: Floats, values: Floats,
-    query_lengths: Ints, key_lengths: Ints, batch: Int, heads: Int, room: Floats, longest: Int, *, size: int,
+    query_lengths: Ints, key_lengths: Ints, batch: Int, heads: Int, workspace: Floats, longest: Int, *, size: int,
 ) -> None:  # fmt: skip
-    """`room` has `longest` numbers for each part, which is at least the most keys of a sequence."""
-    head, weights = _Head(b, size), room + part * longest
+    """Compute attention. `workspace` has `longest` floats per part, at least the largest number of keys."""
+    head, weights = _Head(b, size), workspace + part * longest
     for place in _places(query_lengths, key_lengths, batch, heads, size, part, parts):
         factor = head.weigh(weights, [each * size**-0.5 for each in head.load(queries + place.query)], keys, place)
         head.store(results + place.query, [each * factor for each in head.mix(weights, values, place)])
@@ -103,17 +101,20 @@ def attend(
 def gradients(
     b: Builder, part: Int, parts: Int, for_queries: Floats, for_keys: Floats, for_values: Floats, incoming: Floats,
     queries: Floats, keys: Floats, values: Floats, query_lengths: Ints, key_lengths: Ints, batch: Int, heads: Int,
-    room: Floats, longest: Int, *, size: int,
+    workspace: Floats, longest: Int, *, size: int,
 ) -> None:  # fmt: skip
-    """The weights are computed again, not stored. `for_keys` and `for_values` start at 0. `room` is twice as large."""
-    head, weights = _Head(b, size), room + 2 * part * longest
+    """Backpropagate through `attend`, recomputing its weights.
+
+    `for_keys` and `for_values` start at 0. `workspace` has `2 * longest` floats per part.
+    """
+    head, weights = _Head(b, size), workspace + 2 * part * longest
     slopes = weights + longest
     for place in _places(query_lengths, key_lengths, batch, heads, size, part, parts):
         query = [each * size**-0.5 for each in head.load(queries + place.query)]
         factor = head.weigh(weights, query, keys, place)
         gradient = [each * factor for each in head.load(incoming + place.query)]
         head.products(slopes, gradient, values, place)
-        head.spread(for_values, weights, gradient, place)
+        head.scatter_add(for_values, weights, gradient, place)
         total = b.variable(b.splat(0.0))
         for at, count in b.vectors(place.keys):
             total.add(b.load(weights + at, count) * b.load(slopes + at, count))
@@ -121,4 +122,4 @@ def gradients(
         for at, count in b.vectors(place.keys):
             b.store(slopes + at, b.load(weights + at, count) * (b.load(slopes + at, count) - mean), count)
         head.store(for_queries + place.query, [each * size**-0.5 for each in head.mix(slopes, keys, place)])
-        head.spread(for_keys, slopes, query, place)
+        head.scatter_add(for_keys, slopes, query, place)

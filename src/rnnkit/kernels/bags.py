@@ -1,6 +1,6 @@
-"""Sums of a table's rows, and the sparse gradient of the table.
+"""Embedding bags: sums of a table's rows, and the sparse gradient of the table.
 
-Bags lie end to end in `rows`. `lengths` gives their sizes, or is null for one row a bag. `weights` may be null.
+Bags lie end to end in `rows`. `lengths` has their sizes, or is null for one row per bag. `weights` may be null.
 """
 
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.values import Floats, Int, Ints, Value
 
-_AHEAD = 8  # rows between asking for one and using it
+_AHEAD = 8  # prefetch distance, in rows
 
 
 def prefetch_row(row: Value, width: Value) -> None:
@@ -21,12 +21,12 @@ def outside(value: Value, limit: Value) -> Value:
     return (value < 0) | (value >= limit)
 
 
-def _count_strays(rows: Value, size: Value, height: Value) -> Value:
+def _count_out_of_range(rows: Value, size: Value, height: Value) -> Value:
     b = rows.builder
-    strays = b.variable(b.splat(b.value(0)))
+    invalid = b.variable(b.splat(b.value(0)))
     for at, count in b.vectors(size):
-        strays.add((outside(b.load(rows + at, count), height) & b.mask(b.lanes if count is None else count)).to("i64"))
-    return b.reduce(strays.get())
+        invalid.add((outside(b.load(rows + at, count), height) & b.mask(b.lanes if count is None else count)).to("i64"))
+    return b.reduce(invalid.get())
 
 
 def _entry(values: Value, index: Value, absent: float) -> Value:
@@ -58,10 +58,10 @@ def _add_row(total: Value, source: Value, weight: Value, width: Value) -> None:
                 b.store(total + at, b.load(total + at, count) + b.load(source + at, count) * weight, count)
 
 
-def _faulty(height: Value, rows: Value, size: Value, lengths: Value, bags: Value) -> Value:
+def _is_malformed(height: Value, rows: Value, size: Value, lengths: Value, bags: Value) -> Value:
     """Whether a row is outside the table, or the lengths do not add up to `size`."""
     b = rows.builder
-    total, wrong = b.variable(0), b.variable(_count_strays(rows, size, height))
+    total, wrong = b.variable(0), b.variable(_count_out_of_range(rows, size, height))
     for bag in b.range(bags):
         length = _entry(lengths, bag, 1)
         wrong.add(outside(length, size + 1).to("i64"))
@@ -74,12 +74,12 @@ def sum_bags(
     b: Builder, part: Int, parts: Int, sums: Floats, table: Floats, height: Int, width: Int,
     rows: Ints, size: Int, lengths: Ints, bags: Int, weights: Floats, failed: Ints,
 ) -> None:  # fmt: skip
-    """Sets `failed`, and reads nothing from the table, if the bags are `_faulty`."""
+    """Sum each bag's weighted rows. If the bags are malformed, set `failed` and read nothing from the table."""
     first, stop = b.share(bags, part, parts)
     start = b.variable(0)
     for bag in b.range(first):
         start.add(_entry(lengths, bag, 1))
-    for fails in b.either(_faulty(height, rows, size, lengths, bags)):
+    for fails in b.either(_is_malformed(height, rows, size, lengths, bags)):
         if fails:
             failed[0] = 1
             continue
@@ -89,23 +89,23 @@ def sum_bags(
             _add_row(sums + bag * width, table + rows[position] * width, _entry(weights, position, 1.0), width)
 
 
-def room_to_merge(height: int) -> int:
-    """In float32 values. For every 64 rows of the table: a bit for each, and the number of bits set before these."""
+def merge_workspace_size(height: int) -> int:
+    """Floats that `merge_rows` needs: per 64 rows of the table, a bitmap and the count of earlier set bits."""
     return 4 * (height // 64 + 1)
 
 
 @kernel
 def merge_rows(
     b: Builder, part: Int, parts: Int, distinct: Ints, sums: Floats, found: Ints, height: Int, width: Int,
-    gradients: Floats, rows: Ints, size: Int, lengths: Ints, bags: Int, weights: Floats, room: Ints,
+    gradients: Floats, rows: Ints, size: Int, lengths: Ints, bags: Int, weights: Floats, workspace: Ints,
 ) -> None:  # fmt: skip
     """Add each bag's gradient to each of its rows, which are listed once each in ascending order. It has one part.
 
-    `found` receives their number, or is left alone if the bags are `_faulty`.
+    `found` receives their number, or is left alone if the bags are malformed.
     """
-    with b.when(~_faulty(height, rows, size, lengths, bags)):
+    with b.when(~_is_malformed(height, rows, size, lengths, bags)):
         words, used = height // 64 + 1, b.variable(0)
-        present, before = room, room + words
+        present, before = workspace, workspace + words
         b.copy(present, None, words)
         for position in b.range(size):
             row = rows[position]

@@ -11,7 +11,7 @@ from rnnkit.kernels.values import Floats, Int, Ints, Value
 
 
 def _insert(best: Value, choices: Value, last: Value, score: Value, choice: Value) -> None:
-    """Into a list in falling order, whose last entry drops out. Of equal scores the earlier stays ahead."""
+    """Insert into a descending list, whose last entry drops out. Of equal scores, the earlier stays ahead."""
     b = best.builder
     with b.when(score > best[last]):
         place = b.variable(last)
@@ -26,7 +26,7 @@ def continuations(
     b: Builder, part: Int, parts: Int, best: Floats, choices: Ints, width: Int, logits: Floats, rows: Int,
     classes: Int, log_probs: Floats, counts: Ints, wanted: Ints, closing: Ints, batch: Int, end: Int, barred: Int,
 ) -> None:  # fmt: skip
-    """An item has `counts` rows, each with its log probability so far, and gets its `wanted` best continuations.
+    """Find each item's `wanted` best continuations, from its `counts` rows of `logits` and their `log_probs`.
 
     `best` (batch, width) starts at -inf and receives their log probabilities; `choices` receives row x classes + token.
     The token `barred` is never chosen, and only `end` where an item is `closing`.

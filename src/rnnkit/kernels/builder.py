@@ -164,7 +164,7 @@ class Builder:
     # Memory
 
     def array(self, scalar: str, size: int) -> Value:
-        """Room on the stack for the length of the function."""
+        """Allocate an array on the stack, which lives until the function returns."""
         name = "%" + self._name()
         self._slots.append(f"{name} = alloca " + (scalar if size == 1 else f"[{size} x {scalar}], align 64"))
         return Value(self, Type(scalar, pointer=True), name)
@@ -197,7 +197,7 @@ class Builder:
             self.store(destination + at, zeros if source is None else self.load(source + at, count), count)
 
     def prefetch(self, pointer: Value, level: int = 1) -> None:
-        """Ask for a cache line, into the cache of that level. Any address is allowed."""
+        """Prefetch a line into the cache of the given level. Any address is allowed."""
         flags = (self.value(flag, Type("i32")) for flag in (0, 4 - level, 1))
         self.intrinsic("llvm.prefetch.p0", Type("void"), pointer, *flags)
 
@@ -264,5 +264,5 @@ class Builder:
             yield self.value(whole), rest
 
     def share(self, size: Operand, part: Value, parts: Value) -> tuple[Value, Value]:
-        """Where one of `parts` near-equal parts of `size` items starts and stops."""
+        """The start and stop of share `part`, when `size` items are divided into `parts` near-equal shares."""
         return part * size // parts, (part + 1) * size // parts

@@ -1,4 +1,4 @@
-"""The short way from tensors to one kernel: which tensors it may be given, and sharing its work among threads."""
+"""Calls a single kernel on tensors: checks that it can read them, and divides its work among threads."""
 
 import operator
 from collections.abc import Callable, Iterable
@@ -17,7 +17,7 @@ from rnnkit.kernels.launch import Program, slot
 _ORDINARY = Tensor, torch.nn.Parameter
 
 
-def watched() -> bool:
+def is_tracing() -> bool:
     """Whether something is tracing or transforming PyTorch's operations, and would miss a kernel's work."""
     return bool(_is_tracing() or _len_torch_dispatch_stack() or _are_functorch_transforms_active())
 
@@ -42,21 +42,20 @@ def _in_memory(tensors: Iterable[Tensor | None], dtype: torch.dtype) -> bool:
 
 
 def _require_storage(tensor: Tensor, stored: int) -> None:
-    """An expanded tensor has fewer bytes than values. So has one whose storage was cut, which PyTorch overruns too."""
+    """Raise OptionError if a tensor reaches past its storage. An expanded one may have fewer bytes than values."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     if tensor.numel() and stored < (tensor.storage_offset() + last + 1) * tensor.itemsize:
         raise OptionError(f"the storage of a tensor of shape {tuple(tensor.shape)} was resized to {stored} bytes")
 
 
-def readable(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> bool:
-    """Whether these are real, dense tensors on the CPU, and nothing is watching the operations done on them."""
-    return not (torch.compiler.is_compiling() or forward_ad._current_level >= 0 or watched()) and _in_memory(
-        tensors, dtype
-    )
+def can_use_kernel(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> bool:
+    """Whether these are real, dense CPU tensors of `dtype`, and nothing traces or transforms their operations."""
+    transformed = torch.compiler.is_compiling() or forward_ad._current_level >= 0 or is_tracing()
+    return not transformed and _in_memory(tensors, dtype)
 
 
 def as_buffer(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Any tensor's values as a kernel reads them, for where there is no PyTorch code to fall back on."""
+    """Convert a tensor to contiguous CPU memory of `dtype`, for a kernel that has no PyTorch fallback."""
     if _in_memory([tensor], dtype):
         return tensor.contiguous()
     copy = torch.empty(tensor.shape, dtype=dtype, device="cpu").copy_(tensor.detach().cpu().to_dense())
@@ -66,13 +65,13 @@ def as_buffer(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
 
 
 def save(ctx: Any, *tensors: Tensor | None) -> None:
-    """`ctx.save_for_backward`, to be read with `saved`."""
+    """Save tensors for the backward pass, along with their shapes, which `saved` checks."""
     ctx.save_for_backward(*tensors)
     ctx.shapes = [each if each is None else each.shape for each in tensors]
 
 
 def saved(ctx: Any) -> tuple[Any, ...]:
-    """The saved tensors, in the shapes that they had. Their type, strides and values may be any.
+    """The saved tensors, checked to have their earlier shapes. Their type, strides and values may have changed.
 
     Autograd notices no change that is made through `.data`, through NumPy or by a hook on saved tensors.
     """
@@ -89,7 +88,7 @@ def _launcher(kernel: Kernel, parts: int, *arguments: type) -> tuple[Program, li
     return program, kernel.converters(int, int, *arguments)[2:]
 
 
-def spread(kernel: Kernel, parts: int, *arguments: Argument) -> None:
+def launch_parallel(kernel: Kernel, parts: int, *arguments: Argument) -> None:
     """Run, in parallel, every part of a kernel whose first two parameters are `part` and `parts`."""
     program, converters = _launcher(kernel, parts, *map(type, arguments))
     program(*map(operator.call, converters, arguments, strict=True))

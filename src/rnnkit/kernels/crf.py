@@ -21,13 +21,13 @@ from rnnkit.kernels.values import Float, Floats, Int, Ints, Value
 
 _SUMMED_POSITIONS = 256  # whose counts are added up in float32 before they join the float64 totals
 _TINY = 1e-25  # a sum above this has lost nothing that matters to terms below 1e-38
-_MOST_VECTORS = 8  # of a row that are summed in registers
+_MAX_VECTORS = 8  # of a row that are summed in registers
 
 
 def layout(tags: int) -> tuple[int, int]:
     """The `width` of a row, and the `vectors` in each of its equal blocks."""
     lanes = host().lanes
-    blocks = math.ceil((tags + 1) / (lanes * _MOST_VECTORS))
+    blocks = math.ceil((tags + 1) / (lanes * _MAX_VECTORS))
     vectors = math.ceil((tags + 1) / (lanes * blocks))
     return blocks * vectors * lanes, vectors
 
@@ -36,8 +36,8 @@ def tables_size(width: int) -> int:
     return 4 * width * width + 16
 
 
-def room_size(width: int, longest: int) -> int:
-    """The working memory of one part."""
+def workspace_size(width: int, longest: int) -> int:
+    """The number of workspace floats that one part needs."""
     return (3 * (longest + 2) + 3) * width
 
 
@@ -58,15 +58,17 @@ class _Tables:
 def prepare(
     b: Builder, part: Int, parts: Int, start: Floats, tags: Int, width: Int, transitions: Floats, allowed: Floats
 ) -> None:
-    """`transitions` and the bytes of `allowed` are (tags + 1, tags + 1). Weights are exp(scores - shift)."""
+    """Fill the `_Tables` from `transitions` and the bytes of `allowed`, which are both (tags + 1, tags + 1).
+
+    The weights are exp(scores - shift).
+    """
     tables, states = _Tables(tags, width, start), tags + 1
     for source in b.range(states):
         for at in b.range(0, width, b.lanes):
             first, count = source * states + at, states - at
             legal = b.load(allowed.pointing_to("i8") + first, count).differs(0)
-            b.store(
-                tables.scores_from + source * width + at, b.select(legal, b.load(transitions + first, count), -math.inf)
-            )
+            scores = b.select(legal, b.load(transitions + first, count), -math.inf)
+            b.store(tables.scores_from + source * width + at, scores)
     for target in b.range(states):
         b.copy(tables.scores_to + target * width, tables.scores_from + target * width, width)  # for the padding
         for source in b.range(states):
@@ -80,17 +82,11 @@ def prepare(
 class _Chain:
     """Writes the loops over one sequence. Step 0 is the boundary, and so is step `length + 1`."""
 
-    def __init__(self, tables: _Tables, vectors: int, emissions: Value, length: Value, room: Value) -> None:
-        self.b, self.tables, self.vectors, self.emissions, self.length = (
-            room.builder,
-            tables,
-            vectors,
-            emissions,
-            length,
-        )
-        self.tags, self.width = tables.tags, tables.width
-        self.emitted, self.spare, self.marginals = (room + index * self.width for index in range(3))
-        self._steps = room + 3 * self.width
+    def __init__(self, tables: _Tables, vectors: int, emissions: Value, length: Value, workspace: Value) -> None:
+        self.b, self.vectors, self.emissions, self.length = workspace.builder, vectors, emissions, length
+        self.tables, self.tags, self.width = tables, tables.tags, tables.width
+        self.emitted, self.spare, self.marginals = (workspace + index * self.width for index in range(3))
+        self._steps = workspace + 3 * self.width
 
     def scores(self, step: Value) -> Value:
         """The forward scores of a step, up to a constant."""
@@ -178,7 +174,7 @@ class _Chain:
         return total.get() + self.scores(self.length + 1)[self.tags].to("double")
 
     def backward(self, counts: Value | None = None) -> Iterator[Value]:
-        """After `forward`: each token's position, last first, while `marginals` holds the probabilities of its tags.
+        """Run the backward recursion, after `forward`. Yields each position, last first, with its `marginals` ready.
 
         A transition's expected count is its weight times the sum over steps of `probabilities(step - 1)[source]`
         times `sums(step)[target]`, plus what is added here to `counts[target, source]` for the unsafe sums.
@@ -211,7 +207,7 @@ class _Chain:
                 yield step - 2
 
     def viterbi(self, path: Value) -> None:
-        """Only the best scores are kept going forward; the choices are made again along the one path that is needed."""
+        """Write the best path. It keeps no backpointers, and recomputes the choices along that one path."""
         b = self.b
         self._only_boundary(self.scores(b.value(0)), 0.0, -math.inf)
         for step in b.range(1, self.length + 1):
@@ -236,15 +232,15 @@ class _Chain:
 @kernel
 def infer(
     b: Builder, part: Int, parts: Int, start: Floats, tags: Int, width: Int, emissions: Floats, lengths: Ints,
-    batch: Int, tokens: Int, room: Floats, size: Int, totals: Ints, results: Floats, paths: Ints, *, vectors: int,
+    batch: Int, tokens: Int, workspace: Floats, size: Int, totals: Ints, results: Floats, paths: Ints, *, vectors: int,
 ) -> None:  # fmt: skip
-    """With `paths`, the best tags and each one's marginal; without, all the marginals (tokens, tags).
+    """Write the best tags to `paths` and their marginals to `results` or, without `paths`, all the marginals.
 
     `totals` receives each sequence's log-sum over paths, in float64.
     """
     tables = _Tables(tags, width, start)
     for sequence, first, length in sequences(lengths, batch, tokens, part, parts):
-        chain = _Chain(tables, vectors, emissions + first * tags, length, room + part * size)
+        chain = _Chain(tables, vectors, emissions + first * tags, length, workspace + part * size)
         with b.when(paths.given):
             chain.viterbi(paths + first)
         totals.pointing_to("double")[sequence] = chain.forward()
@@ -260,8 +256,8 @@ def infer(
 @kernel
 def likelihood(
     b: Builder, part: Int, parts: Int, start: Floats, tags: Int, width: Int, emissions: Floats, lengths: Ints,
-    batch: Int, tokens: Int, room: Floats, size: Int, losses: Ints, paths: Ints,
-    gradients: Floats, counts: Floats, product_room: Floats, product_size: Int, *, vectors: int,
+    batch: Int, tokens: Int, workspace: Floats, size: Int, losses: Ints, paths: Ints,
+    gradients: Floats, counts: Floats, product_workspace: Floats, product_size: Int, *, vectors: int,
 ) -> None:  # fmt: skip
     """Each sequence's negative log-likelihood in float64 and, unless `gradients` is null, the gradients of their sum.
 
@@ -279,7 +275,7 @@ def likelihood(
             b.store(counts + square + at, b.splat(0.0))
 
     for sequence, first, length in sequences(lengths, batch, tokens, part, parts):
-        chain = _Chain(tables, vectors, emissions + first * tags, length, room + part * size)
+        chain = _Chain(tables, vectors, emissions + first * tags, length, workspace + part * size)
         loss, source = b.variable(chain.forward()), b.variable(tags)
         for position in b.range(length + 1):
             target = b.variable(tags)
@@ -299,7 +295,7 @@ def likelihood(
                 row[tag] = chain.marginals[tag] - 1.0
             products.weight_gradient(b.target, precision="float32").invoke(
                 b, 0, 1, chain.sums(b.value(1)), 3 * width, tags + 1, chain.probabilities(b.value(0)), 3 * width, 0,
-                length + 1, width, counts + square, width, 1, product_room + part * product_size,
+                length + 1, width, counts + square, width, 1, product_workspace + part * product_size,
             )  # fmt: skip
             pending.add(length + 1)
             with b.when(pending.get() >= _SUMMED_POSITIONS):

@@ -13,7 +13,7 @@ _SUMMED_COLUMNS = 1024  # of the bias's gradient, whose float64 totals are on th
 @kernel
 def affine(
     b: Builder, part: Int, parts: Int, results: Floats, inputs: Floats, rows: Int, depth: Int,
-    packed: Floats, columns: Int, bias: Floats, room: Floats, room_size: Int, *, precision: Precision,
+    packed: Floats, columns: Int, bias: Floats, workspace: Floats, workspace_size: Int, *, precision: Precision,
 ) -> None:  # fmt: skip
     """results = inputs times a packed matrix, plus `bias` unless that is null. A part is a share of the rows."""
     first, stop = b.share(rows, part, parts)
@@ -24,7 +24,7 @@ def affine(
                 b.copy(results + row * columns, bias, columns)
         products.multiply(b.target, precision=precision).invoke(
             b, 0, 1, inputs + start * depth, depth, 0, height, depth, packed, 0, columns,
-            results + start * columns, columns, 0, bias.given, 0, room + part * room_size, 0,
+            results + start * columns, columns, 0, bias.given, 0, workspace + part * workspace_size, 0,
         )  # fmt: skip
 
 
@@ -33,7 +33,7 @@ def affine_unpacked(
     b: Builder, part: Int, parts: Int, results: Floats, inputs: Floats, rows: Int, depth: Int,
     weights: Floats, columns: Int, bias: Floats, *, transposed: bool,
 ) -> None:  # fmt: skip
-    """As `affine`, for a few rows and a matrix as it lies. A part is a share of the columns."""
+    """Compute `affine` for a few rows and an unpacked matrix. A part is a share of the columns."""
     first, stop = products.share_columns(b, columns, part, parts)
     with b.when(bias.given):
         for row in b.range(rows):
@@ -47,13 +47,13 @@ def affine_unpacked(
 @kernel
 def parameter_gradients(
     b: Builder, part: Int, parts: Int, weights: Floats, bias: Floats, gradients: Floats, columns: Int,
-    inputs: Floats, rows: Int, depth: Int, room: Floats, room_size: Int, *, precision: Precision,
+    inputs: Floats, rows: Int, depth: Int, workspace: Floats, workspace_size: Int, *, precision: Precision,
 ) -> None:  # fmt: skip
     """The gradients of the (columns, depth) weights and of the bias, for rows > 0. Either may be null."""
     with b.when(weights.given):
         products.weight_gradient(b.target, precision=precision).invoke(
             b, part, parts, gradients, columns, columns, inputs, depth, 0, rows, depth, weights, depth, 0,
-            room + part * room_size,
+            workspace + part * workspace_size,
         )  # fmt: skip
     with b.when(bias.given):
         first, stop = products.share_columns(b, columns, part, parts)

@@ -69,7 +69,7 @@ def assembly(text: str, target: Target) -> str:
 
 
 def fingerprint(text: str, target: Target) -> str:
-    """A name for everything that the machine code depends on."""
+    """A cache key: the hash of everything that the machine code depends on."""
     parts = (llvmlite.__version__, str(llvm.llvm_version_info), target.triple, target.cpu, _features(target), text)
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:40]
 

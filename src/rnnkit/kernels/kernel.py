@@ -6,7 +6,8 @@
             vector = b.load(values + at, count) * factor
             b.store(values + at, vector * vector if square else vector, count)
 
-    run(scale(square=True).call(tensor, tensor.numel(), 0.5))
+    task = [scale(square=True).call(tensor, tensor.numel(), 0.5)]
+    Program([task])()
 
 Positional parameters are given when the code runs. Keyword-only ones are fixed when it is compiled.
 Compiled code checks nothing: whoever hands over a tensor has checked its device, type, shape and strides.
@@ -16,7 +17,7 @@ import inspect
 import operator
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from types import NoneType
 from typing import Any, get_args
 
@@ -25,7 +26,6 @@ from torch import Tensor
 
 from rnnkit.kernels import jit
 from rnnkit.kernels.builder import Builder
-from rnnkit.kernels.lazy import Lazy
 from rnnkit.kernels.target import Target, host
 from rnnkit.kernels.values import Operand, Type, Value
 
@@ -53,7 +53,7 @@ class Kernel:
         b.further_arguments = words + len(arguments)
         self._body(b, *arguments, **self._fixed)
 
-    @Lazy
+    @cached_property
     def _module(self) -> tuple[str, dict[str, Callable[[], int]]]:
         builder = Builder(self.target)
         builder.define(jit.ENTRY, self._entry, [_WORDS], linkage="external")
@@ -64,17 +64,17 @@ class Kernel:
         """The LLVM text."""
         return self._module[0]
 
-    @Lazy
+    @cached_property
     def address(self) -> int:
         text, imports = self._module
         return jit.load(text, self.target, {symbol: load() for symbol, load in imports.items()})
 
     def converters(self, *arguments: type) -> list[Callable[[Any], int]]:
-        """What turns arguments of these types into words."""
+        """For arguments of these types, the functions that convert each to a 64-bit word."""
         return [_converter(argument, kind) for argument, kind in zip(arguments, self._types, strict=True)]
 
     def call(self, *arguments: Argument, further: Sequence[int] = ()) -> Call:
-        """A call for `launch`. It holds addresses only, so the caller keeps the tensors and arrays alive."""
+        """Encode a call for a `Program`. It holds addresses only, so the caller keeps the arrays alive."""
         words = list(map(operator.call, self.converters(*map(type, arguments)), arguments, strict=True))
         return [self.address, len(words) + len(further), *words, *further]
 
@@ -99,7 +99,7 @@ def kernel(body: Callable[..., None]) -> Callable[..., Kernel]:
 
 
 def _converter(argument: type, kind: Type) -> Callable[[Any], int]:
-    """The parameter decides: a number that comes as a tensor or an array is taken by value, never by address."""
+    """Choose a converter by parameter type, so that a number given as a tensor is passed by value."""
     if kind.floating:
         return lambda number: int.from_bytes(struct.pack("<f", number), "little")
     if kind.pointer and issubclass(argument, Tensor):

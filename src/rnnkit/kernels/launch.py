@@ -22,18 +22,18 @@ from rnnkit.kernels.values import Int, Ints, Type, Value
 Task = Sequence[Call]
 Phase = Sequence[Task]
 
-MOST_ARGUMENTS = 1024
+MAX_ARGUMENTS = 1024
 _SLOT_SHIFT = 50
 
 
 def slot(index: int) -> int:
-    """Stands, in a call, for the `index`-th number given to `Program.__call__`. Offsets may be added to it."""
+    """A placeholder, in a call, for argument `index` of `Program.__call__`. Offsets may be added to it."""
     return (index + 1) << _SLOT_SHIFT
 
 
 @contextmanager
 def _denormals_flushed(b: Builder) -> Iterator[None]:
-    """Vanishing gradients become denormals, which some processors handle a hundred times more slowly."""
+    """Flush denormals to zero: vanishing gradients produce them, and they can be a hundred times slower."""
     void = Type("void")
     if b.target.arm:
         saved = b.intrinsic("llvm.aarch64.get.fpcr", Type("i64"))
@@ -51,7 +51,7 @@ def _denormals_flushed(b: Builder) -> Iterator[None]:
 
 def _run_tasks(b: Builder, first: Value, stop: Value, context: Value) -> None:
     phase, slots = context[0].pointing_to("i64"), context[1].pointing_to("i64")
-    words = b.array("i64", MOST_ARGUMENTS)
+    words = b.array("i64", MAX_ARGUMENTS)
     with _denormals_flushed(b):
         for task in b.range(first, stop):
             call = b.variable(phase + phase[task + 2])
@@ -66,7 +66,10 @@ def _run_tasks(b: Builder, first: Value, stop: Value, context: Value) -> None:
 
 @kernel
 def dispatch(b: Builder, parallel_for: Int, phases: Int, program: Ints) -> None:
-    """A phase is its size in words, the number of its tasks, where each begins, and their calls, ended by a zero."""
+    """Run an encoded program.
+
+    A phase is its size in words, the number of its tasks, where each begins, and their calls, ended by a zero.
+    """
     context = b.array("i64", 2)
     context[1] = b.further_arguments.to("i64")  # the slots
     phase = b.variable(program)
@@ -99,7 +102,7 @@ class _Threads:
 
 
 def _use_one_thread() -> None:
-    """PyTorch's own operators would also wait for the parent's threads, so they are kept to one as in a DataLoader."""
+    """Run serially in a forked child, as a DataLoader does, since it would wait for the parent's threads."""
     _Threads.parallel_for = 0
     torch.set_num_threads(1)
 
@@ -124,7 +127,7 @@ class Program:
             for task in phase:
                 starts.append(2 + len(phase) + len(calls))
                 for call in task:
-                    assert call[1] <= MOST_ARGUMENTS
+                    assert call[1] <= MAX_ARGUMENTS
                     calls += call
                 calls.append(0)
             self._words.extend([2 + len(phase) + len(calls), len(phase), *starts, *calls])
@@ -136,22 +139,16 @@ class Program:
     def __call__(self, *slots: int) -> None:
         self._run(_packer(len(slots))(_Threads.parallel_for, self._phases, self._address, *slots))
 
-    def split(self, *slots: int, more: int) -> tuple[Callable[[bytes], None], Callable[..., bytes]]:
+    def bind(self, *slots: int, more: int) -> tuple[Callable[[bytes], None], Callable[..., bytes]]:
         """Gives `run` and `pack`: while this program lives, `run(pack(*rest))` is a quicker `self(*slots, *rest)`."""
-        return self._run, partial(
-            _packer(len(slots) + more), _Threads.parallel_for, self._phases, self._address, *slots
-        )
+        pack = _packer(len(slots) + more)
+        return self._run, partial(pack, _Threads.parallel_for, self._phases, self._address, *slots)
 
     def call(self, *slots: int) -> Call:
-        """The same run as a call that a kernel can make. The caller keeps this program alive."""
+        """Encode a run of this program as a call that a kernel can make. The caller keeps the program alive."""
         return dispatch(self._target).call(_Threads.parallel_for, self._phases, self._address, further=slots)
 
 
-def run(*calls: Call) -> None:
-    """Run the calls in parallel, a task each."""
-    Program([[call] for call in calls])()
-
-
 def parts_for(work: float, grain: float) -> int:
-    """How many threads to give `work`, when a thread pays only for `grain` of it or more."""
+    """The number of threads to use for `work`, such that each gets at least `grain` of it."""
     return max(1, min(threads(), int(work / grain)))

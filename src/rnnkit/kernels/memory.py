@@ -1,6 +1,6 @@
 """Working memory for kernels.
 
-The C allocator hands large blocks back to the system at once, so that each training step would fault in every page
+The C allocator hands large blocks back to the system at once, so that each training update would fault in every page
 of its buffers again, at about the cost of the arithmetic. Large blocks are kept here instead, up to a limit.
 """
 
@@ -19,8 +19,8 @@ from torch import Tensor
 
 _SMALL = 128 * 1024  # bytes: the allocator reuses blocks below this size itself
 _HUGE_PAGE = 2 * 1024**2
-_KEPT = 256 * 1024**2
-_KEPT_ROOM = 4 * 1024**2  # for each thread
+_MAX_POOLED = 256 * 1024**2
+_MAX_KEPT_WORKSPACE = 4 * 1024**2  # for each thread
 
 _empty_strided: Callable[..., Tensor] = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
@@ -28,10 +28,10 @@ _free: deque[mmap.mmap] = deque()  # its append and remove are atomic, so thread
 
 
 def _release(block: mmap.mmap) -> None:
-    if len(block) <= _KEPT:
+    if len(block) <= _MAX_POOLED:
         _free.append(block)
     with suppress(IndexError):
-        while sum(map(len, _free.copy())) > _KEPT:
+        while sum(map(len, _free.copy())) > _MAX_POOLED:
             _free.popleft()
 
 
@@ -59,7 +59,7 @@ def allocator(shape: tuple[int, ...], transposed: bool = False) -> Callable[[], 
     size, strides = math.prod(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     if transposed:
         strides = strides[1], shape[0] * strides[1], *strides[2:]
-    if 4 * size < _SMALL:  # what PyTorch's own generated code calls: a third of the time of torch.empty
+    if 4 * size < _SMALL:  # what PyTorch's own generated code calls, with less overhead than torch.empty
         return partial(_empty_strided, shape, strides, torch.float32)
     byte_strides = [4 * stride for stride in strides]
 
@@ -76,26 +76,26 @@ def empty(*shape: int) -> Tensor:
     return allocator(shape)()
 
 
-class _Room(threading.local):
+class _Workspace(threading.local):
     size = -1
     held: tuple[int, object]
 
 
-_room = _Room()
+_workspace = _Workspace()
 
 
-def room(size: int) -> tuple[int, object]:
-    """The address of `size` floats for the length of one call from this thread, and what must be held meanwhile."""
-    if size > _room.size:
+def workspace(size: int) -> tuple[int, object]:
+    """The address of `size` scratch floats for one call from this thread, and the object that keeps them alive."""
+    if size > _workspace.size:
         memory = empty(size)
-        if 4 * size > _KEPT_ROOM:
+        if 4 * size > _MAX_KEPT_WORKSPACE:
             return memory.data_ptr(), memory
-        vars(_room).update(size=size, held=(memory.data_ptr(), memory))
-    return _room.held
+        vars(_workspace).update(size=size, held=(memory.data_ptr(), memory))
+    return _workspace.held
 
 
 class Arena:
-    """Deals out places in a buffer that does not exist yet, in float32 values, each at the start of a cache line."""
+    """Assigns offsets, in floats and aligned to cache lines, in a buffer that is allocated later."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -106,5 +106,5 @@ class Arena:
         return start
 
     def stride(self) -> int:
-        """The size as that of a row in a matrix: an odd number of cache lines, so that rows fall in different sets."""
+        """The size as a row stride: an odd number of cache lines, so that rows fall in different cache sets."""
         return self.size | 16

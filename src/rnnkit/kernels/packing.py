@@ -14,7 +14,6 @@ from rnnkit.kernels.precision import (
     load_words,
     to_bfloat16,
     weight_offset,
-    words_for,
 )
 from rnnkit.kernels.target import host
 from rnnkit.kernels.values import Floats, Int, Ints, Operand, Value
@@ -23,7 +22,7 @@ from rnnkit.kernels.values import Floats, Int, Ints, Operand, Value
 def packed_size(depth: int, columns: int, precision: Precision) -> int:
     """The number of words in a packed matrix."""
     panel = host().panel
-    return -(-columns // panel) * panel * (words_for(depth, precision) + 1)
+    return -(-columns // panel) * panel * (count_words(depth, precision) + 1)
 
 
 def count_panels(columns: Value) -> Value:

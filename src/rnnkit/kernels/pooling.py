@@ -23,7 +23,7 @@ def sequences(lengths: Value, batch: Value, tokens: Value, part: Value, parts: V
 def maxima(
     b: Builder, part: Int, parts: Int, results: Floats, data: Floats, tokens: Int, width: Int, lengths: Ints, batch: Int
 ) -> None:
-    """NaN counts as the largest value, and an empty sequence gives 0."""
+    """Max-pool each sequence. NaN counts as the largest value, and an empty sequence gives 0."""
     for sequence, first, length in sequences(lengths, batch, tokens, part, parts):
         for at, count in b.vectors(width):
             highest = b.variable(b.splat(b.select(length > 0, -math.inf, 0.0)))
@@ -38,7 +38,7 @@ def gradients(
     b: Builder, part: Int, parts: Int, results: Floats, data: Floats, tokens: Int, width: Int, lengths: Ints,
     batch: Int, pooled: Floats, incoming: Floats,
 ) -> None:  # fmt: skip
-    """Each `incoming` gradient goes to the first token that has the `pooled` value."""
+    """Route each `incoming` gradient to the first token that has the `pooled` value."""
     for sequence, first, length in sequences(lengths, batch, tokens, part, parts):
         for at, count in b.vectors(width):
             highest = b.load(pooled + sequence * width + at, count)

@@ -15,12 +15,8 @@ Precision = Literal["float32", "bfloat16", "int8"]
 VALUES_IN_WORD: dict[Precision, int] = {"float32": 1, "bfloat16": 2, "int8": 4}
 
 
-def words_for(size: int, precision: Precision) -> int:
-    return -(-size // VALUES_IN_WORD[precision])
-
-
-def count_words(size: Value, precision: Precision) -> Value:
-    """`words_for`, inside a kernel."""
+def count_words[Size: (int, Value)](size: Size, precision: Precision) -> Size:
+    """The number of 32-bit words that hold `size` values."""
     return (size + (VALUES_IN_WORD[precision] - 1)) // VALUES_IN_WORD[precision]
 
 
@@ -52,7 +48,7 @@ def load_words(source: Value, count: Count, precision: Precision, scale: Value |
 
 
 def int8_scale(source: Value, size: Value) -> Value:
-    """What one int8 step stands for in a row of floats. It is NaN if the row is not finite."""
+    """The symmetric int8 quantisation scale of a row of floats. It is NaN if the row is not finite."""
     b = source.builder
     largest = b.variable(b.splat(0))
     for at, count in b.vectors(size):  # magnitudes compare as their bits do, with NaN above infinity
@@ -76,9 +72,8 @@ def dot(total: Value, weights: Value, inputs: Value, precision: Precision) -> Va
         return b.apply("fmuladd", (weights & -65536).view("float"), (inputs & -65536).view("float"), total)
     if b.target.int8:
         name = "aarch64.neon.sdot.v4i32.v16i8" if b.target.arm else f"x86.avx512.vpdpbusd.{32 * lanes}"
-        return b.intrinsic(
-            f"llvm.{name}", total.type, total, *(each.view("i8", 4 * lanes) for each in (weights, inputs))
-        )
+        quads = (each.view("i8", 4 * lanes) for each in (weights, inputs))
+        return b.intrinsic(f"llvm.{name}", total.type, total, *quads)
     weights, inputs = weights.view("i16", 2 * lanes), inputs.view("i16", 2 * lanes)
     for shift in (8, 0):  # the low byte of each half word, then the high one
         total = total + _multiply_pairs((weights << shift).signed_shift(8), (inputs << shift).signed_shift(8))

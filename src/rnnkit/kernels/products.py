@@ -10,8 +10,8 @@
     results, result_stride, result_index, accumulate
                          where the product is written, or added
     backwards            visit the weights from the end. Alternating this keeps part of a large matrix in cache
-    room                 `parts` times `room_to_multiply` floats
-    wishes               null, or from `tiles.wish_for`
+    workspace            `parts` times `multiply_workspace_size` floats
+    prefetch_list        null, or from `tiles.make_prefetch_list`
 """
 
 from collections.abc import Callable
@@ -21,18 +21,9 @@ from rnnkit.kernels import summation
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.packing import count_panels, pack, packed_size, row_at
-from rnnkit.kernels.precision import (
-    VALUES_IN_WORD,
-    Precision,
-    count_words,
-    dot,
-    int8_scale,
-    load_words,
-    weight_offset,
-    words_for,
-)
+from rnnkit.kernels.precision import VALUES_IN_WORD, Precision, count_words, dot, int8_scale, load_words, weight_offset
 from rnnkit.kernels.target import host
-from rnnkit.kernels.tiles import LINE, block, wish_for
+from rnnkit.kernels.tiles import LINE, block, make_prefetch_list
 from rnnkit.kernels.values import Floats, Int, Ints, Value
 
 # Sizes of the blocks that stay in the second-level cache while a product works on them.
@@ -47,8 +38,8 @@ _TOTALLED_COLUMNS = 256  # columns of the gradients that have such totals at one
 _ROW_MARGIN = 32  # words after a converted row: the rest of its last vector, and an int8 row's scale and sum
 
 
-def room_to_multiply(depth: int, precision: Precision) -> int:
-    return 0 if precision == "float32" else _ROWS * ((words_for(depth, precision) | 15) + 1 + _ROW_MARGIN)
+def multiply_workspace_size(depth: int, precision: Precision) -> int:
+    return 0 if precision == "float32" else _ROWS * ((count_words(depth, precision) | 15) + 1 + _ROW_MARGIN)
 
 
 def _convert_row(destination: Value, source: Value, depth: Value, precision: Precision) -> None:
@@ -75,23 +66,23 @@ def _rows_from(first: Value, matrix: Value, stride: Value, index: Value) -> tupl
 def multiply(
     b: Builder, part: Int, parts: Int, inputs: Floats, stride: Int, index: Ints, rows: Int, depth: Int,
     weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, result_index: Ints,
-    accumulate: Int, backwards: Int, room: Floats, wishes: Ints, *, precision: Precision,
+    accumulate: Int, backwards: Int, workspace: Floats, prefetch_list: Ints, *, precision: Precision,
 ) -> None:  # fmt: skip
     """Rows times a packed matrix."""
     panel = b.target.panel
     words = count_words(depth, precision)
     panel_size = (words + 1) * panel
-    most_words = words if precision == "int8" else b.value(_DEPTH)  # integer sums are scaled once, when whole
+    max_words = words if precision == "int8" else b.value(_DEPTH)  # integer sums are scaled once, when whole
     first, stop = b.share(count_panels(columns), part, parts)
     onward = b.select(backwards.differs(0), -1, 1)
-    own_wishes = b.select(part.equals(0), wishes.to("i64"), 0)
+    own_prefetch_list = b.select(part.equals(0), prefetch_list.to("i64"), 0)
     for row in b.range(0, rows, _ROWS):
         height = b.min(rows - row, _ROWS)
         left, left_index = _rows_from(row, inputs, stride, index)
         left_stride = stride
         if precision != "float32":
             left_stride = (words | 15) + (1 + _ROW_MARGIN)
-            converted = room + part * _ROWS * left_stride
+            converted = workspace + part * _ROWS * left_stride
             for each in b.range(height):
                 _convert_row(converted + each * left_stride, row_at(left, stride, left_index, each), depth, precision)
             left, left_index = converted, b.value(0)
@@ -100,14 +91,13 @@ def multiply(
             current = b.select(onward > 0, first + visited, stop - 1 - visited)
             source = weights + current * panel_size
             next_panel = b.select(visited + 1 < stop - first, (source + onward * panel_size).to("i64"), 0)
-            for word in b.range(0, words, most_words):
-                following = b.select(
-                    word + most_words < words, (source + (word + most_words) * panel).to("i64"), next_panel
-                )
+            for word in b.range(0, words, max_words):
+                end = word + max_words
+                following = b.select(end < words, (source + end * panel).to("i64"), next_panel)
                 block(b.target, precision=precision).invoke(
-                    b, left + word, left_stride, 1, left_index, height, b.min(words - word, most_words),
+                    b, left + word, left_stride, 1, left_index, height, b.min(words - word, max_words),
                     source + word * panel, b.min(columns - current * panel, panel),
-                    result + current * panel, result_stride, picked, accumulate | word, following, own_wishes,
+                    result + current * panel, result_stride, picked, accumulate | word, following, own_prefetch_list,
                 )  # fmt: skip
 
 
@@ -139,9 +129,9 @@ def _sum_each(vectors: list[Value]) -> Value:
 def multiply_unpacked(
     b: Builder, part: Int, parts: Int, inputs: Floats, stride: Int, index: Ints, rows: Int, depth: Int,
     weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, result_index: Ints,
-    accumulate: Int, backwards: Int, room: Floats, wishes: Ints, *, transposed: bool,
+    accumulate: Int, backwards: Int, workspace: Floats, prefetch_list: Ints, *, transposed: bool,
 ) -> None:  # fmt: skip
-    """Rows times a float32 matrix as it lies, (columns, depth) if `transposed`: for too few rows to repay packing."""
+    """Multiply rows by an unpacked float32 matrix, (columns, depth) if `transposed`. It suits few rows."""
     first, stop = share_columns(b, columns, part, parts)
 
     def dot_products(column: Value, some: list[Value]) -> None:
@@ -180,27 +170,26 @@ def multiply_unpacked(
         _in_groups(b, depth, 4, add_scaled_rows)
 
 
-def room_for_gradient(depth: int, precision: Precision) -> int:
+def gradient_workspace_size(depth: int, precision: Precision) -> int:
     rows = _GRADIENT_WORDS * VALUES_IN_WORD[precision]
     width = min(depth, _GRADIENT_COLUMNS)
-    return (
-        packed_size(rows, width, precision) + packed_size(rows, host().panel, precision) + 2 * _TOTALLED_COLUMNS * width
-    )
+    packed = packed_size(rows, width, precision) + packed_size(rows, host().panel, precision)
+    return packed + 2 * _TOTALLED_COLUMNS * width
 
 
 @kernel
 def weight_gradient(
     b: Builder, part: Int, parts: Int, gradients: Floats, gradient_stride: Int, columns: Int,
     inputs: Floats, stride: Int, index: Ints, rows: Int, depth: Int, results: Floats, result_stride: Int,
-    accumulate: Int, room: Floats, *, precision: Precision,
+    accumulate: Int, workspace: Floats, *, precision: Precision,
 ) -> None:  # fmt: skip
     """results (columns, depth) = gradients (rows, columns) transposed, times inputs (rows, depth), for rows > 0.
 
-    A part is a share of the result's rows. `room` is this call's own `room_for_gradient` floats.
+    A part is a share of the result's rows. `workspace` is this call's own `gradient_workspace_size` floats.
     """
-    panel, most_rows = b.target.panel, _GRADIENT_WORDS * VALUES_IN_WORD[precision]
+    panel, max_rows = b.target.panel, _GRADIENT_WORDS * VALUES_IN_WORD[precision]
     packer = pack(b.target, precision=precision)
-    packed_gradients, packed_inputs = room, room + (_GRADIENT_WORDS + 1) * panel
+    packed_gradients, packed_inputs = workspace, workspace + (_GRADIENT_WORDS + 1) * panel
     first, stop = share_columns(b, columns, part, parts)
     if precision == "float32":  # one row is all writing, which tiles only slow down
         with b.when(rows.equals(1)):
@@ -215,8 +204,8 @@ def weight_gradient(
 
     def add_products(first_row: Value, first: Value, stop: Value, start: Value, width: Value) -> None:
         """One span of rows, for the result's rows from `first` to `stop` and `width` of its columns from `start`."""
-        for row in b.range(first_row, b.min(first_row + span, rows), most_rows):
-            height = b.min(rows - row, most_rows)
+        for row in b.range(first_row, b.min(first_row + span, rows), max_rows):
+            height = b.min(rows - row, max_rows)
             words = count_words(height, precision)
             source, picked = _rows_from(row, inputs, stride, index)
             packer.invoke(b, 0, 1, packed_inputs, source + start, stride, picked, height, width)
@@ -224,17 +213,19 @@ def weight_gradient(
                 some = b.min(stop - column, panel)
                 left, step = gradients + row * gradient_stride + column, gradient_stride
                 following = b.select(column + panel < stop, left + panel, left + (height * step + first - column))
-                wishes = wish_for(b, [(following + line, step, height) for line in range(0, panel, LINE)])
+                runs = [(following + line, step, height) for line in range(0, panel, LINE)]
+                prefetch_list = make_prefetch_list(b, runs)
                 if precision != "float32":
                     packer.invoke(b, 0, 1, packed_gradients, left, step, 0, height, some)
                     left, step = packed_gradients, b.value(panel)
                 for at in b.range(0, width, panel):
                     block(b.target, precision=precision).invoke(
                         b, left, 1, step, 0, some, words, packed_inputs + at * (words + 1), b.min(width - at, panel),
-                        results + column * result_stride + start + at, result_stride, 0, accumulate | row, 0, wishes,
+                        results + column * result_stride + start + at, result_stride, 0, accumulate | row, 0,
+                        prefetch_list,
                     )  # fmt: skip
 
-    span = _FLOAT32_BLOCKS * most_rows
+    span = _FLOAT32_BLOCKS * max_rows
     long = rows > span
     group = b.select(long, _TOTALLED_COLUMNS, columns)
     for start in b.range(0, depth, _GRADIENT_COLUMNS):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rnnkit.kernels.builder import Builder
-from rnnkit.kernels.calls import spread
+from rnnkit.kernels.calls import launch_parallel
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.values import Float, Floats, Int, Value
@@ -47,5 +47,5 @@ def drop(result: Tensor, source: Tensor | None, probability: float, kept: float,
     Both tensors are contiguous float32 on the CPU, and of one shape.
     """
     size, threshold = result.numel(), round(probability * 2**24)
-    spread(_drop(), parts_for(size, 20_000), result, source, size, seed, threshold, kept)
+    launch_parallel(_drop(), parts_for(size, 20_000), result, source, size, seed, threshold, kept)
     return result

@@ -1,4 +1,4 @@
-"""The loop that draws sequences from a network, a token at a time."""
+"""The loop that samples sequences from a network, one token at a time."""
 
 import math
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def _highest_floor(b: Builder, lowest: Value, enough: Callable[[Value], Value]) 
 
 
 def _draw(weights: Value, size: Value, top_k: Value, top_p: Value, uniform: Value) -> Value:
-    """A token, in proportion to weights whose largest is 1. A floor on the weights does the work of sorting them."""
+    """Sample a token in proportion to weights whose largest is 1. Top-k and top-p use a threshold, not a sort."""
     b = weights.builder
 
     def mass(floor: Value) -> Value:
@@ -57,15 +57,17 @@ def _draw(weights: Value, size: Value, top_k: Value, top_p: Value, uniform: Valu
     return chosen.get()
 
 
-def _weigh(weights: Value, logits: Value, size: Value, coldness: Value, barred: Value, failed: Value) -> None:
-    """Weights whose largest is 1, from logits that are multiplied by `coldness`. NaN or +inf sets `failed`."""
+def _weigh(
+    weights: Value, logits: Value, size: Value, inverse_temperature: Value, barred: Value, failed: Value
+) -> None:
+    """Turn logits into sampling weights whose largest is 1. NaN or +inf sets `failed`."""
     b = weights.builder
     b.copy(weights, logits, size)
     with b.when(barred >= 0):
         weights[barred] = -math.inf
     highest = largest(weights, size)
     for at, count in b.vectors(size):
-        b.store(weights + at, (b.load(weights + at, count) - highest) * coldness, count)
+        b.store(weights + at, (b.load(weights + at, count) - highest) * inverse_temperature, count)
     total = exponentiate(weights, weights, size, b.value(0.0))
     with b.when(total.differs(total)):
         failed[0] = 1
@@ -74,11 +76,11 @@ def _weigh(weights: Value, logits: Value, size: Value, coldness: Value, barred: 
 @kernel
 def choose(
     b: Builder, part: Int, parts: Int, logits: Floats, classes: Int, weights: Floats, tokens: Ints, uniforms: Floats,
-    rows: Int, coldness: Float, top_k: Int, top_p: Float, barred: Int, failed: Ints,
+    rows: Int, inverse_temperature: Float, top_k: Int, top_p: Float, barred: Int, failed: Ints,
 ) -> None:  # fmt: skip
     """Draw one of `tokens` from each row of `logits`, as a step of `generate` does. It has one part."""
     for row in b.range(rows):
-        _weigh(weights, logits + row * classes, classes, coldness, barred, failed)
+        _weigh(weights, logits + row * classes, classes, inverse_temperature, barred, failed)
         tokens[row] = _draw(weights, classes, top_k, top_p, uniforms[row])
 
 
@@ -86,14 +88,14 @@ def choose(
 def generate(
     b: Builder, part: Int, parts: Int, calls: Ints, table: Floats, width: Int, inputs: Floats, logits: Floats,
     classes: Int, weights: Floats, tokens: Ints, uniforms: Floats, rows: Int, steps: Int,
-    coldness: Float, top_k: Int, top_p: Float, barred: Int, end: Int, failed: Ints,
+    inverse_temperature: Float, top_k: Int, top_p: Float, barred: Int, end: Int, failed: Ints,
 ) -> None:  # fmt: skip
     """Draw the `tokens` (steps + 1, rows) that are -1, after the first row, until every sequence has drawn `end`.
 
     A step copies each token's row of `table` to `inputs`, runs `calls`, which are ended by a zero and leave `logits`
-    (rows, classes), and draws with one of `uniforms` (steps, rows). Logits are multiplied by `coldness`. The token
-    `barred` is never drawn. `barred` and `end` may be -1. `end` and the tokens after it are left as -1.
-    `weights` is room for a row of logits. It has one part: the calls may use threads themselves.
+    (rows, classes), and draws with one of `uniforms` (steps, rows). The token `barred` is never drawn.
+    `barred` and `end` may be -1. `end` and the tokens after it are left as -1.
+    `weights` is scratch for a row of logits. It has one part: the calls may use threads themselves.
     """
     step, going = b.variable(0), b.variable(1)
     with b.repeat(lambda: (step.get() < steps) & (going.get() > 0)):
@@ -107,7 +109,7 @@ def generate(
         going.set(0)
         for row in b.range(rows):
             with b.when((last[row] >= 0) & (drawn[row] < 0)):
-                _weigh(weights, logits + row * classes, classes, coldness, barred, failed)
+                _weigh(weights, logits + row * classes, classes, inverse_temperature, barred, failed)
                 token = _draw(weights, classes, top_k, top_p, uniforms[step.get() * rows + row])
                 drawn[row] = b.select(token.equals(end), -1, token)
             going.add((drawn[row] >= 0).to("i64"))

@@ -37,13 +37,16 @@ def losses(
     b: Builder, part: Int, parts: Int, results: Floats, normalisers: Floats,
     logits: Floats, rows: Int, classes: Int, targets: Ints, smoothing: Float, failed: Ints,
 ) -> None:  # fmt: skip
-    """`normalisers` receives each row's maximum and its sum of exp(logit - maximum). A stray target sets `failed`."""
+    """Compute each row's loss. A target out of range sets `failed`.
+
+    `normalisers` receives each row's maximum and its sum of exp(logit - maximum).
+    """
     for row in b.range(*b.share(rows, part, parts)):
         scores, target = logits + row * classes, targets[row]
         shift = normalisers[2 * row] = largest(scores, classes)
         total = normalisers[2 * row + 1] = exponentiate(None, scores, classes, shift)
-        for stray in b.either(outside(target, classes)):
-            if stray:
+        for invalid in b.either(outside(target, classes)):
+            if invalid:
                 failed[0] = 1
             else:
                 results[row] = maths.log(total) + (shift - scores[target])

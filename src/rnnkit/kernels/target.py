@@ -19,6 +19,7 @@ class Target:
     triple: str
     cpu: str
     features: frozenset[str]
+    tile_rows = 6
 
     @property
     def arm(self) -> bool:
@@ -30,12 +31,8 @@ class Target:
         return 16 if "avx512bw" in self.features else 8 if "avx2" in self.features else 4
 
     @property
-    def tile_rows(self) -> int:
-        return 6
-
-    @property
     def tile_vectors(self) -> int:
-        """With `tile_rows`, the block of a product that is summed in registers: 24 of 32, or 12 of 16."""
+        """The width of a product's register tile, in vectors. The tile takes 24 of 32 registers, or 12 of 16."""
         return 4 if self.lanes == 16 or self.arm else 2
 
     @property

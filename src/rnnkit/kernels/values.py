@@ -1,6 +1,7 @@
 """Values inside a kernel: numbers, vectors and pointers whose Python operators write LLVM instructions."""
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
@@ -40,6 +41,21 @@ class Type(NamedTuple):
         return text if self.lanes == 1 else f"splat ({self.scalar} {text})"
 
 
+def _operator(integer: str, floating: str = "", swap: bool = False) -> Callable[[Value, Operand], Value]:
+    """A binary method of `Value`, given its LLVM instruction for integers and for floats."""
+
+    def method(self: Value, other: Operand) -> Value:
+        left, right = self.builder.unify(self, other)[:: -1 if swap else 1]
+        instruction = floating if left.type.floating else integer
+        result = Type("i1", left.type.lanes) if "cmp" in instruction else left.type
+        return self.builder.emit(result, f"{instruction} {left}, {right.name}")
+
+    return method
+
+
+_add, _subtract = _operator("add", "fadd contract"), _operator("sub", "fsub contract")
+
+
 @dataclass(slots=True, eq=False)
 class Value:
     """The result of an instruction. Python numbers and scalars are widened to the other operand's type.
@@ -57,89 +73,40 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a kernel's value is known only when it runs: use Builder.when or Builder.select")
 
-    def _binary(self, other: Operand, integer: str, floating: str = "", swap: bool = False) -> Value:
-        left, right = self.builder.unify(self, other)
-        if swap:
-            left, right = right, left
-        instruction = floating if left.type.floating else integer
-        result = Type("i1", left.type.lanes) if "cmp" in instruction else left.type
-        return self.builder.emit(result, f"{instruction} {left}, {right.name}")
-
     def __add__(self, other: Operand) -> Value:
         if self.type.pointer:
             offset = self.builder.value(other)
             return self.builder.emit(self.type, f"getelementptr {self.type.scalar}, {self}, {offset}")
-        return self._binary(other, "add", "fadd contract")
-
-    def __radd__(self, other: Operand) -> Value:
-        return self + other
+        return _add(self, other)
 
     def __sub__(self, other: Operand) -> Value:
-        return self + -other if self.type.pointer else self._binary(other, "sub", "fsub contract")
-
-    def __rsub__(self, other: Operand) -> Value:
-        return self._binary(other, "sub", "fsub contract", swap=True)
-
-    def __mul__(self, other: Operand) -> Value:
-        return self._binary(other, "mul", "fmul contract")
-
-    def __rmul__(self, other: Operand) -> Value:
-        return self * other
-
-    def __truediv__(self, other: Operand) -> Value:
-        return self._binary(other, "", "fdiv")
-
-    def __rtruediv__(self, other: Operand) -> Value:
-        return self._binary(other, "", "fdiv", swap=True)
-
-    def __floordiv__(self, other: Operand) -> Value:
-        return self._binary(other, "sdiv")
-
-    def __mod__(self, other: Operand) -> Value:
-        return self._binary(other, "srem")
+        return self + -other if self.type.pointer else _subtract(self, other)
 
     def __neg__(self) -> Value:
         return self.builder.emit(self.type, f"fneg {self}") if self.type.floating else 0 - self
 
-    def __and__(self, other: Operand) -> Value:
-        return self._binary(other, "and")
-
-    def __or__(self, other: Operand) -> Value:
-        return self._binary(other, "or")
-
-    def __xor__(self, other: Operand) -> Value:
-        return self._binary(other, "xor")
-
     def __invert__(self) -> Value:
         return self ^ -1
 
-    def __lshift__(self, other: Operand) -> Value:
-        return self._binary(other, "shl")
-
-    def __rshift__(self, other: Operand) -> Value:
-        return self._binary(other, "lshr")
-
-    def signed_shift(self, other: Operand) -> Value:
-        """Shift right, keeping the sign."""
-        return self._binary(other, "ashr")
-
-    def __lt__(self, other: Operand) -> Value:
-        return self._binary(other, "icmp slt", "fcmp olt")
-
-    def __le__(self, other: Operand) -> Value:
-        return self._binary(other, "icmp sle", "fcmp ole")
-
-    def __gt__(self, other: Operand) -> Value:
-        return self._binary(other, "icmp sgt", "fcmp ogt")
-
-    def __ge__(self, other: Operand) -> Value:
-        return self._binary(other, "icmp sge", "fcmp oge")
-
-    def equals(self, other: Operand) -> Value:
-        return self._binary(other, "icmp eq", "fcmp oeq")
-
-    def differs(self, other: Operand) -> Value:
-        return self._binary(other, "icmp ne", "fcmp une")
+    __radd__ = __add__
+    __rsub__ = _operator("sub", "fsub contract", swap=True)
+    __mul__ = __rmul__ = _operator("mul", "fmul contract")
+    __truediv__ = _operator("", "fdiv")
+    __rtruediv__ = _operator("", "fdiv", swap=True)
+    __floordiv__ = _operator("sdiv")
+    __mod__ = _operator("srem")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("lshr")
+    signed_shift = _operator("ashr")  # to the right, keeping the sign
+    __lt__ = _operator("icmp slt", "fcmp olt")
+    __le__ = _operator("icmp sle", "fcmp ole")
+    __gt__ = _operator("icmp sgt", "fcmp ogt")
+    __ge__ = _operator("icmp sge", "fcmp oge")
+    equals = _operator("icmp eq", "fcmp oeq")
+    differs = _operator("icmp ne", "fcmp une")
 
     def __getitem__(self, index: Operand) -> Value:
         return self.builder.load(self + index, lanes=1)

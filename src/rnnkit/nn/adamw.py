@@ -1,4 +1,4 @@
-"""The optimizer of the training loop. It does not import `torch.optim`, which takes longer than many a training."""
+"""The optimizer of the training loop. It avoids `torch.optim`, whose import takes longer than a short training run."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import adamw
-from rnnkit.kernels.calls import as_buffer, readable, spread
+from rnnkit.kernels.calls import as_buffer, can_use_kernel, launch_parallel
 from rnnkit.kernels.launch import parts_for
 from rnnkit.nn.bags import is_merged, merged
 
@@ -39,7 +39,7 @@ class AdamW:
         w = (1 - lr decay) w - lr (m / (1 - beta1^t)) / (sqrt(v / (1 - beta2^t)) + eps)
 
     A group is a mapping with `params`, and optionally `lr` and `weight_decay`. Where a gradient is sparse, only its
-    rows are updated and decayed, so a step costs the same however large the table is.
+    rows are updated and decayed, so an update costs the same however large the table is.
     """
 
     def __init__(
@@ -74,15 +74,15 @@ class AdamW:
             raise OptionError(f"expected a positive limit for clipping, got {clip_norm=} and {clip_value=}")
         taken = [(state, state.weights.grad) for state in self._states if state.weights.grad is not None]
         weights = [state.weights for state, _ in taken]
-        compiled = readable(*weights) and all(map(Tensor.is_contiguous, weights))
+        compiled = can_use_kernel(*weights) and all(map(Tensor.is_contiguous, weights))
         updates = [_take_gradient(state, gradient, compiled) for state, gradient in taken]
-        compiled = compiled and readable(*(update.moments for update in updates))
+        compiled = compiled and can_use_kernel(*(update.moments for update in updates))
         settings = [self._settings(update.state, rate_scale, clip_value) for update in updates]
         if compiled:
             records = np.frombuffer(b"".join(map(_record, updates, settings, strict=True)), np.int64)
             parts = parts_for(sum(update.gradient.numel() for update in updates), 20_000)
             totals = np.zeros(parts)
-            spread(adamw.sum_squares(), parts, records, len(updates), totals)
+            launch_parallel(adamw.sum_squares(), parts, records, len(updates), totals)
             norm = math.sqrt(sum(totals.tolist()))
         else:
             norm = math.hypot(*(float(update.gradient.norm()) for update in updates))
@@ -93,7 +93,7 @@ class AdamW:
         scale = gradient_scale * (1.0 if clip_norm is None else min(1.0, clip_norm / (norm + 1e-6)))
         if compiled:
             fresh = [1.0 - beta for beta in self.betas]
-            spread(adamw.update(), parts, records, len(updates), scale, *fresh, self.eps)
+            launch_parallel(adamw.update(), parts, records, len(updates), scale, *fresh, self.eps)
             torch.autograd.graph.increment_version(weights)
         else:
             for update, setting in zip(updates, settings, strict=True):
@@ -103,7 +103,7 @@ class AdamW:
         return norm
 
     def state_dict(self) -> dict[str, Any]:
-        """The step count and the moments of each parameter that has been updated, under its position."""
+        """The update count and the moments of each parameter that has been updated, keyed by its position."""
         return {
             str(number): {"steps": state.steps, "moments": state.moments}
             for number, state in enumerate(self._states)
@@ -117,7 +117,7 @@ class AdamW:
             state.moments = own and own["moments"].to(state.weights, copy=True).contiguous()
 
     def _settings(self, state: _State, rate_scale: float, limit: float | None) -> tuple[float, float, float, float]:
-        """`kept`, `rate`, `correction` and `limit` for a parameter's next step, as the kernel describes them."""
+        """The kernel's `kept`, `rate`, `correction` and `limit` for a parameter's next update."""
         rate, step, (beta1, beta2) = state.rate * rate_scale, state.steps + 1, self.betas
         return 1 - rate * state.decay, rate / (1 - beta1**step), (1 - beta2**step) ** -0.5, limit or math.inf
 

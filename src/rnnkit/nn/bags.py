@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import bags
-from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
+from rnnkit.kernels.calls import as_buffer, can_use_kernel, launch_parallel, save, saved
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
 from rnnkit.nn.ragged import first_rows
@@ -32,7 +32,7 @@ def embedding_bag(table: Tensor, rows: Tensor, lengths: Tensor | None = None, we
     if weights is not None and weights.shape != rows.shape:
         raise OptionError(f"expected a weight for each of {rows.numel()} rows, got shape {tuple(weights.shape)}")
     constant_weights = weights is None or not weights.requires_grad
-    if not (readable(table, weights) and readable(rows, lengths, dtype=torch.int64) and constant_weights):
+    if not (can_use_kernel(table, weights) and can_use_kernel(rows, lengths, dtype=torch.int64) and constant_weights):
         return _plain(table, rows, lengths, weights)
     bag = [each if each is None else each.contiguous() for each in (lengths, weights)]
     if table.requires_grad and torch.is_grad_enabled():
@@ -46,8 +46,8 @@ def merged(
     """The distinct rows of contiguous bags, and for each the sum of its bags' `gradients` (bags, width)."""
     size, (count, width) = rows.shape[0], gradients.shape
     distinct, sums, found = torch.empty_like(rows), empty(min(size, height), width), np.full(1, -1, np.int64)
-    bag, room = (rows, size, lengths, count, weights), empty(bags.room_to_merge(height))
-    spread(bags.merge_rows(), 1, distinct, sums, found, height, width, as_buffer(gradients), *bag, room)
+    bag, workspace = (rows, size, lengths, count, weights), empty(bags.merge_workspace_size(height))
+    launch_parallel(bags.merge_rows(), 1, distinct, sums, found, height, width, as_buffer(gradients), *bag, workspace)
     if found[0] < 0:
         raise _bad_bags(height, rows, lengths)
     return distinct.resize_(int(found[0])), sums.resize_(int(found[0]), width)
@@ -56,14 +56,14 @@ def merged(
 def is_merged(height: int, rows: Tensor) -> bool:
     """Whether contiguous `rows` are already as `merged` gives them: ascending, and inside the table."""
     failed = np.zeros(1, np.int64)
-    spread(bags.check_merged(), 1, failed, rows, rows.shape[0], height)
+    launch_parallel(bags.check_merged(), 1, failed, rows, rows.shape[0], height)
     return not failed[0]
 
 
 def _bad_bags(height: int, rows: Tensor, lengths: Tensor | None) -> OptionError:
-    strays = rows[(rows < 0) | (rows >= height)]
-    if len(strays) or lengths is None:
-        return OptionError(f"expected rows from 0 to {height - 1}, got {strays[:5].tolist()}")
+    invalid = rows[(rows < 0) | (rows >= height)]
+    if len(invalid) or lengths is None:
+        return OptionError(f"expected rows from 0 to {height - 1}, got {invalid[:5].tolist()}")
     return OptionError(f"expected lengths of 0 or more that add up to the {len(rows)} rows")
 
 
@@ -71,8 +71,8 @@ def _sums(table: Tensor, rows: Tensor, lengths: Tensor | None, weights: Tensor |
     (height, width), size = table.shape, rows.shape[0]
     count = size if lengths is None else lengths.shape[0]
     sums, failed = empty(count, width), np.zeros(1, np.int64)
-    parts = parts_for(size * (width + 32), 40_000)
-    spread(bags.sum_bags(), parts, sums, table.contiguous(), height, width, rows, size, lengths, count, weights, failed)
+    parts, table = parts_for(size * (width + 32), 40_000), table.contiguous()
+    launch_parallel(bags.sum_bags(), parts, sums, table, height, width, rows, size, lengths, count, weights, failed)
     if failed[0]:
         raise _bad_bags(height, rows, lengths)
     return sums

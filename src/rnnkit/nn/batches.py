@@ -1,7 +1,5 @@
 """The forms that a batch of sequences may take. All that a kernel will rely on is checked here."""
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
@@ -10,8 +8,6 @@ from rnnkit.compiler import layout as layouts
 from rnnkit.compiler.layout import Layout
 from rnnkit.errors import OptionError
 from rnnkit.nn.ragged import Lengths, Ragged, checked_lengths, integers
-
-Batch = TypeVar("Batch", Tensor, PackedSequence, Ragged)
 
 
 def _packed(x: PackedSequence) -> Layout:
@@ -51,7 +47,7 @@ def read_batch[Batch: (Tensor, PackedSequence, Ragged)](
 
 
 def like[Batch: (Tensor, PackedSequence, Ragged)](x: Batch, data: Tensor) -> Batch:
-    """New data for the same sequences, in the form of `x`."""
+    """Wrap new data for the same sequences in the batch type of `x`."""
     return x._replace(data=data) if isinstance(x, PackedSequence | Ragged) else data
 
 
@@ -71,6 +67,6 @@ def reset_masks(reset: Tensor | PackedSequence | Ragged, x: Tensor, layout: Layo
 
 
 def as_float32(x: Tensor) -> Tensor:
-    """Under autocast an earlier layer may hand over lower precision; states stay float32."""
+    """Convert to float32 what an earlier layer produced in lower precision under CPU autocast."""
     lowered = x.dtype in (torch.bfloat16, torch.float16) and x.is_cpu and torch.is_autocast_enabled("cpu")
     return x.float() if lowered else x

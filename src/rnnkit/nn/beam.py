@@ -10,7 +10,7 @@ from rnnkit import decoding
 from rnnkit.decoding import Array, Beams, Hypotheses
 from rnnkit.errors import OptionError
 from rnnkit.kernels import beams
-from rnnkit.kernels.calls import as_buffer, spread
+from rnnkit.kernels.calls import as_buffer, launch_parallel
 from rnnkit.kernels.launch import parts_for
 
 _GRAIN = 20_000  # logits that repay a thread
@@ -23,12 +23,14 @@ def beam_search(
     """`width` hypotheses for each item, ranked by log probability / (tokens + 1) ** `length_penalty`.
 
     `step` gives the logits (rows, classes) of the next token. A hypothesis that ends keeps its place in the beam, so
-    the search narrows as it goes (Sutskever et al. 2014), and no item affects another. `limits` has each item's most
-    tokens, after which only the end symbol may follow. The token `barred` is never chosen. With `n_best`, only
-    so many hypotheses of each item are returned.
+    the search narrows as it goes (Sutskever et al. 2014), and no item affects another. `limits` has each item's maximum
+    length, after which only the end symbol may follow. The token `barred` is never chosen. With `n_best`, only
+    that many hypotheses of each item are returned.
     """
     if width < 1 or limits.ndim != 1 or not len(limits):
         raise OptionError(f"expected a width of 1 or more and a limit for each item, got {width} and {limits}")
+
+    width, end, barred, n_best = int(width), int(end), int(barred), int(n_best or width)  # they may be tensors
 
     def on_tensors(beams: Beams) -> Tensor:
         return step(Beams(beams.position, *(torch.as_tensor(each.copy()) for each in beams[1:])))
@@ -43,7 +45,7 @@ def _select(
     """`decoding.best_continuations`, compiled."""
     logits, batch = as_buffer(logits), len(counts)
     best, choices = np.full((batch, width), -np.inf, np.float32), np.full((batch, width), -1, np.int64)
-    spread(
+    launch_parallel(
         beams.continuations(), parts_for(logits.numel(), _GRAIN), best, choices, width, logits, *logits.shape,
         log_probs, counts, wanted, closing.astype(np.int64), batch, end, barred,
     )  # fmt: skip

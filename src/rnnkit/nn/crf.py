@@ -11,10 +11,10 @@ from torch.autograd.function import once_differentiable
 
 from rnnkit.errors import DataError, OptionError
 from rnnkit.kernels import crf, products
-from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
+from rnnkit.kernels.calls import as_buffer, can_use_kernel, launch_parallel, save, saved
 from rnnkit.kernels.kernel import Argument
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import empty, room
+from rnnkit.kernels.memory import empty, workspace
 from rnnkit.nn.crf_reference import Lattice
 from rnnkit.nn.ragged import Ragged, checked_lengths
 from rnnkit.symbolic import Symbolic
@@ -71,7 +71,7 @@ class CRF(torch.nn.Module):
         if tags.shape != batch.data.shape[:1] or tags.dtype is not torch.int64:
             got = f"{tags.dtype} of shape {tuple(tags.shape)}"
             raise OptionError(f"expected an int64 tag for each of {len(batch.data)} tokens, got {got}")
-        compiled = readable(tags, dtype=torch.int64) and batch.compiled
+        compiled = can_use_kernel(tags, dtype=torch.int64) and batch.compiled
         if not all(0 <= tag < self.num_tags for tag in set(tags.tolist())):
             raise OptionError(f"expected tags from 0 to {self.num_tags - 1}, got {tags.min()} to {tags.max()}")
         if compiled:
@@ -117,7 +117,7 @@ class _Batch:
         if data.ndim != 2 or data.shape[1] != self.tags:
             raise OptionError(f"expected emissions of shape (tokens, {self.tags}), got {tuple(data.shape)}")
         self.sizes = checked_lengths(emissions)
-        self.compiled = readable(data, self.transitions) and readable(self.allowed, dtype=torch.bool)
+        self.compiled = can_use_kernel(data, self.transitions) and can_use_kernel(self.allowed, dtype=torch.bool)
         self.data, self.lengths = data.contiguous(), np.array(self.sizes, np.int64)
         self.width, self.vectors = crf.layout(self.tags)
         self.parts = parts_for(data.shape[0] * self.width * (self.tags + 32), 300_000)
@@ -127,14 +127,14 @@ class _Batch:
 
     def arguments(self) -> tuple[Argument, ...]:
         """What both kernels begin with."""
-        size = crf.room_size(self.width, max(self.sizes, default=0))
+        size = crf.workspace_size(self.width, max(self.sizes, default=0))
         tables = empty(crf.tables_size(self.width)), self.tags, self.width
-        spread(crf.prepare(), 1, *tables, self.transitions.contiguous(), self.allowed.contiguous())
+        launch_parallel(crf.prepare(), 1, *tables, self.transitions.contiguous(), self.allowed.contiguous())
         return *tables, self.data, self.lengths, len(self.sizes), self.data.shape[0], empty(self.parts * size), size
 
     def infer(self, results: Tensor, paths: Tensor | None) -> None:
         totals = np.empty(len(self.sizes))
-        spread(crf.infer(vectors=self.vectors), self.parts, *self.arguments(), totals, results, paths)
+        launch_parallel(crf.infer(vectors=self.vectors), self.parts, *self.arguments(), totals, results, paths)
         self._require_paths(totals.tolist())
 
     def marginals(self) -> Tensor:
@@ -157,10 +157,10 @@ class _Likelihood(torch.autograd.Function):
     def forward(ctx: Any, data: Tensor, transitions: Tensor, batch: _Batch, tags: Tensor, wanted: bool) -> Tensor:
         losses, width, parts = np.empty(len(batch.sizes)), batch.width, batch.parts
         gradients = empty(*data.shape) if wanted else None
-        counts, size = empty(parts * 4 * width * width), products.room_for_gradient(width, "float32")
-        product_room, _held = room(parts * size)
+        counts, size = empty(parts * 4 * width * width), products.gradient_workspace_size(width, "float32")
+        product_workspace, _held = workspace(parts * size)
         kernel = crf.likelihood(vectors=batch.vectors)
-        spread(kernel, parts, *batch.arguments(), losses, tags, gradients, counts, product_room, size)
+        launch_parallel(kernel, parts, *batch.arguments(), losses, tags, gradients, counts, product_workspace, size)
         save(ctx, gradients, counts)
         ctx.sizes = parts, batch.tags + 1, width
         return torch.scalar_tensor(sum(losses.tolist()), dtype=torch.float32, device="cpu")
@@ -170,5 +170,5 @@ class _Likelihood(torch.autograd.Function):
     def backward(ctx: Any, factor: Tensor) -> tuple[Tensor | None, ...]:
         (gradients, counts), states = saved(ctx), ctx.sizes[1]
         of_transitions = empty(states, states)
-        spread(crf.transition_gradient(), 1, of_transitions, as_buffer(counts), *ctx.sizes, factor.item())
+        launch_parallel(crf.transition_gradient(), 1, of_transitions, as_buffer(counts), *ctx.sizes, factor.item())
         return gradients * factor, of_transitions, None, None, None

@@ -1,4 +1,4 @@
-"""Batches and cells as PyTorch's own recurrent operators take them. On a GPU, those operators call cuDNN."""
+"""Runs cells on PyTorch's own recurrent operators, which call cuDNN on a GPU."""
 
 import threading
 import warnings
@@ -22,7 +22,7 @@ PackedRun = Callable[[PackedSequence, list[Tensor]], Sequence[Tensor]]
 """From a batch and its initial states to the output's data and the final states."""
 
 
-_MOST_STEPS = 65_535  # cuDNN refuses longer sequences
+_MAX_STEPS = 65_535  # cuDNN refuses longer sequences
 
 
 class _Override:
@@ -65,7 +65,7 @@ def full_precision(operation: str) -> AbstractContextManager[None]:
 
 def any_length(steps: int) -> AbstractContextManager[None]:
     """Makes PyTorch's recurrent operators use their own GPU kernels where sequences are too long for cuDNN."""
-    return _DISABLED if steps > _MOST_STEPS else nullcontext()
+    return _DISABLED if steps > _MAX_STEPS else nullcontext()
 
 
 def serves(x: Tensor) -> bool:
@@ -75,7 +75,8 @@ def serves(x: Tensor) -> bool:
 def operator_for(cell: Any) -> Any:
     """The operator that computes this cell, or None: a subclass or a hook may change the equations."""
     for module in cell.modules():
-        if module._forward_hooks or module._forward_pre_hooks or (module is not cell and not _is_linear(module)):
+        is_standard = module is cell or type(module) is torch.nn.Linear
+        if module._forward_hooks or module._forward_pre_hooks or not is_standard:
             return None
     if type(cell) in _ELMAN:
         return _BY_ACTIVATION.get(cell.activation)
@@ -84,14 +85,10 @@ def operator_for(cell: Any) -> Any:
     return torch.gru if type(cell) is cells.GRU else None
 
 
-def _is_linear(module: torch.nn.Module) -> bool:
-    return type(module) is torch.nn.Linear
-
-
 def run_layer(
     directions: Sequence[Any], x: Tensor, initial: Sequence[tuple[Tensor, ...]], layout: Layout
 ) -> tuple[Tensor, list[tuple[Tensor, ...]]]:
-    """One layer of cells that have an operator. Each direction's initial states are empty for zeros."""
+    """Run one layer of cells that have an operator. A direction's initial states are empty for zeros."""
     operator, sizes = operator_for(directions[0]), directions[0].state_sizes
     weights = []
     for cell in directions:
@@ -120,7 +117,7 @@ def run_layer(
 def run_packed(
     run: PackedRun, x: Tensor, states: list[Tensor], layout: Layout, width: int
 ) -> tuple[Tensor, list[Tensor]]:
-    """Sequences in any layout through an operator that takes them packed, and refuses empty ones.
+    """Run sequences in any layout through an operator that takes only packed, non-empty ones.
 
     Each state is (layers and directions, batch, size). The output is laid out as `x` is, with `width` features.
     """

@@ -8,22 +8,22 @@ from torch import Tensor
 from rnnkit.compiler.engine import autocast_precision
 from rnnkit.errors import OptionError
 from rnnkit.kernels import dense, packing, products
-from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
+from rnnkit.kernels.calls import as_buffer, can_use_kernel, launch_parallel, save, saved
 from rnnkit.kernels.launch import parts_for
-from rnnkit.kernels.memory import empty, room
+from rnnkit.kernels.memory import empty, workspace
 from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.target import Target, host
 from rnnkit.nn.frozen import PackedModule
 from rnnkit.nn.substitutes import Substitute
 
-_FEW_ROWS = 4  # up to here, packing the weights costs more than it saves
-_SMALL = 400_000  # and so it does up to this many multiplications, for the call that it takes
+_MAX_UNPACKED_ROWS = 4  # up to here, packing the weights costs more than it saves
+_SMALL = 400_000  # multiplications below which the extra call for packing does not pay
 _GRAIN = 1_000_000  # multiplications that repay a thread
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`. Under bfloat16 autocast the products use bfloat16, but the result stays float32."""
-    if not (readable(x, weight, bias) and _fit(x, weight, bias)):
+    if not (can_use_kernel(x, weight, bias) and _fit(x, weight, bias)):
         return torch.nn.functional.linear(x, weight, bias)  # which also reports shapes that do not fit
     if x.ndim != 2:
         return linear(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], -1)
@@ -58,7 +58,7 @@ class _Packed(NamedTuple):
 
 
 class FrozenLinear(PackedModule):
-    """Weights that are packed once. A row's result is the same to the last bit, whatever rows come with it."""
+    """A linear layer with prepacked weights. A row's result is bitwise the same whatever rows come with it."""
 
     weight: Tensor
     bias: Tensor | None
@@ -82,11 +82,11 @@ class FrozenLinear(PackedModule):
         self._packed = _packed(self.weight, own_bias, self.precision, 1, transposed=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy packs again, since it may be for another processor."""
+        """Pickle the unpacked weights, since the copy may run on another processor."""
         return type(self), (self.weight, self.bias, self.precision)
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (readable(input) and input.numel() and input.shape[1:] == (self._packed.depth,)):
+        if not (can_use_kernel(input) and input.numel() and input.shape[1:] == (self._packed.depth,)):
             return torch.nn.functional.linear(input, self.weight, self.bias)
         return _multiplied(input.contiguous(), self._packed)
 
@@ -101,9 +101,10 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None, precision: Precisio
     x, weight, bias = x.contiguous(), weight.contiguous(), bias if bias is None else bias.contiguous()
     (rows, depth), columns = x.shape, weight.shape[0 if transposed else 1]
     parts = _parts(rows, depth, columns)
-    if rows <= _FEW_ROWS or (transposed and rows <= 8 * _FEW_ROWS and rows * depth * columns <= _SMALL):
-        results = empty(rows, columns)
-        spread(dense.affine_unpacked(transposed=transposed), parts, results, x, rows, depth, weight, columns, bias)
+    small = transposed and rows <= 8 * _MAX_UNPACKED_ROWS and rows * depth * columns <= _SMALL
+    if rows <= _MAX_UNPACKED_ROWS or small:
+        results, kernel = empty(rows, columns), dense.affine_unpacked(transposed=transposed)
+        launch_parallel(kernel, parts, results, x, rows, depth, weight, columns, bias)
         return results
     return _multiplied(x, _packed(weight, bias, precision, parts, transposed=transposed))
 
@@ -116,19 +117,19 @@ def _packed(weight: Tensor, bias: Tensor | None, precision: Precision, parts: in
     depth, columns = reversed(weight.shape) if transposed else weight.shape
     packed = empty(packing.packed_size(depth, columns, precision))
     if transposed:
-        spread(packing.pack_transposed(precision=precision), parts, packed, weight, depth, depth, columns)
+        launch_parallel(packing.pack_transposed(precision=precision), parts, packed, weight, depth, depth, columns)
     else:
-        spread(packing.pack(precision=precision), parts, packed, weight, columns, None, depth, columns)
+        launch_parallel(packing.pack(precision=precision), parts, packed, weight, columns, None, depth, columns)
     return _Packed(packed, depth, columns, bias, precision, host())
 
 
 def _multiplied(x: Tensor, packed: _Packed) -> Tensor:
     (words, depth, columns, bias, precision, target), rows = packed, x.shape[0]
     results, parts = empty(rows, columns), _parts(rows, depth, columns)
-    room_size = products.room_to_multiply(depth, precision)
-    memory, _held = room(parts * room_size)
+    workspace_size = products.multiply_workspace_size(depth, precision)
+    memory, _held = workspace(parts * workspace_size)
     kernel = dense.affine(target, precision=precision)
-    spread(kernel, parts, results, x, rows, depth, words, columns, bias, memory, room_size)
+    launch_parallel(kernel, parts, results, x, rows, depth, words, columns, bias, memory, workspace_size)
     return results
 
 
@@ -143,18 +144,18 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = saved(ctx)
         for_x, for_weight, for_bias, _ = ctx.needs_input_grad
-        if torch.is_grad_enabled() or not readable(gradients):  # the gradient is to be differentiated in its turn
+        if torch.is_grad_enabled() or not can_use_kernel(gradients):  # the gradient is to be differentiated in its turn
             return gradients @ weight, gradients.T @ x, gradients.sum(0) if for_bias else None, None
         gradients, x, weight = gradients.contiguous(), as_buffer(x), as_buffer(weight)
         (rows, depth), columns = x.shape, weight.shape[0]
         weight_gradient = empty(columns, depth) if for_weight else None
         bias_gradient = empty(columns) if for_bias else None
         parts = parts_for(rows * depth * columns, _GRAIN)
-        room_size = products.room_for_gradient(depth, ctx.precision)
-        memory, _held = room(parts * room_size)
-        spread(
+        workspace_size = products.gradient_workspace_size(depth, ctx.precision)
+        memory, _held = workspace(parts * workspace_size)
+        launch_parallel(
             dense.parameter_gradients(precision=ctx.precision), parts, weight_gradient, bias_gradient,
-            gradients, columns, x, rows, depth, memory, room_size,
+            gradients, columns, x, rows, depth, memory, workspace_size,
         )  # fmt: skip
         x_gradient = _product(gradients, weight, None, ctx.precision, transposed=False) if for_x else None
         return x_gradient, weight_gradient, bias_gradient, None

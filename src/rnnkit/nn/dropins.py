@@ -19,7 +19,7 @@ from rnnkit.compiler.layout import Layout
 from rnnkit.compiler.snapshot import Layer
 from rnnkit.compiler.trace import trace
 from rnnkit.errors import OptionError
-from rnnkit.kernels.calls import readable
+from rnnkit.kernels.calls import can_use_kernel
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn import cudnn
 from rnnkit.nn.batches import as_float32, like, read_batch
@@ -51,7 +51,7 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
     _original: ClassVar[Any]  # the class in torch.nn
 
     def forward(self, input: Any, hx: Any = None, lengths: Lengths | None = None) -> tuple[Any, Any]:
-        """As in torch.nn. `input` may also be Ragged, or padded with `lengths` given.
+        """Run the layer as torch.nn does. `input` may also be Ragged, or padded with `lengths` given.
 
         The output is then zero past each length, and a row of length 0 keeps its initial state.
         """
@@ -82,7 +82,7 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
     def _snapshot_layers(self, reset: bool = False) -> list[Layer] | None:
         held = self._parameters  # a weight that is computed, as by weight_norm, is an attribute instead
         weights: Any = [held[name] if name in held else getattr(self, name) for name in self._flat_weights_names]
-        if not readable(*weights):
+        if not can_use_kernel(*weights):
             return None
         directions, sizes, width, layers = self._directions, self._state_sizes, self.input_size, []
         each = len(weights) // (self.num_layers * directions)
@@ -109,15 +109,12 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
         return None
 
     def _run(self, input: Any, hx: Any, lengths: Lengths | None) -> Any:
-        if (
-            isinstance(input, Tensor)
-            and input.dim() == 2
-            and (result := self._unbatched(self._run, input, hx, lengths))
-        ):
+        unbatched = isinstance(input, Tensor) and input.dim() == 2
+        if unbatched and (result := self._unbatched(self._run, input, hx, lengths)):
             return result
         ragged = lengths is not None or isinstance(input, Ragged)
         data = input.data if isinstance(input, PackedSequence | Ragged) else input
-        compiled = isinstance(data, Tensor) and readable(data := as_float32(data))
+        compiled = isinstance(data, Tensor) and can_use_kernel(data := as_float32(data))
         if isinstance(input, torch.fx.Proxy):  # torch.fx keeps torch.nn's layers whole, and should keep these so
             arguments = (input, hx) if lengths is None else (input, hx, lengths)
             return input.tracer.create_proxy("call_module", cast(Any, input.tracer).path_of_module(self), arguments, {})
@@ -131,7 +128,7 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
                 raise
             return self._original.forward(self, input, hx)
         x, states, layers = data, self._states(hx, layout.batch), compiled and self._snapshot_layers()
-        if not layout.total or states is None or not layers or (states and not readable(*states)):
+        if not layout.total or states is None or not layers or (states and not can_use_kernel(*states)):
             return self._packed(input, x, hx, layout) if ragged else self._original.forward(self, input, hx)
 
         finals, directions, precision = [], self._directions, engine.autocast_precision()
@@ -165,7 +162,7 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
         return output.squeeze(axis), _each_state(final, lambda state: state.squeeze(1))
 
     def _packed(self, input: Any, x: Tensor, hx: Any, layout: Layout) -> tuple[Any, Any]:
-        """Sequences of different lengths through torch.nn."""
+        """Run sequences of different lengths through torch.nn's own layer."""
         count, paired = self.num_layers * self._directions, self.mode == "LSTM"
         if hx is None:
             states = [x.new_zeros(count, layout.batch, size) for size in self._state_sizes]

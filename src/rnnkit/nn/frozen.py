@@ -14,18 +14,18 @@ from rnnkit.compiler.callers import Caller, caller
 from rnnkit.compiler.engine import without_autocast
 from rnnkit.compiler.snapshot import Snapshot
 from rnnkit.errors import OptionError
-from rnnkit.kernels.calls import as_buffer, readable
+from rnnkit.kernels.calls import as_buffer, can_use_kernel
 from rnnkit.kernels.kernel import Call
 from rnnkit.kernels.memory import empty
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn.batches import as_float32, like, read_batch, reset_masks
 from rnnkit.nn.ragged import Lengths, Ragged
 
-_MOST_SHAPES = 256
+_MAX_SHAPES = 256
 
 
 def private_copy(layer: Any) -> Any:
-    """In evaluation mode, in float32 on the CPU, and without gradients."""
+    """Copy a layer for inference: in evaluation mode, in float32 on the CPU, and without gradients."""
     owner = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
     if "freeze" not in vars(owner):
         raise OptionError(f"{owner.__name__} has a forward of its own, which a snapshot would leave out")
@@ -33,7 +33,7 @@ def private_copy(layer: Any) -> Any:
 
 
 def _deep_copy(layer: Any) -> Any:
-    """`copy.deepcopy` refuses the computed tensors that weight_norm and pruning keep as attributes."""
+    """Deep-copy a layer, including the non-leaf tensors of weight_norm and pruning that `deepcopy` refuses."""
     values = (value for module in layer.modules() for value in vars(module).values())
     flat = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
     computed = {id(each): each.detach().clone() for each in flat if isinstance(each, Tensor) and not each.is_leaf}
@@ -47,18 +47,18 @@ def _refreshed(layer: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """An input or a state, with its tensors as the kernels take them where that changes no value."""
+    """Convert the tensors of an input or a state to what the kernels take, where that changes no value."""
     if isinstance(value, tuple | list):
         return list(map(_plain, value))
     if isinstance(value, Tensor) and value._is_zerotensor():  # which torch.nn.LSTM would misread
         return as_buffer(value)
-    if isinstance(value, Tensor) and readable(value := as_float32(value)):
+    if isinstance(value, Tensor) and can_use_kernel(value := as_float32(value)):
         return (value if type(value) is Tensor else value.data).contiguous()
     return value
 
 
 class Stepper(NamedTuple):
-    """A `call` that takes one step from `states`, updates them and writes `output`. It uses what is `held`."""
+    """A `call` that takes one step from `states`, updates them and writes `output`. `held` keeps its memory alive."""
 
     call: Call
     output: Tensor
@@ -96,7 +96,7 @@ class PackedModule(torch.nn.Module, ABC):
 
 
 class Frozen(PackedModule):
-    """A layer's weights as they were, packed for one precision. It is called like the layer, and has no gradient."""
+    """A snapshot of a recurrent layer, packed for one precision. It is called like the layer, and has no gradient."""
 
     def __init__(self, layer: Any, precision: Precision, nesting: str, stacked: bool) -> None:
         super().__init__()
@@ -128,11 +128,11 @@ class Frozen(PackedModule):
         return self._snapshots[reset]
 
     def stepper(self, x: Tensor) -> Stepper | None:
-        """For a kernel that loops over this layer: a step on whatever the matrix `x` then holds, from a zero state.
+        """Prepare one step on the contents of the matrix `x`, from a zero state, for a kernel to call in a loop.
 
         None if the layer is not compiled.
         """
-        if not (readable(x) and x.is_contiguous() and x.shape[1:] == (self._layer.input_size,) and len(x)):
+        if not (can_use_kernel(x) and x.is_contiguous() and x.shape[1:] == (self._layer.input_size,) and len(x)):
             raise OptionError(f"expected a contiguous float32 matrix of {self._layer.input_size} columns")
         if (snapshot := self._snapshot(reset=False)) is None:
             return None
@@ -145,13 +145,13 @@ class Frozen(PackedModule):
         return Stepper(call, outputs[0], states, (snapshot, layout, tensors))
 
     def _general(self, input: Any, state: Any, lengths: Lengths | None, reset: Any) -> tuple[Any, Any] | None:
-        """None if the layer itself must cope, or say what is wrong."""
+        """Run the snapshot on any form of batch. Returns None if the uncompiled layer must run, or raise, instead."""
         x, layout = read_batch(input, lengths, self.batch_first, self._layer.input_size)
         x, snapshot = _plain(x), self._snapshot(reset is not None)
-        if not (snapshot and layout.total and readable(x)):
+        if not (snapshot and layout.total and can_use_kernel(x)):
             return None
         masks = [] if reset is None else reset_masks(reset, x, layout, snapshot.directions)
-        if masks and not readable(*masks):
+        if masks and not can_use_kernel(*masks):
             return None
         state, rectangular = _plain(state), isinstance(input, Tensor) and lengths is None and reset is None
         if rectangular and (known := self._callers.get(x.shape)) and (result := known(x, state)):
@@ -159,7 +159,7 @@ class Frozen(PackedModule):
         transposed = rectangular and self._stacked and self.batch_first  # as torch.nn's output is
         call = caller(snapshot, layout, x.shape, self._nesting, masks, transposed)
         if rectangular:
-            if len(self._callers) >= _MOST_SHAPES:
+            if len(self._callers) >= _MAX_SHAPES:
                 self._callers.clear()
             self._callers[x.shape] = call
         result = call(x, state)
@@ -191,7 +191,7 @@ class FrozenRecurrent(Frozen):
         with torch.no_grad():
             return self._layer(x, state, lengths, reset)
 
-    __call__ = forward  # without Module's hooks, which would cost a fifth of a step
+    __call__ = forward  # without Module's hooks, which are slow next to one step
 
 
 class FrozenDropIn(Frozen):

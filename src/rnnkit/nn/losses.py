@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import softmax
-from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
+from rnnkit.kernels.calls import as_buffer, can_use_kernel, launch_parallel, save, saved
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
 
@@ -26,16 +26,16 @@ def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Te
             "expected logits of shape (rows, classes) and an int64 target for each row, "
             f"got {tuple(logits.shape)} and {targets.dtype} of shape {tuple(targets.shape)}"
         )
-    if readable(logits) and readable(targets, dtype=torch.int64):
+    if can_use_kernel(logits) and can_use_kernel(targets, dtype=torch.int64):
         return _CrossEntropy.apply(logits.contiguous(), targets.contiguous(), float(smoothing))
     _check_targets(targets, logits.shape[1])
     return torch.nn.functional.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
 
 
 def _check_targets(targets: Tensor, classes: int) -> None:
-    strays = targets[(targets < 0) | (targets >= classes)]
-    if len(strays):
-        raise OptionError(f"expected targets from 0 to {classes - 1}, got {strays[:5].tolist()}")
+    invalid = targets[(targets < 0) | (targets >= classes)]
+    if len(invalid):
+        raise OptionError(f"expected targets from 0 to {classes - 1}, got {invalid[:5].tolist()}")
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -44,7 +44,7 @@ class _CrossEntropy(torch.autograd.Function):
         rows, classes = logits.shape
         losses, normalisers, failed = empty(rows), empty(2 * rows), np.zeros(1, np.int64)
         parts = parts_for(rows * classes, _GRAIN)
-        spread(softmax.losses(), parts, losses, normalisers, logits, rows, classes, targets, smoothing, failed)
+        launch_parallel(softmax.losses(), parts, losses, normalisers, logits, rows, classes, targets, smoothing, failed)
         if failed[0]:
             _check_targets(targets, classes)
         save(ctx, logits, targets, normalisers)
@@ -57,7 +57,7 @@ class _CrossEntropy(torch.autograd.Function):
         logits, targets, normalisers = saved(ctx)
         rows, classes = logits.shape
         gradients, parts = empty(rows, classes), parts_for(rows * classes, _GRAIN)
-        spread(
+        launch_parallel(
             softmax.gradients(), parts, gradients, as_buffer(normalisers), as_buffer(logits), rows, classes,
             as_buffer(targets, torch.int64), ctx.smoothing, as_buffer(factors),
         )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Dropout and random masks at compiled speed. PyTorch's own draw a number at a time."""
+"""Compiled dropout and random masks. PyTorch's own draw one number at a time on the CPU."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import random
-from rnnkit.kernels.calls import readable
+from rnnkit.kernels.calls import can_use_kernel
 
 
 def check_probability(name: str, value: float) -> float:
@@ -22,14 +22,14 @@ def scale_of_kept(probability: float) -> float:
 
 
 def random_mask(like: Tensor, shape: Sequence[int], probability: float, kept: float) -> Tensor:
-    """Zero at the given probability, and `kept` elsewhere."""
-    if readable(like):
+    """A random tensor that is 0 with the given probability and `kept` elsewhere."""
+    if can_use_kernel(like):
         return random.drop(like.new_empty(shape), None, probability, kept, random.new_seed())
     return (torch.rand(shape, device=like.device) >= probability).to(like.dtype) * kept
 
 
 class _Dropout(torch.autograd.Function):
-    """The mask is drawn again from its seed, and so never stored."""
+    """Dropout that stores only its seed, and draws the mask again in the backward pass."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, probability: float, seed: int) -> Tensor:
@@ -39,7 +39,7 @@ class _Dropout(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        if readable(gradient):
+        if can_use_kernel(gradient):
             return _Dropout.apply(gradient, *ctx.settings), None, None
         probability, seed = ctx.settings
         with torch._C._DisableFuncTorch():
@@ -49,7 +49,7 @@ class _Dropout(torch.autograd.Function):
 
 
 def dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
-    """As `torch.nn.functional.dropout`, and seeded by PyTorch's generator, but with other masks."""
+    """Apply dropout like `torch.nn.functional.dropout`. PyTorch's generator seeds it, but the masks differ."""
     if not check_probability("p", p) or not training:
         return x
-    return _Dropout.apply(x, p, random.new_seed()) if readable(x) else torch.nn.functional.dropout(x, p)
+    return _Dropout.apply(x, p, random.new_seed()) if can_use_kernel(x) else torch.nn.functional.dropout(x, p)

@@ -1,4 +1,4 @@
-"""One vector for each sequence of a ragged batch."""
+"""Pools each sequence of a ragged batch into one vector."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from rnnkit.errors import OptionError
 from rnnkit.kernels import pooling
-from rnnkit.kernels.calls import as_buffer, readable, save, saved, spread
+from rnnkit.kernels.calls import as_buffer, can_use_kernel, launch_parallel, save, saved
 from rnnkit.kernels.kernel import Kernel
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
@@ -28,7 +28,7 @@ def max_pool(batch: Ragged) -> Tensor:
     if data.ndim != 2:
         raise OptionError(f"expected data of shape (tokens, features), got {tuple(data.shape)}")
     sizes = checked_lengths(batch)
-    if not readable(data):
+    if not can_use_kernel(data):
         rows = [each.max(0).values if len(each) else each.sum(0) for each in data.split(sizes)]
         return torch.stack(rows) if rows else data
     pool = _MaxPool.apply if data.requires_grad and torch.is_grad_enabled() else _maxima
@@ -36,7 +36,8 @@ def max_pool(batch: Ragged) -> Tensor:
 
 
 def _run(kernel: Kernel, results: Tensor, data: Tensor, lengths: np.ndarray, *more: Tensor) -> Tensor:
-    spread(kernel, parts_for(data.numel(), 50_000), results, data, *data.shape, lengths, lengths.shape[0], *more)
+    parts = parts_for(data.numel(), 50_000)
+    launch_parallel(kernel, parts, results, data, *data.shape, lengths, lengths.shape[0], *more)
     return results
 
 

@@ -15,19 +15,19 @@ from rnnkit.compiler import plain
 from rnnkit.compiler.functions import UnsupportedError
 from rnnkit.compiler.trace import Trace
 from rnnkit.nn.side_effects import run_without_side_effects
-from rnnkit.nn.steps import Step
+from rnnkit.nn.steps import MaskedStep
 
 _TOLERANCE = 1e-3  # relative to the largest value; the graph may round differently from the step
 
 
-def _random_arguments(step: Step, rows: int, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+def _random_arguments(step: MaskedStep, rows: int, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
     """The input with its masks, and the states. The global random generator is not used."""
     options: dict[str, Any] = {"generator": torch.Generator("cpu").manual_seed(0), "dtype": torch.float32}
     inputs = [torch.randn(rows, width, device="cpu", **options).to(like) for width in step.input_widths]
     return inputs, [torch.rand(rows, width, device="cpu", **options).to(like) for width in step.cell.state_sizes]
 
 
-def verify_trace(step: Step, traced: Trace, like: Tensor) -> None:
+def verify_trace(step: MaskedStep, traced: Trace, like: Tensor) -> None:
     """Raise UnsupportedError unless a graph gives the step's values, and its gradients for the input and the states."""
     interpreted = plain.interpreted(traced.graph, traced.operands)
 
@@ -85,7 +85,7 @@ def _shallow_copy(module: Module) -> Any:
     return twin
 
 
-def needs_whole_batch(step: Step, batch: int, like: Tensor) -> bool:
+def needs_whole_batch(step: MaskedStep, batch: int, like: Tensor) -> bool:
     """Whether the cell uses a tensor of its own that has a row for each sequence, such as a mask or a context.
 
     A copy of such a cell fails on one row more than the batch has, or slices that tensor to the number of rows.

@@ -1,4 +1,4 @@
-"""A stack of any cell."""
+"""`Recurrent`: a stack of recurrent layers built from any cell."""
 
 import warnings
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 
 from rnnkit.cells import CELLS, Cell, CellFactory
 from rnnkit.compiler import engine, plain, printing
@@ -16,15 +17,15 @@ from rnnkit.compiler.layout import Layout
 from rnnkit.compiler.snapshot import Layer
 from rnnkit.compiler.trace import Trace
 from rnnkit.errors import OptionError
-from rnnkit.kernels.calls import readable
+from rnnkit.kernels.calls import can_use_kernel
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn import cudnn
-from rnnkit.nn.batches import Batch, as_float32, like, read_batch, reset_masks
+from rnnkit.nn.batches import as_float32, like, read_batch, reset_masks
 from rnnkit.nn.frozen import FrozenRecurrent
 from rnnkit.nn.noise import check_probability, dropout
 from rnnkit.nn.probing import needs_whole_batch
 from rnnkit.nn.ragged import Lengths, Ragged
-from rnnkit.nn.steps import Step
+from rnnkit.nn.steps import MaskedStep
 from rnnkit.nn.tracing import trace_step
 from rnnkit.symbolic import Symbolic
 
@@ -32,11 +33,14 @@ State = list[tuple[Tensor, ...]]
 
 
 class NotCompiledWarning(UserWarning):
-    """A cell runs in plain PyTorch: correctly, but slowly."""
+    """Warns that a cell runs in plain PyTorch: correctly, but slowly."""
 
 
 class Recording(NamedTuple):
-    """`states` and `gates` have an entry for each layer and direction, and each value has the input's form."""
+    """The result of `Recurrent.record`.
+
+    `states` and `gates` have an entry for each layer and direction, and each value has the input's form.
+    """
 
     output: Any
     state: State
@@ -60,7 +64,7 @@ class Recurrent(torch.nn.Module):
         hidden_size: one width, or a width for each layer.
         num_layers: by default, as many as there are widths.
         dropout: applied to the output of each layer but the last.
-        recurrent_dropout: applied to the first state wherever it enters a linear map, with one mask a sequence.
+        recurrent_dropout: applied to the first state wherever it enters a linear map, with one mask per sequence.
         zoneout: the probability that a unit of a state keeps its old value in a step.
             In evaluation it keeps that share of it.
     """
@@ -108,7 +112,7 @@ class Recurrent(torch.nn.Module):
     def directions(self) -> int:
         return 2 if self.bidirectional else 1
 
-    def forward(
+    def forward[Batch: (Tensor, PackedSequence, Ragged)](
         self, x: Batch, state: State | None = None, lengths: Lengths | None = None, reset: Any = None
     ) -> tuple[Batch, State]:
         """The last layer's output at every position, and the state after each sequence's last step.
@@ -125,10 +129,10 @@ class Recurrent(torch.nn.Module):
         output, runs = run(x, state, lengths, reset, False)
         return like(x, output), [each.final for each in runs]
 
-    def record(
+    def record[Batch: (Tensor, PackedSequence, Ragged)](
         self, x: Batch, state: State | None = None, lengths: Lengths | None = None, reset: Any = None
     ) -> Recording:
-        """As a call, and also every step's states and gates, all differentiable."""
+        """Run the layer, and also return every step's states and gates, all differentiable."""
         output, runs = self._stack(x, state, lengths, reset, True)
         states, gates = [], []
         for run in runs:
@@ -153,13 +157,13 @@ class Recurrent(torch.nn.Module):
         chosen = [f"{name}={getattr(self, name)}" for name in options if getattr(self, name)]
         return ", ".join([str(self.input_size), str(self.hidden_size), *chosen])
 
-    def _steps(self, reset: bool) -> list[list[Step]]:
-        """By layer and direction."""
+    def _steps(self, reset: bool) -> list[list[MaskedStep]]:
+        """The step function of each layer and direction."""
         layers, size, cells = [], self.input_size, list(self.cells)
         for first in range(0, len(cells), self.directions):
             both = cells[first : first + self.directions]
             layers.append(
-                [Step(cell, size, reset, self.recurrent_dropout, self.zoneout, self.training) for cell in both]
+                [MaskedStep(cell, size, reset, self.recurrent_dropout, self.zoneout, self.training) for cell in both]
             )
             size = sum(cell.state_sizes[0] for cell in both)
         return layers
@@ -172,7 +176,7 @@ class Recurrent(torch.nn.Module):
     def _snapshot_layers(self, reset: bool) -> list[Layer] | None:
         layers = []
         for steps in self._steps(reset):
-            traces = [each for step in steps if (each := _trace(step, [])) and readable(*each.operands)]
+            traces = [each for step in steps if (each := _trace(step, [])) and can_use_kernel(*each.operands)]
             if len(traces) < len(steps) or traces[0].graph != traces[-1].graph:
                 return None
             layers.append(Layer(traces[0].graph, [each.operands for each in traces]))
@@ -190,7 +194,7 @@ class Recurrent(torch.nn.Module):
             )
         return [tuple(map(as_float32, entry)) for entry in state]
 
-    def _stack(
+    def _stack[Batch: (Tensor, PackedSequence, Ragged)](
         self, batch: Batch, state: State | None, lengths: Lengths | None, reset: Any, recording: bool
     ) -> tuple[Tensor, list[_Run]]:
         x, layout = read_batch(batch, lengths, self.batch_first, self.input_size)
@@ -210,7 +214,7 @@ class Recurrent(torch.nn.Module):
 
     def _layer(
         self,
-        steps: list[Step],
+        steps: list[MaskedStep],
         x: Tensor,
         masks: list[list[Tensor]],
         initial: Sequence[tuple[Tensor, ...]],
@@ -225,14 +229,14 @@ class Recurrent(torch.nn.Module):
                 output, finals = cudnn.run_layer(cells, x, initial, layout)
                 return output, [_Run([], final, []) for final in finals]
 
-        compiled = layout.total > 0 and readable(x, *chain(*initial, *masks))
+        compiled = layout.total > 0 and can_use_kernel(x, *chain(*initial, *masks))
         reasons: list[str] = []
         traces = [
             _trace(step, reasons, recording, layout.batch, x) if compiled or recording else None for step in steps
         ]
         if recording:
             traces = [each and _with_everything(each) for each in traces]
-        ready = [each for each in traces if each and compiled and readable(*each.operands)]
+        ready = [each for each in traces if each and compiled and can_use_kernel(*each.operands)]
         if len(ready) < len(steps) or ready[0].graph != ready[-1].graph:
             if len(ready) == len(steps):
                 reasons.append("the layer runs in plain PyTorch, not compiled, because its two directions differ")
@@ -252,7 +256,7 @@ class Recurrent(torch.nn.Module):
 
 
 def _trace(
-    step: Step, reasons: list[str], with_gates: bool = False, batch: int | None = None, like: Tensor | None = None
+    step: MaskedStep, reasons: list[str], with_gates: bool = False, batch: int | None = None, like: Tensor | None = None
 ) -> Trace | None:
     try:
         return trace_step(step, with_gates, batch, like)
@@ -266,7 +270,7 @@ def _with_everything(traced: Trace) -> Trace:
 
 
 def _in_pytorch(
-    step: Step,
+    step: MaskedStep,
     traced: Trace | None,
     masks: list[Tensor],
     initial: tuple[Tensor, ...],

@@ -11,7 +11,7 @@ from torch import Tensor
 from rnnkit.decoding import NOT_FINITE, SamplingRule
 from rnnkit.errors import OptionError
 from rnnkit.kernels import sampling
-from rnnkit.kernels.calls import as_buffer, spread
+from rnnkit.kernels.calls import as_buffer, launch_parallel
 from rnnkit.kernels.kernel import Argument, Kernel
 from rnnkit.kernels.launch import threads
 from rnnkit.kernels.memory import empty
@@ -23,13 +23,13 @@ _STEPS = 1024  # between returns to Python, where an interrupt is noticed
 
 def _run(kernel: Kernel, *arguments: Argument) -> None:
     failed = np.zeros(1, np.int64)
-    spread(kernel, 1, *arguments, failed)
+    launch_parallel(kernel, 1, *arguments, failed)
     if failed[0]:
         raise OptionError(NOT_FINITE)
 
 
 def choose(logits: Tensor, choice: SamplingRule, random: np.random.Generator) -> np.ndarray:
-    """A token for each row of `logits` (rows, classes), for a loop that is written in Python."""
+    """Sample a token from each row of `logits` (rows, classes), for a loop that is written in Python."""
     if logits.ndim != 2 or not logits.numel():
         raise OptionError(f"expected logits of shape (rows, classes), got {tuple(logits.shape)}")
     (rows, classes), logits = logits.shape, as_buffer(logits)
@@ -39,7 +39,7 @@ def choose(logits: Tensor, choice: SamplingRule, random: np.random.Generator) ->
 
 
 class Sampler:
-    """A token's row of `table` passes through each of the frozen `layers`; the last one's output is the logits."""
+    """Samples token sequences from an embedding `table` and frozen `layers`, the last of which outputs logits."""
 
     def __init__(self, table: Tensor, layers: Sequence[FrozenRecurrent]) -> None:
         self._table, self._layers = as_buffer(table).detach().clone(), tuple(layers)
@@ -49,7 +49,7 @@ class Sampler:
             raise OptionError(f"layers from {taken} to {given} features do not fit a table of {tuple(table.shape)}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the idle steps, which hold addresses."""
+        """Pickle without the cached steps, which hold addresses."""
         return type(self), (self._table, self._layers)
 
     @torch.inference_mode()

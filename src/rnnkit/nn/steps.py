@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,15 +11,17 @@ from torch import Tensor
 
 from rnnkit.cells import Cell
 from rnnkit.errors import OptionError
-from rnnkit.kernels.lazy import Lazy
 from rnnkit.nn.masking import MaskedProducts
 from rnnkit.nn.noise import random_mask, scale_of_kept
 from rnnkit.nn.torch_cells import Unfused
 
 
 @dataclass
-class Step:
-    """Its masks are, where they apply and in this order: the reset, the recurrent dropout, and each state's zoneout."""
+class MaskedStep:
+    """One time step of a cell, with resets, recurrent dropout and zoneout applied.
+
+    It takes, where they apply and in this order, masks for the reset, the recurrent dropout and each state's zoneout.
+    """
 
     cell: Cell
     input_size: int
@@ -41,16 +44,16 @@ class Step:
 
     @property
     def input_widths(self) -> tuple[int, ...]:
-        """Of the input and the masks."""
+        """The widths of the input and of each mask."""
         sizes = self.cell.state_sizes
         return self.input_size, *[1] * self.reset, *sizes[:1] * self._dropping, *sizes * self._zoning
 
-    @Lazy
+    @cached_property
     def _has_fused_cells(self) -> bool:
         return any(isinstance(module, torch.nn.RNNCellBase) for module in self.cell.modules())
 
     def draw_masks(self, x: Tensor, batch: int) -> list[Tensor]:
-        """All but the reset."""
+        """Draw the masks for recurrent dropout and zoneout."""
         sizes = self.cell.state_sizes
         masks = [random_mask(x, (batch, sizes[0]), self.dropout, scale_of_kept(self.dropout))] if self._dropping else []
         return masks + [random_mask(x, (*x.shape[:-1], size), self.zoneout, 1.0) for size in sizes if self._zoning]

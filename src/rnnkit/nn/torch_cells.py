@@ -16,7 +16,7 @@ _FUSED = {f"{mode.lower()}_cell": mode for mode in _EQUATIONS}
 
 
 def torch_step(mode: str, x: Any, states: Sequence[Any], weights: Sequence[Any]) -> Any:
-    """`weights` are in torch.nn's order: two matrices, then two biases and a projection where there are any."""
+    """Run one step of a torch.nn cell. `weights` are two matrices, then any biases, then any projection."""
     biases = weights[2:4] if len(weights) >= 4 else (None, None)
     maps = SimpleNamespace(
         input=partial(functional.linear, weight=weights[0], bias=biases[0]),
@@ -28,7 +28,7 @@ def torch_step(mode: str, x: Any, states: Sequence[Any], weights: Sequence[Any])
 
 
 class Unfused(TorchFunctionMode):
-    """Spells out what `nn.RNNCell`, `nn.GRUCell` and `nn.LSTMCell` do in one operation."""
+    """Replaces the fused operators of `nn.RNNCell`, `nn.GRUCell` and `nn.LSTMCell` by their equations."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None

@@ -15,10 +15,10 @@ from rnnkit.compiler.constants import with_changing_constants_as_operands
 from rnnkit.compiler.functions import UnsupportedError
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.trace import FLOAT32, Trace, trace
-from rnnkit.kernels.calls import readable
+from rnnkit.kernels.calls import can_use_kernel
 from rnnkit.nn.probing import verify_trace
 from rnnkit.nn.side_effects import run_without_side_effects
-from rnnkit.nn.steps import Step
+from rnnkit.nn.steps import MaskedStep
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _SEALED = frozenset({*CELLS.values(), torch.nn.Linear, torch.nn.LayerNorm})
@@ -28,7 +28,9 @@ _last_traces: WeakKeyDictionary[Cell, tuple[object, Trace, object]] = WeakKeyDic
 _verified: set[tuple[type, bool, Graph]] = set()
 
 
-def trace_step(step: Step, with_gates: bool = False, batch: int | None = None, like: Tensor | None = None) -> Trace:
+def trace_step(
+    step: MaskedStep, with_gates: bool = False, batch: int | None = None, like: Tensor | None = None
+) -> Trace:
     """Trace a step for `batch` sequences, by default for any number. Raises UnsupportedError if it cannot be compiled.
 
     The step gets tensors with the dtype and device of `like`, by default those of the cell's first weight matrix.
@@ -63,17 +65,17 @@ def _prototype(cell: Cell, like: Tensor | None) -> Tensor:
     return (next(matrices, FLOAT32) if like is None else like).new_empty(0)
 
 
-def _trace(step: Step, with_gates: bool, batch: int | None, like: Tensor) -> Trace:
+def _trace(step: MaskedStep, with_gates: bool, batch: int | None, like: Tensor) -> Trace:
     code = getattr(step.cell.forward, "__code__", None) if with_gates else None
     traced = trace(step, step.input_widths, step.cell.state_sizes, step.per_sequence, code, batch or 1, like)
     return with_changing_constants_as_operands(traced, like)
 
 
-def _checked_trace(step: Step, with_gates: bool, batch: int | None, like: Tensor | None) -> Trace:
+def _checked_trace(step: MaskedStep, with_gates: bool, batch: int | None, like: Tensor | None) -> Trace:
     like = _prototype(step.cell, like)
     traced = run_without_side_effects(step.cell, lambda: _trace(step, with_gates, batch, like))
     key = type(step.cell), torch.is_grad_enabled(), traced.graph
-    if (batch is None or key not in _verified) and readable(like, *traced.operands):
+    if (batch is None or key not in _verified) and can_use_kernel(like, *traced.operands):
         run_without_side_effects(step.cell, lambda: verify_trace(step, traced, like))
         _verified.add(key)
     return traced

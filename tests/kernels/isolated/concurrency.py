@@ -21,7 +21,7 @@ from rnnkit.kernels.kernel import kernel
 def _eager_to_switch(threads, monkeypatch):
     """Even small layers use PyTorch's threads, and Python's take turns as often as they can."""
     threads(2)
-    monkeypatch.setattr(assemble, "_THREAD_WORK", 1)
+    monkeypatch.setattr(assemble, "_MIN_THREAD_WORK", 1)
     engine._plan.cache_clear()
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)

@@ -60,7 +60,7 @@ def ragged(fence, width, lengths=LENGTHS):
 
 def recurrent(fence, make, precision):
     layer, results = fence.parameters(make()), []
-    # Weights as they lie; a team of threads; groups of sequences; more than one block, chunk and slab of rows.
+    # Unpacked weights; shared products; groups of sequences; more than one block, chunk and slab of rows.
     for lengths in [1], [2, 1, 2], [9], LENGTHS, [8] * 65 + [3, 1]:
         x = fence.randn(max(lengths), len(lengths), 5)
         with lowered(precision):
@@ -222,7 +222,7 @@ def faults(side, action):
 @pytest.mark.parametrize("make", [torch.zeros, memory.empty, lambda size: np.zeros(size, np.float32)])
 def test_a_read_or_write_of_one_value_too_many_is_caught(make):
     def touching(*places):
-        return lambda _: calls.spread(touch(), 1, make(7), *places)
+        return lambda _: calls.launch_parallel(touch(), 1, make(7), *places)
 
     touching(0, 6)(None)  # compiled here, once
     for side, outside in zip(SIDES, (-1, 7), strict=True):
@@ -231,10 +231,10 @@ def test_a_read_or_write_of_one_value_too_many_is_caught(make):
         assert faults(side, touching(0, outside))
 
 
-def test_room_that_is_too_small_is_caught(monkeypatch):
+def test_a_workspace_that_is_too_small_is_caught(monkeypatch):
     size = packing.packed_size
     with monkeypatch.context() as patch:
         patch.setattr(packing, "packed_size", lambda *shape: size(*shape) // 2)
         assert faults("after", lambda fence: linear(fence, "float32"))
-    monkeypatch.setattr(assemble, "room_to_scan", lambda schedule: emit.room_to_scan(schedule) // 2)
+    monkeypatch.setattr(assemble, "scan_workspace_size", lambda schedule: emit.scan_workspace_size(schedule) // 2)
     assert faults("after", lambda fence: recurrent(fence, lstm, "float32"))
