@@ -2,6 +2,7 @@
 
 import annotationlib
 import inspect
+import re
 from dataclasses import fields
 
 import pytest
@@ -39,3 +40,11 @@ def test_train_has_an_overload_for_each_task():
     assert [
         name for name, kind in TASKS.items() if f'Literal["{name}"]' not in source or f"Model[{kind}]" not in source
     ] == []
+
+
+def test_the_public_signatures_can_be_inspected_and_hide_no_options():
+    public = [getattr(rnnkit, name) for name in rnnkit.__all__] + [
+        each for name, each in vars(rnnkit.Model).items() if name[0] != "_"
+    ]
+    for function in filter(inspect.isfunction, public):
+        assert not re.search(r"(\*\*\w+:|->) '?Any\b", str(inspect.signature(function))), function

@@ -1,5 +1,7 @@
 """The class `Model`, and `load`. PyTorch is imported on demand, so an exported model needs none."""
 
+from __future__ import annotations  # or `inspect.signature` would look up the names that only type checkers import
+
 import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -108,7 +110,9 @@ class Model[T: AnyTask = AnyTask]:
     def predict[R](self: Predicting[R], inputs: SingleInput, **decoding: Unpack[DecodingArguments]) -> R: ...
     @overload
     def predict[R](self: Predicting[R], inputs: Iterable[Any], **decoding: Unpack[DecodingArguments]) -> list[R]: ...
-    def predict(self, inputs: Any, **decoding: Any) -> Any:
+    def predict[R](
+        self: Predicting[R], inputs: SingleInput | Iterable[Any], **decoding: Unpack[DecodingArguments]
+    ) -> R | list[R]:
         """Give a result for each input, in order. A lone string, path or dict is one input, and gets one result.
 
         An input is text, a list of tokens, or for media a `Path` or an array.
@@ -193,7 +197,9 @@ class Model[T: AnyTask = AnyTask]:
     def nearest(self, queries: SingleInput, corpus: Iterable[Any], n: int = 5) -> list[Neighbour]: ...
     @overload
     def nearest(self, queries: Iterable[Any], corpus: Iterable[Any], n: int = 5) -> list[list[Neighbour]]: ...
-    def nearest(self, queries: Any, corpus: Any, n: int = 5) -> Any:
+    def nearest(
+        self, queries: SingleInput | Iterable[Any], corpus: Iterable[Any], n: int = 5
+    ) -> list[Neighbour] | list[list[Neighbour]]:
         """For each query, find the `n` inputs in `corpus` whose vectors are closest to its own."""
         if isinstance(corpus, str | PathLike):
             raise OptionError("the corpus must be a list of inputs")
@@ -233,14 +239,14 @@ def load[T: AnyTask = AnyTask](
     """
     saved, graph = SavedModel.read(path, task)
     if graph is not None:
-        model = Model[T](saved, OnnxBackend(graph, saved.task, path))
+        model: Model[T] = Model(saved, OnnxBackend(graph, saved.task, path))
     else:
         require_torch(f"{path}, unless it is exported,")
         from rnnkit.backends.build import saved_cell
 
         cell = saved_cell(saved.options.cell, cell, path)
         with as_model_file_error(path):
-            model = Model[T].in_pytorch(saved, cell)
+            model = Model.in_pytorch(saved, cell)
     return model if device == "cpu" else model.to(device)
 
 
