@@ -9,7 +9,7 @@ _OUT_OF_MEMORY = re.compile("(?i)(cannot|can't) allocate memory|out of memory|ba
 
 
 class Error(Exception):
-    """Base of every error that is the caller's to fix."""
+    """Base class of every error that is the caller's to fix."""
 
 
 class OptionError(Error, ValueError):

@@ -1,4 +1,4 @@
-"""The sizes past which rnnkit refuses, quickly and with a message. docs/limits.md explains each."""
+"""Size limits. Past one, rnnkit fails early with a message. docs/limits.md explains each."""
 
 LINE_CHARACTERS = 100_000_000
 INPUT_CHARACTERS = 20_000_000

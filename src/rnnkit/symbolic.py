@@ -1,4 +1,4 @@
-"""The hook through which compiled operations hand themselves over to a tracer."""
+"""The hook that lets the ONNX tracer intercept compiled operations."""
 
 from collections.abc import Callable
 from typing import Any

@@ -30,7 +30,7 @@ def folder(tmp_path_factory):
 
 
 def test_an_exported_model_gives_the_same_results(folder, monkeypatch):
-    monkeypatch.setattr(session, "_MOST_ITEMS", 4)
+    monkeypatch.setattr(session, "_MAX_ITEMS", 4)
     monkeypatch.setattr("rnnkit.tasks.lm.task._SCORES_AT_ONCE", 1000)
     for task, field in ("tag", "tags"), ("classify", "probabilities"), ("lm", "log_prob"):
         model, exported = rnnkit.load(folder / f"{task}.rnn"), copy.deepcopy(rnnkit.load(folder / f"{task}.onnx"))

@@ -13,7 +13,7 @@ import rnnkit
 from rnnkit.cli import main
 from rnnkit.report.charts import Chart, Line
 from rnnkit.report.excerpts import differences, tag_columns
-from rnnkit.report.mistakes import worst
+from rnnkit.report.inspection import worst
 from rnnkit.tasks.display import TagDiff
 from rnnkit.tasks.transcribe.task import Transcript
 from rnnkit.tasks.translate.task import Translation

@@ -1,1 +1,1 @@
-"""What runs a trained network: PyTorch or ONNX Runtime. The package `onnx` writes the graphs for the latter."""
+"""The back ends that run a trained network: PyTorch and ONNX Runtime. The package `onnx` exports the graphs."""

@@ -20,7 +20,7 @@ from rnnkit.tasks.base import AnyTask
 
 _FACTORIES = torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn
 _GATES = 4
-_CONSTANTS = 1_000_000  # values that a network may allocate besides its weights
+_MAX_EXTRA_VALUES = 1_000_000  # values that a network may allocate besides its weights
 
 
 def cell_named(name: str) -> CellFactory:
@@ -30,15 +30,15 @@ def cell_named(name: str) -> CellFactory:
 
 
 def cell_name(cell: CellFactory) -> str:
-    """The name under which the options record a cell."""
+    """Return the name under which the options record a cell."""
     built_in = (name for name, factory in CELLS.items() if factory is cell)
     return next(built_in, f"cell {getattr(cell, '__name__', type(cell).__name__)}")
 
 
 def build(task: AnyTask, options: Options, cell: CellFactory, max_weights: int = limits.WEIGHTS) -> Network:
     """Build a network with random weights."""
-    _refuse_past(limits.WEIGHTS, _estimated_weights(options))
-    with Budget(max_weights):
+    _check_size(limits.WEIGHTS, _estimated_weights(options))
+    with _WeightLimit(max_weights):
         encoder = task.features.encoder(options.embedding, task.linear_outputs)
         size, stack = encoder.output_size, None
         if options.layers:
@@ -61,7 +61,7 @@ def restore(saved: SavedModel, cell: CellFactory) -> Network:
     """Build a saved model's network, on the CPU and in evaluation mode."""
     max_weights = limits.WEIGHTS
     if cell in CELLS.values():  # the file's own weights bound what its options may ask for
-        max_weights = min(2 * sum(array.size for array in saved.weights.values()) + _CONSTANTS, max_weights)
+        max_weights = min(2 * sum(array.size for array in saved.weights.values()) + _MAX_EXTRA_VALUES, max_weights)
     with torch.random.fork_rng(devices=[]), float32_by_default():
         network = build(saved.task, saved.options, cell, max_weights)
     network.load_state_dict({name: torch.from_numpy(array) for name, array in saved.weights.items()})
@@ -69,7 +69,7 @@ def restore(saved: SavedModel, cell: CellFactory) -> Network:
 
 
 def saved_cell(name: str, cell: CellFactory | None, path: FilePath) -> CellFactory:
-    """The cell of the model at `path`, which recorded this name. `cell` is the class that the user passed, if any."""
+    """Resolve the cell name that the model at `path` recorded. `cell` is the class that the user passed, if any."""
     if cell is None and name not in CELLS:
         raise OptionError(f"{path} uses its author's own {name}: open it with rnnkit.load(path, cell=TheClass)")
     if cell is not None and cell_name(cell) != name:
@@ -77,32 +77,32 @@ def saved_cell(name: str, cell: CellFactory | None, path: FilePath) -> CellFacto
     return cell or CELLS[name]
 
 
-class Budget(TorchFunctionMode):
-    """Counts the values of the tensors that are made inside it, and raises before they pass `most`."""
+class _WeightLimit(TorchFunctionMode):
+    """Counts the elements of the tensors created in its context, and raises OptionError before they exceed `limit`."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, limit: int) -> None:
         super().__init__()
-        self._most, self._made = most, 0
+        self._limit, self._count = limit, 0
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         if function in _FACTORIES and args:
-            self._made += math.prod(args[0] if isinstance(args[0], Sequence) else args)
-            _refuse_past(self._most, self._made)
+            self._count += math.prod(args[0] if isinstance(args[0], Sequence) else args)
+            _check_size(self._limit, self._count)
         return function(*args, **(kwargs or {}))
 
 
-def _refuse_past(most: int, weights: int) -> None:
-    if weights > most:
+def _check_size(limit: int, weights: int) -> None:
+    if weights > limit:
         raise OptionError(
-            f"the network would have {weights:,} weights or more, and the limit is {most:,}; "
+            f"the network would have {weights:,} weights or more, and the limit is {limit:,}; "
             "lower --hidden, --layers, --embedding or --vocabulary"
         )
 
 
 def _estimated_weights(options: Options) -> int:
-    """About how many the layers have with an LSTM. Initialising them could take minutes before `Budget` acts."""
+    """Estimate the layers' weights as if they were LSTMs. Initialising could take minutes before the limit is hit."""
     hidden, directions = options.hidden, 1 + options.bidirectional
     size = directions * hidden if options.layers else options.embedding
     inputs = options.embedding + (options.layers - 1) * size if options.layers else 0

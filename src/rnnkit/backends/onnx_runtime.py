@@ -16,8 +16,8 @@ from rnnkit.storage.modelfile import as_model_file_error
 from rnnkit.tasks.backend import Backend, Outputs, RecurrentState, StepOutputs
 from rnnkit.tasks.base import AnyTask
 
-_MOST_ITEMS = 128
-_MOST_STEPS = 4096  # in a call, padding included
+_MAX_ITEMS = 128
+_MAX_STEPS = 4096  # per call, padding included
 _FATAL_ONLY = 4  # the runtime's errors arrive as exceptions, and need not be printed as well
 _DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
 
@@ -58,7 +58,7 @@ class OnnxBackend(Backend):
         self._start()
 
     def checking(self) -> AbstractContextManager[None]:
-        """Only a prediction shows whether the graph is the one that its task had."""
+        """Report errors in the block as a bad model file. Only a prediction shows whether the graph fits its task."""
         return as_model_file_error(self.path, passing=Error)
 
     def predict(self, batch: Batch, decoding: Decoding) -> Outputs:
@@ -84,7 +84,7 @@ class OnnxBackend(Backend):
         return outputs, {name: outputs.pop(output) for name, output in self._states.items()}
 
     def _zeros(self, arrays: Outputs) -> Outputs:
-        """The required inputs that a call leaves out, such as the initial state."""
+        """Create zeros for the required inputs that a call leaves out, such as the initial state."""
         if not (missing := {name: kind for name, kind in self._required.items() if name not in arrays}):
             return {}
         given = self._required.keys() & arrays.keys()
@@ -94,13 +94,13 @@ class OnnxBackend(Backend):
         }
 
     def _rows(self, name: str, arrays: Outputs, outputs: Outputs) -> Rows:
-        """An output without its padding, with a row for each item."""
+        """Strip the padding from an output, leaving one row per item."""
         if len(axes := self._axes[name]) < 2 or isinstance(axes[1], int):
             return Rows.singles(outputs[name])
         return Rows.from_padded(outputs[name], (arrays | outputs)["lengths" if axes[1] == "time" else axes[1]])
 
     def outputs(self, batch: Batch, names: Sequence[str] | None = None) -> Outputs:
-        """All outputs or the named ones, without padding, for a batch of any size. Its targets are inputs too."""
+        """Compute all outputs or the named ones, without padding, for a batch of any size. Targets are fed too."""
 
         def compute(part: Batch) -> dict[str, Rows]:
             arrays = feed(self._task.features, part.inputs)
@@ -109,24 +109,24 @@ class OnnxBackend(Backend):
 
         return self.in_groups(batch, compute)
 
-    def in_groups(self, batch: Batch, compute: Callable[[Batch], dict[str, Rows]], steps: int = _MOST_STEPS) -> Outputs:
-        """Apply `compute`, which gives a row for each item, to groups of about `steps` padded time steps."""
+    def in_groups(self, batch: Batch, compute: Callable[[Batch], dict[str, Rows]], steps: int = _MAX_STEPS) -> Outputs:
+        """Apply `compute`, which returns one row per item, to groups of about `steps` padded time steps."""
         if len(batch.inputs.lengths) == 1:
             return {name: rows.values for name, rows in compute(batch).items()}
-        groups = list(_alike(batch.inputs.lengths, min(steps, _MOST_STEPS)))
-        pieces, back = [compute(batch.take(items)) for items in groups], np.concatenate(groups).argsort()
+        groups = list(_length_buckets(batch.inputs.lengths, min(steps, _MAX_STEPS)))
+        pieces, inverse = [compute(batch.take(items)) for items in groups], np.concatenate(groups).argsort()
         joined = {name: _joined([piece[name] for piece in pieces]) for name in pieces[0]}
         for name, rows in joined.items():
-            if len(rows.lengths) != len(back):
+            if len(rows.lengths) != len(inverse):
                 raise ModelFileError(f"{self.path}: the output {name!r} does not have a row for each item")
-        return {name: rows.take(back).values for name, rows in joined.items()}
+        return {name: rows.take(inverse).values for name, rows in joined.items()}
 
 
-def _alike(lengths: Array, steps: int) -> Iterator[Array]:
-    """The items in groups of like length, longest first, so that little of a call is padding."""
+def _length_buckets(lengths: Array, steps: int) -> Iterator[Array]:
+    """Group the items by similar length, longest first, to minimise padding."""
     order = np.argsort(-lengths, kind="stable")
     while len(order):
-        count = int(np.clip(steps // max(lengths[order[0]], 1), 1, _MOST_ITEMS))
+        count = int(np.clip(steps // max(lengths[order[0]], 1), 1, _MAX_ITEMS))
         yield order[:count]
         order = order[count:]
 

@@ -25,7 +25,7 @@ class TorchBackend(Backend):
         self.precision, self.causal = precision, network.causal
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy takes its own snapshot."""
+        """Pickle without the snapshot, which a copy takes anew."""
         return type(self), (self.network, self.precision)
 
     def with_precision(self, precision: Precision) -> TorchBackend:
@@ -39,7 +39,7 @@ class TorchBackend(Backend):
         return device, None if stack is None else stack.freeze(self.precision), head.snapshot()
 
     def predict(self, batch: Batch, decoding: Decoding, losses: list[Loss] | None = None) -> Outputs:
-        """If `losses` is given, the loss of each part of the batch is appended to it."""
+        """Predict a batch. If `losses` is given, the loss of each part of the batch is appended to it."""
         device, stack, head = self._snapshot
         parts, stack = [], carrying(stack, batch)
         with torch.inference_mode(), default_device(device):

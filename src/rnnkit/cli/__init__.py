@@ -1,37 +1,21 @@
-"""The command line: parse, call the Python interface, print. PyTorch is imported only by a command that runs."""
+"""The command line: it parses arguments, calls the Python API and prints. `--help` loads neither NumPy nor PyTorch."""
 
 import atexit
 import gc
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NoReturn, TextIO
 
 from cyclopts import App, CycloptsError, Parameter
 
-from rnnkit.cli import commands
+from rnnkit.cli.commands import evaluate, export, info, inspect, listen, predict, quantize, sample, train
 from rnnkit.cli.demo import demo
-from rnnkit.cli.export import export, quantize
-from rnnkit.cli.listen import listen
-from rnnkit.cli.sample import sample
 from rnnkit.cli.vectors import decode, nearest
 from rnnkit.errors import Error, is_out_of_memory
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": demo,
-    "train": commands.train,
-    "test": commands.evaluate,
-    "predict": commands.predict,
-    "listen": listen,
-    "nearest": nearest,
-    "decode": decode,
-    "sample": sample,
-    "info": commands.info,
-    "inspect": commands.inspect,
-    "export": export,
-    "quantize": quantize,
-}
+_COMMANDS = demo, train, evaluate, predict, listen, nearest, decode, sample, info, inspect, export, quantize
 
 
 def _app() -> App:
@@ -45,21 +29,16 @@ def _app() -> App:
         suppress_keyboard_interrupt=False,
         default_parameter=Parameter(negative_iterable=(), show_default=False),
     )
-    for order, (name, function) in enumerate(_COMMANDS.items()):
-        app.command(function, name=name, sort_key=order)
+    for order, function in enumerate(_COMMANDS):
+        app.command(function, name="test" if function is evaluate else None, sort_key=order)
     return app
-
-
-def _collect_rarely() -> None:
-    """Spare the search for cycles among PyTorch's many objects, which took a third of a short command's time."""
-    gc.set_threshold(2000, 20, 100)
-    atexit.register(gc.freeze)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake exits with 2 and a message."""
-    if arguments is None:  # the process is ours alone
-        _collect_rarely()
+    if arguments is None:  # we own the process, so collect garbage rarely: scanning PyTorch's objects is slow
+        gc.set_threshold(2000, 20, 100)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
@@ -91,7 +70,7 @@ def _fail(message: str) -> NoReturn:
 
 
 def _flush_or_discard(stream: TextIO | None) -> None:
-    """Python flushes the standard streams as it exits, and changes the exit status if that fails."""
+    """Flush a stream, or else redirect it to the null device. A failed flush at exit would change the exit status."""
     if stream is not None:
         try:
             stream.flush()

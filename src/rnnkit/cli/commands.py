@@ -1,13 +1,26 @@
-"""The commands. Their docstrings are their help."""
+"""The commands that train, run and convert a model. Their docstrings are their `--help` texts."""
 
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import rnnkit
-from rnnkit.cli.flags import DecodingFlags, Files, ReadingFlags, Switch, TrainingFlags, given
+from rnnkit.cli.flags import (
+    DecodingFlags,
+    Files,
+    OptionalOutput,
+    Output,
+    ReadingFlags,
+    SamplingFlags,
+    Switch,
+    TrainingFlags,
+    given,
+)
 from rnnkit.cli.vectors import write_vectors
 from rnnkit.tasks import TASKS
 
@@ -17,7 +30,7 @@ def train(
     data: str,
     /,
     *,
-    output: Annotated[str, Parameter(alias="-o")],
+    output: Output,
     valid: str | None = None,
     start_from: str | None = None,
     quiet: Switch = False,
@@ -28,13 +41,13 @@ def train(
     Args:
         data: The training file or folder.
         output: Where to save the model.
-        valid: Validation data. Default: a seeded slice of DATA.
+        valid: Validation data. Default: a random part of DATA, chosen by --seed.
         start_from: A model to continue from. New words and labels are added.
         quiet: Print no progress.
     """
     from rnnkit.cli.training import train_and_save
 
-    train_and_save(task, data, output, given(options), valid=valid, start_from=start_from, quiet=quiet)
+    train_and_save(task, data, output, given(options), valid, start_from, quiet)
 
 
 def evaluate(
@@ -58,7 +71,7 @@ def predict(
     /,
     *files: Files,
     json: Switch = False,
-    output: Annotated[str | None, Parameter(alias="-o")] = None,
+    output: OptionalOutput = None,
     decoding: DecodingFlags = None,
     reading: ReadingFlags = None,
 ) -> None:
@@ -66,9 +79,9 @@ def predict(
 
     Args:
         model: The model file.
-        files: Text with an input a line, tables, CoNLL files or media. Default: standard input.
-        json: Print one JSON object a line.
-        output: A file to write instead. If it ends in .npy, an embed model's vectors as one matrix.
+        files: Text with one input per line, tables, CoNLL files or media. Default: standard input.
+        json: Print one JSON object per line.
+        output: Write to this file, not to standard output. A .npy file gets an embed model's vectors as one matrix.
     """
     from rnnkit.cli.output import as_json, result_line, top_line, write
     from rnnkit.model import task_options
@@ -76,13 +89,13 @@ def predict(
 
     options, loaded = given(decoding), rnnkit.load(model)
     chunks = loaded.task.read_inputs(files, loaded.read_options(**given(reading)))
-    decoders = task_options(type(loaded.task), "decoding_class", options)  # opens the models that they name, once
+    decoding_options = task_options(type(loaded.task), "decoding_class", options)  # loads any named model once
     line: Callable[[Any], str] = top_line if "top" in options else partial(result_line, loaded.task)
     if json or (output or "").lower().endswith(".jsonl"):
         line = as_json
     if output is None:
         for inputs in chunks:
-            write(map(line, loaded.predict(inputs, **decoders)))
+            write(map(line, loaded.predict(inputs, **decoding_options)))
         return
     as_matrix = output.lower().endswith(".npy")
     kind = FileKind.ARRAY if as_matrix else FileKind.TEXT
@@ -94,7 +107,7 @@ def predict(
         for inputs in chunks:
             if media := list(filter(None, map(loaded.task.input_path, inputs))):
                 check_output(output, kind, inputs=media)
-            yield loaded.predict(inputs, **decoders)
+            yield loaded.predict(inputs, **decoding_options)
 
     with writing_whole(output) as file:
         if as_matrix:
@@ -102,7 +115,7 @@ def predict(
             return
         for number, chunk in enumerate(results()):
             content = "".join(f"{line(result)}\n" for result in chunk).encode()
-            if number == 0:  # refuse now, and not only when all the work is done
+            if number == 0:  # refuse early, before the remaining predictions
                 check_output(output, kind, content)
             file.write(content)
 
@@ -119,9 +132,7 @@ def info(model: str, /) -> None:
     output.write(output.info_lines(SavedModel.read(model)[0]))
 
 
-def inspect(
-    model: str, data: str, /, *, output: Annotated[str, Parameter(alias="-o")], reading: ReadingFlags = None
-) -> None:
+def inspect(model: str, data: str, /, *, output: Output, reading: ReadingFlags = None) -> None:
     """Write an HTML page of a model's learning curves, gradients, gates and errors.
 
     Args:
@@ -129,9 +140,96 @@ def inspect(
         data: Labelled data, in any format that the task trains on.
         output: Where to write the page.
     """
+    with _saving(output, "REPORT", model, data):
+        rnnkit.inspect(rnnkit.load(model), data, **given(reading)).save(output)
+
+
+def listen(
+    model: str, file: str = "-", /, *, rate: int | None = None, json: Switch = False, decoding: DecodingFlags = None
+) -> None:
+    """Transcribe one recording as it arrives. The model must have been trained with --no-bidirectional.
+
+    Args:
+        model: The model file.
+        file: A recording. Default: a WAV stream on standard input.
+        rate: Read raw mono 16-bit audio without a header, at this many samples per second.
+        json: Print one JSON object at the end, with the time of each word.
+    """
+    from rnnkit.cli import output
+    from rnnkit.io.audio import stream_audio
+    from rnnkit.io.examples import printable
+
+    def echo(text: str) -> None:
+        if text and not json:
+            print(printable(text), end="", flush=True)
+
+    transcriber = rnnkit.load(model).listen(**given(decoding))
+    try:
+        for chunk in stream_audio(sys.stdin.fileno() if file == "-" else Path(file), rate):
+            echo(transcriber.feed(*chunk))
+    except KeyboardInterrupt:
+        pass  # Ctrl-C is how a recording from a microphone ends
+    echo(transcriber.finish())
+    output.write([output.as_json(transcriber.transcript) if json else ""])
+
+
+def sample(model: str, /, *, output: OptionalOutput = None, options: SamplingFlags = None) -> None:
+    """Print new text or music: by default 10 items of up to 200 tokens, or one piece of 200 notes.
+
+    Args:
+        model: The model file.
+        output: Write to this file. For music, solo.mid also gives a picture, solo.png; -n numbers the files.
+    """
+    from rnnkit.cli.output import write
+    from rnnkit.io.messages import say
+    from rnnkit.storage.outputs import check_output, kind_of, write_whole
+
+    loaded: Any = rnnkit.load(model)
+    settings = getattr(loaded.task, "command_sampling", {}) | given(options)
+    samples = loaded.sample(**settings)
+    if output is None:
+        write(loaded.task.sample_lines(samples))
+        if loaded.task.sampling_hint:
+            say(loaded.task.sampling_hint)
+        return
+    files, inputs = loaded.task.sample_files(samples, Path(output).expanduser()), [model, settings.get("prefix")]
+    for path, content in files.items():  # no file is written unless all can be
+        check_output(path, kind_of(content), content, inputs=inputs, training_data=loaded.history.sources)
+    for path, content in files.items():
+        write_whole(path, content)
+        say(f"saved {path}")
+
+
+def export(model: str, /, *, output: Output, int8: Switch = False) -> None:
+    """Write a model as one ONNX file, which runs without PyTorch.
+
+    Args:
+        model: The model file.
+        output: Where to write the ONNX file.
+        int8: Quantize the weight matrices to int8.
+    """
+    with _saving(output, "ONNX", model):
+        loaded = rnnkit.load(model)
+        (loaded.quantize() if int8 else loaded).export(output)
+
+
+def quantize(model: str, /, *, output: Output) -> None:
+    """Write a copy of a model that is stored and run in int8.
+
+    Args:
+        model: The model file.
+        output: Where to save the copy.
+    """
+    with _saving(output, "MODEL", model):
+        rnnkit.load(model).quantize().save(output)
+
+
+@contextmanager
+def _saving(output: str, kind: Literal["REPORT", "ONNX", "MODEL"], *inputs: str) -> Iterator[None]:
+    """Check before the block that a file of this `FileKind` can be saved at `output`, and report it afterwards."""
     from rnnkit.io.messages import say
     from rnnkit.storage.outputs import FileKind, check_output
 
-    check_output(output, FileKind.REPORT, inputs=[model, data])
-    rnnkit.inspect(rnnkit.load(model), data, **given(reading)).save(output)
+    check_output(output, FileKind[kind], inputs=inputs)
+    yield
     say(f"saved {output}")

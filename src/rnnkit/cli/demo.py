@@ -12,15 +12,8 @@ _SENTENCES = (
 
 
 def demo() -> None:
-    """Train and show the bundled examples."""
-    _invent_dinosaurs()
-    print()
-    _fill_slots()
-    print("\nNext, train on your own file: rnnkit train --help")
-
-
-def _invent_dinosaurs() -> None:
-    from rnnkit.data.demo import dinosaur_names
+    """Train two small models on bundled data, and show their results."""
+    from rnnkit.data.demo import dinosaur_names, travel_sentences
 
     names = dinosaur_names()
     print(f"Learning to spell from {len(names)} dinosaur names...", flush=True)
@@ -30,16 +23,13 @@ def _invent_dinosaurs() -> None:
     for name in model.sample(10, temperature=0.7, only_new=True, seed=0):
         print(f"  {name}")
 
-
-def _fill_slots() -> None:
-    from rnnkit.data.demo import travel_sentences
-
     sentences = travel_sentences(2000)
-    print(f"Learning to fill slots from {len(sentences):,} synthetic travel requests...", flush=True)
+    print(f"\nLearning to fill slots from {len(sentences):,} synthetic travel requests...", flush=True)
     started = monotonic()
-    model = rnnkit.train("tag", sentences, epochs=6, quiet=True)
+    tagger = rnnkit.train("tag", sentences, epochs=6, quiet=True)
     print(f"Trained in {monotonic() - started:.1f} s.")
-    for sentence, result in zip(_SENTENCES, model.predict(_SENTENCES), strict=True):
+    for sentence, result in zip(_SENTENCES, tagger.predict(_SENTENCES), strict=True):
         print(f"  {sentence}")
         for span in result.spans:
             print(f"    {span.label}: {span.text} ({span.confidence:.0%})")
+    print("\nNext, train on your own file: rnnkit train --help")

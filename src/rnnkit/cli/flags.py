@@ -1,4 +1,4 @@
-"""The flags of the commands, derived from the options."""
+"""Command-line flags, derived from the options' dataclasses."""
 
 from collections.abc import Sequence
 from dataclasses import Field, field, fields, make_dataclass
@@ -15,7 +15,7 @@ _GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", 
 
 
 def whole_number(_: type, tokens: Sequence[Token]) -> int:
-    """Cyclopts itself would round 1.5."""
+    """Parse an integer argument strictly. Cyclopts itself would round 1.5."""
     try:
         return int(tokens[0].value)
     except ValueError:
@@ -23,7 +23,7 @@ def whole_number(_: type, tokens: Sequence[Token]) -> int:
 
 
 def _flags(base: type, group: str | None = None) -> Any:
-    """A dataclass of the options of `base` and of its subclasses in all tasks. Each is None until it is set."""
+    """Build a dataclass of flags for the options of `base` and of its subclasses in all tasks. Unset flags are None."""
     columns = []
     for name, option in _declared(base).items():
         if group in (None, option.metadata["group"]):
@@ -53,8 +53,11 @@ else:
     DecodingFlags = _flags(Decoding)
 
 Switch = Annotated[bool, Parameter(negative=())]
+Output = Annotated[str, Parameter(alias="-o")]
+OptionalOutput = Annotated[str | None, Parameter(alias="-o")]
 Files = Annotated[str, Parameter(allow_leading_hyphen=False)]
 
 
 def given(flags: Any) -> dict[str, Any]:
+    """Return the flags that the user set, as keyword arguments."""
     return {name: value for name, value in vars(flags).items() if value is not None} if flags else {}

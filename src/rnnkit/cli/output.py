@@ -1,4 +1,4 @@
-"""Results, scores and models as lines of text. Control characters in users' text never reach the terminal."""
+"""Formats results, scores and models as lines of text. Control characters in users' text never reach the terminal."""
 
 import json
 import sys
@@ -15,28 +15,29 @@ from rnnkit.options import flag
 from rnnkit.saved import SavedModel
 from rnnkit.tasks.base import AnyTask, Scores
 
-_WIDEST_CONFUSION = 12
+_MAX_MATRIX_ROWS = 12
 
 
 def _as_plain(value: Any) -> Any:
-    """An array as lists, or a result as a dict."""
-    return (
-        value.tolist() if hasattr(value, "tolist") else {key: getattr(value, key) for key in value.__dataclass_fields__}
-    )
+    """Convert an array to lists, or a result's dataclass to a dict, for JSON."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return {key: getattr(value, key) for key in value.__dataclass_fields__}
 
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=_as_plain)
 
 
 def write(lines: Iterable[str]) -> None:
+    """Write lines to standard output and flush it. A failed write raises an `Error`."""
     text = escaped("".join(f"{line}\n" for line in lines))
     try:
-        # Unbuffered, Python passes over a write that a full disk cuts short. The write after it fails.
+        # Unbuffered, Python ignores a write that a full disk cuts short. A second write exposes the error.
         sys.stdout.writelines([text[:-1], text[-1:]])
         sys.stdout.flush()
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        if isinstance(error, BrokenPipeError):
-            raise
         raise Error(f"standard output cannot be written: {error.strerror}") from error
 
 
@@ -45,11 +46,12 @@ def as_json(value: Any) -> str:
 
 
 def result_line(task: AnyTask, result: Any) -> str:
-    """A result on one line, with tabs between its fields."""
+    """Format a result as one line of tab-separated fields."""
     return "\t".join(map(printable, task.printed(result)))
 
 
 def top_line(result: Any) -> str:
+    """Format a result's labels and their probabilities for `--top`."""
     return "\t".join(f"{printable(label)}\t{probability:.4f}" for label, probability in result.probabilities.items())
 
 
@@ -78,13 +80,13 @@ def score_lines(scores: Scores) -> Iterator[str]:
 
 
 def _confusion_lines(labels: Sequence[str], counts: Sequence[Sequence[int]]) -> Iterator[str]:
-    """The whole matrix while it fits a terminal, else its largest errors."""
+    """Format the confusion matrix if it fits a terminal, and otherwise list the most frequent errors."""
     rows = list(zip(labels, counts, strict=True))
-    if len(labels) <= _WIDEST_CONFUSION:
+    if len(labels) <= _MAX_MATRIX_ROWS:
         return _table([["true \\ predicted", *labels], *([label, *row] for label, row in rows)])
     cells = ([true, guess, count] for true, row in rows for guess, count in zip(labels, row, strict=True) if count)
     errors: list[list[Any]] = [cell for cell in cells if cell[0] != cell[1]]
-    return _table([["true", "predicted", "count"], *sorted(errors, key=lambda cell: -cell[2])[:_WIDEST_CONFUSION]])
+    return _table([["true", "predicted", "count"], *sorted(errors, key=lambda cell: -cell[2])[:_MAX_MATRIX_ROWS]])
 
 
 def info_lines(saved: SavedModel) -> Iterator[str]:
@@ -96,9 +98,7 @@ def info_lines(saved: SavedModel) -> Iterator[str]:
         facts["stored as"] = "int8"
     yield from (printable(f"{name}: {_cell(value)}") for name, value in (facts | task.describe()).items())
     yield ""
-    for name, value in asdict(options).items():
-        if value is not None:
-            yield printable(f"{flag(name)} {value}")
+    yield from (printable(f"{flag(name)} {value}") for name, value in asdict(options).items() if value is not None)
     yield ""
     header = ["epoch", "updates", "seconds", "train loss", "valid loss", history.metric]
     yield from _table([header, *(list(asdict(epoch).values()) for epoch in history.epochs)])
@@ -112,7 +112,7 @@ def _cell(value: Any) -> str:
 
 
 def _table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
-    """Aligned columns: the first to the left, the others to the right."""
+    """Format rows as aligned columns. The first column is aligned left, and the others right."""
     cells = [list(map(_cell, row)) for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -1,4 +1,4 @@
-"""What `train` does round the Python call: it checks the paths, keeps a checkpoint, and saves the model."""
+"""The file handling of `rnnkit train`: it checks the paths, keeps a checkpoint, and saves the model."""
 
 import errno
 import os
@@ -11,25 +11,18 @@ from rnnkit.io.messages import say
 from rnnkit.saved import SavedModel
 from rnnkit.storage.history import INTERRUPTED
 from rnnkit.storage.outputs import FileKind, check_output, is_stream, write_whole
-from rnnkit.training.distributed import place
+from rnnkit.training.distributed import rank_and_size
 
 
 def train_and_save(
-    task: str,
-    data: str,
-    output: str,
-    settings: dict[str, Any],
-    *,
-    valid: str | None,
-    start_from: str | None,
-    quiet: bool,
+    task: str, data: str, output: str, settings: dict[str, Any], valid: str | None, start_from: str | None, quiet: bool
 ) -> None:
     if not is_stream(output):
         settings = {"checkpoint": f"{output}.checkpoint"} | settings
     checkpoint = Path(settings["checkpoint"]).expanduser() if "checkpoint" in settings else None
     if checkpoint and os.path.realpath(checkpoint) == os.path.realpath(os.path.expanduser(output)):
         raise OptionError("--checkpoint and --output must be different files")
-    if leads := place()[0] == 0:
+    if leads := rank_and_size()[0] == 0:
         named = (value for value in settings.values() if isinstance(value, str))  # some options name files
         check_output(output, FileKind.MODEL, inputs=[data, valid, *named])
     model = rnnkit.train(task, data, valid=valid, start_from=start_from, quiet=quiet, **settings)
@@ -65,7 +58,7 @@ def _save(model: rnnkit.Model, output: str, checkpoint: Path | None) -> None:
 
 
 def _keep_previous(output: str, start_from: str | None) -> None:
-    """Ctrl-C often means "cancel". It must not cost a finished model, or the one that the run started from."""
+    """Back up the model at `output` before an interrupted run replaces it, if it is finished or the start model."""
     path, copy = Path(output).expanduser(), f"{output}.previous"
     try:
         finished = SavedModel.read(path)[0].history.stopped != INTERRUPTED

@@ -1,4 +1,4 @@
-"""The commands of an embedding model: vectors to a file, back to text, and the nearest items of a corpus."""
+"""The commands for embedding models, `nearest` and `decode`, and the .npy output of `predict`."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,8 +28,8 @@ def nearest(
         model: The model file.
         corpus: The items to search, in any form that predict reads.
         files: The queries. Default: standard input.
-        n: How many items for each query. Default: 5.
-        json: Print one JSON list for each query, a line each.
+        n: The number of items per query. Default: 5.
+        json: Print one line with a JSON list per query.
     """
     from rnnkit.cli import output
     from rnnkit.io.examples import printable
@@ -42,12 +42,11 @@ def nearest(
         raise DataError(f"{corpus}: there is nothing to search")
     vectors = loaded.task.vectors(loaded.predict(items))
     for queries in loaded.task.read_inputs(files, options):
-        for near in nearest(loaded.task.vectors(loaded.predict(queries)), vectors, n):
-            rows = [(each.index, each.similarity, _written(items[each.index])) for each in near]
+        for neighbours in nearest(loaded.task.vectors(loaded.predict(queries)), vectors, n):
+            rows = [(each.index, each.similarity, _as_text(items[each.index])) for each in neighbours]
             if json:
-                output.write(
-                    [output.as_json([dict(zip(("index", "similarity", "item"), row, strict=True)) for row in rows])]
-                )
+                records = [dict(zip(("index", "similarity", "item"), row, strict=True)) for row in rows]
+                output.write([output.as_json(records)])
             else:
                 output.write([*(f"{similarity:.4f}\t{printable(item)}" for _, similarity, item in rows), ""])
 
@@ -80,7 +79,7 @@ def decode(model: str, vectors: str, /) -> None:
 
 
 def write_vectors(file: BinaryIO, task: Any, chunks: Iterable[list[Any]]) -> None:
-    """The results' vectors as a .npy file. Its header has room for any number of rows, and is written again last."""
+    """Stream the results' vectors to a .npy file. The header is rewritten at the end, with the number of rows."""
     from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 
     header, rows = header_data_from_array_1_0(task.vectors([])), 0
@@ -92,5 +91,5 @@ def write_vectors(file: BinaryIO, task: Any, chunks: Iterable[list[Any]]) -> Non
     write_array_header_1_0(file, header | {"shape": (rows, header["shape"][1])})
 
 
-def _written(item: Any) -> str:
+def _as_text(item: Any) -> str:
     return " ".join(item) if isinstance(item, list) else str(item)

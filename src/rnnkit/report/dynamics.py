@@ -1,6 +1,6 @@
-"""Inside the recurrent stack: how far its gradient reaches, and what its gates and states do on an input."""
+"""Probes a network's internals: gradient flow through time, gate and state activations, and attention weights."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import signature
 from itertools import islice
@@ -11,15 +11,17 @@ import torch
 
 from rnnkit.batch import Array, starts_of
 from rnnkit.model import Model
+from rnnkit.network.base import Head
 from rnnkit.nn import Ragged, Recurrent
 
+_MAX_DECODED_TOKENS = 60
 _DIRECTIONS = ("forward", "backward")
 
-_LONGEST = 2000  # steps of an item that are read
+_MAX_STEPS = 2000  # longer sequences are truncated
 _SEQUENCES_PER_ITEM = 4
 _PROBED_ITEMS = 128
 _PROBED_TOKENS = 20_000
-_FARTHEST = 200
+_MAX_DISTANCE = 200
 _SHOWN_ITEMS = 8
 _SHOWN_TOKENS = 300
 _SHOWN_VALUES = 1_500_000
@@ -27,10 +29,10 @@ _SHOWN_VALUES = 1_500_000
 
 @dataclass(frozen=True)
 class GradientFlow:
-    """The gradient of the state that has read a whole item, at the input 0, 1, 2, ... steps before its last.
+    """Norms of the final state's gradient with respect to the input 0, 1, 2, ... time steps earlier.
 
-    Each array has an entry for each distance, over the `items` that are long enough. Norms are relative to that at
-    distance 0; `low` and `high` are the 10th and 90th percentiles.
+    Each array has one entry per distance, and `items` counts the sequences that are long enough. Norms are relative to
+    the norm at distance 0; `low` and `high` are the 10th and 90th percentiles.
     """
 
     median: Array
@@ -41,15 +43,15 @@ class GradientFlow:
 
 @dataclass(frozen=True)
 class Activations:
-    """One sequence of an item. `values[layer][name]` is (steps, units), for a layer such as "layer 1 forward"."""
+    """Gates and states on one sequence. `values[layer][name]` is (steps, units); a layer is like "layer 1 forward"."""
 
     index: int
     tokens: list[str]
-    """The label of each step: its token or note, or its time or place in other inputs."""
+    """The label of each time step: its token or note, or for other inputs its time or position."""
     values: dict[str, dict[str, Array]]
 
 
-class Steps(NamedTuple):
+class _Encoded(NamedTuple):
     """One sequence that the recurrent layers read: a label for each time step, and the encoder's vectors."""
 
     labels: list[str]
@@ -57,85 +59,85 @@ class Steps(NamedTuple):
 
 
 @torch.no_grad()
-def _sequences(model: Model, input: Any) -> list[Steps]:
+def _sequences(model: Model, input: Any) -> list[_Encoded]:
     tokenized = model.task.split([str(input) if isinstance(input, str) else input])  # running text is read as an item
     data, lengths = model.network.encoder(model.task.batch(tokenized).inputs).steps
-    vectors = [each[:_LONGEST].clone() for each in data.split(lengths.tolist())]
+    vectors = [each[:_MAX_STEPS].clone() for each in data.split(lengths.tolist())]
     labelled = islice(model.task.step_labels(tokenized, lengths.tolist()).items(), _SEQUENCES_PER_ITEM)
-    return [Steps(list(islice(labels, _LONGEST)), vectors[at]) for at, labels in labelled if len(vectors[at])]
+    return [_Encoded(list(islice(labels, _MAX_STEPS)), vectors[at]) for at, labels in labelled if len(vectors[at])]
 
 
-def _gathered(model: Model, inputs: Iterable[Any], count: int, budget: int) -> list[tuple[int, Steps]]:
-    """The first `count` sequences that have steps, or as many as fill the budget, each with its input's index."""
-    found: list[tuple[int, Steps]] = []
+def _encode_some(model: Model, inputs: Iterable[Any], count: int, budget: int) -> list[tuple[int, _Encoded]]:
+    """Encode inputs until there are `count` sequences or `budget` time steps. Each comes with its input's index."""
+    found: list[tuple[int, _Encoded]] = []
     for index, input in enumerate(inputs):
-        for steps in _sequences(model, input):
-            found.append((index, steps))
-            if (budget := budget - len(steps.labels)) <= 0 or len(found) == count:
+        for sequence in _sequences(model, input):
+            found.append((index, sequence))
+            if (budget := budget - len(sequence.labels)) <= 0 or len(found) == count:
                 return found
     return found
 
 
-def _joined(found: list[tuple[int, Steps]]) -> Ragged:
-    vectors = [steps.vectors for _, steps in found]
+def _as_ragged(found: list[tuple[int, _Encoded]]) -> Ragged:
+    vectors = [sequence.vectors for _, sequence in found]
     return Ragged(torch.cat(vectors), torch.tensor(list(map(len, vectors))))
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
 def gradient_flow(model: Model, inputs: Sequence[Any]) -> dict[str, GradientFlow]:
-    """For each direction, on a seeded sample of the inputs. The state is projected on a random vector for each."""
+    """Measure gradient flow per direction, on a seeded sample. Final states are projected on random vectors."""
     random, stack = np.random.default_rng(0), model.network.stack
     sample = (inputs[at] for at in random.permutation(len(inputs)).tolist())
-    if stack is None or not (found := _gathered(model, sample, _PROBED_ITEMS, _PROBED_TOKENS)):
+    if stack is None or not (found := _encode_some(model, sample, _PROBED_ITEMS, _PROBED_TOKENS)):
         return {}
-    steps = _joined(found)
-    lengths = steps.lengths.numpy()
+    batch = _as_ragged(found)
+    lengths = batch.lengths.numpy()
     firsts = starts_of(lengths)
-    x = steps.data.detach().requires_grad_()
-    halves = stack(Ragged(x, steps.lengths))[0].data.chunk(stack.directions, dim=1)
+    x = batch.data.detach().requires_grad_()
+    halves = stack(Ragged(x, batch.lengths))[0].data.chunk(stack.directions, dim=1)
     flows = {}
-    for name, half, ends, back in zip(_DIRECTIONS, halves, (firsts + lengths - 1, firsts), (-1, 1), strict=False):
+    for name, half, ends, stride in zip(_DIRECTIONS, halves, (firsts + lengths - 1, firsts), (-1, 1), strict=False):
         probe = torch.from_numpy(random.standard_normal((len(ends), half.shape[1]), np.float32))
         (gradient,) = torch.autograd.grad(half[torch.from_numpy(ends)], x, probe, retain_graph=True)
         norms = gradient.double().norm(dim=1).numpy()
-        live = norms[ends] > 0  # a rectifier's state can be all zeros, and then has no gradient
+        live = norms[ends] > 0  # a ReLU state can be all zeros, and then has no gradient
         if live.any():
-            flows[name] = _by_distance(norms, ends[live], lengths[live], back)
+            flows[name] = _by_distance(norms, ends[live], lengths[live], stride)
     return flows
 
 
-def _by_distance(norms: Array, ends: Array, lengths: Array, back: int) -> GradientFlow:
-    reaching = [ends[lengths > distance] for distance in range(min(lengths.max(), _FARTHEST + 1))]
-    ratios = [norms[own + back * distance] / norms[own] for distance, own in enumerate(reaching)]
+def _by_distance(norms: Array, ends: Array, lengths: Array, stride: int) -> GradientFlow:
+    reaching = [ends[lengths > distance] for distance in range(min(lengths.max(), _MAX_DISTANCE + 1))]
+    ratios = [norms[own + stride * distance] / norms[own] for distance, own in enumerate(reaching)]
     median, low, high = np.array([np.percentile(each, (50, 10, 90)) for each in ratios]).T
     return GradientFlow(median, low, high, np.array(list(map(len, ratios))))
 
 
 @torch.no_grad()
 def activations(model: Model, inputs: Sequence[Any]) -> list[Activations]:
-    """For the first few inputs, as far as a page can hold their values."""
+    """Record the gates and states on the first few inputs, up to the number of values that a page can hold."""
     stack = model.network.stack
-    if stack is None or not (found := _gathered(model, inputs, _SHOWN_ITEMS, _SHOWN_ITEMS * _LONGEST)):
+    if stack is None or not (found := _encode_some(model, inputs, _SHOWN_ITEMS, _SHOWN_ITEMS * _MAX_STEPS)):
         return []
-    steps = _joined(found)
-    layers = _recorded(stack, steps)
+    batch = _as_ragged(found)
+    layers = _recorded(stack, batch)
     width = sum(values.shape[1] for named in layers.values() for values in named.values())
-    items, room = [], max(_SHOWN_VALUES // width, 1)
-    for (index, (own, _)), first in zip(found, starts_of(steps.lengths.numpy()).tolist(), strict=True):
-        if shown := min(len(own), _SHOWN_TOKENS, room):
-            room -= shown
+    items, remaining = [], max(_SHOWN_VALUES // width, 1)
+    for (index, (labels, _)), first in zip(found, starts_of(batch.lengths.numpy()).tolist(), strict=True):
+        if shown := min(len(labels), _SHOWN_TOKENS, remaining):
+            remaining -= shown
             values = {
                 layer: {name: each[first : first + shown].copy() for name, each in named.items()}
                 for layer, named in layers.items()
             }
-            items.append(Activations(index, own[:shown], values))
+            items.append(Activations(index, labels[:shown], values))
     return items
 
 
-def _recorded(stack: Recurrent, steps: Ragged) -> dict[str, dict[str, Array]]:
-    """Every state and gate of every layer, under the names that the cell's `forward` gives them."""
-    recording, layers = stack.record(steps), {}
+def _recorded(stack: Recurrent, batch: Ragged) -> dict[str, dict[str, Array]]:
+    """Record every state and gate of every layer, under its variable name in the cell's `forward`."""
+    recording, layers = stack.record(batch), {}
     for at, (cell, states, gates) in enumerate(zip(stack.cells, recording.states, recording.gates, strict=True)):
         names = list(signature(cell.forward).parameters)[1:]
         names = names if len(names) == len(states) else [str(number + 1) for number in range(len(states))]
@@ -144,3 +146,29 @@ def _recorded(stack: Recurrent, steps: Ragged) -> dict[str, dict[str, Array]]:
         layer = f"layer {depth + 1} {_DIRECTIONS[direction]}"
         layers[layer] = {name: each.data.numpy() for name, each in named.items()}
     return layers
+
+
+@dataclass(frozen=True)
+class Attention:
+    """The decoder's attention weights for one item and the model's own translation of it.
+
+    `weights` is (decoder layers, heads, target, source). Each row sums to 1, and belongs to one token of `target`.
+    """
+
+    index: int
+    source: list[str]
+    target: list[str]
+    weights: Array
+
+
+@torch.no_grad()
+def attention_maps(model: Model, inputs: Mapping[int, Any]) -> list[Attention]:
+    """Compute attention maps for inputs keyed by index. Empty inputs and models without attention give none."""
+    task, network, found = model.task, model.network, []
+    for index, input in inputs.items() if type(network.head).attention_map is not Head.attention_map else ():
+        if (tokenized := task.split([input])).size:
+            batch = task.batch(tokenized)
+            if attention := network.head.attention_map(network.read(batch), batch, _MAX_DECODED_TOKENS):
+                source = task.step_labels(tokenized, [attention[1].shape[-1]])[0]
+                found.append(Attention(index, list(source), *attention))
+    return found

@@ -1,4 +1,4 @@
-"""Examples and results, cut down to what a page can show."""
+"""Shortens examples and results to what the report's page can show."""
 
 import base64
 import io
@@ -16,14 +16,14 @@ from rnnkit.inputs.text.tokens import is_unspaced
 from rnnkit.io.examples import show
 from rnnkit.tasks.display import Highlights, TagDiff
 
-_CHARACTERS = 600
-_TOKENS = 150
-_BEFORE = 10  # tokens before the first difference
-_SENTENCES = 12
-_GAP = "…"
+_MAX_CHARACTERS = 600
+_MAX_TOKENS = 150
+_CONTEXT_TOKENS = 10  # shown before the first difference
+_MAX_SENTENCES = 12
+_ELLIPSIS = "…"
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     text: str
     differs: bool
 
@@ -34,66 +34,68 @@ class Sentence(NamedTuple):
     weight: float
 
 
-def brief(input: Any, most: int = _CHARACTERS) -> str:
-    """The start of a text on one line, or the name of any other input."""
+def brief(input: Any, limit: int = _MAX_CHARACTERS) -> str:
+    """Return the start of a text on one line, or a short description of any other input."""
     if hasattr(input, "describe"):
         text = input.describe()
     elif isinstance(input, list):
-        text = " ".join(input[:most])
+        text = " ".join(input[:limit])
     else:
         text = str(input) if isinstance(input, str | Path) else show(input)
-    return text[:most].replace("\n", " ↵ ") + _GAP * (len(text) > most)
+    return text[:limit].replace("\n", " ↵ ") + _ELLIPSIS * (len(text) > limit)
 
 
-def _start(wanted: Sequence[str], given: Sequence[str]) -> int:
-    """Where to begin showing two sequences: long ones from just before they first differ."""
-    if max(len(wanted), len(given)) <= _TOKENS:
+def _start(true: Sequence[str], predicted: Sequence[str]) -> int:
+    """Return the index from which to show two sequences. Long ones start just before their first difference."""
+    if max(len(true), len(predicted)) <= _MAX_TOKENS:
         return 0
-    pairs = enumerate(zip(wanted, given, strict=False))
-    return max(next((at for at, (one, other) in pairs if one != other), min(len(wanted), len(given))) - _BEFORE, 0)
+    pairs = enumerate(zip(true, predicted, strict=False))
+    first = next((at for at, (one, other) in pairs if one != other), min(len(true), len(predicted)))
+    return max(first - _CONTEXT_TOKENS, 0)
 
 
 def tag_columns(block: TagDiff) -> list[tuple[str, str, str]]:
-    """(token, true tag, predicted tag). The steps of a series that agree in both tags are one column."""
+    """Return (token, true tag, predicted tag) columns. In a series, consecutive frames with equal tags are merged."""
     columns = list(zip(block.tokens, block.true, block.predicted, strict=True))
     if block.merge:
-        runs = ((tags, [step for step, *_ in run]) for tags, run in groupby(columns, lambda column: column[1:]))
-        columns = [(run[0] + f"–{run[-1]}" * (len(run) > 1), wanted, given) for (wanted, given), run in runs]
-    start, gap = _start([column[1] for column in columns], [column[2] for column in columns]), [(_GAP, "O", "O")]
-    return gap * (start > 0) + columns[start : start + _TOKENS] + gap * (len(columns) > start + _TOKENS)
+        runs = ((tags, [frame for frame, *_ in run]) for tags, run in groupby(columns, lambda column: column[1:]))
+        columns = [(run[0] + f"–{run[-1]}" * (len(run) > 1), true, predicted) for (true, predicted), run in runs]
+    start, gap = _start([column[1] for column in columns], [column[2] for column in columns]), [(_ELLIPSIS, "O", "O")]
+    return gap * (start > 0) + columns[start : start + _MAX_TOKENS] + gap * (len(columns) > start + _MAX_TOKENS)
 
 
-def differences(wanted: str, given: str) -> list[list[Stretch]]:
-    """Each of two texts as stretches that the other has or lacks: of words or, without spaces, of characters."""
-    space = "" if is_unspaced([wanted]) or " " not in wanted + given else " "
-    sides = [text.split() if space else list(text) for text in (wanted, given)]
+def differences(true: str, predicted: str) -> list[list[Segment]]:
+    """Diff two texts by word, or by character if they have no spaces. Returns the segments of each text."""
+    space = "" if is_unspaced([true]) or " " not in true + predicted else " "
+    sides = [text.split() if space else list(text) for text in (true, predicted)]
     start = _start(*sides)
-    sides = [[brief(token, 60) for token in side[start : start + 2 * _TOKENS]] for side in sides]
+    sides = [[brief(token, 60) for token in side[start : start + 2 * _MAX_TOKENS]] for side in sides]
     edits = SequenceMatcher(None, sides[0], sides[1], autojunk=False).get_opcodes()
-    spans = [(edit[0], edit[1], edit[2]) for edit in edits], [(edit[0], edit[3], edit[4]) for edit in edits]
+    spans = [edit[:3] for edit in edits], [(edit[0], *edit[3:]) for edit in edits]
     shown = []
     for side, own in zip(sides, spans, strict=True):
-        stretches = [Stretch(_GAP + space, False)] * (start > 0)
+        segments = [Segment(_ELLIPSIS + space, False)] * (start > 0)
         for name, first, end in own:
-            if tokens := side[first : min(end, _TOKENS)]:
-                stretches += [Stretch(space.join(tokens), name != "equal"), Stretch(space, False)]
-        shown.append(stretches + [Stretch(_GAP, False)] * (len(side) > _TOKENS))
+            if tokens := side[first : min(end, _MAX_TOKENS)]:
+                segments += [Segment(space.join(tokens), name != "equal"), Segment(space, False)]
+        shown.append(segments + [Segment(_ELLIPSIS, False)] * (len(side) > _MAX_TOKENS))
     return shown
 
 
 def closest_first(references: Sequence[str], text: str) -> list[str]:
-    return sorted(references, key=lambda each: -SequenceMatcher(None, each[:_CHARACTERS], text[:_CHARACTERS]).ratio())
+    start = text[:_MAX_CHARACTERS]
+    return sorted(references, key=lambda each: -SequenceMatcher(None, each[:_MAX_CHARACTERS], start).ratio())
 
 
 def sentences(block: Highlights) -> list[Sentence]:
-    """All of a short context; of a long one, the highlighted sentences."""
-    short = len(block.sentences) <= _SENTENCES and sum(map(len, block.sentences)) <= _CHARACTERS
+    """Select the sentences to show: all of a short context, and only the highlighted ones of a long context."""
+    short = len(block.sentences) <= _MAX_SENTENCES and sum(map(len, block.sentences)) <= _MAX_CHARACTERS
     indices = range(len(block.sentences)) if short else sorted(block.weights)
     return [Sentence(index + 1, brief(block.sentences[index]), block.weights.get(index, 0.0)) for index in indices]
 
 
 def picture(frames: Array) -> str:
-    """Frames (count, height, width, channels) side by side, as a data URL."""
+    """Encode frames (count, height, width, channels) side by side as a PNG data URL."""
     file, strip = io.BytesIO(), np.concatenate(list(frames), axis=1)
     require("PIL.Image", "video").fromarray(strip[..., 0] if strip.shape[2] == 1 else strip).save(file, "PNG")
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,41 +1,48 @@
-"""Gathers a report's numbers."""
+"""Runs a model on labelled data, and gathers the numbers and the worst examples of its report."""
 
+import heapq
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Unpack
 
+import numpy as np
+
+from rnnkit.batch import Array
 from rnnkit.io.examples import FilePath, Source
 from rnnkit.model import Model
-from rnnkit.report import dynamics, mistakes, page
-from rnnkit.report.attention import Attention, attention_maps
+from rnnkit.report import dynamics, page
 from rnnkit.signatures import ReadingArguments
 from rnnkit.storage.history import History
 from rnnkit.storage.outputs import write_whole
-from rnnkit.tasks.base import Scores
+from rnnkit.tasks.base import AnyTask, Scores
+from rnnkit.tasks.display import Block
 
-_FIRST_MAPPED, _WORST_MAPPED = 4, 2
+_MAX_MISTAKES = 20
+_MAX_FRAMES = 6
+_FIRST_MAPPED, _WORST_MAPPED = 4, 2  # how many of the first and of the worst examples get an attention map
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Everything that the page shows."""
+    """The result of `rnnkit.inspect`: all the data that the HTML page shows."""
 
     task: str
     facts: dict[str, Any]
-    """The network's design and size, and what the task says about itself."""
+    """The network's architecture and size, and the task's own description."""
     history: History
     """Losses and the headline metric for each epoch; gradient norms for each update, and the clipping threshold."""
     scores: Scores
-    """As `Model.evaluate` gives them."""
+    """The scores on the inspected data, in the form that `Model.evaluate` returns."""
     gradient_flow: dict[str, dynamics.GradientFlow]
-    """For "forward" and, in a bidirectional stack, "backward"."""
+    """Gradient norms by direction: "forward" and, for bidirectional layers, "backward"."""
     activations: list[dynamics.Activations]
-    attention: list[Attention]
-    """For a translator with attention: of the first few items, then of the worst."""
+    attention: list[dynamics.Attention]
+    """Attention maps of the first few items, then of the worst. Empty for a model without attention."""
     confusions: Counter[tuple[str, str]]
-    """(true, predicted) -> how often."""
-    mistakes: list[mistakes.Mistake]
+    """The count of each (true, predicted) pair."""
+    mistakes: list[Mistake]
     label_noun: str
     """What the task calls its labels."""
 
@@ -43,23 +50,23 @@ class Report:
         return f"<rnnkit report: {self.task}, {self.facts['network']}>"
 
     def html(self) -> str:
-        """One page that needs no other file and no network."""
+        """Render the report as one self-contained HTML page."""
         return page.render(self)
 
     def save(self, path: FilePath) -> None:
-        """Write the page. A file already there stays whole if this fails."""
+        """Write the HTML page atomically."""
         write_whole(path, self.html().encode())
 
 
 def inspect(model: Model, data: Source, **reading: Unpack[ReadingArguments]) -> Report:
-    """Study a model on labelled data. `reading` takes `encoding` and the other reading options of `train`."""
+    """Build a model's report on labelled data. `reading` takes the reading options of `train`, such as `encoding`."""
     model = model.on_cpu()
     weights = list(model.network.parameters())  # an exported model has no network, and says so
     task, examples = model.task, model.examples(data, **reading)
     inputs, kind = list(map(task.input_of, examples)), task.features.preprocessor.kind
     results, scores = model.assess(examples)
-    worst = mistakes.worst(task, examples, results)
-    mapped = [*range(min(len(inputs), _FIRST_MAPPED)), *(mistake.index for mistake in worst[:_WORST_MAPPED])]
+    mistakes = worst(task, examples, results)
+    mapped = [*range(min(len(inputs), _FIRST_MAPPED)), *(mistake.index for mistake in mistakes[:_WORST_MAPPED])]
     facts = {"network": model.options.architecture(), "weights": sum(each.numel() for each in weights)}
     return Report(
         task=task.name,
@@ -68,8 +75,41 @@ def inspect(model: Model, data: Source, **reading: Unpack[ReadingArguments]) -> 
         scores=scores,
         gradient_flow=dynamics.gradient_flow(model, inputs),
         activations=dynamics.activations(model, inputs),
-        attention=attention_maps(model, {index: inputs[index] for index in mapped}),
+        attention=dynamics.attention_maps(model, {index: inputs[index] for index in mapped}),
         confusions=Counter(chain.from_iterable(map(task.confusions, examples, results, strict=True))),
-        mistakes=worst,
+        mistakes=mistakes,
         label_noun=task.label_noun,
     )
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """One wrong result. `cost` is in the unit that `measure` names; `index` counts the data's examples from 0."""
+
+    index: int
+    example: Any
+    result: Any
+    cost: float
+    measure: str
+    frames: Array | None
+    """The image, or a few frames of the video, as the model saw it: (frames, height, width, channels)."""
+    blocks: Sequence[Block]
+    """The blocks in which the page displays the mistake."""
+
+
+def worst(task: AnyTask, examples: Sequence[Any], results: Sequence[Any]) -> list[Mistake]:
+    """Return the mistakes with the highest cost, worst first."""
+    costs, mistakes = list(map(task.cost, examples, results, strict=True)), []
+    for at in heapq.nlargest(
+        _MAX_MISTAKES, (at for at, (cost, _) in enumerate(costs) if cost > 0), key=costs.__getitem__
+    ):
+        example, result = examples[at], results[at]
+        mistakes.append(Mistake(at, example, result, *costs[at], _frames(task, example), task.display(example, result)))
+    return mistakes
+
+
+def _frames(task: AnyTask, example: Any) -> Array | None:
+    frames = task.features.preprocessor.pictures(task.input_of(example))
+    if frames is None or not len(frames):
+        return None
+    return frames[np.linspace(0, len(frames) - 1, min(len(frames), _MAX_FRAMES)).round().astype(int)]

@@ -1,4 +1,4 @@
-"""Lays a report out as HTML. Every value goes through the template's escaping; the script writes only text nodes."""
+"""Renders a report as HTML. Every value goes through the template's escaping; the script writes only text nodes."""
 
 import base64
 import hashlib
@@ -11,19 +11,18 @@ import numpy as np
 from rnnkit.batch import Array
 from rnnkit.io.examples import printable
 from rnnkit.report import excerpts
-from rnnkit.report.attention import Attention
 from rnnkit.report.charts import Chart, Line
-from rnnkit.report.dynamics import Activations, GradientFlow
+from rnnkit.report.dynamics import Activations, Attention, GradientFlow
 from rnnkit.storage.history import History
 from rnnkit.tasks.metrics.classes import most_confused
 
 if TYPE_CHECKING:
     from rnnkit.report.inspection import Report
 
-_MOST_CONFUSED = 14
+_MAX_CONFUSED_LABELS = 14
 _LEVELS = 127  # an activation or a weight is stored as a signed byte
-_MOST_COLUMNS = 64  # of an attention map
-_LONGEST_LABEL = 60
+_MAX_COLUMNS = 64  # of an attention map
+_MAX_LABEL_LENGTH = 60
 
 
 def _learning_charts(history: History) -> dict[str, Chart]:
@@ -41,8 +40,8 @@ def _learning_charts(history: History) -> dict[str, Chart]:
 
 
 def _norm_chart(history: History) -> Chart:
-    steps = 1 + history.norm_stride * np.arange(len(history.gradient_norms))
-    lines = [Line("before clipping", "first thin", steps, history.gradient_norms)]
+    updates = 1 + history.norm_stride * np.arange(len(history.gradient_norms))
+    lines = [Line("before clipping", "first thin", updates, history.gradient_norms)]
     if history.clip:
         name = "clipping threshold" + (" (of each value)" if history.clip_by == "value" else "")
         lines.append(Line(name, "limit", [1, history.updates], [history.clip] * 2))
@@ -58,46 +57,40 @@ def _flow_chart(flows: dict[str, GradientFlow]) -> Chart | None:
     return Chart("steps back", "relative gradient norm", lines, log=True) if lines else None
 
 
-def _as_text(shares: Array) -> str:
-    """Values from -1 to 1."""
-    return base64.b64encode(np.round(shares * _LEVELS).astype(np.int8).tobytes()).decode()
+def _as_base64(values: Array) -> str:
+    """Quantize values from -1 to 1 to int8, and encode them in base64."""
+    return base64.b64encode(np.round(values * _LEVELS).astype(np.int8).tobytes()).decode()
 
 
 def _labels(tokens: list[str]) -> list[str]:
-    return [token if token == "\n" else printable(excerpts.brief(token, _LONGEST_LABEL)) for token in tokens]
+    return [token if token == "\n" else printable(excerpts.brief(token, _MAX_LABEL_LENGTH)) for token in tokens]
 
 
 def _packed(values: Array) -> dict[str, Any]:
-    """Each unit is scaled by its largest size."""
+    """Encode activations (steps, units) for the page's script, with each unit scaled by its largest magnitude."""
     values = np.nan_to_num(values)
     scales = np.maximum(np.abs(values).max(axis=0), 1e-9).astype(float)
-    return {"scales": [float(f"{each:.4g}") for each in scales], "levels": _as_text(values / scales)}
+    return {"scales": [float(f"{each:.4g}") for each in scales], "levels": _as_base64(values / scales)}
 
 
 def _activation_data(items: list[Activations]) -> dict[str, Any]:
-    """The number and labels of each item, and each layer's values for all their steps end to end."""
-    layers = [
-        {
-            "name": layer,
-            "values": [
-                {"name": name, **_packed(np.concatenate([item.values[layer][name] for item in items]))}
-                for name in named
-            ],
-        }
-        for layer, named in items[0].values.items()
-    ]
+    """Build the script's data: each item's number and labels, and each layer's values concatenated over the items."""
+    layers = []
+    for layer, names in items[0].values.items():
+        joined = {name: np.concatenate([item.values[layer][name] for item in items]) for name in names}
+        layers.append({"name": layer, "values": [{"name": name, **_packed(each)} for name, each in joined.items()]})
     return {"items": [(item.index + 1, _labels(item.tokens)) for item in items], "layers": layers}
 
 
-def _steps_a_column(item: Attention) -> int:
-    return -(-len(item.source) // _MOST_COLUMNS)
+def _steps_per_column(item: Attention) -> int:
+    return -(-len(item.source) // _MAX_COLUMNS)
 
 
 def _attention_data(item: Attention) -> dict[str, Any]:
-    """A column of a long source has the total weight of several steps, and the label of their first."""
-    size = _steps_a_column(item)
+    """Build the script's data for one attention map. For a long source, each column sums several time steps."""
+    size = _steps_per_column(item)
     weights = np.add.reduceat(np.nan_to_num(item.weights), np.arange(0, len(item.source), size), axis=-1)
-    layers = [list(map(_as_text, heads)) for heads in weights]
+    layers = [list(map(_as_base64, heads)) for heads in weights]
     return {"source": _labels(item.source[::size]), "target": _labels(item.target), "layers": layers}
 
 
@@ -108,7 +101,7 @@ def _number(value: Any) -> str:
 
 
 def _shown(value: Any) -> Any:
-    """Applied to all that the template prints: control characters in users' text become visible."""
+    """Escape the control characters in every string that the template prints."""
     return printable(value) if type(value) is str else value
 
 
@@ -122,21 +115,18 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters["number"] = _number
-    environment.globals |= {"excerpts": excerpts, "steps_a_column": _steps_a_column}
+    environment.globals |= {"excerpts": excerpts, "steps_per_column": _steps_per_column}
     sections = {
         "activations": report.activations and _activation_data(report.activations),
         "attention": list(map(_attention_data, report.attention)),
     }
     names = ["shared", *(name for name, data in sections.items() if data)]
     script = "\n".join(files("rnnkit.report").joinpath(f"templates/{name}.js").read_text("utf-8") for name in names)
+    gradient_charts = {"norms": _norm_chart(report.history), "flow": _flow_chart(report.gradient_flow)}
     return environment.get_template("report.html").render(
         report=report,
-        charts={
-            **_learning_charts(report.history),
-            "norms": _norm_chart(report.history),
-            "flow": _flow_chart(report.gradient_flow),
-        },
-        confused=(most_confused(report.confusions, _MOST_CONFUSED), len(set().union(*report.confusions))),
+        charts=_learning_charts(report.history) | gradient_charts,
+        confused=(most_confused(report.confusions, _MAX_CONFUSED_LABELS), len(set().union(*report.confusions))),
         data=sections | {"levels": _LEVELS},
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

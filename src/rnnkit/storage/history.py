@@ -1,20 +1,22 @@
-"""The record of a run, which the model file keeps."""
+"""The training history, which the model file stores."""
 
 from dataclasses import dataclass, field
 
 from rnnkit.storage.schema import Count, Positive, expect
 
-_MOST_NORMS = 4096
+_MAX_NORMS = 4096
 INTERRUPTED = "it was interrupted"
 
 
 @dataclass(frozen=True)
 class Epoch:
+    """The losses and the score at one validation."""
+
     number: float
     """The passes over the data so far: a fraction inside a very long epoch, or after Ctrl-C."""
     updates: Count
     seconds: float
-    """Since the run began."""
+    """The time since the run began."""
     train_loss: float
     valid_loss: float
     score: float
@@ -23,6 +25,8 @@ class Epoch:
 
 @dataclass
 class History:
+    """The validation results and gradient norms of a training run."""
+
     metric: str
     clip: float
     """The clipping threshold; 0 if there was none."""
@@ -33,7 +37,7 @@ class History:
     stopped: str = ""
     """Why training ended."""
     gradient_norms: list[float] = field(default_factory=list)
-    """Before clipping: the largest in each run of `norm_stride` updates."""
+    """Gradient norms before clipping: the maximum over each `norm_stride` consecutive updates."""
     norm_stride: Positive = 1
     updates: Count = 0
     sources: list[str] = field(default_factory=list)
@@ -47,9 +51,9 @@ class History:
         return next(epoch for epoch in self.epochs if epoch.number == self.best_epoch)
 
     def record(self, norm: float) -> None:
-        """Note one update's gradient norm. A long run is thinned by taking maxima, so that no spike is lost."""
+        """Record one update's gradient norm. A long run is downsampled by taking maxima, so that no spike is lost."""
         norms, norm = self.gradient_norms, float(f"{norm:.4g}")
-        if self.updates == _MOST_NORMS * self.norm_stride:
+        if self.updates == _MAX_NORMS * self.norm_stride:
             norms[:] = map(max, norms[::2], norms[1::2], strict=True)
             self.norm_stride *= 2
         if self.updates % self.norm_stride:

@@ -1,35 +1,35 @@
-"""Matrices as 8-bit integers with a scale for each row."""
+"""Quantizes matrices to 8-bit integers with one scale per row."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-_FEWEST = 1024  # values; a smaller matrix saves nothing worth its rounding
-_NARROW = 8  # columns; up to here the rows' scales would weigh a quarter as much as the rows, so columns get them
-_SCALES = np.finfo(np.float16)
+_MIN_VALUES = 1024  # a smaller matrix saves too little to be worth the rounding error
+_NARROW_COLUMNS = 8  # up to this width, row scales would add a quarter or more, so columns get the scales
+_FLOAT16 = np.finfo(np.float16)
 
 
 class Int8(NamedTuple):
-    """`codes * scales` is the array. Rounding that again changes nothing, since the product is exact in float32."""
+    """A quantized array, equal to `codes * scales`. That product is exact in float32, so requantizing is lossless."""
 
     codes: NDArray[np.int8]
     scales: NDArray[np.float16]
 
 
 def to_int8(array: NDArray[Any]) -> Int8 | None:
-    """None for what is better left alone: vectors, small matrices, whole numbers, and values beyond any scale."""
-    if array.ndim < 2 or array.size < _FEWEST or array.dtype.kind != "f":
+    """Quantize an array. Returns None for vectors, small matrices, integers, and values too large for a scale."""
+    if array.ndim < 2 or array.size < _MIN_VALUES or array.dtype.kind != "f":
         return None
     array = array.astype(np.float32, copy=False)
-    axes = tuple(range(1, array.ndim)) if array[0].size > _NARROW else 0
-    steps = np.abs(array).max(axes, keepdims=True) / 127
-    if not steps.max() <= _SCALES.max:
+    axes = tuple(range(1, array.ndim)) if array[0].size > _NARROW_COLUMNS else 0
+    exact_scales = np.abs(array).max(axes, keepdims=True) / 127
+    if not exact_scales.max() <= _FLOAT16.max:
         return None
-    scales = np.maximum(steps, _SCALES.tiny).astype(np.float16)
+    scales = np.maximum(exact_scales, _FLOAT16.tiny).astype(np.float16)
     return Int8(np.rint(array / scales).astype(np.int8), scales)
 
 
 def stored_as_int8(array: NDArray[Any]) -> Any:
-    """The array as an int8 model file holds it."""
-    return rounded._asdict() if (rounded := to_int8(array)) else array
+    """Return the form in which an int8 model file stores an array: codes and scales, or the array itself."""
+    return quantized._asdict() if (quantized := to_int8(array)) else array

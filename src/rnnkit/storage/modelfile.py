@@ -28,34 +28,34 @@ from rnnkit.storage.outputs import write_whole
 
 FORMAT_VERSION = 2
 KEY = "rnnkit"
-_LONGEST_REASON = 300
+_MAX_REASON_LENGTH = 300
 
 
 def write_state(path: FilePath, state: Mapping[str, Any]) -> None:
     """Save nested dicts of JSON values and arrays. If writing fails, a file already at `path` stays whole."""
-    arrays, envelope = _sealed(state)
+    arrays, envelope = _encode(state)
     write_whole(path, safetensors.numpy.save(arrays, {KEY: json.dumps(envelope, separators=(",", ":"))}))
 
 
 def read_state(path: FilePath) -> dict[str, Any]:
-    """Read what `write_state` was given."""
-    opening = _opening(path)
-    if KEY.encode() not in opening or opening[8:9] != b"{":
+    """Read a state that `write_state` saved, and verify its checksum."""
+    head = _first_bytes(path)
+    if KEY.encode() not in head or head[8:9] != b"{":
         raise ModelFileError(f"{path}: not an rnnkit model; `rnnkit train` writes one")
     with _reading(path), safetensors.safe_open(Path(path).expanduser(), framework="np") as content:
         envelope, names = json.loads(content.metadata()[KEY]), content.keys()
         _check_version(envelope["version"], path)
-        return _unsealed({name: content.get_tensor(name) for name in names}, envelope, path)
+        return _decode({name: content.get_tensor(name) for name in names}, envelope, path)
 
 
 def state_as_text(state: Mapping[str, Any], graph: bytes) -> str:
-    """The metadata that ends an ONNX file after `graph`: the same JSON object, with its `arrays` in base64."""
-    arrays, envelope = _sealed({**state, "graph": [len(graph), zlib.crc32(graph)]})
+    """Serialize a state as the metadata of an ONNX file: JSON with the arrays in base64 and a checksum of `graph`."""
+    arrays, envelope = _encode({**state, "graph": [len(graph), zlib.crc32(graph)]})
     return json.dumps(envelope | {"arrays": base64.b64encode(safetensors.numpy.save(arrays)).decode()})
 
 
 def read_onnx(path: FilePath) -> tuple[bytes, dict[str, Any]]:
-    """The graph and the state that `state_as_text` was given."""
+    """Read an exported model. Returns the serialized graph and the state in its metadata."""
     with _reading(path):
         with Path(path).expanduser().open("rb") as file:
             content = file.read(min(os.fstat(file.fileno()).st_size, 2**31))  # no protocol buffer is longer
@@ -66,7 +66,7 @@ def read_onnx(path: FilePath) -> tuple[bytes, dict[str, Any]]:
         envelope = json.loads(content[start:])
         _check_version(envelope["version"], path)
         arrays = safetensors.numpy.load(base64.b64decode(envelope["arrays"], validate=True))
-        state = _unsealed(arrays, envelope, path)
+        state = _decode(arrays, envelope, path)
         size, checksum = state.pop("graph")
         if zlib.crc32(graph := content[:size]) != checksum:
             raise ModelFileError(f"{path}: the graph was altered after it was exported; copy it or export it again")
@@ -74,12 +74,12 @@ def read_onnx(path: FilePath) -> tuple[bytes, dict[str, Any]]:
 
 
 def is_onnx(path: FilePath) -> bool:
-    """By how it opens: with field 1 of a protocol buffer, and without the JSON header of a safetensors file."""
-    opening = _opening(path)
-    return opening[:1] == b"\x08" and opening[8:9] != b"{"
+    """Whether a file starts like ONNX: with field 1 of a protocol buffer, and without a safetensors JSON header."""
+    head = _first_bytes(path)
+    return head[:1] == b"\x08" and head[8:9] != b"{"
 
 
-def _opening(path: FilePath) -> bytes:
+def _first_bytes(path: FilePath) -> bytes:
     with _reading(path), Path(path).expanduser().open("rb") as stream:
         return stream.read(64)
 
@@ -95,7 +95,7 @@ def _reading(path: FilePath) -> Iterator[None]:
 
 
 def _without_arrays(state: Mapping[str, Any], arrays: dict[str, NDArray[Any]], prefix: str = "") -> dict[str, Any]:
-    """The JSON part of a state. Its arrays go to `arrays`, each named by its path."""
+    """Return the JSON part of a state. Its arrays are moved to `arrays`, each named by its path."""
     rest = {}
     for key, value in state.items():
         if isinstance(value, np.ndarray):
@@ -105,15 +105,15 @@ def _without_arrays(state: Mapping[str, Any], arrays: dict[str, NDArray[Any]], p
     return rest
 
 
-def _sealed(state: Mapping[str, Any]) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
+def _encode(state: Mapping[str, Any]) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
     """Split a state into its arrays and the JSON object that goes with them, which has the version and checksum."""
     arrays: dict[str, NDArray[Any]] = {}
     model = json.loads(json.dumps(_without_arrays(state, arrays)))  # as a reader will see it
     return arrays, {"version": FORMAT_VERSION, "checksum": _checksum(arrays, model), "model": model}
 
 
-def _unsealed(arrays: Mapping[str, NDArray[Any]], envelope: Mapping[str, Any], path: FilePath) -> dict[str, Any]:
-    """The inverse of `_sealed`. It verifies the checksum, and migrates an older format."""
+def _decode(arrays: Mapping[str, NDArray[Any]], envelope: Mapping[str, Any], path: FilePath) -> dict[str, Any]:
+    """Rebuild a state from its arrays and JSON envelope. Verifies the checksum, and migrates an older format."""
     state = envelope["model"]
     if not isinstance(state, dict) or envelope["checksum"] != _checksum(arrays, state):
         raise ModelFileError(f"{path}: the model file was altered after it was saved; copy it again or retrain")
@@ -144,11 +144,11 @@ def _checksum(arrays: Mapping[str, NDArray[Any]], model: object) -> int:
 
 @contextmanager
 def as_model_file_error(path: FilePath, kind: str = "model", passing: type[Error] = ModelFileError) -> Iterator[None]:
-    """Blame the file for any error raised while its contents are put to use, except errors of the class `passing`."""
+    """Report an error raised while a file's contents are used as a ModelFileError, unless its class is `passing`."""
     try:
         yield
     except passing:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError, RuntimeError) as error:
-        reason = printable(" ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_REASON])
+        reason = printable(" ".join(f"{type(error).__name__}: {error}".split())[:_MAX_REASON_LENGTH])
         raise ModelFileError(f"{path}: not a {kind} that this version of rnnkit can use ({reason})") from error

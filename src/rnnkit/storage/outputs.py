@@ -23,10 +23,10 @@ from rnnkit.errors import ModelFileError
 from rnnkit.io.examples import FilePath
 from rnnkit.io.files import files_under
 
-_OPENING_BYTES = 1 << 16
-_OPENING_LINES = 200
+_HEAD_BYTES = 1 << 16
+_HEAD_LINES = 200
 _MAX_FINGERPRINTS = 2000
-_MIN_SHARE_OF_LINES = 2 / 3  # labelled data may also have title rows and comments
+_MIN_LINE_FRACTION = 2 / 3  # labelled data may also have title rows and comments
 _TABS = "tab-separated columns"
 _CONLL_TAG = re.compile(r" (O|[BIES]-\S+)$")
 _PROBABILITIES = re.compile(rb"\t[01]\.\d{4}\b\t?")  # as `predict --top` prints them after each label
@@ -88,7 +88,7 @@ def check_output(
             return
         elif training_data and fingerprints([target])[0] in training_data:
             lost = "the model's training data"
-        elif not (lost := _what_would_be_lost(_opening(target), kind, content, target.suffix.lower())):
+        elif not (lost := _what_would_be_lost(_read_head(target), kind, content, target.suffix.lower())):
             return
     raise ModelFileError(f"{path}: saving there would overwrite {lost}; choose another path, or remove the file")
 
@@ -110,29 +110,30 @@ def _what_would_be_lost(old: bytes, kind: FileKind, new: bytes, suffix: str) -> 
     return ""
 
 
-def kind_of(opening: bytes) -> FileKind:
-    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, opening, re.DOTALL)), FileKind.TEXT)
+def kind_of(head: bytes) -> FileKind:
+    """Identify the kind of a file from its first bytes."""
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), FileKind.TEXT)
 
 
-def _opening(path: Path) -> bytes:
-    """The start of a file. For a model, that includes its whole safetensors header."""
+def _read_head(path: Path) -> bytes:
+    """Read the first bytes of a file. For a model, they include its whole safetensors header."""
     with path.open("rb") as file:
-        opening = file.read(_OPENING_BYTES)
-        header_size = int.from_bytes(opening[:8], "little") if kind_of(opening) is FileKind.MODEL else 0
-        return opening + file.read(min(header_size, path.stat().st_size))
+        head = file.read(_HEAD_BYTES)
+        header_size = int.from_bytes(head[:8], "little") if kind_of(head) is FileKind.MODEL else 0
+        return head + file.read(min(header_size, path.stat().st_size))
 
 
-def _model_metadata(opening: bytes) -> dict[str, Any]:
-    """The JSON part of a model file, or nothing if the file is damaged."""
+def _model_metadata(head: bytes) -> dict[str, Any]:
+    """Parse the JSON part of a model file. A damaged file gives an empty dict."""
     with suppress(ValueError, LookupError, TypeError, RecursionError):
-        header = json.loads(opening[8 : 8 + int.from_bytes(opening[:8], "little")])
+        header = json.loads(head[8 : 8 + int.from_bytes(head[:8], "little")])
         return dict(json.loads(header["__metadata__"]["rnnkit"])["model"])
     return {}
 
 
-def _data_format(opening: bytes, suffix: str) -> str:
-    """The format of labelled data that a text starts in, or "" for plain text."""
-    start = b"".join(islice(io.BytesIO(opening[:_OPENING_BYTES]), _OPENING_LINES))
+def _data_format(head: bytes, suffix: str) -> str:
+    """Name the labelled data format that a text starts with, or return "" for plain text."""
+    start = b"".join(islice(io.BytesIO(head[:_HEAD_BYTES]), _HEAD_LINES))
     text = _PROBABILITIES.sub(b"", start).decode("utf-8-sig", "replace").lstrip()
     first = text.partition("\n")[0]
     if re.match(r'\[?\s*\{\s*"', text):
@@ -150,19 +151,19 @@ def _data_format(opening: bytes, suffix: str) -> str:
         lines = filter(str.strip, text.splitlines())
         formats = [_TABS if "\t" in line else "CoNLL" if _CONLL_TAG.search(line) else "" for line in lines]
     counts = Counter(formats).items()
-    return next((name for name, count in counts if count >= max(2, _MIN_SHARE_OF_LINES * len(formats))), "")
+    return next((name for name, count in counts if count >= max(2, _MIN_LINE_FRACTION * len(formats))), "")
 
 
 def fingerprints(sources: Iterable[Any]) -> list[str]:
-    """The size and a checksum of the start of each file among these sources, which may be folders or data in memory.
+    """Fingerprint each file in these sources by its size and a checksum of its start. Data in memory is skipped.
 
-    A model keeps them because nothing else tells its corpus from text that it has sampled.
+    A model stores the fingerprints, since nothing else tells its training corpus from text that it has sampled.
     """
     paths = [Path(source).expanduser() for source in sources if isinstance(source, str | os.PathLike)]
     found = []
     for path in islice((file for each in paths for file in files_under(each) if file.is_file()), _MAX_FINGERPRINTS):
         with suppress(OSError), path.open("rb") as file:
-            found.append(f"{path.stat().st_size}:{zlib.crc32(file.read(_OPENING_BYTES)):x}")
+            found.append(f"{path.stat().st_size}:{zlib.crc32(file.read(_HEAD_BYTES)):x}")
     return found
 
 
@@ -174,7 +175,7 @@ def is_stream(path: FilePath) -> bool:
 
 
 def write_whole(path: FilePath, content: bytes) -> None:
-    """Write a file all at once, or leave `path` as it was."""
+    """Write a file atomically: on failure, `path` is left as it was."""
     with writing_whole(path) as file:
         file.write(content)
 
@@ -193,15 +194,15 @@ def writing_whole(path: FilePath) -> Iterator[BinaryIO]:
                 file.flush()
                 os.fsync(file.fileno())
             if target.exists():
-                opening = _opening(temporary)
-                check_output(path, kind_of(opening), opening)
+                head = _read_head(temporary)
+                check_output(path, kind_of(head), head)
                 temporary.chmod(target.stat().st_mode)
             temporary.replace(target)
 
 
 @contextmanager
 def _temporary_file_beside(path: FilePath) -> Iterator[tuple[Path, Path]]:
-    """A new, empty file in the folder of `path`, removed on leaving, and `path` with its links followed."""
+    """Create a temporary file beside `path`, and remove it on exit. Yields it and `path` with links resolved."""
     target = Path(os.path.realpath(os.path.expanduser(path)))
     temporary = target.parent / f".rnnkit-{secrets.token_hex(6)}.tmp"
     if os.fspath(path).endswith(("/", os.sep)) or is_stream(path) or (target.exists() and not target.is_file()):

@@ -33,7 +33,7 @@ class Saved(msgspec.Struct, metaclass=_AbstractStructMeta, dict=True, eq=False, 
     """
 
     def int8_fields(self) -> State:
-        """The fields that an int8 model stores in a smaller form."""
+        """Return the quantized form of the fields that an int8 model stores differently."""
         return {}
 
 
@@ -50,12 +50,12 @@ def to_state(value: Any, int8: bool = False) -> Any:
 
 
 def from_state[T](state: Any, schema: type[T]) -> T:
-    """The inverse of `to_state`. It raises a ValueError that names the first field that breaks the schema."""
+    """Rebuild an object from its `to_state` form. A ValueError names the first field that breaks the schema."""
     return msgspec.convert(state, schema, dec_hook=_finite_array)
 
 
 def _finite_array(_: type, value: Any) -> Array:
-    """A matrix of an int8 model is expanded to float32."""
+    """Decode an array for msgspec: dequantize an int8 matrix to float32, and refuse NaN and infinity."""
     if isinstance(value, dict) and value.keys() == {"codes", "scales"}:
         with np.errstate(invalid="ignore"):
             value = np.multiply(value["codes"], value["scales"], dtype=np.float32)

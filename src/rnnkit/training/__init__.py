@@ -1,1 +1,1 @@
-"""The one training loop."""
+"""The training loop that all tasks share, with data preparation, validation and checkpoints."""

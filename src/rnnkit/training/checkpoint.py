@@ -1,4 +1,4 @@
-"""The state of a run in a file of the model's format, with what the run was, so that no other run continues it."""
+"""Checkpoints: the state of a run in the model file's format, with a description that identifies the run."""
 
 import json
 import os
@@ -20,15 +20,15 @@ from rnnkit.storage.outputs import FileKind, check_output
 from rnnkit.storage.schema import State
 from rnnkit.training.progress import Progress
 
-_LEAST_SECONDS = 2.0
-_WORK_TO_SAVING = 40  # the least ratio of the time between two checkpoints to the time that one takes
+_MIN_INTERVAL_SECONDS = 2.0
+_MIN_INTERVAL_RATIO = 40  # time between checkpoints, over the time that writing one takes
 _BLOCK_BYTES = 1 << 20
 
 
 class Checkpoint:
     """Saves the state of a run at intervals.
 
-    `run` is the `description` of the run, and `saved` is the state to continue from, if there is one.
+    `run` identifies the run (see `description`). `saved` is the state to resume from, if there is one.
     """
 
     def __init__(self, path: str, run: State, saved: State | None, progress: Progress) -> None:
@@ -37,25 +37,25 @@ class Checkpoint:
         self._run = run
         self._progress = progress
         self._failing = False
-        self._next = monotonic() + _LEAST_SECONDS
+        self._next = monotonic() + _MIN_INTERVAL_SECONDS
 
     @property
     def due(self) -> bool:
         return monotonic() >= self._next
 
     def write(self, state: Callable[[], State], leads: bool) -> None:
-        """Every process gives its part of the state, and the first one writes it. Training goes on if that fails."""
+        """Call `state` in every process, and write the result in the leader. A failed write only warns."""
         began, content = monotonic(), state()
         if leads:
             try:
-                write_state(self.path, {"run": self._run, "checkpoint": _converted(content, _as_array)})
+                write_state(self.path, {"run": self._run, "checkpoint": _map_leaves(content, _as_array)})
                 self._failing = False
             except (ModelFileError, MemoryError) as error:
                 if not self._failing:
                     self._progress.warn(f"the checkpoint was not saved: {str(error) or 'out of memory'}")
                 self._failing = True
         now = monotonic()
-        self._next = now + max(_LEAST_SECONDS, _WORK_TO_SAVING * (now - began)) if leads else np.inf
+        self._next = now + max(_MIN_INTERVAL_SECONDS, _MIN_INTERVAL_RATIO * (now - began)) if leads else np.inf
 
 
 def set_aside(path: str, progress: Progress) -> None:
@@ -76,7 +76,7 @@ def _has_content(path: str) -> bool:
 
 
 def read_checkpoint(path: str) -> State | None:
-    """The `run` and the `checkpoint` in the file, or None if the file is missing or empty."""
+    """Read a checkpoint file as a dict with the keys "run" and "checkpoint". A missing or empty file gives None."""
     if not _has_content(path):
         return None
     damaged = f"{path}: not a checkpoint, or a damaged one; remove it, or choose another file with --checkpoint"
@@ -92,21 +92,20 @@ def read_checkpoint(path: str) -> State | None:
 
 
 def description(task: str, contents: dict[str, Any], options: dict[str, Any], processes: int) -> State:
-    """All that decides a run's result. `contents` are its data, each under the name that a message should give it."""
+    """Describe everything that determines a run's result. `contents` maps names for messages to the run's data."""
     checksums = {name: checksum(content) for name, content in contents.items()}
     return {"task": task, "contents": checksums, "options": options, "processes": processes}
 
 
 def check_same(theirs: State, ours: State, problem: str, advice: str) -> None:
-    """Name what differs between two descriptions. Defaults follow from the data, so other data is named alone."""
+    """Raise OptionError if two run descriptions differ. Changed data is named alone, since defaults follow it."""
     if theirs["task"] != ours["task"]:
         differences = [f"the task is {theirs['task']} there, {ours['task']} here"]
     elif theirs["processes"] != ours["processes"]:
         differences = [f"the number of processes is {theirs['processes']} there, {ours['processes']} here"]
     elif not (differences := [f"other {name}" for name, _, _ in _changes(theirs, ours, "contents")]):
-        differences = [
-            f"{flag(name)} is {old} there, {new} here" for name, old, new in _changes(theirs, ours, "options")
-        ]
+        changes = _changes(theirs, ours, "options")
+        differences = [f"{flag(name)} is {old} there, {new} here" for name, old, new in changes]
     if differences:
         raise OptionError(f"{problem}: {'; '.join(differences)}. {advice}")
 
@@ -114,15 +113,16 @@ def check_same(theirs: State, ours: State, problem: str, advice: str) -> None:
 def _changes(theirs: State, ours: State, part: str) -> Iterable[tuple[str, Any, Any]]:
     for name in theirs[part] | ours[part]:
         if (old := theirs[part].get(name)) != (new := ours[part].get(name)):
-            yield name, *("not set" if each is None else each for each in (old, new))  # type: ignore[misc]
+            yield name, "not set" if old is None else old, "not set" if new is None else new
 
 
 def checksum(content: Any) -> int:
-    """Of examples or a state. A media file counts by its bytes, so that data can move between folders and machines."""
+    """Compute a CRC-32 of examples or a state. Media files count by content, so data can move to another path."""
     return crc32(json.dumps(content, default=_plain).encode())
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value that JSON cannot encode to a stand-in for `checksum`."""
     if isinstance(value, np.ndarray | np.generic):
         return [value.shape, str(value.dtype), crc32(np.ascontiguousarray(value).data)]
     if isinstance(value, Path):
@@ -144,12 +144,12 @@ def _file_checksum(path: Path) -> int | None:
 
 
 def as_tensors(state: State) -> State:
-    return _converted(state, lambda value: torch.from_numpy(value) if isinstance(value, np.ndarray) else value)
+    return _map_leaves(state, lambda value: torch.from_numpy(value) if isinstance(value, np.ndarray) else value)
 
 
 def _as_array(value: Any) -> Any:
     return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else value
 
 
-def _converted(state: State, convert: Callable[[Any], Any]) -> State:
-    return {key: _converted(each, convert) if isinstance(each, dict) else convert(each) for key, each in state.items()}
+def _map_leaves(state: State, convert: Callable[[Any], Any]) -> State:
+    return {key: _map_leaves(each, convert) if isinstance(each, dict) else convert(each) for key, each in state.items()}

@@ -1,4 +1,4 @@
-"""The processes that `torchrun` has started for one run. A process that was started alone is a group of one."""
+"""Data-parallel training under `torchrun`. A process that was started alone forms a group of one."""
 
 import atexit
 import os
@@ -21,19 +21,21 @@ _POLL_SECONDS = 0.02
 _JOIN_SECONDS = 60.0  # how long the first process waits for the others to call `train` too
 
 
-def place() -> tuple[int, int]:
-    """This process's rank, and the number of processes. RANK alone may be any other program's."""
+def rank_and_size() -> tuple[int, int]:
+    """Return this process's rank and the world size. RANK alone is ignored, since other programs may set it."""
     if not {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
         return 0, 1
     return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
 def restarts() -> int:
-    """How often `torchrun` has started this job again after a failure."""
+    """Return how many times `torchrun` has restarted this job after a failure."""
     return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
 
 
 class ProcessGroup(NamedTuple):
+    """The processes of one run, with this process's rank and device."""
+
     rank: int
     size: int
     device: torch.device
@@ -44,7 +46,7 @@ class ProcessGroup(NamedTuple):
 
         The process group stays open for later runs, until the process ends.
         """
-        rank, size = place()
+        rank, size = rank_and_size()
         if size > 1 and device_name == "cuda":
             device_name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
         device = device_named(device_name)
@@ -62,23 +64,23 @@ class ProcessGroup(NamedTuple):
 
     @property
     def leads(self) -> bool:
-        """The first process reports, and reads and writes the checkpoint."""
+        """Whether this is the leader (rank 0), which prints progress and reads and writes the checkpoint."""
         return self.rank == 0
 
     def share(self, count: int) -> slice:
-        """This process's shard of `count` items. The first process always has one, if there is any."""
+        """Return this process's shard of `count` items. The leader's is empty only if `count` is 0."""
         first, stop = (-(-count * rank // self.size) for rank in (self.rank, self.rank + 1))
         return slice(first, stop)
 
     def gathered[T](self, value: T) -> list[T]:
-        """The value of every process."""
+        """Gather a value from every process, in the order of their ranks."""
         values = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
     def from_leader[T](self, work: Callable[[], T]) -> T:
-        """The result of work that only the first process does. A user's error is raised in all."""
+        """Run `work` in the leader only, and broadcast its result. An `rnnkit.Error` is raised in all processes."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]
@@ -93,15 +95,16 @@ class ProcessGroup(NamedTuple):
         return outcome[0]
 
     def copy_leader(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite the tensors with the leader's values."""
         for tensor in tensors if self.size > 1 else ():
             distributed.broadcast(tensor, 0)
 
 
 @contextmanager
-def own_core() -> Iterator[None]:
-    """Where a machine has a one-thread process for each core, this one stays on its own, on Linux.
+def pinned_to_core() -> Iterator[None]:
+    """Pin this process to one core, if the machine runs one single-threaded process per core. Linux only.
 
-    Woken from an exchange, it would otherwise often be queued behind another.
+    A process that wakes from a collective operation would otherwise often be queued behind another.
     """
     with ExitStack() as stack:
         if sys.platform == "linux" and torch.get_num_threads() == 1:
@@ -114,19 +117,19 @@ def own_core() -> Iterator[None]:
 
 @cache
 def _store() -> Any:
-    """torchrun's key-value store. Where a launcher has none, the first process serves one, as in `env://`."""
+    """Connect to torchrun's key-value store. If the launcher has none, the leader serves one, as with `env://`."""
     api: Any = distributed  # its annotations leave out the stores
-    serves = place()[0] == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
+    serves = rank_and_size()[0] == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
     address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     options = {"timeout": timedelta(minutes=30), "wait_for_workers": False, "multi_tenant": True}
     return api.PrefixStore("rnnkit", api.TCPStore(*address, is_master=serves, **options))
 
 
 def _rendezvous(rank: int, size: int) -> Any:
-    """A new part of the store once all processes have called this, or None in a first process that is left alone.
+    """Wait for all processes, and return a store with a fresh key prefix. The leader gets None if it times out.
 
-    The store outlives a restart, with the dead processes' addresses. Nodes may count restarts differently, so the
-    first process names the attempt, in answer to each other's ticket.
+    The store outlives a restart, and keeps the dead processes' addresses. Nodes may count restarts differently, so the
+    leader numbers the attempt: every other process takes a ticket, and reads that number as the answer to it.
     """
     api: Any = distributed
     store = _store()
@@ -153,10 +156,9 @@ def _rendezvous(rank: int, size: int) -> Any:
 
 @contextmanager
 def _batch_priority() -> Iterator[None]:
-    """Threads that start meanwhile do not displace a running one when they wake, on Linux.
+    """Give threads that start in this block SCHED_BATCH on Linux, so that they do not preempt others on waking.
 
-    Gloo's socket thread would displace the thread whose lock it then spins on. Where every core has a worker, that
-    made each exchange take milliseconds longer.
+    Gloo's socket thread would otherwise preempt the thread whose lock it then spins on, and delay each exchange.
     """
     with ExitStack() as stack:
         if sys.platform == "linux":

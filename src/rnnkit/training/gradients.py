@@ -1,4 +1,4 @@
-"""The gradient of one batch: from one process, or from a shard in each of several."""
+"""Computes the gradient of a batch, in one process or data-parallel across several."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,25 +10,25 @@ from rnnkit.batch import Array, Batch
 from rnnkit.network.base import Loss
 from rnnkit.training.distributed import ProcessGroup
 
-_BUCKET_MB = 25  # PyTorch's default, but without its small first message
-_UNUSED, _DENSE = -1, -2  # in place of the number of rows of a sparse gradient
+_BUCKET_MB = 25  # PyTorch's default, but without its small first bucket
+_UNUSED, _DENSE = -1, -2  # row counts that mark a missing and a dense gradient
 
 
 class Signals(NamedTuple):
-    """Control values that the processes exchange after each update. All act on the maximum, and so stay in step."""
+    """Control values that the processes exchange after each update. All act on the maximum, so they stay in sync."""
 
     time_spent: float
-    """The share of the time budget that is spent."""
+    """The fraction of the time budget that is used."""
     save: bool
     stop: bool
 
 
-class Outcome(NamedTuple):
+class BackwardResult(NamedTuple):
     loss: float
     terms: int
     """The number of tokens or items that `loss` is summed over."""
     scale: float
-    """The factor from the parameters' `grad` to the gradient of the mean loss."""
+    """The factor that turns the parameters' `grad` into the gradient of the mean loss."""
     signals: Signals
 
 
@@ -39,15 +39,15 @@ class Gradients:
         self._data = data
         self._loss = loss
 
-    def __call__(self, group: Array, signals: Callable[[], Signals]) -> Outcome:
-        """Set the parameters' `grad` for one of the data's groups."""
+    def __call__(self, group: Array, signals: Callable[[], Signals]) -> BackwardResult:
+        """Set the parameters' `grad` for the batch that `group` selects from the data."""
         total, terms = self._loss(self._data.take(group))
         (total / max(terms, 1)).backward()
-        return Outcome(total.item(), terms, 1.0, signals())
+        return BackwardResult(total.item(), terms, 1.0, signals())
 
 
 class SharedGradients(Gradients):
-    """Every process ends with the gradient that one process would find on the whole group.
+    """Computes the gradient data-parallel. Every process ends with the gradient of the whole batch.
 
     DistributedDataParallel averages the parameters in `dense`. It takes sparse gradients only from torch.nn's own
     embeddings, and NCCL cannot add them, so the processes gather one another's rows of the other parameters.
@@ -68,40 +68,40 @@ class SharedGradients(Gradients):
             gradient_as_bucket_view=True,
         )
 
-    def __call__(self, group: Array, signals: Callable[[], Signals]) -> Outcome:
+    def __call__(self, group: Array, signals: Callable[[], Signals]) -> BackwardResult:
         shard = group[self._processes.share(len(group))]
-        # A process with no share must still join the backward pass. It reads the first item, which counts for nothing.
+        # A process with an empty shard must still join the backward pass. It reads the first item, with weight 0.
         weight = min(len(shard), 1)
         total, terms = self._parallel(self._data.take(shard if weight else group[:1]))
         (total * weight).backward()
 
-        own = [total.item() * weight, terms * weight, *signals(), *map(_gradient_rows, self._not_dense)]
-        by_field = self._gathered(torch.tensor(own, dtype=torch.float64, device="cpu")).T.tolist()
+        local = [total.item() * weight, terms * weight, *signals(), *map(_gradient_rows, self._not_dense)]
+        by_field = self._gathered(torch.tensor(local, dtype=torch.float64, device="cpu")).T.tolist()
         losses, term_counts, times_spent, saves, stops, *row_counts = by_field
         for parameter, counts in zip(self._not_dense, row_counts, strict=True):
             self._average(parameter, list(map(int, counts)))
         terms, agreed = int(sum(term_counts)), Signals(max(times_spent), any(saves), any(stops))
-        return Outcome(sum(losses), terms, self._processes.size / max(terms, 1), agreed)
+        return BackwardResult(sum(losses), terms, self._processes.size / max(terms, 1), agreed)
 
     def _gathered(self, tensor: Tensor) -> Tensor:
-        """Every process's tensor, stacked."""
+        """Gather a tensor from every process, stacked by rank."""
         gathered = tensor.new_empty(self._processes.size, *tensor.shape)
         distributed.all_gather(list(gathered), tensor)
         return gathered
 
     def _average(self, parameter: Tensor, row_counts: list[int]) -> None:
-        """`row_counts` are what `_gradient_rows` gave in each process."""
+        """Average a parameter's gradient over the processes. `row_counts` has each one's `_gradient_rows`."""
         gradient = parameter.grad
         if _DENSE in row_counts:
             parameter.grad = torch.zeros_like(parameter) if gradient is None else gradient.to_dense() / len(row_counts)
             distributed.all_reduce(parameter.grad)
         elif max(row_counts) != _UNUSED:
-            # One message holds both: the last column has the bits of each row's number.
+            # One message holds values and indices: its last column has the bits of each row's int32 index.
             message = parameter.new_zeros(max(*row_counts, 1), parameter.shape[1] + 1)
             if gradient is not None:
-                own = message[: row_counts[self._processes.rank]]
-                torch.div(gradient._values(), len(row_counts), out=own[:, :-1])
-                own.view(torch.int32)[:, -1] = gradient._indices()[0]
+                local = message[: row_counts[self._processes.rank]]
+                torch.div(gradient._values(), len(row_counts), out=local[:, :-1])
+                local.view(torch.int32)[:, -1] = gradient._indices()[0]
             parts = zip(self._gathered(message), row_counts, strict=True)
             table = torch.cat([part[: max(count, 0)] for part, count in parts])
             rows, values = table.view(torch.int32)[None, :, -1].long(), table[:, :-1].contiguous()
@@ -115,7 +115,7 @@ def _gradient_rows(parameter: Tensor) -> int:
 
 
 def dense_parameters(network: nn.Module, loss: Loss) -> set[str]:
-    """The names of the parameters that get a dense gradient from this loss.
+    """Return the names of the parameters that get a dense gradient from this loss.
 
     Only a backward pass can tell, since a tied embedding table gets both a sparse and a dense one.
     """
@@ -126,11 +126,11 @@ def dense_parameters(network: nn.Module, loss: Loss) -> set[str]:
 
 
 class _LossModule(nn.Module):
-    """A function, as a module that owns only these parameters."""
+    """Wraps a loss function as a module that owns only these parameters, for DistributedDataParallel."""
 
     def __init__(self, parameters: list[nn.Parameter], function: Callable[[Batch], Loss]) -> None:
         super().__init__()
-        self.own = nn.ParameterList(parameters)
+        self.local = nn.ParameterList(parameters)
         # Without a parameter that is never used, PyTorch warns that `find_unused_parameters` found none.
         self.idle = nn.Parameter(parameters[0].new_zeros(1))
         self._function = function

@@ -1,4 +1,4 @@
-"""Shuffled batches, clipped AdamW updates on a schedule, validation after each epoch, and the best weights kept."""
+"""The training loop: shuffled batches, clipped AdamW updates, validation after each epoch, and early stopping."""
 
 import math
 from collections.abc import Callable
@@ -24,14 +24,14 @@ from rnnkit.storage.schema import Count, Positive, Saved, State, expect, from_st
 from rnnkit.training.checkpoint import Checkpoint, as_tensors
 from rnnkit.training.distributed import ProcessGroup
 from rnnkit.training.gradients import Gradients, SharedGradients, Signals, dense_parameters
-from rnnkit.training.interrupt import Interrupt
+from rnnkit.training.preparation import Prepared
 from rnnkit.training.progress import Progress
 from rnnkit.training.schedule import Schedule
 from rnnkit.training.validation import Validator
 
-_VALIDATION_UPDATES = 5000  # an epoch of more than twice as many updates is also validated after every so many
-_VALIDATION_SHARE = 0.1  # of a time budget, at most, for one validation
-_MIN_LOSS_FALL = 0.05  # a run whose loss has fallen by a smaller share has learned next to nothing
+_VALIDATION_UPDATES = 5000  # an epoch of more than twice as many updates is also validated at this interval
+_VALIDATION_FRACTION = 0.1  # the largest fraction of a time budget that one validation may take
+_MIN_LOSS_FALL = 0.05  # a run whose loss has fallen by a smaller fraction has learned next to nothing
 
 
 class _NotFinite(Exception):
@@ -39,15 +39,15 @@ class _NotFinite(Exception):
 
 
 class _Position(Saved):
-    """How far the run has come through its data."""
+    """The run's position in its data, and the loop's counters. A checkpoint stores it."""
 
     shuffler: Any
-    """The state of the generator that orders the batches, as the epoch began."""
+    """The state of the random generator that shuffles the batches, at the start of the epoch."""
     epoch: Positive = 1
     batches: Count = 0
     """The number of batches of this epoch that are done."""
     loss: float = 0.0
-    """Summed over `terms` tokens or items since the last validation."""
+    """The training loss since the last validation, summed over `terms` tokens or items."""
     terms: Count = 0
     stalled: bool = False
     first_loss: float = 0.0
@@ -57,22 +57,15 @@ class _Position(Saved):
 
 
 class Trainer:
-    """The training loop. `started` is the `time.monotonic` of the user's call, from which a time budget counts."""
+    """Trains a network. `started` is the `time.monotonic()` from which a time budget counts."""
 
     def __init__(
-        self,
-        network: Network,
-        data: Batch,
-        validate: Validator,
-        options: Options,
-        processes: ProcessGroup,
-        progress: Progress,
-        started: float,
+        self, network: Network, prepared: Prepared, processes: ProcessGroup, progress: Progress, started: float
     ) -> None:
         self._network = network
-        self._data = data
-        self._validate = validate
-        self._options = options
+        self._data = data = prepared.batch
+        self._validate = Validator(network, prepared, processes)
+        self._options = options = prepared.options
         self._processes = processes
         self._progress = progress
         self._started = started
@@ -87,12 +80,11 @@ class Trainer:
         deadline = options.minutes and 60 * options.minutes
         self._schedule = Schedule(options.epochs * self._epoch_updates, monotonic() - started, deadline)
         self._best_weights: dict[str, Tensor] = {}
-        self.kept_last_validated = False
-        """Whether the weights that are kept are those of the latest validation."""
-        self.history = History(validate.task.metric, options.clip, options.clip_by)
+        self._kept_latest = False  # whether `_best_weights` are from the latest validation
+        self.history = History(prepared.task.metric, options.clip, options.clip_by)
 
     def _shared_gradients(self) -> Gradients:
-        """The processes start from the same weights, but each draws dropout masks of its own."""
+        """Set up data-parallel training. All processes start from the same weights, with different dropout seeds."""
         probe = self._data.take(self._data.groups(self._options.batch_tokens)[0])
         self._network.train()
         dense = dense_parameters(self._network, self._loss(probe, self._network.stack))
@@ -101,8 +93,8 @@ class Trainer:
             generator.manual_seed(self._options.seed + 1 + self._processes.rank)
         return SharedGradients(self._data, self._loss, self._network, dense, self._processes)
 
-    def run(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> History:
-        """Train, and leave the network with the weights of its best epoch."""
+    def run(self, checkpoint: Checkpoint | None, interrupted: Callable[[], bool]) -> History:
+        """Train, leave the network with the weights of its best epoch, and tune the task for those weights."""
         if checkpoint and checkpoint.saved:
             with as_model_file_error(checkpoint.path, "checkpoint"):
                 self._restore(checkpoint.saved)
@@ -112,7 +104,7 @@ class Trainer:
             self._budget_validation(60 * self._options.minutes)
         try:
             with self._progress.bar(self._schedule.progress):
-                self.history.stopped = self._epochs(checkpoint, interrupt)
+                self.history.stopped = self._epochs(checkpoint, interrupted)
         except _NotFinite:
             self.history.stopped = f"the loss or its gradient was not finite at update {self.history.updates + 1}"
             if not self._best_weights:
@@ -120,11 +112,13 @@ class Trainer:
         self._network.load_state_dict(self._best_weights)
         if self._schedule.out_of_time:
             self._warn_if_untrained()
+        if self._validate.tuning and not (self._validate.task.tunes_each_epoch and self._kept_latest):
+            self._validate(last=True)
         return self.history
 
     def _budget_validation(self, budget: float) -> None:
         """Keep each validation to a small part of the time budget, and leave time for the last one."""
-        count, seconds = self._validate.fit_into(_VALIDATION_SHARE * budget)
+        count, seconds = self._validate.fit_into(_VALIDATION_FRACTION * budget)
         self._position.validation_size = count
         self._schedule.reserved = seconds
         if count < self._validate.total:
@@ -135,25 +129,24 @@ class Trainer:
     def _warn_if_untrained(self) -> None:
         history, best, first = self.history, self.history.best, self._position.first_loss
         nothing_right = best.score == 0 and not self._validate.task.lower_is_better
-        if self._processes.leads and (
-            nothing_right or min(best.train_loss, best.valid_loss) > (1 - _MIN_LOSS_FALL) * first > 0
-        ):
+        loss_is_flat = min(best.train_loss, best.valid_loss) > (1 - _MIN_LOSS_FALL) * first > 0
+        if self._processes.leads and (nothing_right or loss_is_flat):
             self._progress.warn(
                 f"warning: the model has learned next to nothing ({history.metric} {best.score:.4f}). The time was up "
                 f"after {history.updates:,} updates, and an epoch has {self._epoch_updates:,}; raise --minutes"
             )
 
-    def _epochs(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> str:
-        """Returns why training ended."""
+    def _epochs(self, checkpoint: Checkpoint | None, interrupted: Callable[[], bool]) -> str:
+        """Run the remaining epochs, and return the reason why training ended."""
         position, schedule = self._position, self._schedule
-        while self._epoch(checkpoint, interrupt):
+        while self._epoch(checkpoint, interrupted):
             if schedule.out_of_time:
                 return "the time was up"
             if position.epoch >= self._options.epochs:
                 return "all epochs were done"
             if position.stalled:
                 return "validation stopped improving"
-            # A stalled run gets one last epoch on a rate that falls to 0, which is often its best.
+            # A stalled run gets one last epoch with a learning rate that decays to 0, which is often its best.
             position.stalled = position.epoch - self.history.best_epoch >= self._options.patience
             if position.stalled:
                 schedule.wind_down(self._epoch_updates)
@@ -161,29 +154,29 @@ class Trainer:
             position.batches, position.shuffler = 0, self._random.bit_generator.state
         return INTERRUPTED
 
-    def _epoch(self, checkpoint: Checkpoint | None, interrupt: Interrupt) -> bool:
-        """The rest of this pass, or as much as there is time for, and its validation. False after Ctrl-C."""
+    def _epoch(self, checkpoint: Checkpoint | None, interrupted: Callable[[], bool]) -> bool:
+        """Train on the rest of this epoch, as far as time allows, and validate. Returns False after Ctrl-C."""
 
         def signals() -> Signals:
             time_spent = self._schedule.time_spent(monotonic() - self._started)
-            return Signals(time_spent, checkpoint is not None and checkpoint.due, interrupt.requested)
+            return Signals(time_spent, checkpoint is not None and checkpoint.due, interrupted())
 
         position, groups = self._position, self._data.groups(self._tokens, self._random)
-        long, stop = len(groups) > 2 * _VALIDATION_UPDATES, False
+        long_epoch, stop = len(groups) > 2 * _VALIDATION_UPDATES, False
         self._network.train()
         while position.batches < len(groups) and not stop:
-            if long and position.terms and position.batches % _VALIDATION_UPDATES == 0:
+            if long_epoch and position.terms and position.batches % _VALIDATION_UPDATES == 0:
                 self._validate_and_keep_best(position.epoch - 1 + position.batches / len(groups))
                 self._network.train()
             time_spent, save, stop = self._update(groups[position.batches], signals)
             self._schedule.advance(time_spent)
-            self._progress.step(self._schedule.progress)
+            self._progress.update(self._schedule.progress)
             if self._schedule.progress >= 1:
                 stop = False  # the run is at its end anyway
                 break
             if checkpoint and (save or stop):
                 checkpoint.write(self._state, self._processes.leads)
-        partial = (long or stop) and position.batches < len(groups)
+        partial = (long_epoch or stop) and position.batches < len(groups)
         self._validate_and_keep_best(position.epoch - 1 + position.batches / len(groups) if partial else position.epoch)
         return not stop
 
@@ -192,7 +185,7 @@ class Trainer:
             return self._network(batch, stack or self._stack)
 
     def _update(self, group: Array, signals: Callable[[], Signals]) -> Signals:
-        """One update. Returns the signals that all processes have agreed on."""
+        """Make one optimizer update on a batch. Returns the signals that all processes have agreed on."""
         loss, terms, scale, agreed = self._gradients(group, signals)
         clipping = {f"clip_{self._options.clip_by}": self._options.clip or None}
         norm = self._optimizer.step(self._schedule.rate, gradient_scale=scale, **clipping)
@@ -209,7 +202,7 @@ class Trainer:
     def _validate_and_keep_best(self, number: float) -> None:
         """Validate, and keep the weights if they are the best so far."""
         began, history, position = monotonic(), self.history, self._position
-        self.kept_last_validated = False
+        self._kept_latest = False
         loss, score = self._validate()
         if not math.isfinite(loss + score):
             raise _NotFinite
@@ -221,21 +214,21 @@ class Trainer:
             weights = {name: value.clone() for name, value in self._network.state_dict().items()}
             if not all(np.isfinite(value.cpu().numpy()).all() for value in weights.values()):
                 raise _NotFinite
-            history.best_epoch, self._best_weights, self.kept_last_validated = number, weights, True
+            history.best_epoch, self._best_weights, self._kept_latest = number, weights, True
         history.epochs.append(epoch)
         self._progress.epoch(epoch, history.metric, kept)
         self._schedule.reserved = monotonic() - began
 
     def _state(self) -> State:
-        """All that the rest of the run depends on. Generators and carried states differ between processes."""
-        own = {"generators": {each.device.type: each.get_state() for each in generators(self._processes.device)}}
+        """Collect the state for a checkpoint. Random generators and carried recurrent states are per process."""
+        local = {"generators": {each.device.type: each.get_state() for each in generators(self._processes.device)}}
         if isinstance(self._stack, Carry):
-            own["carried"] = self._stack.state_dict()
+            local["carried"] = self._stack.state_dict()
         tensors = {
             "weights": self._network.state_dict(),
             "best": self._best_weights,
             "optimizer": self._optimizer.state_dict(),
-            "processes": {str(rank): each for rank, each in enumerate(self._processes.gathered(own))},
+            "processes": {str(rank): each for rank, each in enumerate(self._processes.gathered(local))},
         }
         return {
             "tensors": tensors,
@@ -248,17 +241,17 @@ class Trainer:
 
     def _restore(self, state: State) -> None:
         tensors = as_tensors(state["tensors"])
-        for weights in tensors["best"] or tensors["weights"], tensors["weights"]:  # which checks the shapes of both
+        for weights in tensors["best"] or tensors["weights"], tensors["weights"]:  # loading checks their shapes
             self._network.load_state_dict(weights)
         self._best_weights = tensors["best"]
         for each in tensors["optimizer"].values():
             from_state(each["steps"], Count)
         self._optimizer.load_state_dict(tensors["optimizer"])
-        own = tensors["processes"][str(self._processes.rank)]
+        local = tensors["processes"][str(self._processes.rank)]
         for generator in generators(self._processes.device):  # the run may have begun on another kind of device
-            generator.set_state(own["generators"].get(generator.device.type, generator.get_state()))
+            generator.set_state(local["generators"].get(generator.device.type, generator.get_state()))
         if isinstance(self._stack, Carry):
-            self._stack.load_state_dict(own["carried"], self._processes.device)
+            self._stack.load_state_dict(local["carried"], self._processes.device)
         self._validate.set_tuned(state["tuned"])
         self._position = from_state(state["position"], _Position)
         self._random.bit_generator.state = self._position.shuffler

@@ -1,7 +1,7 @@
-"""From the user's data to what the loop needs: settled options, a fitted task, batches and validation examples."""
+"""Prepares the user's data for training: reads it, holds out validation examples, chooses options and fits the task."""
 
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,24 +11,26 @@ from rnnkit.batch import Batch
 from rnnkit.errors import DataError, OptionError
 from rnnkit.inputs.base import Tokenized
 from rnnkit.io.examples import Dataset, ReadOptions, Source
-from rnnkit.io.split import split as slice_off
+from rnnkit.io.split import split
 from rnnkit.options import Options, Unit
 from rnnkit.storage.schema import from_state, to_state
 from rnnkit.tasks import TASKS
 from rnnkit.tasks.base import AnyTask
 from rnnkit.training.progress import Progress
 
-_VALID_SHARE = 0.1
-_MOST_VALID = 2000
-_FEWEST_TO_HOLD_OUT = 50
-_FEWEST_TO_TUNE = 30  # on fewer items, or on the training data, tuning makes a model overconfident
+_VALID_FRACTION = 0.1
+_MAX_VALID_EXAMPLES = 2000
+_MIN_TO_HOLD_OUT = 50
+_MIN_TO_TUNE = 30  # tuning on fewer examples, or on the training data, makes a model overconfident
 _TIMED_EPOCHS_FACTOR = 3
-_MOST_NAMED = 20
+_MAX_SKIP_REASONS = 20
 _MIN_DISTRIBUTED_UPDATES = 200
-_FULL_COLLECTION_INTERVAL = 1000  # younger collections of cycles to a full one
+_FULL_COLLECTION_INTERVAL = 1000  # collections of younger generations per full garbage collection
 
 
 class Prepared(NamedTuple):
+    """The fitted task, the final options and the data of a run. `batch` is the whole training set."""
+
     task: AnyTask
     options: Options
     batch: Batch
@@ -39,18 +41,18 @@ class Prepared(NamedTuple):
     tuning: bool
     """Whether there are enough held-out examples to tune the task on."""
     contents: dict[str, Any]
-    """The data as it was read, for telling one run from another."""
+    """The raw data by name. Its checksums identify the run in a checkpoint."""
 
 
 @contextmanager
 def _few_full_collections() -> Iterator[None]:
-    """A full collection searches all the examples so far. Young cycles, such as a decoder's, are still freed."""
+    """Make full garbage collections rare, since each scans every example. Young cycles are still freed."""
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, max(old, _FULL_COLLECTION_INTERVAL))
     try:
         yield
     finally:
-        if old < _FULL_COLLECTION_INTERVAL:  # else another thread's run may have raised it, and will put it back
+        if old < _FULL_COLLECTION_INTERVAL:  # else another thread's run may have raised it, and will restore it
             gc.set_threshold(young, middle, old)
 
 
@@ -64,6 +66,7 @@ def prepare(
     process_count: int,
     progress: Progress,
 ) -> Prepared:
+    """Read and tokenize the data, and fit the task. `initial` is the task of the model to start from, if any."""
     requested = task_class.options_class(**overrides)
     large = task_class.out_of_core(data, requested, valid is None, progress.say)
     read, reading = task_class.reader(requested), ReadOptions(**requested.group("Reading"))
@@ -72,22 +75,20 @@ def prepare(
     contents = {"training data": large.checksum if large else training.examples, "validation data": validation}
     if valid is None:
         training, validation = (training, large.held_out) if large else _hold_out(task_class, training, requested.seed)
-        held_out = f"validating on {len(validation):,} of these, held out from training"
-        progress.say(
-            held_out if validation else "too few examples to hold any out: the scores below are on the training data"
-        )
+        if validation:
+            progress.say(f"validating on {len(validation):,} of these, held out from training")
+        else:
+            progress.say("too few examples to hold any out: the scores below are on the training data")
 
     inputs = list(map(task_class.input_of, training.examples))
-    if initial is not None and (learned := initial.features.preprocessor.kind) != training.kind:
-        raise OptionError(f"the model to start from reads {learned}, but {training.name} has {training.kind}")
-    preprocessor = (
-        initial.features.preprocessor.extended(inputs)
-        if initial
-        else task_class.fit_preprocessor(training, inputs, overrides)
-    )
-    examples, tokenized = _usable(
-        task_class, training.examples, partial(Tokenized.of, preprocessor=preprocessor), training.name, progress
-    )
+    if initial is None:
+        preprocessor = task_class.fit_preprocessor(training, inputs, overrides)
+    elif (kind := initial.features.preprocessor.kind) == training.kind:
+        preprocessor = initial.features.preprocessor.extended(inputs)
+    else:
+        raise OptionError(f"the model to start from reads {kind}, but {training.name} has {training.kind}")
+    tokenize = partial(Tokenized.of, preprocessor=preprocessor)
+    examples, tokenized = _usable(task_class, training.examples, tokenize, training.name, progress)
     if not (size := round(tokenized.size * (large.scale if large else 1))):
         raise DataError(f"{training.name}: every input is empty")
     defaults = (large or task_class).defaults(tokenized, overrides)
@@ -95,13 +96,16 @@ def prepare(
     options = _with_batch_per_process(options, size, 1 if "batch_tokens" in overrides else process_count)
     task = task_class.fit(replace(training, examples=examples), tokenized, options, initial)
     if task.name not in TASKS:  # a user's task whose fields cannot be saved fails now, and not after training
-        from_state(to_state(task), task_class)
+        try:
+            from_state(to_state(task), task_class)
+        except (TypeError, ValueError) as error:
+            raise OptionError(f"{task_class.__name__} has a field that cannot be saved: {error}") from error
 
-    checked, checked_inputs = _usable(task_class, validation or examples, task.split, "validation", progress)
-    task.hold_out(checked_inputs)
+    usable, usable_inputs = _usable(task_class, validation or examples, task.split, "validation", progress)
+    task.hold_out(usable_inputs)
     batch = large.batch(task, initial) if large else task.batch(tokenized, examples)
-    tuning = bool(validation) and len(checked) >= _FEWEST_TO_TUNE
-    return Prepared(task, options, batch, size, checked, checked_inputs, tuning, contents)
+    tuning = bool(validation) and len(usable) >= _MIN_TO_TUNE
+    return Prepared(task, options, batch, size, usable, usable_inputs, tuning, contents)
 
 
 def _summarised(dataset: Dataset[Any], progress: Progress) -> Dataset[Any]:
@@ -112,26 +116,26 @@ def _summarised(dataset: Dataset[Any], progress: Progress) -> Dataset[Any]:
 
 def _hold_out(task_class: type[AnyTask], training: Dataset[Any], seed: int) -> tuple[Dataset[Any], list[Any]]:
     """Split a dataset into training data and validation examples. A small dataset gives no validation examples."""
-    if (count := len(training.examples)) >= _FEWEST_TO_HOLD_OUT:
-        share = min(_VALID_SHARE, _MOST_VALID / count)
-        kept, held_out = _with_every_class(task_class, *slice_off(training.examples, share, seed, task_class.stratum))
+    if (count := len(training.examples)) >= _MIN_TO_HOLD_OUT:
+        fraction = min(_VALID_FRACTION, _MAX_VALID_EXAMPLES / count)
+        kept, held_out = _with_every_class(task_class, *split(training.examples, fraction, seed, task_class.stratum))
         if held_out:
             return replace(training, examples=kept), held_out
     return training, []
 
 
 def _usable(
-    task_class: type[AnyTask], examples: Sequence[Any], cut: Callable[..., Tokenized], name: str, progress: Progress
+    task_class: type[AnyTask], examples: list[Any], tokenize: Callable[..., Tokenized], name: str, progress: Progress
 ) -> tuple[list[Any], Tokenized]:
-    """The examples that can be learned from, and their tokenized inputs. The others are reported."""
+    """Tokenize the examples, and drop and report those that cannot be used. Returns the rest and their inputs."""
     skipped: dict[int, str] = {}
-    tokenized = cut(list(map(task_class.input_of, examples)), broken=skipped)
-    for number, (example, steps) in enumerate(zip(examples, tokenized.sequences, strict=True)):
-        if number not in skipped and (reason := task_class.skip_reason(example, steps)):
+    tokenized = tokenize(list(map(task_class.input_of, examples)), broken=skipped)
+    for number, (example, sequence) in enumerate(zip(examples, tokenized.sequences, strict=True)):
+        if number not in skipped and (reason := task_class.skip_reason(example, sequence)):
             skipped[number] = reason
     if not skipped:
         return list(examples), tokenized
-    reasons = "".join(f"\n  {reason}" for reason in list(skipped.values())[:_MOST_NAMED])
+    reasons = "".join(f"\n  {reason}" for reason in list(skipped.values())[:_MAX_SKIP_REASONS])
     if len(skipped) == len(examples):
         raise DataError(f"{name}: no example can be used:{reasons}")
     for line in f"{name}: skipped {len(skipped):,} of {len(examples):,}:{reasons}".split("\n"):
@@ -141,7 +145,7 @@ def _usable(
 
 
 def _with_every_class(task_class: type[AnyTask], kept: list[Any], held_out: list[Any]) -> tuple[list[Any], list[Any]]:
-    """Gives back to training the first held-out example of each class that it would otherwise never see."""
+    """Move the first held-out example of each class that the training data lacks back into the training data."""
     known = set().union(*map(task_class.classes, kept))
     returned: list[Any] = []
     rest: list[Any] = []
@@ -152,11 +156,9 @@ def _with_every_class(task_class: type[AnyTask], kept: list[Any], held_out: list
 
 
 def _with_defaults(defaults: dict[str, Any], tokenized: Tokenized, overrides: dict[str, Any]) -> dict[str, Any]:
-    """The user's options over the task's defaults. A time budget allows more epochs than usual."""
-    chosen: dict[str, Any] = {
-        "unit": tokenized.preprocessor.unit if tokenized.preprocessor.unit in get_args(Unit) else None
-    }
-    chosen |= defaults
+    """Merge the user's options over the task's defaults. A time budget raises the default number of epochs."""
+    unit = tokenized.preprocessor.unit
+    chosen: dict[str, Any] = {"unit": unit if unit in get_args(Unit) else None} | defaults
     if "patience" not in chosen:
         chosen["epochs"] *= _TIMED_EPOCHS_FACTOR if "minutes" in overrides else 1
         chosen["patience"] = max(overrides.get("epochs", chosen["epochs"]) // 2, 3)
@@ -164,7 +166,7 @@ def _with_defaults(defaults: dict[str, Any], tokenized: Tokenized, overrides: di
 
 
 def _with_batch_per_process(options: Options, size: int, process_count: int) -> Options:
-    """Each process takes a batch of its own, so a run has fewer updates. A short run gets smaller batches."""
+    """Set the batch size per process. It shrinks if the combined batches would leave the run too few updates."""
     updates = options.epochs * size / options.batch_tokens
     growth = min(max(updates / _MIN_DISTRIBUTED_UPDATES, 1), process_count)
     return replace(options, batch_tokens=max(round(options.batch_tokens * growth / process_count), 1))

@@ -1,4 +1,4 @@
-"""What a run tells the user, on standard error: a bar with the time left on a terminal, plain lines elsewhere."""
+"""Training progress on standard error: a bar with the time left on a terminal, and plain lines elsewhere."""
 
 import sys
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from rnnkit.storage.history import Epoch
 if TYPE_CHECKING:
     import rich.progress
 
-_PLAIN_SECONDS = 30
+_LOG_INTERVAL_SECONDS = 30
 
 
 def _on_terminal() -> bool:
@@ -22,16 +22,18 @@ def _on_terminal() -> bool:
 
 
 class Progress:
+    """Prints the messages and progress of a run. With `quiet`, it prints only warnings."""
+
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
         self._bar: rich.progress.Progress | None = None
         self._started = self._last_line = monotonic()
-        self._first = self._fraction = 0.0
+        self._initial_fraction = self._fraction = 0.0
 
     @contextmanager
     def bar(self, fraction: float) -> Iterator[None]:
-        """Show the bar, for a run that has already come so far."""
-        self._started, self._first = monotonic(), fraction
+        """Show the progress bar, starting at `fraction`, which is above 0 for a resumed run."""
+        self._started, self._initial_fraction = monotonic(), fraction
         if not self._quiet and _on_terminal():
             from rich import console, progress
 
@@ -62,11 +64,11 @@ class Progress:
             with suppress(OSError):
                 self._bar.console.out(escaped(line), highlight=False)
 
-    def step(self, fraction: float) -> None:
+    def update(self, fraction: float) -> None:
         self._fraction = fraction
         if self._bar is not None:
             self._bar.update(self._task, completed=fraction, description=self._time_left())
-        elif monotonic() - self._last_line > _PLAIN_SECONDS:
+        elif monotonic() - self._last_line > _LOG_INTERVAL_SECONDS:
             self.say(f"{fraction:.0%} done, {self._time_left()}")
 
     def epoch(self, epoch: Epoch, metric: str, best: bool) -> None:
@@ -75,6 +77,6 @@ class Progress:
         self.say(f"epoch {epoch.number:>3.5g}  {losses}  {metric} {epoch.score:.4f}{mark}  {self._time_left()}")
 
     def _time_left(self) -> str:
-        seconds = (monotonic() - self._started) * (1 - self._fraction) / max(self._fraction - self._first, 1e-9)
-        minutes, seconds = divmod(round(seconds), 60)
+        done = max(self._fraction - self._initial_fraction, 1e-9)
+        minutes, seconds = divmod(round((monotonic() - self._started) * (1 - self._fraction) / done), 60)
         return f"{minutes}:{seconds:02} left"

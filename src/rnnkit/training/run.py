@@ -1,7 +1,9 @@
-"""A whole run: prepare the data, build the network and train it, from its start or from a checkpoint."""
+"""Runs one training job: prepares the data, builds the network and trains it, from the start or from a checkpoint."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from time import monotonic
 from typing import Any, NamedTuple
@@ -21,15 +23,17 @@ from rnnkit.storage.outputs import FileKind, check_output
 from rnnkit.storage.schema import State
 from rnnkit.tasks.base import AnyTask
 from rnnkit.training.checkpoint import Checkpoint, check_same, description, read_checkpoint, set_aside
-from rnnkit.training.distributed import ProcessGroup, own_core, restarts
-from rnnkit.training.interrupt import Interrupt
+from rnnkit.training.distributed import ProcessGroup, pinned_to_core, restarts
 from rnnkit.training.loop import Trainer
 from rnnkit.training.preparation import Prepared, prepare
 from rnnkit.training.progress import Progress
-from rnnkit.training.validation import Validator
+
+_DUPLICATE_SIGNAL_SECONDS = 1.0  # a launcher that forwards the signal makes one Ctrl-C arrive twice
 
 
 class Trained(NamedTuple):
+    """The parts of a trained model."""
+
     task: AnyTask
     network: Network
     options: Options
@@ -66,8 +70,7 @@ def run(
 
     prepared = prepare(task_class, data, valid, overrides, initial.task if initial else None, processes.size, progress)
     task, options = prepared.task, prepared.options
-    recorded = options.for_saving()
-    checkpoint = _checkpoint(prepared, recorded, initial, saved, processes, progress)
+    checkpoint = _checkpoint(prepared, initial, saved, processes, progress)
     del saved
 
     cell = cell or cell_named(options.cell)
@@ -77,25 +80,17 @@ def run(
             network.inherit(initial.network)
         _announce(prepared, network, processes, progress)
         network.to(processes.device)
-        with default_device(processes.device), own_core(), Interrupt() as interrupt:
-            validate = Validator(
-                task, network, prepared.validation, prepared.validation_inputs, prepared.tuning, processes
-            )
-            trainer = Trainer(network, prepared.batch, validate, options, processes, progress, started)
-            history = trainer.run(checkpoint, interrupt)
-            if prepared.tuning and not (task.tunes_each_epoch and trainer.kept_last_validated):
-                validate(last=True)  # tunes the task for the weights that were kept
+        with default_device(processes.device), pinned_to_core(), _deferred_interrupt() as interrupted:
+            history = Trainer(network, prepared, processes, progress, started).run(checkpoint, interrupted)
     best = history.best
     progress.say(f"kept epoch {best.number:.5g}, with {history.metric} {best.score:.4f}; {history.stopped}")
-    return Trained(task, network.cpu(), recorded, history, cell)
+    return Trained(task, network.cpu(), options.for_saving(), history, cell)
 
 
 def _announce(prepared: Prepared, network: Network, processes: ProcessGroup, progress: Progress) -> None:
-    task, design = prepared.task, prepared.options.architecture()
-    weights = sum(parameter.numel() for parameter in network.parameters())
-    progress.say(
-        f"unit: {task.features.preprocessor.unit}; {prepared.size:,} time steps; {design}; {weights:,} weights"
-    )
+    task, architecture = prepared.task, prepared.options.architecture()
+    unit, weights = task.features.preprocessor.unit, sum(parameter.numel() for parameter in network.parameters())
+    progress.say(f"unit: {unit}; {prepared.size:,} time steps; {architecture}; {weights:,} weights")
     for name, value in task.describe().items():
         progress.say(f"{name}: {value}")
     if unseen := task.unseen(prepared.validation):
@@ -105,7 +100,7 @@ def _announce(prepared: Prepared, network: Network, processes: ProcessGroup, pro
 
 
 def _to_resume(options: Options, progress: Progress) -> State | None:
-    """What the checkpoint holds, if the run is to continue from it."""
+    """Check the checkpoint's path, and return its contents if the run is to resume from it."""
     path, resume = options.checkpoint, options.resume or restarts() > 0
     if path is None:
         if options.resume:
@@ -119,12 +114,7 @@ def _to_resume(options: Options, progress: Progress) -> State | None:
 
 
 def _checkpoint(
-    prepared: Prepared,
-    recorded: Options,
-    initial: Trained | None,
-    saved: State | None,
-    processes: ProcessGroup,
-    progress: Progress,
+    prepared: Prepared, initial: Trained | None, saved: State | None, processes: ProcessGroup, progress: Progress
 ) -> Checkpoint | None:
     """Check that all processes and the saved state belong to the same run, and return its checkpoint, if any."""
     path = prepared.options.checkpoint
@@ -133,7 +123,8 @@ def _checkpoint(
     contents = prepared.contents | {each.metadata["file"]: file for each, file in prepared.options.files().items()}
     if initial is not None:
         contents["weights to start from"] = [each.cpu().numpy() for each in initial.network.state_dict().values()]
-    options = {name: value for name, value in asdict(recorded).items() if name not in ("threads", "device")}
+    options = asdict(prepared.options.for_saving())
+    del options["threads"], options["device"]
     ours = description(prepared.task.name, contents, options, processes.size)
     first, *others = processes.gathered(ours)
     for rank, theirs in enumerate(others, 1):
@@ -142,31 +133,30 @@ def _checkpoint(
         return None
     if saved:
         with as_model_file_error(path, "checkpoint", passing=OptionError):
-            check_same(
-                saved["run"], ours, f"{path} is the checkpoint of another run", "Leave out --resume to start again"
-            )
+            problem = f"{path} is the checkpoint of another run"
+            check_same(saved["run"], ours, problem, "Leave out --resume to start again")
     else:
         processes.from_leader(lambda: set_aside(path, progress))
     return Checkpoint(path, ours, saved["checkpoint"] if saved else None, progress)
 
 
 def _inherited(task_class: type[AnyTask], overrides: dict[str, Any], initial: Trained) -> dict[str, Any]:
-    """The user's options, with the architecture of the model to start from."""
+    """Merge the architecture of the model to start from into the user's options, and refuse conflicts."""
     if not isinstance(initial.task, task_class):
         raise OptionError(f"the model to start from is for {initial.task.name}, not for {task_class.name}")
-    design = initial.options.group("Network")
-    del design["vocabulary"]
+    architecture = initial.options.group("Network")
+    del architecture["vocabulary"]
     requested = task_class.options_class(**overrides).for_saving()
-    for name, value in design.items():
+    for name, value in architecture.items():
         if name in overrides and getattr(requested, name) != value:
             has = "none" if value is None else value
             raise OptionError(f"{flag(name)} is {overrides[name]}, but the model to start from has {has}")
-    return overrides | design
+    return overrides | architecture
 
 
 @contextmanager
 def _seeded(options: Options, device: torch.device) -> Iterator[None]:
-    """Use the run's seed and threads, and give the caller's back afterwards."""
+    """Set the run's random seed and thread count, and restore the caller's afterwards."""
     threads, states = torch.get_num_threads(), [(each, each.get_state()) for each in generators(device)]
     for generator, _ in states:
         generator.manual_seed(options.seed)
@@ -178,3 +168,23 @@ def _seeded(options: Options, device: torch.device) -> Iterator[None]:
         torch.set_num_threads(threads)
         for generator, state in states:
             generator.set_state(state)
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[Callable[[], bool]]:
+    """Defer Ctrl-C, so that it never lands inside an update. Yields a function that says whether it was pressed.
+
+    A second Ctrl-C raises KeyboardInterrupt as usual. A program's own signal handler is left in place.
+    """
+    times: list[float] = []
+
+    def handle(*signal_and_frame: object) -> None:
+        times.append(monotonic())
+        if times[-1] - times[0] > _DUPLICATE_SIGNAL_SECONDS:
+            raise KeyboardInterrupt
+
+    with ExitStack() as stack:
+        is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if is_default and threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, handle))
+        yield lambda: bool(times)

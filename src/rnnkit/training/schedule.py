@@ -8,35 +8,35 @@ from rnnkit.storage.schema import Count, Positive, Saved
 
 _WARM_UP_UPDATES = 20
 
-_Share = Annotated[float, Meta(ge=0, le=1)]
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Schedule(Saved):
-    """The rate warms up over the first updates, then falls linearly to 0 at the end.
+    """Learning rate schedule: a linear warm-up, then a linear decay to 0.
 
-    The end is the last update or the deadline, whichever comes first, so that a run cut short by the clock still
-    finishes on a small rate. Times are in seconds since the user's call.
+    The decay ends at the last update or at the deadline, whichever comes first, so a run that the clock cuts short
+    still finishes at a low learning rate. Times are in seconds since `train` was called.
     """
 
     total: Positive
-    """The number of updates that is planned."""
+    """The planned number of updates."""
     start: float
     deadline: float | None
     reserved: float = 0.0
-    """The time to leave before the deadline, for the last validation."""
+    """Seconds to leave before the deadline for the last validation."""
     updates: Count = 0
-    progress: _Share = 0.0
+    progress: _Fraction = 0.0
     out_of_time: bool = False
-    winding_down: tuple[Count, Positive, _Share] | None = None
+    winding_down: tuple[Count, Positive, _Fraction] | None = None
     """After `wind_down`: the update at which it was called, the updates that it allowed, and the progress by then."""
 
     @property
     def rate(self) -> float:
-        """The share of the peak learning rate for the next update."""
+        """Learning rate for the next update, as a fraction of the peak."""
         return min((self.updates + 1) / min(_WARM_UP_UPDATES, self.total / 10), 1) * (1 - self.progress)
 
     def advance(self, time_spent: float) -> None:
-        """Count an update. `time_spent` is what the method of that name gave, in the process that is furthest on."""
+        """Count an update. `time_spent` is the largest fraction of the time budget that any process has used."""
         self.updates += 1
         by_updates = self.updates / self.total
         if self.winding_down is not None:
@@ -46,11 +46,11 @@ class Schedule(Saved):
         self.out_of_time = time_spent >= 1
 
     def wind_down(self, updates: int) -> None:
-        """End after this many more updates, over which the rate falls from where it is to 0."""
+        """End after this many more updates, over which the learning rate decays to 0."""
         self.winding_down = self.updates, updates, self.progress
 
     def time_spent(self, now: float) -> float:
-        """The share of the time budget that is spent."""
+        """Return the fraction of the time budget that is used, or 0 without a budget."""
         if self.deadline is None:
             return 0.0
         return (now - self.start) / max(self.deadline - self.start - self.reserved, 1e-9)

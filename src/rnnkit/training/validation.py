@@ -1,4 +1,4 @@
-"""The loss and the score of a network on the validation data."""
+"""Computes a network's loss and score on the validation data."""
 
 import math
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ from rnnkit.network.network import Network
 from rnnkit.options import BeamDecoding
 from rnnkit.storage.schema import Saved, State, from_state, to_state
 from rnnkit.tasks.backend import Outputs
-from rnnkit.tasks.base import AnyTask
 from rnnkit.training.distributed import ProcessGroup
+from rnnkit.training.preparation import Prepared
 
-_MIN_EXAMPLES = 32  # to validate on under a time limit
-_GROWTH = 4
+_MIN_EXAMPLES = 32  # a time budget never cuts the validation set below this
+_GROWTH = 4  # size ratio of successive timed samples
 
 
 class Validation(NamedTuple):
@@ -28,23 +28,13 @@ class Validation(NamedTuple):
 
 
 class Validator:
-    """Each process predicts its share of the examples. With `tuning`, the task is tuned on them."""
+    """Validates a network when called, and tunes the task if `tuning` is set. Each process predicts one shard."""
 
-    def __init__(
-        self,
-        task: AnyTask,
-        network: Network,
-        examples: Sequence[Any],
-        tokenized: Tokenized,
-        tuning: bool,
-        processes: ProcessGroup,
-    ) -> None:
-        self.task = task
+    def __init__(self, network: Network, prepared: Prepared, processes: ProcessGroup) -> None:
+        self.task, self.tuning, self.total = prepared.task, prepared.tuning, len(prepared.validation)
         self._network = network
-        self._all = examples, tokenized
-        self._tuning = tuning
+        self._all = prepared.validation, prepared.validation_inputs
         self._processes = processes
-        self.total = len(examples)
         self.limit(self.total)
 
     def limit(self, count: int) -> None:
@@ -85,29 +75,27 @@ class Validator:
         outputs, loss = self._predictions()
         validation = Validation(loss, math.nan)
         if math.isfinite(loss):
-            if self._tuning and (last or self.task.tunes_each_epoch):
+            if self.tuning and (last or self.task.tunes_each_epoch):
                 self.task.tune(self._examples, self._tokenized, outputs)
             scores = self.task.scores(self._examples, self.task.results(self._tokenized, outputs), interval=False)
             validation = Validation(loss, scores[self.task.metric])
-        return self._processes.gathered(validation)[0]  # unlike processors may round differently
+        return self._processes.gathered(validation)[0]  # different CPUs may round differently
 
     def _predictions(self) -> tuple[Outputs, float]:
-        """The outputs for all examples, and the mean loss."""
+        """Predict all validation examples. Returns the outputs and the mean loss."""
         parameters = dict(self._network.named_parameters())
         self._processes.copy_leader(each for name, each in self._network.state_dict().items() if name not in parameters)
         losses: list[Loss] = []
         greedy = {"beam": 1} if issubclass(self.task.decoding_class, BeamDecoding) else {}
         decoding = self.task.decoding_class(**greedy, **self.task.scoring)
-        own = {} if self._batch is None else TorchBackend(self._network).predict(self._batch, decoding, losses)
-        shares = self._processes.gathered(
-            (own, sum(part.total.item() for part in losses), sum(part.terms for part in losses))
-        )
-        parts, totals, terms = zip(*shares, strict=True)
+        local = {} if self._batch is None else TorchBackend(self._network).predict(self._batch, decoding, losses)
+        shard = local, sum(part.total.item() for part in losses), sum(part.terms for part in losses)
+        parts, totals, terms = zip(*self._processes.gathered(shard), strict=True)
         outputs = {name: np.concatenate([part[name] for part in parts if part]) for name in parts[0]}
         return outputs, sum(totals) / max(sum(terms), 1)
 
     def tuned(self) -> State:
-        """All of the task that tuning may have set."""
+        """Return the task's fields that tuning can change, for `set_tuned` to restore."""
         return to_state({name: value for name, value in asdict(self.task).items() if not isinstance(value, Saved)})
 
     def set_tuned(self, state: State) -> None:

@@ -29,11 +29,11 @@ Dims = tuple[int | None, ...]
 """The size of each axis, or None where it is known only when the graph runs."""
 
 TRANSLATIONS: dict[Hashable, Callable[..., Any]] = {}
-"""By the name of a PyTorch operation, by "numpy." and the name of a NumPy function, or by the function of a leaf."""
+"""Translations, keyed by a PyTorch operation's name, "numpy." and a NumPy function's name, or a leaf function."""
 
 _VIEWS = {"getitem", "reshape", "view", "flatten", "ravel", "unflatten", "squeeze", "unsqueeze", "permute", "transpose"}
 _VIEWS |= {"t", "movedim", "expand", "expand_as", "narrow", "select", "split", "chunk", "unbind"}
-_SMALL = 1024  # values
+_SMALL = 1024  # elements; shape inference sees constants up to this size, and larger integer ones may be narrowed
 
 
 def translates[Function: Callable[..., Any]](*keys: Hashable) -> Callable[[Function], Function]:
@@ -47,6 +47,7 @@ def translates[Function: Callable[..., Any]](*keys: Hashable) -> Callable[[Funct
 
 
 def unsupported(what: str) -> NoReturn:
+    """Refuse the export, and name the operation that prevents it."""
     raise OptionError(f"this network cannot be exported, because it uses {what}")
 
 
@@ -73,9 +74,9 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _copies(index: Any) -> bool:
-    return any(
-        isinstance(part, list) or getattr(part, "ndim", 0) for part in (index if type(index) is tuple else [index])
-    )
+    """Whether indexing with this makes a copy in PyTorch, and not a view."""
+    parts = index if type(index) is tuple else [index]
+    return any(isinstance(part, list) or getattr(part, "ndim", 0) for part in parts)
 
 
 class Value(Symbolic):
@@ -116,7 +117,7 @@ class Value(Symbolic):
         return call(name, *(args if dtype is None else [cast(each, dtype) for each in args]), **kwargs)
 
     def overwrite(self, new: Value) -> Value:
-        """Takes the place of an in-place update. The other views of this memory would be wrong, so they are barred."""
+        """Emulate an in-place update with `new`. Other views of the same memory would be stale, so they are barred."""
         name, dims = cast(new, self.dtype).name, self.dims
         for alias in self.aliases:
             alias.name = ""
@@ -134,7 +135,7 @@ class Value(Symbolic):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """An int for each fixed size, and a `Size` for each free one."""
+        """The sizes: an int for each fixed size, and a `Size` for each dynamic one."""
         return tuple(map(self.size, range(self.ndim)))
 
     def size(self, dim: int | None = None) -> Any:
@@ -177,7 +178,7 @@ class Value(Symbolic):
 
 
 class Size(Value, torch.SymInt):  # type: ignore[misc]
-    """A free size. It is a `SymInt` so that PyTorch's argument parser takes it for an int, as in `zeros(size, 3)`."""
+    """A dynamic size. It is a `SymInt` so that PyTorch's argument parser takes it as an int, as in `zeros(size, 3)`."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -213,7 +214,7 @@ class Graph:
         self.outputs: list[onnx.ValueInfoProto] = []
         self.constants: dict[str, onnx.TensorProto] = outer.constants if outer else {}
         self.computed: dict[str, list[Value]] = {}
-        """The results of each distinct node, so that none is made twice."""
+        """The results of each distinct node, for common subexpression elimination."""
         self._numbers: Iterator[int] = outer._numbers if outer else count()
 
     @contextmanager
@@ -232,7 +233,7 @@ class Graph:
         self.outputs.append(helper.make_value_info(name, type_proto(value.dtype, axes)))
 
     def proto(self) -> onnx.GraphProto:
-        """Leaves out what no output depends on. The outermost graph holds the constants of all."""
+        """Builds the graph's protobuf without unused nodes. The outermost graph holds its subgraphs' constants too."""
         needed, nodes = {each.name for each in self.outputs}, []
         for each in reversed(self.nodes):
             if not needed.isdisjoint(each.output):
@@ -262,7 +263,7 @@ def type_proto(dtype: Any, axes: Sequence[int | str | None]) -> onnx.TypeProto:
 
 
 def constant(value: Any, dtype: Any = None) -> Value:
-    """An exact constant, stored once however often it is used. Python's floats become float32."""
+    """Adds an unquantized constant, stored once however often it is used. Python floats become float32."""
     if dtype is None and not isinstance(value, np.ndarray | Tensor) and np.asarray(value).dtype == np.float64:
         dtype = np.float32
     value = value.numpy(force=True) if isinstance(value, Tensor) else value
@@ -277,28 +278,28 @@ def constant(value: Any, dtype: Any = None) -> Value:
     return Value(name, torch_dtype(array.dtype), array.shape)
 
 
-def _rounded(tensor: Tensor) -> Int8 | None:
+def _quantized(tensor: Tensor) -> Int8 | None:
     return to_int8(tensor.numpy(force=True)) if current.get().int8 else None
 
 
 def weight(tensor: Tensor, *shape: int) -> Value:
-    """A tensor that an int8 graph stores rounded, with a scale for each row, and then gives this `shape`."""
-    if (rounded := _rounded(tensor)) is None:
+    """Adds a weight tensor, reshaped to `shape` if that is given. An int8 graph stores it quantized by row."""
+    if (quantized := _quantized(tensor)) is None:
         return constant(tensor.reshape(shape or tensor.shape))
-    values = constant(rounded.codes).float() * constant(rounded.scales).float()
+    values = constant(quantized.codes).float() * constant(quantized.scales).float()
     return values.reshape(*shape) if shape else values
 
 
 def lookup(table: Any, rows: Value) -> Value:
-    """`table[rows]`. A parameter in int8 stays in int8 in memory."""
-    if not isinstance(table, torch.nn.Parameter) or (rounded := _rounded(table)) is None:
+    """Gathers `table[rows]`. In an int8 graph only the gathered rows of a parameter are dequantized."""
+    if not isinstance(table, torch.nn.Parameter) or (quantized := _quantized(table)) is None:
         return op.Gather(table, rows)
-    scales = constant(rounded.scales).float()
-    return constant(rounded.codes)[rows].float() * (scales[rows] if len(rounded.scales) > 1 else scales[0])
+    scales = constant(quantized.scales).float()
+    return constant(quantized.codes)[rows].float() * (scales[rows] if len(quantized.scales) > 1 else scales[0])
 
 
 def as_value(argument: Any) -> Value:
-    """Parameters are weights. Anything else that is not yet a value is an exact constant."""
+    """Converts an argument to a `Value`: a parameter becomes a weight, and anything else an unquantized constant."""
     if not isinstance(argument, Value):
         return weight(argument) if isinstance(argument, torch.nn.Parameter) else constant(argument)
     if not argument.name:
@@ -315,7 +316,7 @@ def cast(argument: Any, dtype: Any) -> Value:
 
 
 def node(kind: str, *arguments: Any, outputs: int | Sequence[Value] = 1, **attributes: Any) -> list[Value]:
-    """The results of an ONNX operator. `outputs` is their number, or values that have their types and sizes."""
+    """Adds an ONNX node and returns its results. `outputs` is their number, or values with their types and sizes."""
     graph, inputs = current.get(), [None if each is None else as_value(each) for each in arguments]
     sources = ["" if each is None else each.name for each in inputs]
     if (key := repr((kind, sources, attributes))) not in graph.computed:
@@ -327,7 +328,7 @@ def node(kind: str, *arguments: Any, outputs: int | Sequence[Value] = 1, **attri
 
 
 def _inferred(proto: onnx.NodeProto, inputs: Sequence[Value | None]) -> list[Value]:
-    """The outputs of a node, with the types and sizes that ONNX's shape inference finds."""
+    """Infers the types and sizes of a node's outputs with ONNX's shape inference."""
     graph, kind = current.get(), proto.op_type
     types = {each.name: type_proto(each.dtype, each.dims) for each in inputs if each is not None}
     known = {name: graph.constants[name] for name in types.keys() & graph.constants.keys()}
@@ -356,14 +357,14 @@ op = _Operators()
 
 
 def vector(*numbers: int | Value) -> Value:
-    """A vector of whole numbers, some of which may be known only when the graph runs."""
+    """Builds an int64 vector from numbers, some of which may be known only when the graph runs."""
     if not any(isinstance(each, Value) for each in numbers):
         return constant(numbers, np.int64)
     return op.Concat(*(op.Unsqueeze(cast(each, np.int64), [0]) for each in numbers), axis=0)
 
 
 def _subgraph(function: Callable[..., Sequence[Value]], like: Sequence[Value]) -> tuple[Any, Sequence[Value]]:
-    """A function of values like these as a subgraph of the current graph, and its results."""
+    """Traces a function as a subgraph, on arguments with the types and sizes of `like`. Returns it and its results."""
     outer = current.get()
     inner = Graph(outer.int8, outer)
     with inner.building():
@@ -384,20 +385,13 @@ def scan(
     """
     body, results = _subgraph(step, [*states, *(Value("", each.dtype, each.dims[1:]) for each in sequences)])
     stacked = [Value("", each.dtype, (None, *each.dims)) for each in results[len(states) :]]
-    return node(
-        "Scan",
-        *states,
-        *sequences,
-        outputs=[*states, *stacked],
-        body=body,
-        num_scan_inputs=len(sequences),
-        scan_input_directions=[int(reverse)] * len(sequences),
-        scan_output_directions=[int(reverse)] * len(stacked),
-    )
+    attributes = {"num_scan_inputs": len(sequences), "scan_input_directions": [int(reverse)] * len(sequences)}
+    attributes["scan_output_directions"] = [int(reverse)] * len(stacked)
+    return node("Scan", *states, *sequences, outputs=[*states, *stacked], body=body, **attributes)
 
 
 def branch(name: str, given: Callable[[], Sequence[Value]], missing: Callable[[], Sequence[Value]]) -> list[Value]:
-    """The results of `given` if a call has the optional input `name`, else those of `missing`. Only one runs."""
+    """Adds an If node that runs `given` if a call has the optional input `name`, and `missing` otherwise."""
     (first, results), (second, _) = _subgraph(given, ()), _subgraph(missing, ())
     flag = Value(name, torch.bool, ())
     (test,) = node("OptionalHasElement", flag, outputs=[flag])

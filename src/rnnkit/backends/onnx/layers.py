@@ -29,7 +29,7 @@ def export_module(
     Args:
         shapes: The shape of each input, by the name of its parameter in `forward`. A string names an axis of free size.
         dtypes: The type of each input that is not float32.
-        int8: Store the matrices in 8 bits.
+        int8: Quantize the weight matrices to int8.
     """
 
     def trace(graph: Tracer) -> None:
@@ -63,9 +63,9 @@ def export_layer(layer: Any, path: FilePath, *, lengths: bool = True, state: boo
     The graph takes `input` and gives `output`, laid out as the layer's are, for any batch size and length.
 
     Args:
-        lengths: Also take `lengths`. Without, every sequence is whole.
-        state: Also take the initial state. Without, it is zero. The final state is given either way.
-        int8: Store the matrices in 8 bits.
+        lengths: Also take `lengths`. If False, every sequence has the full length.
+        state: Also take the initial state. If False, it is zero. The final state is an output either way.
+        int8: Quantize the weight matrices to int8.
     """
     if not isinstance(layer, Recurrent | RNN | GRU | LSTM):
         raise OptionError(
@@ -88,7 +88,7 @@ def export_layer(layer: Any, path: FilePath, *, lengths: bool = True, state: boo
 
 
 def _run_recurrent(graph: Tracer, layer: Any, x: Any, lengths: Any, with_state: bool) -> tuple[Any, ...]:
-    """The output, the final state by name, and the leading axes of that state."""
+    """Trace a `Recurrent`. Returns its output, its final state by name, and the leading axes of that state."""
     entries = state_sizes(layer) if with_state else []
     initial = [[graph.input(name, "float32", "batch", size) for name, size in each.items()] for each in entries]
     output, final = layer.forward(x, initial or None, lengths)

@@ -7,13 +7,13 @@ import torch
 from rnnkit import nn
 from rnnkit.backends.onnx import crf
 from rnnkit.backends.onnx.builder import Value, as_value, lookup, translates, unsupported
-from rnnkit.backends.onnx.ragged import LOWEST, packed, padded, real_steps
+from rnnkit.backends.onnx.ragged import MASKED, length_mask, packed, padded
 from rnnkit.backends.onnx.recurrent import State, time_major
 from rnnkit.backends.onnx.shapes import arange, cat, full, full_like, index_add, repeat_interleave, stack
 from rnnkit.batch import Rows
 from rnnkit.nn import Ragged
 
-_BUNDLE = 8
+_CHUNK = 8
 
 translates(Rows.row_ids)(lambda rows: repeat_interleave(rows.lengths))
 translates(Rows.sums)(lambda rows: _segment_sums(rows.values, rows.row_ids(), rows.lengths.size(0)))
@@ -25,19 +25,19 @@ def _segment_sums(values: Value, segments: Value, count: Any) -> Value:
 
 @translates(nn.embedding_bag)
 def _embedding_bag(table: Any, rows: Value, lengths: Value | None, weights: Value | None) -> Value:
-    """Bags of unequal size are cut into bundles that one product adds up. Scattering each row is far slower."""
+    """Translates `embedding_bag`. Uneven bags are cut into chunks that one matmul sums; scattering rows is slower."""
     if lengths is None:
         return lookup(table, rows) if weights is None else lookup(table, rows) * weights[:, None]
     weights = full_like(rows, 1, dtype=torch.float32) if weights is None else weights
     if lengths.fill is not None:
         shape = lengths.size(0), lengths.fill
         return (weights.view(shape)[:, None] @ lookup(table, rows.view(shape)))[:, 0]
-    bundles, ends = (lengths + (_BUNDLE - 1)) // _BUNDLE, lengths.cumsum(0)
-    bags = repeat_interleave(bundles)
-    starts = (ends - lengths - (bundles.cumsum(0) - bundles) * _BUNDLE)[bags] + arange(bags.size(0)) * _BUNDLE
-    places, last = starts[:, None] + arange(_BUNDLE), ends[bags, None] - 1
-    inside, places = places <= last, places.minimum(last)
-    sums = ((weights[places] * inside)[:, None] @ lookup(table, rows[places]))[:, 0]
+    chunks, ends = (lengths + (_CHUNK - 1)) // _CHUNK, lengths.cumsum(0)
+    bags = repeat_interleave(chunks)
+    starts = (ends - lengths - (chunks.cumsum(0) - chunks) * _CHUNK)[bags] + arange(bags.size(0)) * _CHUNK
+    positions, last = starts[:, None] + arange(_CHUNK), ends[bags, None] - 1
+    inside, positions = positions <= last, positions.minimum(last)
+    sums = ((weights[positions] * inside)[:, None] @ lookup(table, rows[positions]))[:, 0]
     return _segment_sums(sums, bags, lengths.size(0))
 
 
@@ -54,17 +54,17 @@ def _torch_embedding_bag(
 
 @translates(nn.max_pool)
 def _max_pool(batch: Any) -> Value:
-    return padded(batch.data, batch.lengths, fill=LOWEST).amax(1).masked_fill(batch.lengths[:, None] == 0, 0.0)
+    return padded(batch.data, batch.lengths, fill=MASKED).amax(1).masked_fill(batch.lengths[:, None] == 0, 0.0)
 
 
 @translates(nn.attend)
 def _attend(queries: Any, keys: Any, values: Value, heads: int) -> Value:
-    asking, asked, offered = (
+    q, k, v = (
         padded(*each).unflatten(2, (heads, -1)).transpose(1, 2) for each in (queries, keys, (values, keys.lengths))
     )
-    inside = real_steps(keys.lengths, asked.size(2))[:, None, None]
-    weights = (asking @ asked.mT * asked.size(3) ** -0.5).masked_fill(~inside, LOWEST).softmax(-1) * inside
-    return packed((weights @ offered).transpose(1, 2).flatten(2), queries.lengths)
+    inside = length_mask(keys.lengths, k.size(2))[:, None, None]
+    weights = (q @ k.mT * k.size(3) ** -0.5).masked_fill(~inside, MASKED).softmax(-1) * inside
+    return packed((weights @ v).transpose(1, 2).flatten(2), queries.lengths)
 
 
 @translates(nn.CRF.decode)
@@ -89,7 +89,7 @@ def _recurrent(layer: Any, x: Any, state: Any, lengths: Any, reset: Any = None) 
 
 @translates(nn.LSTM.forward)
 def _drop_in(layer: Any, x: Any, hx: Any, lengths: Any) -> tuple[Any, Any]:
-    """torch.nn keeps each state of all layers and directions in one tensor."""
+    """Translates the drop-in RNN, GRU and LSTM, which stack each state of all layers and directions in one tensor."""
     if not isinstance(x, Ragged) and x.ndim != 3:
         unsupported(f"{type(layer).__name__} on input without a batch axis")
     paired = layer.mode == "LSTM"

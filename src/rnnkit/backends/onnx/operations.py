@@ -98,7 +98,7 @@ def where(condition: Any, x: Any, other: Any) -> Value:
 
 @translates("clamp", "clip")
 def clamp(x: Value, min: Any = None, max: Any = None) -> Value:
-    """Unlike ONNX's Clip, this is sure to keep NaN."""
+    """Clamps with Where nodes, since ONNX's Clip is not guaranteed to propagate NaN."""
     x = x if min is None else where(x < min, min, x)
     return x if max is None else where(x > max, max, x)
 
@@ -120,22 +120,22 @@ def _reduced(kind: str, x: Value, dim: Any, keepdim: bool) -> Value:
     return node(f"Reduce{kind}", x, axes, keepdims=keepdim)[0]
 
 
-def _countable(x: Value) -> Value:
+def _widened(x: Value) -> Value:
     return x if x.dtype.is_floating_point else x.long()
 
 
 for _name, _kind in {"sum": "Sum", "mean": "Mean", "amax": "Max", "amin": "Min", "logsumexp": "LogSumExp"}.items():
-    translates(_name)(lambda x, dim=None, keepdim=False, *, kind=_kind: _reduced(kind, _countable(x), dim, keepdim))
+    translates(_name)(lambda x, dim=None, keepdim=False, *, kind=_kind: _reduced(kind, _widened(x), dim, keepdim))
 translates("any")(lambda x, dim=None, keepdim=False: x.bool().sum(dim, keepdim) > 0)
 translates("all")(lambda x, dim=None, keepdim=False: ~(~x.bool()).any(dim, keepdim))
 translates("argmax")(lambda x, dim, keepdim=False: op.ArgMax(x, axis=dim % x.ndim, keepdims=keepdim))
 translates("argmin")(lambda x, dim, keepdim=False: op.ArgMin(x, axis=dim % x.ndim, keepdims=keepdim))
-translates("cumsum", "numpy.add.accumulate")(lambda x, dim=0: op.CumSum(_countable(x), dim))
+translates("cumsum", "numpy.add.accumulate")(lambda x, dim=0: op.CumSum(_widened(x), dim))
 translates("softmax")(lambda x, dim, _stacklevel=3, dtype=None: op.Softmax(x.to(dtype=dtype), axis=dim))
 translates("log_softmax")(lambda x, dim, _stacklevel=3, dtype=None: op.LogSoftmax(x.to(dtype=dtype), axis=dim))
 
 
-class Selected(NamedTuple):
+class ValuesAndIndices(NamedTuple):
     values: Value
     indices: Value
 
@@ -145,7 +145,7 @@ def _extreme(name: str) -> None:
         if dim is not None and not isinstance(dim, int):
             return getattr(x, f"{name}imum")(dim)
         values = getattr(x, f"a{name}")(dim, keepdim)
-        return values if dim is None else Selected(values, getattr(x, f"arg{name}")(dim, keepdim))
+        return values if dim is None else ValuesAndIndices(values, getattr(x, f"arg{name}")(dim, keepdim))
 
     translates(name)(extreme)
 
@@ -155,8 +155,8 @@ _extreme("min")
 
 
 @translates()
-def topk(x: Value, k: int, dim: int = -1, largest: bool = True) -> Selected:
-    return Selected(*node("TopK", x, [k], outputs=2, axis=dim, largest=largest))
+def topk(x: Value, k: int, dim: int = -1, largest: bool = True) -> ValuesAndIndices:
+    return ValuesAndIndices(*node("TopK", x, [k], outputs=2, axis=dim, largest=largest))
 
 
 @translates()
@@ -164,7 +164,7 @@ def normalize(x: Value, p: float = 2.0, dim: int = 1, eps: float = 1e-12, out: N
     return x / ((x.abs() ** p).sum(dim, True) ** (1 / p)).clamp(min=eps)
 
 
-def _scaled(x: Value, weight: Any, bias: Any, trailing_axes: int = 0) -> Value:
+def _affine(x: Value, weight: Any, bias: Any, trailing_axes: int = 0) -> Value:
     index = (..., *[None] * trailing_axes)
     x = x if weight is None else x * as_value(weight)[index]
     return x if bias is None else x + as_value(bias)[index]
@@ -172,7 +172,7 @@ def _scaled(x: Value, weight: Any, bias: Any, trailing_axes: int = 0) -> Value:
 
 @translates()
 def linear(x: Any, weight: Any, bias: Any = None) -> Value:
-    return _scaled(x @ as_value(weight).T, None, bias)
+    return _affine(x @ as_value(weight).T, None, bias)
 
 
 @translates()
@@ -185,7 +185,7 @@ def layer_norm(x: Value, normalized_shape: Any, weight: Any = None, bias: Any = 
 def group_norm(x: Value, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Value:
     groups = x.flatten(1).unflatten(1, (num_groups, -1))
     normal = op.InstanceNormalization(groups, [1.0] * num_groups, [0.0] * num_groups, epsilon=eps)
-    return _scaled(normal.view(x.shape), weight, bias, x.ndim - 2)
+    return _affine(normal.view(x.shape), weight, bias, x.ndim - 2)
 
 
 @translates()
@@ -196,7 +196,7 @@ def batch_norm(
     if training:
         unsupported("batch_norm with the statistics of the batch")
     scale = (running_var + eps).rsqrt()
-    return _scaled(_scaled(x, scale, -running_mean * scale, x.ndim - 2), weight, bias, x.ndim - 2)
+    return _affine(_affine(x, scale, -running_mean * scale, x.ndim - 2), weight, bias, x.ndim - 2)
 
 
 def _per_axis(x: Value, setting: Any) -> list[int]:

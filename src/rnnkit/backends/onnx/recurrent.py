@@ -26,12 +26,12 @@ class _Direction(NamedTuple):
 
 
 def _directions(layer: Any) -> list[list[_Direction]]:
-    """By layer, for a `Recurrent` or a drop-in in evaluation mode."""
+    """Traces each direction of each layer of a `Recurrent` or a drop-in in evaluation mode."""
     if not isinstance(layer, Recurrent):
         if (layers := layer._snapshot_layers()) is None:
             raise OptionError(f"this {type(layer).__name__} cannot be exported: its weights do not fit its sizes")
-        forms = iter(standard.of_drop_in(layer))
-        return [[_Direction(graph, operands, next(forms)) for operands in both] for graph, both in layers]
+        specs = iter(standard.of_drop_in(layer))
+        return [[_Direction(graph, operands, next(specs)) for operands in both] for graph, both in layers]
     try:
         return [
             [_Direction(*trace_step(step)[:2], None if step.zoneout else standard.of_cell(step.cell)) for step in steps]
@@ -42,15 +42,15 @@ def _directions(layer: Any) -> list[list[_Direction]]:
 
 
 def time_major(layer: Any, x: Value, lengths: Value, initial: State | None = None) -> tuple[Value, State]:
-    """As the layer's call on (time, batch, features): zeros past each length, and a row of length 0 keeps its state."""
+    """Translates the layers on (time, batch, features). Padding gives zeros, and an empty row keeps its state."""
     mask = (arange(x.size(0))[:, None] < lengths)[..., None]
     final: State = []
     for both in _directions(layer):
         given = initial and initial[len(final) : len(final) + len(both)]
         states = given or [tuple(full((x.size(1), new.width), 0.0) for new in each.graph.states) for each in both]
-        forms = [each.standard for each in both if each.standard]
-        if len(forms) == len(both) and both[0].graph == both[-1].graph:
-            x, ends = standard.fused(forms, x, lengths.clamp(min=1), given)  # runtimes differ on a length of 0
+        specs = [each.standard for each in both if each.standard]
+        if len(specs) == len(both) and both[0].graph == both[-1].graph:
+            x, ends = standard.fused(specs, x, lengths.clamp(min=1), given)  # runtimes differ on a length of 0
             for new, old in zip(ends, states, strict=True):
                 final.append(tuple(op.Where(mask[0], *pair) for pair in zip(new, old, strict=True)))
         else:

@@ -14,7 +14,7 @@ _END = 2**62
 
 
 def _listed(sizes: Sequence[Any]) -> list[Any]:
-    """PyTorch takes sizes either as arguments or as one sequence."""
+    """Normalises sizes to a list. PyTorch takes them either as separate arguments or as one sequence."""
     return list(sizes[0] if len(sizes) == 1 and isinstance(sizes[0], Sequence) else sizes)
 
 
@@ -23,7 +23,7 @@ def _fixed(sizes: Sequence[Any]) -> list[int | None]:
 
 
 def promoted(*operands: Any, floating: bool = False) -> list[Value]:
-    """The operands in their common type by PyTorch's rules, in which a scalar yields to a tensor of its own kind."""
+    """Casts the operands to their common type by PyTorch's promotion rules. With `floating`, integers become float."""
 
     def rank(each: Any) -> tuple[int, bool]:
         dtype = as_value(each).dtype
@@ -64,11 +64,11 @@ def full_like(x: Any, fill_value: Any, *, dtype: Any = None, device: Any = None)
 
 
 def _filled_with(name: str, number: int) -> None:
-    def made(*size: Any, dtype: Any = None, device: Any = None) -> Value:
+    def create(*size: Any, dtype: Any = None, device: Any = None) -> Value:
         return full(_listed(size), number, dtype=dtype or torch.float32)
 
-    translates(name)(made)
-    translates(f"new_{name}")(lambda x, *size, dtype=None: made(*size, dtype=dtype or x.dtype))
+    translates(name)(create)
+    translates(f"new_{name}")(lambda x, *size, dtype=None: create(*size, dtype=dtype or x.dtype))
     translates(f"{name}_like")(lambda x, dtype=None: full_like(x, number, dtype=dtype))
 
 
@@ -84,7 +84,7 @@ def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None, dev
 
 @translates()
 def expand(x: Any, *size: Any) -> Value:
-    """As ONNX's operator does, this also keeps an axis for which it is given a size of 1."""
+    """Broadcasts to a size. Like ONNX's Expand, it keeps an axis for which the size 1 is given."""
     x, sizes = as_value(x), [1 if isinstance(each, int) and each < 0 else each for each in _listed(size)]
     pairs = zip_longest(reversed(x.dims), reversed(_fixed(sizes)), fillvalue=1)
     dims = [own if new == 1 or (new is None and own != 1) else new for own, new in pairs]
@@ -96,7 +96,7 @@ translates("expand_as")(lambda x, other: expand(x, other.shape))
 
 @translates("reshape", "view")
 def reshape(x: Any, *shape: Any) -> Value:
-    """A size of -1 is worked out here, since ONNX cannot do so for a tensor that turns out to be empty."""
+    """Reshapes. A size of -1 is resolved here, since ONNX cannot resolve it for an empty tensor."""
     x, sizes = as_value(x), _listed(shape)
     if -1 in (dims := _fixed(sizes)):
         missing = dims.index(-1)
@@ -200,13 +200,13 @@ def _is_advanced(part: Any) -> bool:
 
 
 def _coordinates(indices: Sequence[Any]) -> Value:
-    """Index tensors, broadcast together and stacked on a last axis."""
+    """Broadcasts index tensors together, and stacks them on a new last axis."""
     zeros = sum(cast(each, torch.int64) for each in indices) * 0
     return stack([zeros + each for each in indices], -1)
 
 
 def _without_masks(index: Any) -> list[Any]:
-    """The parts of an index, with each boolean mask replaced by the coordinates of its true elements."""
+    """Splits an index into its parts, and replaces each boolean mask by the coordinates of its true elements."""
     parts: list[Any] = []
     for part in index if isinstance(index, tuple) else (index,):
         is_mask = _is_advanced(part) and as_value(part).dtype == torch.bool
@@ -309,8 +309,8 @@ def _numpy_unique(
     x: Value, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
     values, first, inverse, counts = (each.shaped([None]) for each in node("Unique", flatten(x), outputs=4))
-    wanted = (first, return_index), (inverse.view(x.shape), return_inverse), (counts, return_counts)
-    return (values, *others) if (others := [each for each, asked in wanted if asked]) else values
+    extras = (first, return_index), (inverse.view(x.shape), return_inverse), (counts, return_counts)
+    return (values, *others) if (others := [each for each, requested in extras if requested]) else values
 
 
 @translates()

@@ -1,4 +1,4 @@
-"""The cells that ONNX has an operator for."""
+"""Translates the cells that match ONNX's RNN, GRU or LSTM operator."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,17 +10,17 @@ from rnnkit import cells
 from rnnkit.backends.onnx.builder import Value, node, op, weight
 
 
-class Form(NamedTuple):
+class OperatorSpec(NamedTuple):
     operator: str
     gates: tuple[int, ...]
-    """ONNX's gates by their place in the cell, from 1. A negative place is one minus that gate."""
+    """The cell's gate for each of ONNX's gates, counted from 1. A negative number means one minus that gate."""
     attributes: dict[str, Any]
 
 
 class Standard(NamedTuple):
-    """One direction of one layer, with its gates in the cell's own order."""
+    """The weights of one direction of one layer that an ONNX operator can run, in the cell's own gate order."""
 
-    form: Form
+    spec: OperatorSpec
     input: Tensor
     recurrent: Tensor
     input_bias: Tensor | None = None
@@ -28,28 +28,28 @@ class Standard(NamedTuple):
     peepholes: Tensor | None = None
 
 
-_LSTM = Form("LSTM", (1, 4, 2, 3), {})
-_GRU = Form("GRU", (2, 1, 3), {"linear_before_reset": 1})
-_GATED: dict[type, Form] = {
+_LSTM = OperatorSpec("LSTM", (1, 4, 2, 3), {})
+_GRU = OperatorSpec("GRU", (2, 1, 3), {"linear_before_reset": 1})
+_GATED: dict[type, OperatorSpec] = {
     cells.LSTM: _LSTM,
     cells.PeepholeLSTM: _LSTM,
-    cells.CoupledLSTM: Form("LSTM", (1, 3, -1, 2), {}),
+    cells.CoupledLSTM: OperatorSpec("LSTM", (1, 3, -1, 2), {}),
     cells.GRU: _GRU,
-    cells.ClassicGRU: Form("GRU", (-2, 1, 3), {}),
+    cells.ClassicGRU: OperatorSpec("GRU", (-2, 1, 3), {}),
 }
 _ELMAN = cells.Elman, cells.ElmanRelu, cells.ElmanSigmoid, cells.IRNN
 _PLAIN = {
-    function: Form("RNN", (1,), {"activations": [function.__name__.title()]})
+    function: OperatorSpec("RNN", (1,), {"activations": [function.__name__.title()]})
     for function in (torch.tanh, torch.relu, torch.sigmoid)
 }
 _MODES = {"LSTM": _LSTM, "GRU": _GRU, "RNN_TANH": _PLAIN[torch.tanh], "RNN_RELU": _PLAIN[torch.relu]}
 
 
 def of_cell(cell: Any) -> Standard | None:
-    """None unless the cell is a standard one, and is still made of the parts that it was built with."""
-    form = _PLAIN.get(cell.activation) if type(cell) in _ELMAN else _GATED.get(type(cell))
+    """Returns a cell's operator and weights, or None if the cell is not standard or has been modified."""
+    spec = _PLAIN.get(cell.activation) if type(cell) in _ELMAN else _GATED.get(type(cell))
     altered = "forward" in vars(cell) or any(type(part) is not nn.Linear for part in cell.children())
-    if form is None or altered or getattr(cell, "projection", None):
+    if spec is None or altered or getattr(cell, "projection", None):
         return None
     recurrent, bias, peepholes = cell.recurrent.weight, cell.recurrent.bias, None
     if isinstance(cell, cells.ClassicGRU):
@@ -58,19 +58,22 @@ def of_cell(cell: Any) -> Standard | None:
         recurrent = torch.cat([recurrent, cell.candidate.weight])
     if isinstance(cell, cells.PeepholeLSTM):
         peepholes = torch.cat([cell.peephole_i, cell.peephole_o, cell.peephole_f])
-    return Standard(form, cell.input.weight, recurrent, cell.input.bias, bias, peepholes)
+    return Standard(spec, cell.input.weight, recurrent, cell.input.bias, bias, peepholes)
 
 
 def of_drop_in(layer: Any) -> list[Standard | None]:
-    """For each layer and direction. ONNX's LSTM has no projection."""
+    """Returns the operator and weights per layer and direction. Each is None with a projection, which ONNX lacks."""
     return [None if layer.proj_size else Standard(_MODES[layer.mode], *weights) for weights in layer.all_weights]
 
 
 def fused(
-    both: Sequence[Standard], x: Value, lengths: Value, initial: Sequence[Sequence[Value]] | None
+    weights: Sequence[Standard], x: Value, lengths: Value, initial: Sequence[Sequence[Value]] | None
 ) -> tuple[Value, list[list[Value]]]:
-    """The outputs and each direction's final states, of one node. `x` is (time, batch, features); no length is 0."""
-    (operator, gates, attributes), directions, size = both[0].form, len(both), both[0].recurrent.shape[1]
+    """Adds one node for a layer. Returns its outputs and each direction's final states.
+
+    `x` is (time, batch, features), and no length may be 0.
+    """
+    (operator, gates, attributes), directions, size = weights[0].spec, len(weights), weights[0].recurrent.shape[1]
 
     def ordered(tensor: Tensor | None) -> Tensor:
         if tensor is None:
@@ -82,13 +85,13 @@ def fused(
 
     count = 2 if operator == "LSTM" else 1
     states = [op.Concat(*(each[None] for each in state), axis=0) for state in zip(*initial or (), strict=True)]
-    peepholes = [each.peepholes for each in both if each.peepholes is not None]
+    peepholes = [each.peepholes for each in weights if each.peepholes is not None]
     outputs, *final = node(
         operator,
         x,
-        joined([each.input for each in both], len(gates) * size, -1),
-        joined([each.recurrent for each in both], len(gates) * size, -1),
-        joined([bias for each in both for bias in (each.input_bias, each.recurrent_bias)], -1),
+        joined([each.input for each in weights], len(gates) * size, -1),
+        joined([each.recurrent for each in weights], len(gates) * size, -1),
+        joined([bias for each in weights for bias in (each.input_bias, each.recurrent_bias)], -1),
         lengths.int(),
         *(states if initial else [None for _ in range(count)]),
         *[weight(torch.cat(peepholes), directions, -1)] if peepholes else [],

@@ -1,4 +1,4 @@
-"""Any cell as a `Scan`, from the graph that the compiler traced."""
+"""Translates any cell to an ONNX `Scan`, from the graph that the compiler traced."""
 
 from collections.abc import Callable, Sequence
 
@@ -24,9 +24,10 @@ PRIMITIVES: dict[str, Callable[..., Value]] = {
 def scanned(
     graph: Graph, operands: Sequence[Tensor], x: Value, mask: Value, initial: Sequence[Value], reverse: bool
 ) -> tuple[Value, list[Value]]:
-    """One direction's outputs and final states. `x` is (time, batch, features) and `mask` (time, batch, 1).
+    """Adds one direction of a layer, and returns its outputs and final states.
 
-    What does not depend on a state is computed before the loop, for all steps at once.
+    `x` is (time, batch, features) and `mask` (time, batch, 1). Whatever does not depend on a state is computed before
+    the loop, for all time steps at once.
     """
     nodes = walk(graph.states)
     looping, fixed = _depending_on("state", nodes), set(nodes) - _depending_on("input", nodes)
@@ -50,10 +51,10 @@ def scanned(
     sliced = [each for each in read if each not in looping and each not in fixed]
 
     def step(*given: Value) -> list[Value]:
-        states, (real, *slices) = given[: len(initial)], given[len(initial) :]
+        states, (valid, *slices) = given[: len(initial)], given[len(initial) :]
         values.update(zip(sliced, slices, strict=True))
         compute(inside, states)
-        new = [op.Where(real, values[each], old) for each, old in zip(graph.states, states, strict=True)]
+        new = [op.Where(valid, values[each], old) for each, old in zip(graph.states, states, strict=True)]
         return [*new, new[0]]
 
     *final, outputs = scan(step, initial, [mask, *(values[each] for each in sliced)], reverse)

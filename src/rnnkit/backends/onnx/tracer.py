@@ -1,4 +1,4 @@
-"""Runs PyTorch code on symbolic values, and writes the graph that results as a file."""
+"""Runs PyTorch code on symbolic values, and writes the resulting graph as an ONNX file."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,12 +19,12 @@ from rnnkit.storage.schema import State
 
 
 class Tracer(GraphInterface):
-    """The inputs and outputs of an ONNX graph."""
+    """Declares the inputs and outputs of the ONNX graph that is being traced."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._inputs: dict[str, Value] = {}
-        self._sizes: dict[str, Any] = {}  # of the named axes of the inputs that every call gives
+        self._sizes: dict[str, Any] = {}  # the size of each named axis of the required inputs
 
     def input(self, name: str, dtype: Any, *axes: int | str) -> Any:
         if name not in self._inputs:
@@ -33,10 +33,8 @@ class Tracer(GraphInterface):
             if builder.current.get() is self._graph:
                 self._sizes |= {axis: value.size(dim) for dim, axis in enumerate(axes) if isinstance(axis, str)}
             else:
-                kind, (value,) = (
-                    helper.make_optional_type_proto(kind),
-                    node("OptionalGetElement", value, outputs=[value]),
-                )
+                kind = helper.make_optional_type_proto(kind)
+                (value,) = node("OptionalGetElement", value, outputs=[value])
             self._graph.inputs.append(helper.make_value_info(name, kind))
             self._inputs[name] = value
         return self._inputs[name]
@@ -83,7 +81,7 @@ def write_graph(path: FilePath, trace: Callable[[Tracer], None], int8: bool, sta
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(graph.proto(), opset_imports=opsets, ir_version=IR_VERSION, producer_name="rnnkit")
     content = model.SerializeToString()
-    if state is not None:  # protocol buffers that are joined merge, so the metadata can hold the checksum of the rest
+    if state is not None:  # concatenated protocol buffers merge, so the metadata can hold the graph's checksum
         entry = StringStringEntryProto(key=KEY, value=state_as_text(state, content))
         content += ModelProto(metadata_props=[entry]).SerializeToString()
     write_whole(path, content)
