@@ -5,7 +5,7 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn, TextIO
 
 from cyclopts import App, CycloptsError, Parameter
@@ -15,7 +15,8 @@ from rnnkit.cli.demo import demo
 from rnnkit.cli.vectors import decode, nearest
 from rnnkit.errors import Error, is_out_of_memory
 
-_COMMANDS = demo, train, evaluate, predict, listen, nearest, decode, sample, info, inspect, export, quantize
+_COMMANDS: list[Callable[..., None]]
+_COMMANDS = [demo, train, evaluate, predict, listen, nearest, decode, sample, info, inspect, export, quantize]
 
 
 def _app() -> App:
