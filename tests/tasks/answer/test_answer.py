@@ -10,7 +10,7 @@ import pytest
 
 import rnnkit
 from rnnkit import limits
-from rnnkit.tasks.answer.overlap import overlap_features
+from rnnkit.tasks.answer.choices import overlap_features
 from rnnkit.tasks.answer.reader import Question
 from rnnkit.tasks.answer.task import _replace_audio_with_text
 
@@ -118,7 +118,7 @@ def test_the_linear_model_scores_a_question_once_without_changing_it_or_keeping_
         sizes.append(len(questions))
         return overlap_features(features, questions)
 
-    monkeypatch.setattr("rnnkit.tasks.answer.task.overlap_features", counted)
+    monkeypatch.setattr("rnnkit.tasks.answer.choices.overlap_features", counted)
     tokenized = task.split(task.check_inputs(shopping(5, 7)))
     outputs = chooser.backend.predict(task.batch(tokenized), task.decoding_class())
     before = [dict(vars(question)) for question in tokenized.sequences]

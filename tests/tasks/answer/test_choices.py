@@ -3,7 +3,7 @@ import torch
 
 from rnnkit.batch import Rows
 from rnnkit.tasks.answer import choices
-from rnnkit.tasks.answer.overlap import NUM_OVERLAP_FEATURES, OverlapFeatures
+from rnnkit.tasks.answer.choices import NUM_OVERLAP_FEATURES, OverlapFeatures
 
 
 def test_the_linear_model_is_at_the_minimum_of_its_penalised_loss():

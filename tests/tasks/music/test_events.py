@@ -4,8 +4,7 @@ import numpy as np
 
 from rnnkit.batch import Rows, lengths_of
 from rnnkit.tasks.music import events as ev
-from rnnkit.tasks.music.excerpts import Excerpts
-from rnnkit.tasks.music.features import NoteFeatures
+from rnnkit.tasks.music.features import Excerpts, NoteFeatures
 from rnnkit.tasks.music.notes import as_notes, notes_of_roll
 from rnnkit.tasks.music.pieces import Piece
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from rnnkit.tasks.transcribe import search as module
+from rnnkit.tasks.transcribe.language_model import WordLanguageModel
 from rnnkit.tasks.transcribe.search import PrefixBeamSearch, ShallowFusion, prune_symbols
-from rnnkit.tasks.transcribe.words import WordLanguageModel
 
 ALPHABET = ["", "a", "b", " "]
 

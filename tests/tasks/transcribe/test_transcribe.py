@@ -11,7 +11,7 @@ from toy_speech import LETTER_SECONDS, WORDS, say, utterances
 import rnnkit
 from rnnkit.cli import main
 from rnnkit.tasks.transcribe import TranscribeDecoding
-from rnnkit.tasks.transcribe.metrics import edit_scores
+from rnnkit.tasks.transcribe.task import edit_scores
 
 TINY = {"hidden": 32, "layers": 1, "quiet": True, "threads": 1}
 LONG = " ".join(WORDS * 2)

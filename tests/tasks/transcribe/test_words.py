@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from rnnkit.tasks.transcribe.words import WordLanguageModel
+from rnnkit.tasks.transcribe.language_model import WordLanguageModel
 
 COUNTS = {"ab": 600, "abc": 300, "c": 98, "cab": 1, "ba": 1}
 

@@ -30,14 +30,8 @@ def _for_text(tokenized: Tokenized) -> dict[str, Any]:
         options |= {"dropout": 0.3}
     else:
         updates = 1200
-        options |= {
-            "hidden": 64,
-            "embedding": 64,
-            "hops": 2,
-            "learning_rate": 0.01,
-            "dropout": 0.2,
-            "embedding_rate": 3.0,
-        }
+        options |= {"hidden": 64, "embedding": 64, "hops": 2}
+        options |= {"learning_rate": 0.01, "embedding_rate": 3.0, "dropout": 0.2}
     return options | schedule(tokenized, batch_tokens=1, updates=updates, epochs=(6, 100), batch_items=32)
 
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 from msgspec import structs
 
-from rnnkit.batch import Array, Rows, lengths_of, starts_of
+from rnnkit.batch import Array, Rows, lengths_of
 from rnnkit.inputs.base import Features
 from rnnkit.inputs.media import MediaFeatures
 from rnnkit.inputs.text.vectors.table import PieceVectors, WordVectors
 from rnnkit.inputs.text.vocabulary import UNKNOWN, Vocabulary
 from rnnkit.storage.schema import expect, expect_array, to_state
-from rnnkit.tasks.answer.passages import Candidate, Context, Line, QuestionPreprocessor, TokenizedQuestion, Words
+from rnnkit.tasks.answer.passages import Candidate, Line, QuestionPreprocessor, TokenizedQuestion, Words
 
 if TYPE_CHECKING:
     from rnnkit.network.base import Encoder
@@ -65,7 +65,8 @@ class QuestionBatch(NamedTuple):
     """The lines of each item's context, concatenated."""
     sentence_counts: Array
     candidates: Array
-    """(candidates, 6): item, line, first token, last token, 1 + the index of the known answer or 0, 1 for a choice."""
+    """(candidates, 5): line, first and last token in it, 1 + the index of the known answer or 0, 1 for a choice."""
+    candidate_counts: Array
     candidate_hash_vectors: Array
     """(candidates, HASH_VECTOR_SIZE) the scaled sum over its words; named `candidate_codes` in an exported graph."""
 
@@ -86,7 +87,7 @@ class QuestionInputs:
     frames: Rows | None
     """The frames of each context, unless contexts are text."""
     candidates: Rows
-    """For each candidate set, rows of: line, start, end, 1 + the index of the known answer or 0, 1 for a choice."""
+    """The candidates of each candidate set, with the columns of `QuestionBatch.candidates`."""
 
     def take(self, items: Array) -> Self:
         taken = {name: getattr(self, name)[items] for name in ("lengths", "questions", "sources", "candidate_sets")}
@@ -102,14 +103,13 @@ class QuestionInputs:
     def arrays(self) -> QuestionBatch:
         """Gather the lines that these items use, and renumber all indices to match."""
         sentences, candidates = self.sentences.take(self.sources), self.candidates.take(self.candidate_sets)
-        candidate_lines, starts, ends, known, is_choice = candidates.values.T
+        candidate_lines, firsts, lasts, _, is_choice = candidates.values.T
         used = np.unique(np.concatenate([self.questions, sentences.values, candidate_lines[is_choice > 0]]))
         lines, candidate_lines = self.lines.take(used), used.searchsorted(candidate_lines)
         row_ids, lexicon = lines.row_ids(), self.lexicon
         words, token_words = np.unique(lines.values, return_inverse=True)
         positions = (np.arange(len(row_ids)) - lines.starts[row_ids] + 0.5) / lines.lengths[row_ids]
-        starts, ends = starts + lines.starts[candidate_lines], ends + lines.starts[candidate_lines]
-        items, sizes = candidates.row_ids(), ends - starts
+        starts, sizes = lines.starts[candidate_lines] + firsts, lasts + 1 - firsts
         word_hash_vectors = lexicon.hash_vectors[lines.values]
         candidate_hash_vectors = word_hash_vectors[starts]
         for offset in range(1, sizes.max(initial=0)):
@@ -127,7 +127,8 @@ class QuestionInputs:
             contexts=np.unique(self.sources, return_inverse=True)[1],
             sentences=used.searchsorted(sentences.values),
             sentence_counts=sentences.lengths,
-            candidates=np.stack([items, candidate_lines, starts, ends - 1, known, is_choice], 1),
+            candidates=np.column_stack([candidate_lines, candidates.values[:, 1:]]),
+            candidate_counts=candidates.lengths,
             candidate_hash_vectors=candidate_hash_vectors / np.sqrt(sizes, dtype=np.float32)[:, None],
         )
 
@@ -148,7 +149,7 @@ class QuestionFeatures(Features):
         expect(to_state(media) == to_state(self.preprocessor.media), "features for the kind of context")
 
     def encoder(self, size: int, linear_outputs: int = 1) -> Encoder:
-        from rnnkit.tasks.answer.encoder import QuestionEncoder
+        from rnnkit.tasks.answer.head import QuestionEncoder
 
         return QuestionEncoder(self, size)
 
@@ -177,10 +178,11 @@ class QuestionFeatures(Features):
         numbers = {line: number for number, line in enumerate(distinct_lines(questions))}
         words: defaultdict[str, int] = defaultdict(count().__next__)
         lines = Rows.of([[words[word] for word in line.words] for line in numbers])
-        lexicon = self._lexicon(list(words))
-        contexts = _distinct_contexts(questions)
-        sentences = Rows.of([[numbers[line] for line in context.sentences] if context else [] for context in contexts])
-        sources = {context: number for number, context in enumerate(contexts)}
+
+        # A recording or image keeps its index in the frame store, which may hold others too.
+        contexts = dict.fromkeys(each.context for each in questions)
+        sources = {context: context.media[1] if context.media else number for number, context in enumerate(contexts)}
+        sentences = {sources[context]: [numbers[line] for line in context.sentences] for context in contexts}
 
         # Questions without choices share the candidates of their context.
         set_keys = [id(each) if each.choices else each.context for each in questions]
@@ -190,7 +192,7 @@ class QuestionFeatures(Features):
         @cache
         def row(candidate: Candidate, is_choice: bool) -> tuple[int, ...]:
             known = 1 + self.answer_ids.get(candidate.words, -1)
-            return numbers[candidate.line], candidate.start, candidate.end, known, is_choice
+            return numbers[candidate.line], candidate.start, candidate.end - 1, known, is_choice
 
         rows = [[row(candidate, bool(each.choices)) for candidate in each.candidates] for each in sets.values()]
         candidates = Rows(np.array(list(chain.from_iterable(rows)), np.int64).reshape(-1, 5), lengths_of(rows))
@@ -200,21 +202,18 @@ class QuestionFeatures(Features):
             np.array([numbers[each.question] for each in questions]),
             np.array([sources[each.context] for each in questions]),
             np.array([set_numbers[key] for key in set_keys]),
-            lexicon,
+            self._lexicon(list(words)),
             lines,
-            sentences,
+            Rows.of([sentences.get(source, []) for source in range(max(sentences) + 1)]),
             questions[0].context.media and questions[0].context.media[0],
             candidates,
         )
 
     def graph_inputs(self, inputs: QuestionInputs) -> dict[str, Array]:
-        """Pad the arrays for an exported graph, whose candidates omit the item and count tokens within their line."""
         arrays = inputs.arrays
-        lengths, counts = arrays.line_lengths, inputs.candidates.lengths[inputs.candidate_sets]
-        candidates = arrays.candidates[:, 1:].copy()
-        candidates[:, 1:3] -= starts_of(lengths)[candidates[:, :1]]
+        lengths, counts = arrays.line_lengths, arrays.candidate_counts
         dense = {"line_lengths": lengths, "questions": arrays.questions, "candidate_counts": counts}
-        ragged = {"tokens": (arrays.symbols, lengths), "candidates": (candidates, counts)}
+        ragged = {"tokens": (arrays.symbols, lengths), "candidates": (arrays.candidates, counts)}
         if self.vectors is not None:
             ragged["vectors"] = arrays.vectors[arrays.token_words], lengths
         if self.frames is not None:
@@ -246,12 +245,3 @@ def _line_occurrences(questions: Sequence[TokenizedQuestion]) -> list[Line]:
     """The sentences of each distinct context, then every question with its choices."""
     sentences = (line for context in dict.fromkeys(each.context for each in questions) for line in context.sentences)
     return [*sentences, *(line for each in questions for line in (each.question, *each.choices))]
-
-
-def _distinct_contexts(questions: Sequence[TokenizedQuestion]) -> list[Context | None]:
-    """The contexts, without duplicates. Media keep their index in the frame store, with None for unused entries."""
-    contexts = dict.fromkeys(each.context for each in questions)
-    if questions[0].context.media is None:
-        return list(contexts)
-    by_index = {context.media[1]: context for context in contexts if context.media}
-    return list(map(by_index.get, range(max(by_index) + 1)))

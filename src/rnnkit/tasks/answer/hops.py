@@ -81,12 +81,11 @@ class Hop(nn.Module):
         self.matched = Linear(matches, size + 1, bias=False) if matches else None
         if self.matched is not None:
             nn.init.zeros_(self.matched.weight[size:])
-        self.reduce = Recurrent(
-            lambda *_: QueryReduction(2 * size, size, word_size),
-            2 * size + 1 + word_size,
-            size,
-            bidirectional=bidirectional,
-        )
+
+        def cell(*_: int) -> Cell:
+            return QueryReduction(2 * size, size, word_size)
+
+        self.reduce = Recurrent(cell, 2 * size + 1 + word_size, size, bidirectional=bidirectional)
 
     def forward(self, steps: Ragged, query: Tensor, words: WordSlots | None) -> HopOutput:
         x = steps.data
@@ -102,9 +101,8 @@ class Hop(nn.Module):
             word = (slot_logits[:, :, None].softmax(1) * words.slots).sum(1)
             inputs = [features, gates, word]
         states, final = self.reduce(Ragged(torch.cat(inputs, 1), steps.lengths))
-        return HopOutput(
-            states.data.unflatten(1, (len(final), -1)), torch.cat([h for (h,) in final], 1), features, gates
-        )
+        by_direction = states.data.unflatten(1, (len(final), -1))
+        return HopOutput(by_direction, torch.cat([h for (h,) in final], 1), features, gates)
 
 
 def init_unit_gain(layer: nn.Linear) -> nn.Linear:

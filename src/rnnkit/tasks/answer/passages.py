@@ -152,16 +152,12 @@ class QuestionPreprocessor(Preprocessor):
         if other_kinds := {each.kind for each in inputs} - {self.kind}:
             can_transcribe = "audio" in other_kinds and self.kind == "text"
             advice = "; name a transcribe model with --transcriber" if can_transcribe else ""
-            raise DataError(
-                f"found questions about {NOUNS[other_kinds.pop()]}, but this model reads {NOUNS[self.kind]}{advice}"
-            )
-        if self.media is None:
-            contexts = [passage(each.context) for each in inputs]
-        else:
-            contexts = self._media_contexts(inputs, broken)
-        pairs = zip(inputs, contexts, strict=True)
+            noun = NOUNS[other_kinds.pop()]
+            raise DataError(f"found questions about {noun}, but this model reads {NOUNS[self.kind]}{advice}")
+        contexts = self._media_contexts(inputs, broken) if self.media else [passage(each.context) for each in inputs]
         return [
-            TokenizedQuestion(line(each.question), context, list(map(line, each.choices))) for each, context in pairs
+            TokenizedQuestion(line(each.question), context, list(map(line, each.choices)))
+            for each, context in zip(inputs, contexts, strict=True)
         ]
 
     def _spans(self, line: Line) -> dict[Words, Candidate]:

@@ -8,15 +8,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rnnkit import limits
 from rnnkit.errors import DataError
 from rnnkit.io import formats
 from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, FilePath, Kind, ReadOptions, Source, show, show_all
+from rnnkit.io.files import extension, file_lines, files_under, read_lines
 from rnnkit.io.inputs import input_records, is_batch
 from rnnkit.io.media import as_media, kind_of, settled_kind
 from rnnkit.io.readers import SkipError, convert
 from rnnkit.io.records import MEMORY, Layout, Record, Target, is_list, memory_records
 from rnnkit.io.values import as_label, as_labels, as_text, is_missing
-from rnnkit.tasks.answer.babi import babi_records, is_babi
 
 QUESTIONS = Layout(
     Target.TEXT,
@@ -32,6 +33,8 @@ _UNANSWERED = replace(QUESTIONS, target=Target.NONE)
 
 _SENTENCE_END = re.compile(r"""(?<![.!?])[.!?]+["'”’)\]]*(?=\s)|[。！？]+[”」』）]*|\n""")
 _ABBREVIATION = re.compile(r"\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|vs|e\.g|i\.e)\.$")
+_BABI_LINE = re.compile(r"\s*([0-9]{1,9})\s+(.*)", re.DOTALL)
+_QUESTION_WITHOUT_TAB = re.compile(r".*\?\s+\S+(\s+[0-9]+)+\s*")
 
 
 class Question(NamedTuple):
@@ -55,11 +58,11 @@ def read_questions(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Da
     """Read questions with their answers. Those that lack a question, a context or an answer are skipped."""
     if questions := _already_read(source):
         return Dataset(questions, MEMORY, "questions", kind=questions[0].kind)
-    is_file = isinstance(source, str | os.PathLike)
-    stories = _read_babi(source, options) if is_file else None
-    records = stories or formats.read_records(
-        source if is_file else _as_dicts(source), QUESTIONS, _allowing_audio(options)
-    )
+    if isinstance(source, str | os.PathLike):
+        records = _read_babi(source, options) or formats.read_records(source, QUESTIONS, _allowing_audio(options))
+    else:
+        examples = map(_as_dict, source) if is_batch(source) else source
+        records = formats.read_records(examples, QUESTIONS, _allowing_audio(options))
 
     def example(record: Record) -> Question:
         question = _question(record, records.kind, options)
@@ -82,14 +85,12 @@ def check_questions(batch: Iterable[Any], options: ReadOptions = DEFAULT_OPTIONS
 
 def question_inputs(paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Question]]:
     """Read questions for prediction in chunks: from files or, for `-` or no path, as JSONL from standard input."""
+    lenient = _allowing_audio(options)
     for path in paths or ["-"]:
         stories = None if path == "-" else _read_babi(path, options)
-        for records in [stories.examples] if stories else input_records([path], _allowing_audio(options), QUESTIONS):
-            if records:
-                kind = _allowing_audio(options).kind or kind_of(
-                    "", [each.input for each in records], QUESTIONS.kinds, Path()
-                )
-                yield [_question(record, kind, options) for record in records]
+        for records in filter(None, [stories.examples] if stories else input_records([path], lenient, QUESTIONS)):
+            kind = lenient.kind or kind_of("", [each.input for each in records], QUESTIONS.kinds, Path())
+            yield [_question(record, kind, options) for record in records]
 
 
 @lru_cache(maxsize=64)  # several questions are often about one passage
@@ -111,22 +112,48 @@ def _already_read(items: Any) -> list[Question]:
     return items if isinstance(items, list) and all(isinstance(item, Question) for item in items) else []
 
 
-def _as_dicts(examples: Any) -> Any:
-    """Merge each `(dict, answer)` pair into one dict. Anything else is left for the reader to accept or refuse."""
-
-    def joined(example: Any) -> Any:
-        is_pair = is_list(example) and len(example) == 2 and isinstance(example[0], Mapping)
-        return {**example[0], "answer": example[1]} if is_pair else example
-
-    return map(joined, examples) if is_batch(examples) else examples
+def _as_dict(example: Any) -> Any:
+    """Merge a `(dict, answer)` pair into one dict. Anything else is left for the reader to accept or refuse."""
+    is_pair = is_list(example) and len(example) == 2 and isinstance(example[0], Mapping)
+    return {**example[0], "answer": example[1]} if is_pair else example
 
 
 def _read_babi(source: Any, options: ReadOptions) -> Dataset[Record] | None:
-    """Read the source as bAbI stories, or return None if it is in another format."""
-    if not is_babi(path := formats.existing_path(source), options.encoding):
-        return None
+    """Read a file or a folder of bAbI stories (Weston et al. 2015), or return None if it is in another format."""
+    path, encoding = formats.existing_path(source), options.encoding
+    if not path.is_dir():
+        first = next((line for lines in file_lines(path, encoding) for line in lines if line.strip()), "")
+        if extension(path) in (".csv", ".tsv") or first.split()[:1] != ["1"]:
+            return None
     settled_kind("text", QUESTIONS.kinds, options, str(path))
-    return babi_records(path, options.encoding)
+    files = files_under(path)
+    if {"train", "test"} <= {word for file in files for word in re.findall("[a-z]+", file.name.lower())}:
+        raise DataError(f"{path}: holds files for both training and testing; name a file, or a folder with one of them")
+    return Dataset([record for file in files for record in _babi_questions(file, encoding)], str(path), "bAbI stories")
+
+
+def _babi_questions(path: Path, encoding: str) -> Iterator[Record]:
+    """Parse stories of numbered lines, some of which are questions. The supporting facts are ignored."""
+    story: list[str] = []
+    previous = 0
+    for index, line in enumerate(read_lines(path, encoding), 1):
+        if not line.strip():
+            continue
+        place, match = f"{path}, line {index}", _BABI_LINE.fullmatch(line)
+        if match is None or int(match[1]) not in (1, previous + 1):
+            numbers = f"1 or {previous + 1}" if previous else "1"
+            raise DataError(f"{place}: expected a line of a bAbI story that starts with {numbers}, found {show(line)}")
+        if (previous := int(match[1])) == 1:
+            story = []
+        if previous > limits.STORY_LINES:  # each question has its own copy of the lines before it
+            raise DataError(f"{place}: a story can have at most {limits.STORY_LINES:,} lines")
+        text, answer, *_ = map(str.strip, f"{match[2]}\t".split("\t"))
+        if answer or text.endswith("?"):
+            yield Record(place, tuple(story), answer, extras={"question": text})
+        elif _QUESTION_WITHOUT_TAB.fullmatch(text):
+            raise DataError(f"{place}: expected a tab between the question and its answer, found {show(line)}")
+        else:
+            story.append(text)
 
 
 def _question(record: Record, kind: Kind, options: ReadOptions) -> Question:
@@ -160,10 +187,8 @@ def _choices(value: Any, place: str, options: ReadOptions) -> tuple[str, ...]:
         return ()
     choices = as_labels(value, place, options.label_separator)
     if choices is None:
-        raise DataError(
-            f"{place}: expected a list of choices, found {show(value)}; "
-            "if one string holds them all, say what separates them with --label-separator"
-        )
+        advice = "if one string holds them all, say what separates them with --label-separator"
+        raise DataError(f"{place}: expected a list of choices, found {show(value)}; {advice}")
     return tuple(choices)
 
 
@@ -173,9 +198,9 @@ def _answers(record: Record, choices: tuple[str, ...], options: ReadOptions) -> 
         answers = [as_label(record.target, record.place)]
     if not answers:
         raise SkipError("no answer")
-    return tuple(
-        dict.fromkeys(_matching_choice(answer, choices, record.place) for answer in answers) if choices else answers
-    )
+    if choices:
+        return tuple(dict.fromkeys(_matching_choice(answer, choices, record.place) for answer in answers))
+    return tuple(answers)
 
 
 def _matching_choice(answer: str, choices: tuple[str, ...], place: str) -> str:
@@ -184,7 +209,5 @@ def _matching_choice(answer: str, choices: tuple[str, ...], place: str) -> str:
         return answer
     if len(matches := [choice for choice in choices if choice.casefold() == answer.casefold()]) == 1:
         return matches[0]
-    raise DataError(
-        f"{place}: expected the answer to be the text of one of the choices ({show_all(choices, 6)}), "
-        f"found {show(answer)}"
-    )
+    expected = f"the answer to be the text of one of the choices ({show_all(choices, 6)})"
+    raise DataError(f"{place}: expected {expected}, found {show(answer)}")

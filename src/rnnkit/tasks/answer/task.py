@@ -1,12 +1,12 @@
 """The `Task` class of `answer`, and its results."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,14 +21,13 @@ from rnnkit.inputs.media import MEDIA_PREPROCESSORS, MediaFeatures
 from rnnkit.inputs.text.tokens import Tokenizer
 from rnnkit.inputs.text.vectors import read_vectors
 from rnnkit.inputs.text.vocabulary import Vocabulary
-from rnnkit.io.examples import BROKEN, Dataset, FilePath, ReadOptions, Source
+from rnnkit.io.examples import BROKEN, Dataset, ReadOptions, Source
 from rnnkit.options import FeatureOptions
 from rnnkit.storage.schema import expect
 from rnnkit.tasks.answer import AnswerDecoding, AnswerOptions, choices
 from rnnkit.tasks.answer.defaults import answer_defaults
 from rnnkit.tasks.answer.evidence import Evidence, sentence_weights, top_evidence
 from rnnkit.tasks.answer.features import QuestionFeatures, distinct_lines
-from rnnkit.tasks.answer.overlap import NUM_OVERLAP_FEATURES, overlap_features
 from rnnkit.tasks.answer.passages import QuestionPreprocessor, TokenizedQuestion, Words, distinct_media
 from rnnkit.tasks.answer.reader import Question, check_questions, question_inputs, read_questions, split_sentences
 from rnnkit.tasks.backend import Backend, Outputs
@@ -45,6 +44,9 @@ if TYPE_CHECKING:
 _MAX_KNOWN_ANSWERS = 5000
 _MAX_LISTED_ANSWERS = 20  # in `Reply.probabilities`
 _MAX_SHOWN_CHOICES = 8  # other choices in a report
+
+type _LinearPrediction = tuple[Array, Array]
+"""The linear model's logit for each choice, and its `OverlapFeatures.support`."""
 
 
 @dataclass(slots=True)
@@ -65,13 +67,6 @@ class Reply:
         return replace(self, probabilities=dict(islice(self.probabilities.items(), count)))
 
 
-class _LinearPrediction(NamedTuple):
-    logits: Array
-    """(choices,)"""
-    support: Array
-    """(choices, sentences) how well each sentence supports each choice."""
-
-
 class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
     """Question answering. An answer is a span of the context, a known answer from training, or some of the choices."""
 
@@ -88,10 +83,11 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
     options_class = AnswerOptions
     decoding_class = AnswerDecoding
     read = staticmethod(read_questions)
+    read_inputs = staticmethod(question_inputs)
     defaults = staticmethod(answer_defaults)
 
     def __post_init__(self) -> None:
-        size = NUM_OVERLAP_FEATURES + (self.features.vectors.size if self.features.vectors else 0)
+        size = choices.NUM_OVERLAP_FEATURES + (self.features.vectors.size if self.features.vectors else 0)
         expect(self.linear_weights is None or self.linear_weights.shape == (size,), "a weight for each measure")
 
     @classmethod
@@ -121,9 +117,6 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
     def check_inputs(self, batch: Iterable[Any]) -> list[Question]:
         return check_questions(batch, ReadOptions(kind=self.features.preprocessor.kind))
 
-    def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Question]]:
-        return question_inputs(paths, options)
-
     @classmethod
     def fit_preprocessor(
         cls, data: Dataset[Question], inputs: Sequence[Question], overrides: OptionValues
@@ -151,7 +144,7 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
         linear_weights = initial.linear_weights if initial else None
         if with_choices and options.direct and preprocessor.media is None:
             with_choices = with_choices[:: len(with_choices) // choices.MAX_FIT_QUESTIONS + 1]
-            overlaps = list(overlap_features(features, [tokenized.sequences[number] for number in with_choices]))
+            overlaps = list(choices.overlap_features(features, tokenized.select(with_choices).sequences))
             correct = Rows.of([_correct_choices(data.examples[number]) for number in with_choices])
             linear_weights = choices.fit_weights(overlaps, correct)
         return cls(features, max_correct, linear_weights)
@@ -170,13 +163,12 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
         return [column for column in found if column is not None]
 
     def tune(self, examples: Sequence[Question], tokenized: Tokenized, outputs: Outputs) -> None:
-        linear = self._linear_predictions(tokenized.sequences)
-        if not linear:
+        if not (linear := self._linear_predictions(tokenized.sequences)):
             return
         network_logits = _candidate_logits(tokenized, outputs)
         self.network_weight = choices.best_network_weight(
             [network_logits[item] for item in linear],
-            [prediction.logits for prediction in linear.values()],
+            [logits for logits, _ in linear.values()],
             Rows.of([_correct_choices(examples[item]) for item in linear]),
         )
 
@@ -191,8 +183,8 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
             return {}
         cache = self._linear_cache
         if new := [question for question in questions if question.choices and question not in cache]:
-            for question, overlap in zip(new, overlap_features(self.features, new), strict=True):
-                cache[question] = _LinearPrediction(overlap.values @ self.linear_weights, overlap.support)
+            for question, overlap in zip(new, choices.overlap_features(self.features, new), strict=True):
+                cache[question] = overlap.values @ self.linear_weights, overlap.support
         return {item: cache[question] for item, question in enumerate(questions) if question.choices}
 
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Reply]:
@@ -204,9 +196,9 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
         for item, question in enumerate(questions):
             logits, support = network_logits[item], network_support[item]
             if item in linear:
-                weight = self.network_weight
-                logits = weight * logits + (1 - weight) * linear[item].logits
-                support = weight * support + (1 - weight) * linear[item].support[logits.argmax()]
+                weight, (linear_logits, linear_support) = self.network_weight, linear[item]
+                logits = weight * logits + (1 - weight) * linear_logits
+                support = weight * support + (1 - weight) * linear_support[logits.argmax()]
             probabilities = self._probabilities(question, outputs["known"][item], logits)
             best = next(iter(probabilities), "")
             answers = [best]
@@ -301,10 +293,8 @@ def _replace_audio_with_text(questions: Sequence[Question], transcriber: Any) ->
     """Replace each question's recording by its transcript. Each distinct recording is transcribed once."""
     recordings, numbers = distinct_media([each for each in questions if each.kind == "audio"])
     passages = [split_sentences(result.text) for result in transcriber.predict(recordings)]
-    transcripts = map(passages.__getitem__, numbers)
-    return [
-        each._replace(context=next(transcripts), kind="text") if each.kind == "audio" else each for each in questions
-    ]
+    texts = map(passages.__getitem__, numbers)
+    return [each._replace(context=next(texts), kind="text") if each.kind == "audio" else each for each in questions]
 
 
 def _drop_unreadable_audio(data: Dataset[Question], preprocessor: Preprocessor) -> list[Question]:

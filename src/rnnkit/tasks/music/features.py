@@ -1,13 +1,14 @@
-"""Turns the rows of musical events into embedding indices and targets for the network."""
+"""Turns the rows of musical events into the network's inputs and targets, and cuts them into training batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from msgspec import Meta
 
-from rnnkit.batch import Array, Batch, Rows, lengths_of, starts_of
+from rnnkit.batch import Array, Batch, Rows, concatenated_ranges, lengths_of, starts_of
 from rnnkit.inputs.base import Features
 from rnnkit.storage.schema import expect, expect_array
 from rnnkit.tasks.music import events as ev
@@ -109,8 +110,7 @@ class NoteFeatures(Features):
 
     def reference_values(self, rows: Array) -> Array:
         """(rows, columns): for each field in turn, its repeat prediction and then its `INTERVAL_REFERENCES`."""
-        columns = [column for field in self.fields for column in (ev.REPEAT + field, *INTERVAL_REFERENCES[field])]
-        return rows[:, columns]
+        return rows[:, [column for field in self.fields for column in (ev.REPEAT + field, *INTERVAL_REFERENCES[field])]]
 
     def previous_fields(self, rows: Array) -> Array:
         """(rows, columns): embedding indices by which each field of an event conditions the later ones, in order."""
@@ -168,6 +168,42 @@ class NoteFeatures(Features):
             if field not in self.fields and len(prefix):  # a field that is not predicted follows the prefix
                 notes[name] = np.bincount(prefix[name]).argmax()
         return notes
+
+
+@dataclass
+class Excerpts(Batch):
+    """Holds the rows of whole pieces as `inputs`. Each epoch cuts them at new offsets, and transposes each excerpt.
+
+    A batch thus has many sequences from many pieces, however long those are. Scoring always reads whole pieces.
+    """
+
+    inputs: Rows
+    features: NoteFeatures
+    window: int
+    transpose: int
+
+    def groups(self, tokens: int, random: np.random.Generator | None = None) -> list[Array]:
+        """The start, length and shift in semitones of each excerpt of each batch. Every event is in one excerpt."""
+        random = random or np.random.default_rng(0)
+        rows, size = self.inputs, len(self.inputs.values)
+        window = min(self.window, tokens, size)
+        starts = np.union1d(rows.starts, np.arange(random.integers(window), size, window))
+        pitches, row_ids = rows.values[:, ev.PITCH], rows.starts.searchsorted(starts, "right") - 1
+        down = np.minimum(np.minimum.reduceat(pitches, rows.starts), self.transpose)
+        up = np.minimum(ev.NONE - 1 - np.maximum.reduceat(pitches % ev.NONE, rows.starts), self.transpose)
+        shifts = random.integers(-down[row_ids], up[row_ids], endpoint=True)
+        excerpts = random.permutation(np.stack([starts, np.diff(starts, append=size), shifts], axis=1))
+        return np.array_split(excerpts, max(size // tokens, 1))
+
+    def take(self, items: Array) -> Batch:
+        starts, lengths, shifts = items.T
+        values = self.inputs.values[concatenated_ranges(starts, lengths)]
+        pitches, shifts = values[:, ev.PITCH_COLUMNS], shifts.repeat(lengths)
+        values[:, ev.PITCH_COLUMNS] = pitches + shifts[:, None] * (pitches != ev.NONE)
+        return self.features.batch(Rows(values, np.ascontiguousarray(lengths)), shifts)
+
+    def parts(self, tokens: int) -> Iterable[Batch]:
+        return (self.features.batch(self.inputs.take(items)) for items in super().groups(tokens))
 
 
 def _mode_per_bin(numbers: Array, bin_size: int) -> Array:

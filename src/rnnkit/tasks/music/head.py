@@ -38,18 +38,15 @@ class NoteHead(Head):
         start, end = self._reference_offsets[index : index + 2]
         return self.fields[index](states, conditioning, reference_values[:, start:end])
 
-    def _negative_log_probs(self, encoder_output: EncoderOutput, batch: Batch) -> Tensor:
+    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
+        return self.validation_loss(encoder_output, batch, self.predict(encoder_output, batch))
+
+    def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
         events, reference_values, previous_fields = (torch.as_tensor(batch.targets[name].values) for name in _TARGETS)
         states = encoder_output.states.data
         logits = (self.logits(index, states, reference_values, previous_fields) for index in range(len(self.fields)))
-        return torch.stack([cross_entropy(each, events[:, index]) for index, each in enumerate(logits)]).sum(0)
-
-    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
-        losses = self._negative_log_probs(encoder_output, batch)
-        return Loss(losses.sum(), len(losses))
-
-    def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
-        return {"log_probs": -self._negative_log_probs(encoder_output, batch)}
+        losses = [cross_entropy(each, events[:, index]) for index, each in enumerate(logits)]
+        return {"log_probs": -torch.stack(losses).sum(0)}
 
     def validation_loss(self, encoder_output: EncoderOutput, batch: Batch, outputs: dict[str, Tensor]) -> Loss:
         return Loss(-outputs["log_probs"].sum(), len(outputs["log_probs"]))
@@ -63,12 +60,9 @@ class NoteHead(Head):
         """The graph gives each field's distribution, and the log probability of `events`."""
         encoder_output = encode()[0]
         widths = len(self.fields), self._reference_offsets[-1], self._previous_offsets[-1]
-        targets = {
-            name: torch.as_tensor(graph.rows(name, "int64", width).values)
-            for name, width in zip(_TARGETS, widths, strict=True)
-        }
-        events = targets.pop("events")
-        outputs = {name: self.step_output(name, encoder_output, **targets) for name in self._outputs}
+        targets = (graph.rows(name, "int64", width).values for name, width in zip(_TARGETS, widths, strict=True))
+        events, guides, clues = map(torch.as_tensor, targets)
+        outputs = {name: self.step_output(name, encoder_output, guides=guides, clues=clues) for name in self._outputs}
         scores = [log_probs.gather(1, events[:, index, None]) for index, log_probs in enumerate(outputs.values())]
         for name, value in (outputs | {"log_probs": torch.cat(scores, 1).sum(1)}).items():
             graph.output(name, graph.padded(value, encoder_output.states.lengths, "time"), "batch", "time")

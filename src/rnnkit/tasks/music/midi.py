@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rnnkit import limits
 from rnnkit.errors import DataError, require
-from rnnkit.tasks.music.midi_playback import DRUM_CHANNEL, play
+from rnnkit.tasks.music.midi_playback import DRUM_CHANNEL, TimedMessage, play, timed_messages
 from rnnkit.tasks.music.notes import SOFTWARE_TAG, TEMPO, TEMPO_RANGE, Notes, as_notes, normalize_notes
 
 SUFFIXES = (".mid", ".midi", ".kar", ".smf")
@@ -59,14 +58,15 @@ def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
     if file.ticks_per_beat <= 0:
         raise DataError(f"{path}: expected MIDI timed in beats, found timecode (SMPTE); export it with a tempo")
 
-    notes = as_notes(play(file.tracks, changes))
+    messages = list(timed_messages(file.tracks))
+    notes = as_notes(play(messages, changes))
     end = (notes["start"] + notes["duration"]).max(initial=0)
     if end > limits.BEATS * file.ticks_per_beat:
         raise DataError(f"{path}: expected at most {limits.BEATS:,} beats, found {end / file.ticks_per_beat:,.0f}")
     notes = normalize_notes(notes, changes)
     notes["start"] /= file.ticks_per_beat
     notes["duration"] /= file.ticks_per_beat
-    return notes, _mean_tempo(file.tracks, end)
+    return notes, _mean_tempo(messages, end)
 
 
 def _without_unknown_chunks(content: bytes) -> bytes:
@@ -80,15 +80,10 @@ def _without_unknown_chunks(content: bytes) -> bytes:
     return b"".join(kept)
 
 
-def _mean_tempo(tracks: Iterable[Any], end: float) -> float:
+def _mean_tempo(messages: Iterable[TimedMessage], end: float) -> float:
     """The steady tempo at which the first `end` ticks would last as long as they do."""
     tempo_changes = [(0, 60e6 / TEMPO)]  # (tick, microseconds per beat)
-    for track in tracks:
-        now = 0
-        for message in track:
-            now += message.time
-            if message.type == "set_tempo" and now < end:
-                tempo_changes.append((now, message.tempo))
+    tempo_changes += [(now, each.tempo) for now, _, _, each in messages if each.type == "set_tempo" and now < end]
     ticks, beats = np.array(sorted(tempo_changes, key=lambda change: change[0])).T
     beat = np.average(beats, weights=np.diff(ticks, append=max(end, 1)))
     return round(float(np.clip(60e6 / max(beat, 1), *TEMPO_RANGE)), 2)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -14,6 +14,9 @@ _GS, _XG = (0x41, 0x42), (0x43, 0x4C)  # the manufacturer and model in a system 
 _GS_RHYTHM_PART = re.compile(rb"\x41.\x42\x12\x40([\x10-\x1f])\x15(.)", re.DOTALL)  # Roland's "use for rhythm part"
 _GS_CHANNELS = [DRUM_CHANNEL, *range(DRUM_CHANNEL), *range(DRUM_CHANNEL + 1, 16)]  # by the part's number
 _NOTE_MESSAGES = ("note_on", "note_off")
+
+type TimedMessage = tuple[int, bool, int, Any]
+"""(tick, whether it is or follows a note of its track at that tick, track, mido's message)"""
 
 
 @dataclass
@@ -94,17 +97,19 @@ class _Channel:
         self.bank = self.next_bank
 
 
-def play(tracks: Sequence[Any], changes: Counter[str]) -> Sequence[tuple[int, ...]]:
-    """Returns the pitched notes of mido's tracks as (start, duration, pitch, velocity, program), timed in ticks."""
-    dialects = {message.data[:3:2] for track in tracks for message in track if message.type == "sysex"}
+def play(messages: Sequence[TimedMessage], changes: Counter[str]) -> Sequence[tuple[int, ...]]:
+    """Return the pitched notes as (start, duration, pitch, velocity, program), timed in ticks.
+
+    At one tick, the messages that precede a track's notes come first, since they may set up another track's channel.
+    """
+    dialects = {message.data[:3:2] for _, _, _, message in messages if message.type == "sysex"}
     only_gs = _GS in dialects and _XG not in dialects  # Roland has pitched instruments in Yamaha's drum banks
     drum_banks = (_GM2_DRUM_BANK, *(() if only_gs else _XG_DRUM_BANKS))
     ports_in_use: dict[int, list[_Channel]] = defaultdict(
         lambda: [_Channel(number == DRUM_CHANNEL, drum_banks, changes) for number in range(16)]
     )
-    ports, ends = [0] * len(tracks), [0] * len(tracks)
-    notes = []
-    for now, _, track, message in _in_time_order(tracks):
+    ports, ends, notes = defaultdict[int, int](int), {}, []
+    for now, _, track, message in sorted(messages, key=lambda each: each[:2]):
         ends[track] = now
         if message.type == "midi_port":
             ports[track] = message.port
@@ -136,16 +141,11 @@ def play(tracks: Sequence[Any], changes: Counter[str]) -> Sequence[tuple[int, ..
     return kept
 
 
-def _in_time_order(tracks: Sequence[Any]) -> list[tuple[int, bool, int, Any]]:
-    """Returns (tick, follows a note, track, message) for all messages, and keeps the order within each track.
-
-    At one tick, the messages that precede a track's notes come first, since they may set up another track's channel.
-    """
-    events = []
+def timed_messages(tracks: Sequence[Any]) -> Iterator[TimedMessage]:
+    """Yield the messages of mido's tracks, one track after another."""
     for number, track in enumerate(tracks):
         now, follows_note = 0, False
         for message in track:
             now += message.time
             follows_note = message.type in _NOTE_MESSAGES or (follows_note and not message.time)
-            events.append((now, follows_note, number, message))
-    return sorted(events, key=lambda event: event[:2])
+            yield now, follows_note, number, message

@@ -33,11 +33,9 @@ class Piece:
         return f"<rnnkit piece: {self.describe()}>"
 
     def describe(self) -> str:
-        size = (
-            f"{len(self):,} notes at {self.tempo:.0f} beats a minute" if self.steps is None else f"{len(self):,} steps"
-        )
+        unit = f"notes at {self.tempo:.0f} beats a minute" if self.steps is None else "steps"
         opening = " ".join(map(pitch_name, self.notes["pitch"][:8].tolist()))
-        return f"{self.name}, {size}" + (f", from {opening}" if opening else "")
+        return f"{self.name}, {len(self):,} {unit}" + (f", from {opening}" if opening else "")
 
     def roll(self) -> list[list[int]]:
         """The pitches that sound in each beat."""

@@ -76,13 +76,11 @@ def piece_inputs(paths: Sequence[FilePath], options: ReadOptions) -> Iterator[li
             for file in _music_files(existing_path(path), Counter()):
                 yield _pieces(file, str(file), options, Counter())
             continue
-        number = 0
-        for lines in stream_lines(cast(io.BufferedIOBase, sys.stdin.buffer), "standard input", options.encoding):
-            for line in map(str.strip, lines):
-                number += 1
-                is_path = line and not line.startswith(("[", "{"))
-                item = line if is_path else _parse_json(line or "[]", "standard input", number)
-                yield [one_piece(item, f"standard input, line {number}", options)]
+        blocks = stream_lines(cast(io.BufferedIOBase, sys.stdin.buffer), "standard input", options.encoding)
+        for number, line in enumerate((line.strip() for lines in blocks for line in lines), 1):
+            is_path = line and not line.startswith(("[", "{"))
+            item = line if is_path else _parse_json(line or "[]", "standard input", number)
+            yield [one_piece(item, f"standard input, line {number}", options)]
 
 
 def _as_list(batch: Any) -> list[Any]:

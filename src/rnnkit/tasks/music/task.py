@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from rnnkit.batch import Batch, Rows, lengths_of
 from rnnkit.errors import OptionError
 from rnnkit.inputs.base import Tokenized
-from rnnkit.io.examples import Dataset, FilePath, ReadOptions
+from rnnkit.io.examples import Dataset
 from rnnkit.options import Decoding
 from rnnkit.storage.schema import Count, Positive
 from rnnkit.tasks.backend import Backend, Outputs
@@ -22,14 +23,13 @@ from rnnkit.tasks.generative import GenerativeTask, Likelihood
 from rnnkit.tasks.metrics.bootstrap import confidence_interval
 from rnnkit.tasks.music import MusicOptions
 from rnnkit.tasks.music.events import FIELDS, NONE, PITCH, MusicPreprocessor
-from rnnkit.tasks.music.excerpts import Excerpts
-from rnnkit.tasks.music.features import NoteFeatures
+from rnnkit.tasks.music.features import Excerpts, NoteFeatures
 from rnnkit.tasks.music.midi import SUFFIXES, midi_bytes
 from rnnkit.tasks.music.notes import pitch_name
 from rnnkit.tasks.music.piano_roll import picture_bytes
 from rnnkit.tasks.music.pieces import Piece
 from rnnkit.tasks.music.reader import check_pieces, piece_inputs, read_pieces
-from rnnkit.tasks.music.sampler import MusicSampler
+from rnnkit.tasks.music.sampler import sample_pieces
 
 if TYPE_CHECKING:
     from rnnkit.backends.onnx_runtime import OnnxBackend
@@ -51,6 +51,8 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
     command_sampling: ClassVar = {"n": 1}
     sampling_hint = "for a file that you can play, add -o piece.mid"
     read = staticmethod(read_pieces)
+    check_inputs = staticmethod(check_pieces)
+    read_inputs = staticmethod(piece_inputs)
 
     @classmethod
     def fit_preprocessor(
@@ -100,12 +102,6 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
             features = replace(features, fields=initial.features.fields)
         return cls(features, options.window, options.transpose)
 
-    def check_inputs(self, batch: Iterable[Any]) -> list[Piece]:
-        return check_pieces(batch)
-
-    def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Piece]]:
-        return piece_inputs(paths, options)
-
     def targets(self, examples: Sequence[Piece], tokenized: Tokenized) -> dict[str, Rows]:
         return self.batch(tokenized).targets
 
@@ -153,8 +149,8 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
         unit = "step" if self.features.preprocessor.rolls else "note"
         return -result.log_prob / max(result.length, 1), f"nats a {unit}"
 
-    def sampler(self, backend: Backend) -> MusicSampler:
-        return MusicSampler(self.features, backend)
+    def sampler(self, backend: Backend) -> partial[list[Piece]]:
+        return partial(sample_pieces, self.features, backend)
 
     def sample_lines(self, samples: Sequence[Piece]) -> list[str]:
         return [json.dumps(piece.as_json()) for piece in samples]

@@ -6,7 +6,7 @@ A frame here is one CTC output distribution, which the head calls a slot.
 import math
 from collections.abc import Iterable, Sequence
 from heapq import heappushpop, heapreplace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -97,7 +97,7 @@ class PrefixBeamSearch:
         self.committed: list[str] = []
         self._committed_frames: list[int] = []
 
-    def feed(self, frames: Iterable[Frame]) -> None:
+    def feed(self, frames: Iterable[Frame]) -> Self:
         for frame in frames:
             if len(frame) == 1 and frame[0][0] == BLANK:
                 for probs in self._beam.values():
@@ -107,6 +107,7 @@ class PrefixBeamSearch:
             self._time += 1
             if not self._time % _COMMIT_INTERVAL and self._time > _COMMIT_DELAY:
                 self._commit()
+        return self
 
     def ranked(self) -> list[tuple[Hypothesis, float]]:
         """The hypotheses if the recording ended now, best first, with probabilities normalised over the beam."""

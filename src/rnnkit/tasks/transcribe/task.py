@@ -28,20 +28,11 @@ from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.defaults import OptionValues, schedule
 from rnnkit.tasks.display import Block, Excerpt, TextDiff
 from rnnkit.tasks.labels import expect_distinct, listed, numbering, with_new
+from rnnkit.tasks.metrics.bootstrap import confidence_interval
 from rnnkit.tasks.transcribe import TranscribeDecoding
-from rnnkit.tasks.transcribe.language_model import LanguageModelScorer
-from rnnkit.tasks.transcribe.metrics import edit_scores, word_errors
+from rnnkit.tasks.transcribe.language_model import LanguageModelScorer, WordLanguageModel
 from rnnkit.tasks.transcribe.reader import Utterance, read_utterances
-from rnnkit.tasks.transcribe.search import (
-    BLANK,
-    Frame,
-    Hypothesis,
-    PrefixBeamSearch,
-    Scorer,
-    ShallowFusion,
-    prune_symbols,
-)
-from rnnkit.tasks.transcribe.words import WordLanguageModel
+from rnnkit.tasks.transcribe.search import BLANK, Frame, Hypothesis, PrefixBeamSearch, ShallowFusion, prune_symbols
 
 if TYPE_CHECKING:
     from rnnkit.backends.onnx_runtime import OnnxBackend
@@ -169,7 +160,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         numbers = numbering(self.alphabet)
         return {"text": Rows.of([[numbers[each] for each in item.text if each in numbers] for item in examples])}
 
-    def search(self, decoding: TranscribeDecoding, scorer: Scorer | None = None) -> PrefixBeamSearch:
+    def search(self, decoding: TranscribeDecoding, scorer: LanguageModelScorer | None = None) -> PrefixBeamSearch:
         """Start a beam search. `scorer`, if given, replaces the language model of the training words."""
         weight = decoding.lm_weight
         if weight is None:
@@ -181,7 +172,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     def prune_symbols(self, outputs: Outputs, decoding: TranscribeDecoding) -> list[Frame]:
         return prune_symbols(self.alphabet, outputs["choices"], outputs["log_probs"], decoding.beam or _DEFAULT_BEAM)
 
-    def scorer(self, decoding: TranscribeDecoding) -> Scorer | None:
+    def scorer(self, decoding: TranscribeDecoding) -> LanguageModelScorer | None:
         """The scorer of the language model that `decoding` names, if it names one."""
         lm = decoding.lm
         return None if lm is None else LanguageModelScorer(lm.task, lm.backend, self.words, len(self.alphabet))
@@ -193,17 +184,10 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     def decode(self, outputs: Outputs, decoding: TranscribeDecoding) -> Outputs:
         """Run the beam search, given the `choices` of each slot, their `log_probs`, and each recording's `slots`."""
         recordings, scorer = cut(self.prune_symbols(outputs, decoding), outputs["slots"]), self.scorer(decoding)
-        found = [self._best_hypothesis(frames, decoding, scorer) for frames in recordings]
+        found = [self.search(decoding, scorer).feed(frames).best() for frames in recordings]
         emitted_at = Rows.of([hypothesis.frames for hypothesis in found])
         symbols = Rows.of([list(map(ord, hypothesis.text)) for hypothesis in found])
         return {"characters": symbols.values, "heard": emitted_at.values, "lengths": emitted_at.lengths}
-
-    def _best_hypothesis(
-        self, frames: list[Frame], decoding: TranscribeDecoding, scorer: Scorer | None = None
-    ) -> Hypothesis:
-        search = self.search(decoding, scorer)
-        search.feed(frames)
-        return search.best()
 
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Transcript]:
         texts, emitted_at = (cut(outputs[name].tolist(), outputs["lengths"]) for name in ("characters", "heard"))
@@ -218,15 +202,13 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         self.insertion_bonus = sum(map(self.words.cost, gold)) / int(lengths_of(gold).sum() + len(gold))
 
         def error(weight: float) -> float:
-            found = (self._best_hypothesis(frames, TranscribeDecoding(lm_weight=weight)).text for frames in recordings)
+            found = (self.search(TranscribeDecoding(lm_weight=weight)).feed(each).best().text for each in recordings)
             scores = edit_scores(gold, [" ".join(text.split()) for text in found], interval=False)
             return float(scores["wer"] + scores["cer"])
 
         errors = {weight: error(weight) for weight in _WORD_LM_WEIGHTS}
-        one_word = 1 / len(" ".join(gold).split())
-        self.lm_weight = next(
-            weight for weight in _WORD_LM_WEIGHTS if errors[weight] <= min(errors.values()) + one_word
-        )
+        threshold = min(errors.values()) + 1 / len(" ".join(gold).split())
+        self.lm_weight = next(weight for weight in _WORD_LM_WEIGHTS if errors[weight] <= threshold)
 
     def scores(self, examples: Sequence[Utterance], results: Sequence[Transcript], interval: bool = True) -> Scores:
         gold, predicted = [example.text for example in examples], [result.text for result in results]
@@ -252,15 +234,14 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         return [result.text]
 
     def cost(self, example: Utterance, result: Transcript) -> tuple[float, str]:
-        return word_errors(example.text, result.text), "word errors"
+        return sum(true != predicted for true, predicted in self.confusions(example, result)), "word errors"
 
     def confusions(self, example: Utterance, result: Transcript) -> Iterator[tuple[str, str]]:
         words = require("jiwer", "audio").process_words(example.text, result.text)
         for chunk in words.alignments[0]:
             reference = words.references[0][chunk.ref_start_idx : chunk.ref_end_idx]
-            yield from zip_longest(
-                reference, words.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx], fillvalue=""
-            )
+            hypothesis = words.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx]
+            yield from zip_longest(reference, hypothesis, fillvalue="")
 
     def display(self, example: Utterance, result: Transcript) -> list[Block]:
         return [Excerpt(example.audio, "source"), TextDiff([example.text], result.text, "said", "heard")]
@@ -270,3 +251,22 @@ def top_symbols(log_probs: Array) -> Outputs:
     """Select the most probable symbols (`choices`) and their `log_probs` from distributions (slots, alphabet)."""
     choices = np.argsort(-log_probs, axis=1)[:, :TOP_SYMBOLS]
     return {"choices": choices, "log_probs": np.take_along_axis(log_probs, choices, 1)}
+
+
+def edit_scores(gold: Sequence[str], predicted: Sequence[str], *, interval: bool = True) -> dict[str, Any]:
+    """Compute word and character error rates. Case and punctuation matter, and a space counts as a character."""
+    jiwer = require("jiwer", "audio")
+    words, characters = jiwer.process_words(list(gold), list(predicted)), jiwer.cer(list(gold), list(predicted))
+    errors, sizes = list(map(_edits, words.alignments)), list(map(len, words.references))
+    return {
+        "wer": float(words.wer),
+        "cer": float(characters),
+        "items": len(gold),
+        "words": sum(sizes),
+        "interval": confidence_interval("wer", [errors, sizes], np.divide) if interval else None,
+    }
+
+
+def _edits(alignment: Sequence[Any]) -> int:
+    wrong = (chunk for chunk in alignment if chunk.type != "equal")
+    return sum(max(each.ref_end_idx - each.ref_start_idx, each.hyp_end_idx - each.hyp_start_idx) for each in wrong)
