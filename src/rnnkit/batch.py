@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from typing import Any, ClassVar, Protocol, Self
 
@@ -38,13 +39,10 @@ class Rows:
     def __init__(self, values: Array, lengths: Array) -> None:
         self.values = values
         self.lengths = lengths
-        self._starts: Array | None = None
 
-    @property
+    @cached_property
     def starts(self) -> Array:
-        if self._starts is None:
-            self._starts = starts_of(self.lengths)
-        return self._starts
+        return starts_of(self.lengths)
 
     @classmethod
     def singles(cls, values: Array) -> Self:

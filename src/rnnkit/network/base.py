@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,8 @@ from rnnkit.symbolic import Symbolic
 
 NamedState = dict[str, Tensor]
 """A recurrent state as a flat dict. Each tensor is (batch, size), and starts as zeros."""
+Axis = int | str
+"""An axis of a graph's input or output: a fixed size, or the name of a dynamic one."""
 
 
 class Encoded(NamedTuple):
@@ -43,29 +45,23 @@ class Loss(NamedTuple):
     """The number of tokens or items that `total` is summed over."""
 
 
-class GraphInterface(ABC):
+class GraphInterface(Protocol):
     """The interface through which encoders and heads declare the inputs and outputs of an exported graph.
 
-    Its values are symbolic, and can be used as NumPy arrays or as tensors. An axis is a fixed size, or the name of a
-    dynamic one. `dtype` is the name of a NumPy type.
+    Its values are symbolic, and can be used as NumPy arrays or as tensors. `dtype` is the name of a NumPy type.
     """
 
-    @abstractmethod
-    def input(self, name: str, dtype: Any, *axes: int | str) -> Any: ...
+    def input(self, name: str, dtype: Any, *axes: Axis) -> Any: ...
 
-    @abstractmethod
-    def output(self, name: str, value: Any, *axes: int | str) -> None:
+    def output(self, name: str, value: Any, *axes: Axis) -> None:
         """Declare an output of the graph. `axes` name its leading axes."""
 
-    @abstractmethod
     def packed(self, padded: Any, lengths: Any) -> Any:
         """Remove the padding from (batch, time, ...), and concatenate the sequences."""
 
-    @abstractmethod
     def padded(self, rows: Any, lengths: Any, axis: str, fill: float | None = None) -> Any:
         """The inverse of `packed`. If an input has an axis named `axis`, the result is padded to that size."""
 
-    @abstractmethod
     def branch(self, name: str, given: Callable[[], Sequence[Any]], missing: Callable[[], Sequence[Any]]) -> list[Any]:
         """The results of `given` if the caller feeds the input `name`, and otherwise those of `missing`.
 
@@ -73,12 +69,7 @@ class GraphInterface(ABC):
         """
 
     def rows(
-        self,
-        name: str,
-        dtype: Any,
-        *sizes: int | str,
-        axes: Sequence[str] = ("batch", "time"),
-        lengths: str = "lengths",
+        self, name: str, dtype: Any, *sizes: Axis, axes: Sequence[str] = ("batch", "time"), lengths: str = "lengths"
     ) -> Rows:
         """Declare a padded input and its lengths, and return them in the ragged form that networks read."""
         padded, counts = self.input(name, dtype, *axes, *sizes), self.input(lengths, "int64", axes[0])

@@ -45,28 +45,22 @@ class _Float32(TorchFunctionMode):
         if function in _FLOAT_FACTORIES and kwargs.get("dtype") is None:
             kwargs["dtype"] = torch.float32
         result = function(*args, **kwargs)
-        by_default = isinstance(result, torch.Tensor) and result.dtype is torch.get_default_dtype()
-        if (
-            by_default
-            and function is not torch.Tensor.double
-            and not _sets_dtype((args, *kwargs.values()), result.dtype)
-        ):
+        has_default = isinstance(result, torch.Tensor) and result.dtype is torch.get_default_dtype()
+        if has_default and function is not torch.Tensor.double and not _sets_dtype([*args, *kwargs.values()]):
             return result.float()  # the dtype was inferred from Python numbers, or promoted from integers
         return result
 
 
-def _sets_dtype(argument: Any, dtype: torch.dtype) -> bool:
-    """Whether an argument could be the reason that a result has this dtype."""
+def _sets_dtype(argument: Any) -> bool:
+    """Whether an argument could be the reason that a result has the default dtype."""
     if isinstance(argument, tuple | list):
-        return any(_sets_dtype(each, dtype) for each in argument)
-    return isinstance(argument, np.ndarray) or getattr(argument, "dtype", argument) is dtype
+        return any(map(_sets_dtype, argument))
+    return isinstance(argument, np.ndarray) or getattr(argument, "dtype", argument) is torch.get_default_dtype()
 
 
-@contextmanager
-def float32_by_default() -> Iterator[None]:
+def float32_by_default() -> AbstractContextManager[Any]:
     """Create floating-point tensors as float32, whatever the program has passed to `torch.set_default_dtype`."""
-    with nullcontext() if torch.get_default_dtype() is torch.float32 else _Float32():
-        yield
+    return nullcontext() if torch.get_default_dtype() is torch.float32 else _Float32()
 
 
 def default_device(device: torch.device) -> AbstractContextManager[Any]:

@@ -7,18 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from rnnkit.batch import Batch, Inputs
-from rnnkit.network.base import (
-    Encoded,
-    Encoder,
-    EncoderOutput,
-    GraphInterface,
-    Head,
-    Loss,
-    NamedState,
-    named_state,
-    nested_state,
-    state_sizes,
-)
+from rnnkit.network import base
+from rnnkit.network.base import Encoded, Encoder, EncoderOutput, GraphInterface, Head, Loss, NamedState
 from rnnkit.nn import CRF, Ragged, Recurrent, dropout
 from rnnkit.storage.schema import State
 
@@ -44,7 +34,7 @@ class Network(nn.Module):
         self.deep = deep
         self.head = head
         self.dropout = rate
-        self._stack_state = state_sizes(stack)
+        self._stack_state = base.state_sizes(stack)
 
     @property
     def causal(self) -> bool:
@@ -71,8 +61,8 @@ class Network(nn.Module):
         encoded, next_state = self.encoder.step(inputs, state)
         steps, stack = encoded.steps, stack or self.stack
         if stack is not None:
-            steps, final = stack(steps, nested_state(state, self._stack_state) if state else None)
-            next_state |= named_state(final)
+            steps, final = stack(steps, base.nested_state(state, self._stack_state) if state else None)
+            next_state |= base.named_state(final)
         return self.finish(steps, encoded), next_state
 
     def trace(self, graph: GraphInterface) -> None:
@@ -133,8 +123,8 @@ class Carry:
         return output, state
 
     def state_dict(self) -> State:
-        return {name: each.cpu() for name, each in named_state(self._state or ()).items()}
+        return {name: each.cpu() for name, each in base.named_state(self._state or ()).items()}
 
     def load_state_dict(self, saved: State, device: torch.device) -> None:
         tensors = {name: each.to(device).float() for name, each in saved.items()}
-        self._state = nested_state(tensors, state_sizes(cast(Recurrent, self._stack))) if saved else None
+        self._state = base.nested_state(tensors, base.state_sizes(cast(Recurrent, self._stack))) if saved else None

@@ -1,8 +1,9 @@
 """The interface through which tasks run a trained network, whether in PyTorch or in ONNX Runtime."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,10 +21,8 @@ Outputs = dict[str, Array]
 RecurrentState = dict[str, Any]
 """The back end's own arrays or tensors by name. Each has the batch on its first axis."""
 
-
-class StepOutputs(Protocol):
-    def __call__(self, name: str, **given: Array) -> Array:
-        """An output of the head, with a row for each time step. `given` has any other inputs that it depends on."""
+StepOutputs = Callable[..., Array]
+"""Computes the named output of the head, with a row for each time step. Other inputs that it needs are keywords."""
 
 
 class Backend(ABC):

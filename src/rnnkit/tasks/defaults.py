@@ -22,10 +22,8 @@ def schedule(
     size = max(tokenized.size, 1)
     batch_tokens = max(batch_tokens, batch_items * size // len(tokenized.sequences))
     batch_tokens = max(min(batch_tokens, size // 8), 1)
-    return {
-        "batch_tokens": batch_tokens,
-        "epochs": min(max(round(updates * batch_tokens / size), epochs[0]), epochs[1]),
-    }
+    fewest, most = epochs
+    return {"batch_tokens": batch_tokens, "epochs": min(max(round(updates * batch_tokens / size), fewest), most)}
 
 
 def item_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:

@@ -11,8 +11,7 @@ import rnnkit
 from rnnkit.inputs.text.vocabulary import END
 from rnnkit.io import files
 from rnnkit.io.readers import read_items, read_stream
-from rnnkit.tasks.lm import corpus, token_file
-from rnnkit.tasks.lm.corpus import Corpus
+from rnnkit.tasks.lm import large_text, token_file
 from rnnkit.tasks.lm.task import LanguageModel
 from rnnkit.training.preparation import prepare
 from rnnkit.training.progress import Progress
@@ -23,13 +22,13 @@ LINES = [line for number, text in enumerate(TEXTS) for line in (f"{text} {number
 
 @pytest.fixture(autouse=True)
 def _all_files_are_large(monkeypatch, tmp_path):
-    monkeypatch.setattr("rnnkit.tasks.lm.large_text.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(large_text, "cache_folder", lambda: tmp_path / "cache")
     monkeypatch.setattr(files, "_BLOCK_BYTES", 101)
     monkeypatch.setattr(token_file, "_MAX_CACHED_WORDS", 40)
-    monkeypatch.setattr(corpus, "_MAX_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr(corpus, "_PIECE_CHARACTERS", 40)
-    monkeypatch.setattr(corpus, "_MAX_SAMPLED_PIECES", 50)
-    monkeypatch.setattr(corpus, "_PIECES_PER_BLOCK", 3)
+    monkeypatch.setattr(large_text, "_MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(large_text, "_PIECE_CHARACTERS", 40)
+    monkeypatch.setattr(large_text, "_MAX_SAMPLED_PIECES", 50)
+    monkeypatch.setattr(large_text, "_PIECES_PER_BLOCK", 3)
 
 
 @pytest.fixture
@@ -75,11 +74,15 @@ def test_validation_items_are_not_trained_on(path):
 
 
 def test_the_pieces_do_not_depend_on_how_the_file_is_stored(path, monkeypatch):
-    expected = Corpus(path, "utf-8", True).survey()
+    def survey(path, encoding):
+        text = large_text.LargeText(path, encoding, stream=True, hold_out=False, log=print)
+        return text.sample.examples, text.checksum, text.scale
+
+    sample, checksum, scale = survey(path, "utf-8")
     (packed := path.with_suffix(".gz")).write_bytes(gzip.compress("\n".join(LINES).encode("utf-16")))
     monkeypatch.setattr(files, "_BLOCK_BYTES", 17)
-    assert Corpus(packed, "utf-16", True).survey() == expected
-    assert expected.stride > 1
+    assert survey(packed, "utf-16") == (sample, checksum, scale)
+    assert scale > 1
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -47,14 +47,14 @@ def test_a_batch_equals_its_members_even_if_empty_or_long(model):
     for text, result in zip(inputs, together, strict=True):
         assert model.predict(text, n_best=3) == result
     assert [result.text for result in together[30:32]] == ["", ""]
-    assert len(together[-1].text.split()) <= model.task.target.most
+    assert len(together[-1].text.split()) <= model.task.target.max_length
     assert len({together[0].text, *(other.text for other in together[0].alternatives)}) == 3
 
 
 @pytest.mark.parametrize("options", [{}, {"attention": False, "cell": "gru"}])
 def test_beam_search_matches_exhaustive_enumeration(options, monkeypatch):
     tiny = rnnkit.train("translate", reversals(40, 0, "ab"), epochs=1, precision="float32", **QUICK | options)
-    monkeypatch.setattr(type(tiny.task.target), "most", 4)
+    monkeypatch.setattr(type(tiny.task.target), "max_length", 4)
     every = [" ".join(each) for n in range(5) for each in itertools.product("AB", repeat=n)]
     batch = tiny.task.batch(tiny.task.split(["abb"]), [Pair("abb", tuple(every))])
     with torch.no_grad():
@@ -161,7 +161,7 @@ def test_subwords_know_rare_and_unseen_characters():
 
 def test_a_translation_that_reaches_the_length_limit_says_so(model, monkeypatch):
     assert not model.predict("bead").truncated
-    monkeypatch.setattr(type(model.task.target), "most", 3)
+    monkeypatch.setattr(type(model.task.target), "max_length", 3)
     cut, whole, empty = model.predict(["beadfg", "be", ""], beam=1)
     assert (cut.text, cut.truncated, whole.truncated, empty.truncated) == ("G F D", True, False, False)
 

@@ -22,9 +22,6 @@ def blend(outputs: Outputs, weights: Blend) -> Array:
 
 def best_blend(outputs: Outputs, loss: Callable[[Array], float], scales: Sequence[float] = (1.0,)) -> Blend:
     """Grid-search the weights for the lowest validation loss. `scales` are the candidates for their sum."""
-
-    def cost(weights: Blend) -> float:
-        return loss(blend(outputs, weights))
-
     shares = np.linspace(0, 1, 11).tolist() if "direct" in outputs else [0.0]
-    return min(((scale * (1 - share), scale * share) for scale in scales for share in shares), key=cost)
+    grid = [(scale * (1 - share), scale * share) for scale in scales for share in shares]
+    return min(grid, key=lambda weights: loss(blend(outputs, weights)))

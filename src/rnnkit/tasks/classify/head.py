@@ -66,3 +66,13 @@ class LabelHead(ItemHead):
             weights = self.class_weights
             return functional.binary_cross_entropy_with_logits(scores, truth, reduction="sum", pos_weight=weights)
         return functional.cross_entropy(scores, truth, self.class_weights, reduction="sum")
+
+
+class ValueHead(ItemHead):
+    """The head of `regress`: one output per item, trained with squared error."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size, 1)
+
+    def cost(self, scores: Tensor, batch: Batch) -> Tensor:
+        return functional.mse_loss(scores[:, 0], as_tensor(batch.targets["value"].values), reduction="sum")

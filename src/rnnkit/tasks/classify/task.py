@@ -23,7 +23,7 @@ from rnnkit.tasks.classify import ClassifyOptions
 from rnnkit.tasks.classify.blending import Blend, best_blend, blend
 from rnnkit.tasks.display import Block, Excerpt, LabelDiff
 from rnnkit.tasks.labels import expect_distinct, listed, numbering, ranked, sigmoid, softmax, with_new
-from rnnkit.tasks.metrics import class_scores, multilabel_scores
+from rnnkit.tasks.metrics import class_scores, f1_by_threshold, multilabel_scores
 
 if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
@@ -142,13 +142,8 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
 
         self.blend = best_blend(outputs, loss, _LOGIT_SCALES)
         if self.multi_label:
-            probabilities = self._probabilities(outputs)
-
-            def f1(threshold: float) -> float:
-                chosen = probabilities >= threshold
-                return float(2 * (chosen & truth).sum() / max(chosen.sum() + truth.sum(), 1))
-
-            self.threshold = max(_THRESHOLDS, key=f1)
+            f1 = f1_by_threshold(self._probabilities(outputs), truth, int(truth.sum()), _THRESHOLDS)
+            self.threshold = _THRESHOLDS[f1.argmax()]
 
     def _probabilities(self, outputs: Outputs) -> Array:
         return (sigmoid if self.multi_label else softmax)(blend(outputs, self.blend))

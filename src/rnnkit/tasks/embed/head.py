@@ -60,9 +60,8 @@ class TextReconstruction(DecoderHead[EmbedDecoding]):
         super().__init__(target, decoder_options, size, cell, attention=False)
         self.topic = Topic(target.counts, topic)
 
-    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
-        total, terms = super().loss(encoder_output, batch)
-        return Loss(total + self.topic.loss(batch.targets["references"]) if self.training else total, terms)
+    def _auxiliary_loss(self, memory: Memory, steps: Tensor, references: Rows) -> Tensor:
+        return self.topic.loss(references)
 
     def search(self, encoder_output: EncoderOutput, batch: Batch, decoding: EmbedDecoding) -> dict[str, Tensor]:
         assert isinstance(batch.inputs, Rows)
@@ -74,7 +73,7 @@ class TextReconstruction(DecoderHead[EmbedDecoding]):
     def decode(self, vectors: Tensor) -> dict[str, Tensor]:
         """Generate a text from each vector by beam search."""
         summaries = nn.functional.normalize(vectors[:, self.topic.table.shape[1] :])
-        return self.generate(Memory(summaries), torch.full((len(vectors),), self.target.most), EmbedDecoding())
+        return self.generate(Memory(summaries), torch.full((len(vectors),), self.target.max_length), EmbedDecoding())
 
     def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
         state = self._declare_step(graph, encode)

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 _LAYOUT = replace(
     formats.UNLABELLED,
     kinds=("text", "audio"),
-    expected="Expected plain text with an item a line, or a CSV, TSV or JSONL table with a `text` or `audio` column.",
+    expected="Expected plain text, one item per line, or a CSV, TSV or JSONL table with a `text` or `audio` column.",
 )
 
 
@@ -109,10 +109,8 @@ class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
     def fit(cls, data: Dataset[Input], tokenized: Tokenized, options: DecoderOptions, initial: Self | None) -> Self:
         features, target = fit_vocabulary(tokenized, options, initial), None
         if data.kind == "text":
-            known = initial.target if initial else None
-            target = TargetVocabulary.fit(
-                tokenized.tokenizer, tokenized.sequences, lengths_of(tokenized.sequences), options, known
-            )
+            texts, known = tokenized.sequences, initial.target if initial else None
+            target = TargetVocabulary.fit(tokenized.tokenizer, texts, lengths_of(texts), options, known)
         return cls(features, target, options.vector_size)
 
     def targets(self, examples: Sequence[Input], tokenized: Tokenized) -> dict[str, Rows]:
@@ -142,10 +140,8 @@ class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
 
     def _recovered(self, steps: Any, reconstruction: Any) -> float:
         if isinstance(self.features, MediaFeatures):
-            total_squares = float(np.square(steps - self.features.mean).sum()) if len(steps) else 0.0
-            return (
-                max(1 - float(np.square(steps - reconstruction).sum()) / total_squares, 0.0) if total_squares else 1.0
-            )
+            total = float(np.square(steps - self.features.mean).sum()) if len(steps) else 0.0
+            return max(1 - float(np.square(steps - reconstruction).sum()) / total, 0.0) if total else 1.0
         tokens = self.features.preprocessor.split_all([reconstruction])[0]
         return 1.0 if tokens == steps else common_length(steps, tokens) / max(len(steps), len(tokens))
 
@@ -175,7 +171,7 @@ class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
         """Convert the decoder's outputs to a text, or an array of frames, for each item."""
         if self.target is None:
             return np.split(outputs["frames"], outputs["lengths"].cumsum()[:-1])
-        return [hypotheses[0].text if hypotheses else "" for hypotheses in self.target.texts(outputs)]
+        return [next((text for text, _, _ in hypotheses), "") for hypotheses in self.target.texts(outputs)]
 
     def vectors(self, results: Sequence[Embedding]) -> Array:
         return np.array([result.vector for result in results], np.float32).reshape(-1, self.vector_size)

@@ -1,7 +1,7 @@
 """The `Task` class of `keywords`, and its results."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -20,7 +20,7 @@ from rnnkit.tasks.backend import Outputs
 from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.defaults import OptionValues, schedule
 from rnnkit.tasks.display import Block, Excerpt, LabelDiff
-from rnnkit.tasks.metrics import keyword_scores, phrase_key
+from rnnkit.tasks.metrics import f1_by_threshold, keyword_scores, phrase_key
 
 if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
@@ -71,10 +71,7 @@ class Keywords(Task[Keyworded, Keyphrases]):
 
     @classmethod
     def fit(cls, data: Dataset[Keyworded], tokenized: Tokenized, options: FeatureOptions, initial: Self | None) -> Self:
-        found = [
-            _occurrences(*pair, tokenized.tokenizer) for pair in zip(tokenized.sequences, data.examples, strict=True)
-        ]
-        sizes = [size for occurrences in found for _, size in occurrences]
+        sizes = [size for spans in _occurrences(data.examples, tokenized) for _, size in spans]
         if not sizes:
             raise DataError(f"{data.name}: no keyword occurs in its text; expected keywords taken from the text")
         width = min(int(np.quantile(sizes, 0.99, method="higher")), _MAX_WIDTH)
@@ -82,7 +79,7 @@ class Keywords(Task[Keyworded, Keyphrases]):
 
     def targets(self, examples: Sequence[Keyworded], tokenized: Tokenized) -> dict[str, Rows]:
         """Each occurrence of a keyword, as an index into its item's flattened (tokens, width) scores."""
-        found = [_occurrences(*pair, tokenized.tokenizer) for pair in zip(tokenized.sequences, examples, strict=True)]
+        found = _occurrences(examples, tokenized)
         rows = [[first * self.width + size - 1 for first, size in spans if size <= self.width] for spans in found]
         return {"spans": Rows.of(rows)}
 
@@ -123,8 +120,7 @@ class Keywords(Task[Keyworded, Keyphrases]):
             gold_count += len(gold)
             confidences += result.confidences
             hits += [phrase_key(phrase) in gold for phrase in result.keywords]
-        chosen = np.array(confidences) >= _THRESHOLDS[:, None]
-        f1 = 2 * (chosen & np.array(hits, bool)).sum(axis=1) / np.maximum(chosen.sum(axis=1) + gold_count, 1)
+        f1 = f1_by_threshold(np.array(confidences), np.array(hits, bool), gold_count, _THRESHOLDS)
         best = _THRESHOLDS[f1 == f1.max()]
         self.threshold = float(best[len(best) // 2])
 
@@ -151,16 +147,13 @@ class Keywords(Task[Keyworded, Keyphrases]):
         return [Excerpt(example.text), LabelDiff(example.keywords, result.keywords, key=phrase_key)]
 
 
-def _occurrences(tokens: list[str], example: Keyworded, tokenizer: Tokenizer) -> list[tuple[int, int]]:
-    """Find every occurrence of the example's keywords, as (index of the first token, number of tokens)."""
-    phrases = defaultdict(set)
-    for keyword in example.keywords:
-        if words := tuple(map(phrase_key, tokenizer.split(keyword))):
-            phrases[words[0]].add(words)
-    keys = tuple(map(phrase_key, tokens))
-    return sorted(
-        (first, len(words))
-        for first, key in enumerate(keys)
-        for words in phrases.get(key, ())
-        if keys[first : first + len(words)] == words
-    )
+def _occurrences(examples: Sequence[Keyworded], tokenized: Tokenized) -> Iterator[list[tuple[int, int]]]:
+    """For each example, find every occurrence of its keywords, as (index of the first token, number of tokens)."""
+    for example, tokens in zip(examples, tokenized.sequences, strict=True):
+        phrases = defaultdict(set)
+        for keyword in example.keywords:
+            if words := tuple(map(phrase_key, tokenized.tokenizer.split(keyword))):
+                phrases[words[0]].add(words)
+        keys = tuple(map(phrase_key, tokens))
+        candidates = ((first, words) for first, key in enumerate(keys) for words in phrases.get(key, ()))
+        yield sorted((first, len(words)) for first, words in candidates if keys[first : first + len(words)] == words)

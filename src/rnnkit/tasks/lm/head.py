@@ -39,9 +39,8 @@ class NextTokenHead(Head):
         self.projection = Linear(size, tied.output_size, bias=False) if tied and size != tied.output_size else None
         self.bias = nn.Parameter((frequencies / frequencies.mean()).log())
         self.register_buffer("_seen_once", torch.as_tensor(counts == 1), persistent=False)
-        self.register_buffer(
-            "_sampling_probs", _sampling_probs(frequencies) if len(counts) > 2 * _NEGATIVES else None, persistent=False
-        )
+        probs = _sampling_probs(frequencies) if len(counts) > 2 * _NEGATIVES else None
+        self.register_buffer("_sampling_probs", probs, persistent=False)
 
     def _factors(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The projected states and the output weights, such that the logits are `states @ weights.T + bias`."""
@@ -78,9 +77,8 @@ class NextTokenHead(Head):
         rows = (~target_drawn).nonzero()[:, 0]
         undrawn = targets[rows]
         pairs = torch.stack([undrawn, torch.zeros_like(undrawn)], 1).ravel()
-        differences = embedding_bag(
-            weights, pairs, torch.full_like(undrawn, 2), torch.tensor([1.0, -1.0]).repeat(len(rows))
-        )
+        signs = torch.tensor([1.0, -1.0]).repeat(len(rows))
+        differences = embedding_bag(weights, pairs, torch.full_like(undrawn, 2), signs)
         margins = (states.index_select(0, rows) * differences).sum(1) + bias.index_select(0, undrawn) - bias[0]
         return (losses * target_drawn).sum() + nn.functional.softplus(losses.index_select(0, rows) - margins).sum()
 

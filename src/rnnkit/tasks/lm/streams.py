@@ -62,9 +62,7 @@ class LongItems(Batch):
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
         """For each minibatch, an array (pieces, 2) of the start and the length of its pieces."""
         bounds = zip(self.inputs.starts.tolist(), self.inputs.lengths.tolist(), strict=True)
-        starts = np.fromiter(
-            (at for start, size in bounds for at in range(start, start + size, LONGEST_ITEM)), np.int64
-        )
+        starts = np.array([at for start, size in bounds for at in range(start, start + size, LONGEST_ITEM)], np.int64)
         lengths = np.diff(starts, append=len(self.inputs.values))
         pieces = np.stack([starts, lengths], axis=1)
         return [pieces[group] for group in Batch(Rows(self.inputs.values, lengths), {}).groups(tokens, random)]

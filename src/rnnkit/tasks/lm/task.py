@@ -24,7 +24,6 @@ from rnnkit.tasks.backend import Backend, Outputs
 from rnnkit.tasks.base import OutOfCore, Scores
 from rnnkit.tasks.generative import GenerativeTask, Likelihood
 from rnnkit.tasks.lm import LanguageModelOptions
-from rnnkit.tasks.lm.corpus import Corpus
 from rnnkit.tasks.lm.defaults import language_defaults
 from rnnkit.tasks.lm.sampler import TextSampler
 from rnnkit.tasks.lm.streams import LONGEST_ITEM, LongItems, Passage, Stream, passages
@@ -73,10 +72,10 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
     def out_of_core(
         source: Source, options: LanguageModelOptions, hold_out: bool, log: Callable[[str], None]
     ) -> OutOfCore | None:
-        from rnnkit.tasks.lm.large_text import LargeText
+        from rnnkit.tasks.lm.large_text import LargeText, large_path
 
-        corpus = Corpus.at(source, options.encoding, options.stream)
-        return corpus and LargeText(corpus, hold_out, log)
+        path = large_path(source, options.encoding, options.stream)
+        return LargeText(path, options.encoding, options.stream, hold_out, log) if path else None
 
     @classmethod
     def reader(cls, options: LanguageModelOptions) -> Callable[[Source, ReadOptions], Dataset[Text]]:
@@ -92,14 +91,10 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         if unit != "word":
             return Tokenizer(unit, subwords=Tokenizer.fit(texts, unit).subwords, lines=lines)
         # Text with its punctuation set apart has been tokenised already, and is split at its spaces only.
-        tokenised = (
-            sum(count for word, count in words.items() if _ATTACHED_PUNCTUATION.search(word)) < 0.002 * words.total()
-        )
-        whole = [RESERVED[UNKNOWN], *(words if tokenised else ())]
-        tokenizer = Tokenizer(
-            unit, whole=Tokenizer(unit).extended([whole]).whole, lines=lines, known=frozenset([RESERVED[UNKNOWN]])
-        )
-        return tokenizer.extended(texts)
+        attached = sum(count for word, count in words.items() if _ATTACHED_PUNCTUATION.search(word))
+        unknown = RESERVED[UNKNOWN]
+        whole = Tokenizer(unit).extended([[unknown, *(words if attached < 0.002 * words.total() else ())]]).whole
+        return Tokenizer(unit, whole=whole, lines=lines, known=frozenset([unknown])).extended(texts)
 
     @classmethod
     def fit(
@@ -133,7 +128,8 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
 
     def split(self, inputs: Sequence[Text], broken: dict[int, str] | None = None) -> Tokenized:
         """Strip each item's outer spaces and tabs, as the file readers do, and tokenise it."""
-        return super().split([text.strip(" \t") if type(text) is str and not self.stream else text for text in inputs])
+        stripped = [text.strip(" \t") if type(text) is str and not self.stream else text for text in inputs]
+        return super().split(stripped, broken)
 
     def targets(self, examples: Sequence[Text], tokenized: Tokenized) -> dict[str, Rows]:
         rows = self.features.encode(tokenized.sequences)
@@ -219,7 +215,7 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         return TextSampler(self, backend)
 
     def sample_lines(self, samples: Sequence[str]) -> Iterator[str]:
-        """An item per line. Passages of running text keep their lines and tabs, and have a blank line between them."""
+        """One item per line. Passages of running text keep their lines and tabs, and have a blank line between them."""
         for line in "\n\n".join(samples).split("\n") if self.stream else samples:
             yield "\t".join(map(printable, line.split("\t")))
 

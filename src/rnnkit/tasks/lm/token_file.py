@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -74,31 +75,21 @@ def mapped_tokens(
     The files in `folder` have no name, so no other program can find them, and the system frees them when the batch is
     dropped or the process ends in any way.
     """
-    encode, counts, written = _block_encoder(features), np.zeros(len(features.vocabulary), np.int64), 0
+    dtype, counts = _id_dtype(features), np.zeros(len(features.vocabulary), np.int64)
     with TemporaryFile(dir=folder) as token_file, TemporaryFile(dir=folder) as end_file:
-
-        def write(numbers: Array) -> int:
+        for numbers in chain([np.array([END], dtype)], map(_block_encoder(features), blocks)):
             token_file.write(numbers.data)
             if not features.tokenizer.lines:
-                end_file.write((np.flatnonzero(numbers == END).astype(np.int64) + written).data)
-            return len(numbers)
-
-        written += write(np.array([END], _id_dtype(features)))
-        for numbers in map(encode, blocks):
-            written += write(numbers)
+                end_file.write((np.flatnonzero(numbers == END).astype(np.int64) + counts.sum()).data)
             counts += np.bincount(numbers, minlength=len(counts))
         token_file.flush()
         end_file.flush()
-        tokens = np.asarray(np.memmap(token_file, _id_dtype(features), "r"))
+        tokens = np.asarray(np.memmap(token_file, dtype, "r"))
         ends = None if features.tokenizer.lines else np.asarray(np.memmap(end_file, np.int64, "r"))
-    return _batch(tokens, ends, window), counts
-
-
-def _batch(tokens: Array, ends: Array | None, window: int) -> Batch:
-    """Each token is the input for the next. `ends` has the position of each end symbol, unless the text is a stream."""
+    counts[END] -= 1  # the first token is an input, but not a target
     size = np.array([len(tokens) - 1])
     inputs, targets = Rows(tokens[:-1], size), {"next": Rows(tokens[1:], size)}
-    return Stream(inputs, targets, window) if ends is None else _MappedItems(inputs, targets, ends)
+    return Stream(inputs, targets, window) if ends is None else _MappedItems(inputs, targets, ends), counts
 
 
 @dataclass
@@ -107,6 +98,7 @@ class _MappedItems(Batch):
 
     inputs: Rows
     ends: Array
+    """The position of each end symbol."""
 
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
         """Shuffle without storing a permutation: a random stride that is coprime to the count visits each item once."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -38,9 +38,7 @@ def translation_scores(
     streams = list(zip_longest(*references))  # sacreBLEU's layout: all first references, then all second ones
     bleu = BLEU(tokenize=bleu_tokenizer(streams[0]), force=True)
     # Where no reference has a 4-gram, BLEU would be 0 for any text.
-    bleu.effective_order = all(
-        len(bleu.tokenizer(text).split()) < bleu.max_ngram_order for own in references for text in own
-    )
+    bleu.effective_order = all(len(bleu.tokenizer(text).split()) < bleu.max_ngram_order for text in chain(*references))
     hits = [text in own for text, own in zip(texts, references, strict=True)]
     scores: dict[str, Any] = {}
     bootstrap_inputs: dict[str, Any] = {"exact_match": ([hits], lambda mean: mean)}

@@ -18,8 +18,7 @@ from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.classify.blending import Blend, best_blend, blend
 from rnnkit.tasks.defaults import OptionValues, item_defaults
 from rnnkit.tasks.display import Block, Excerpt, LabelDiff
-from rnnkit.tasks.metrics import regression_scores
-from rnnkit.tasks.metrics.numbers import magnitude
+from rnnkit.tasks.metrics import magnitude, regression_scores
 
 if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
@@ -83,7 +82,7 @@ class Regress(Task[Scored, Regression]):
         return {"labels": f"mean {self.mean:.4g}, standard deviation {self.deviation:.4g}"}
 
     def head(self, size: int, options: FeatureOptions, encoder: Encoder, cell: CellFactory) -> Head:
-        from rnnkit.tasks.regress.head import ValueHead
+        from rnnkit.tasks.classify.head import ValueHead
 
         return ValueHead(size)
 

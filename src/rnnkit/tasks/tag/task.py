@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-_MAX_BIOES_LABELS = 10
+_MAX_BIOES_LABELS = 10  # BIOES has twice the tags of BIO, which pays off only with few labels
 
 
 @dataclass(slots=True)
@@ -69,21 +69,6 @@ class Tagging:
     """The label of the whole item (its intent), if the model learned one."""
     probabilities: dict[str, float] | None = None
     """The probability of each value of `label`, highest first. None if the model learned no such label."""
-
-
-class _TagTable(NamedTuple):
-    """Lookup arrays, indexed by the number of a tag in the network's scheme."""
-
-    names: Array
-    """The tag in the user's scheme, unless `needs_converting` is true."""
-    needs_converting: bool
-    """Whether the user's tags depend on their neighbours. If so, `names` are still in the network's scheme."""
-    labels: Array
-    """The label of the span that the tag is part of, or None."""
-    inside: Array
-    """Whether the tag is part of a span."""
-    joins: Array
-    """A (from, to) matrix: whether two consecutive tags belong to the same span."""
 
 
 class Tag(Task[Tagged, Tagging]):
@@ -152,7 +137,7 @@ class Tag(Task[Tagged, Tagging]):
         require_classes(chain(*sequences, initial.tags if initial else []), data.name)
         span_labels = {chunk.label for tags in sequences for chunk in scheme.spans(tags)}
         if initial is None:
-            inner = _inner_scheme(scheme, len(span_labels))
+            inner = Scheme("BIOES" if len(span_labels) <= _MAX_BIOES_LABELS else "BIO") if scheme.has_spans else scheme
         elif scheme.has_spans == Scheme(initial.inner).has_spans:
             inner = Scheme(initial.inner)
         else:
@@ -172,9 +157,9 @@ class Tag(Task[Tagged, Tagging]):
     def allowed(self) -> tuple[Array, Array, Array]:
         """The CRF's constraints: masks of the legal first tags, transitions (from, to) and last tags."""
         start, transitions, end = Scheme(self.inner).allowed(self.tags)
-        scheme, table = Scheme(self.scheme), self._table
+        scheme, labels = Scheme(self.scheme), self._span_labels
         if len(scheme.spans(scheme.tags([(0, 1, "X"), (1, 2, "X")], 2))) == 1:  # IO cannot separate adjacent spans
-            transitions &= table.joins | ~table.inside | (table.labels[:, None] != table.labels)
+            transitions &= self._joins | ~self._inside | (labels[:, None] != labels)
         return start, transitions, end
 
     def targets(self, examples: Sequence[Tagged], tokenized: Tokenized) -> dict[str, Rows]:
@@ -197,28 +182,45 @@ class Tag(Task[Tagged, Tagging]):
         }
 
     @cached_property
-    def _table(self) -> _TagTable:
+    def _span_labels(self) -> Array:
+        """For each of `tags`, the label of the span that it is part of, or None."""
         inner = Scheme(self.inner)
-        labels = [next((chunk.label for chunk in inner.spans([tag])), None) for tag in self.tags]
-        joins = np.zeros((len(labels), len(labels)), bool)
-        for first, label in enumerate(labels):
-            for second in (number for number, other in enumerate(labels) if other == label and label is not None):
-                joins[first, second] = len(inner.spans([self.tags[first], self.tags[second]])) == 1
-        inside = np.array([label is not None for label in labels])
-        renamed = _context_free_names(self.tags, inner, Scheme(self.scheme))
-        return _TagTable(np.array(renamed or self.tags, object), not renamed, np.array(labels, object), inside, joins)
+        return np.array([next((chunk.label for chunk in inner.spans([tag])), None) for tag in self.tags], object)
+
+    @cached_property
+    def _inside(self) -> Array:
+        """For each of `tags`, whether it is part of a span."""
+        return np.array([label is not None for label in self._span_labels])
+
+    @cached_property
+    def _joins(self) -> Array:
+        """A (from, to) matrix: whether two consecutive tags belong to the same span."""
+        inner, joins = Scheme(self.inner), self._inside & (self._span_labels[:, None] == self._span_labels)
+        for first, second in np.argwhere(joins).tolist():
+            joins[first, second] = len(inner.spans([self.tags[first], self.tags[second]])) == 1
+        return joins
+
+    @cached_property
+    def _user_tags(self) -> Array | None:
+        """Each of `tags` in the user's scheme, or None if that depends on a tag's neighbours."""
+        inner, scheme = Scheme(self.inner), Scheme(self.scheme)
+        names: dict[str, str] = {}
+        for label in set(self._span_labels[self._inside]) if inner != scheme else ():
+            chunks = [(0, 3, label), (3, 4, label), (5, 6, label), (6, 8, label)]  # long, short, adjacent and apart
+            for tag, name in zip(inner.tags(chunks, 8), scheme.tags(chunks, 8), strict=True):
+                if names.setdefault(tag, name) != name:
+                    return None
+        return np.array([names.get(tag, tag) for tag in self.tags], object)
 
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Tagging]:
         lengths = lengths_of(tokenized.sequences)
-        tags = cut(self._table.names[outputs["tags"]].tolist(), lengths)
-        if self._table.needs_converting:
-            inner, scheme = Scheme(self.inner), Scheme(self.scheme)
-            tags = [_convert(sequence, inner, scheme) for sequence in tags]
-        tokens = (
-            tokenized.sequences
-            if tokenized.preprocessor.kind == "text"
-            else [list(map(str, range(size))) for size in lengths]
-        )
+        if self._user_tags is not None:
+            tags = cut(self._user_tags[outputs["tags"]].tolist(), lengths)
+        else:
+            inner, scheme, names = Scheme(self.inner), Scheme(self.scheme), np.array(self.tags, object)
+            tags = [_convert(sequence, inner, scheme) for sequence in cut(names[outputs["tags"]].tolist(), lengths)]
+        is_text = tokenized.preprocessor.kind == "text"
+        tokens = tokenized.sequences if is_text else [list(map(str, range(size))) for size in lengths]
         results = list(map(Tagging, tokens, tags, self._spans(tokenized, lengths, outputs), strict=True))
         if self.labels:
             for result, probabilities in zip(results, ranked(self.labels, softmax(outputs["scores"])), strict=True):
@@ -227,22 +229,21 @@ class Tag(Task[Tagged, Tagging]):
 
     def _spans(self, tokenized: Tokenized, lengths: Array, outputs: Outputs) -> list[list[Span]]:
         """Extract the spans of every item, vectorised over the batch."""
-        tags, table = outputs["tags"], self._table
-        item_ends = np.add.accumulate(lengths)
+        tags, item_ends = outputs["tags"], np.add.accumulate(lengths)
         is_boundary = np.empty(len(tags) + 1, bool)
-        is_boundary[1:-1] = ~table.joins[tags[:-1], tags[1:]]
+        is_boundary[1:-1] = ~self._joins[tags[:-1], tags[1:]]
         if tokenized.preprocessor.kind != "text" and not Scheme(self.scheme).has_spans:
             # In a series with plain tags, a span is a run of equal tags.
             is_boundary[1:-1] = tags[:-1] != tags[1:]
         is_boundary[0] = is_boundary[item_ends] = True
         boundaries = is_boundary.nonzero()[0]
         confidences = np.minimum.reduceat(outputs["confidence"], boundaries[:-1])
-        inside = table.inside[tags[boundaries[:-1]]]
+        inside = self._inside[tags[boundaries[:-1]]]
         firsts, lasts = boundaries[:-1][inside], boundaries[1:][inside] - 1
         items = item_ends.searchsorted(firsts, side="right")
         texts, starts, ends = _token_offsets(tokenized, lengths)
         spans: list[list[Span]] = [[] for _ in texts]
-        columns = items, table.labels[tags[firsts]], starts[firsts], ends[lasts], confidences[inside]
+        columns = items, self._span_labels[tags[firsts]], starts[firsts], ends[lasts], confidences[inside]
         for item, label, start, end, confidence in zip(*(column.tolist() for column in columns), strict=True):
             spans[item].append(Span(label, texts[item][start:end], start, end, confidence))
         return spans
@@ -259,10 +260,10 @@ class Tag(Task[Tagged, Tagging]):
         scheme = Scheme(self.scheme)
         types = (chunk.label for example in examples for chunk in scheme.spans(example.tags))
         labels = (example.label for example in examples if self.labels and example.label is not None)
-        return unseen_labels(self._table.labels, types) + unseen_labels(self.labels, labels)
+        return unseen_labels(self._span_labels, types) + unseen_labels(self.labels, labels)
 
     def describe(self) -> dict[str, Any]:
-        types = sorted({label for label in self._table.labels if label is not None})
+        types = sorted(set(self._span_labels[self._inside]))
         return {"types": listed(types)} | ({"labels": listed(self.labels)} if self.labels else {})
 
     def head(self, size: int, options: FeatureOptions, encoder: Encoder, cell: CellFactory) -> Head:
@@ -306,26 +307,6 @@ def _expects_unknown_words(tokenized: Tokenized) -> bool:
     """
     counts = Counter(chain.from_iterable(tokenized.sequences))
     return list(counts.values()).count(1) > 0.1 * counts.total()
-
-
-def _inner_scheme(scheme: Scheme, labels: int) -> Scheme:
-    """Choose the scheme to train in. BIOES has twice the tags of BIO, which pays off only with few labels."""
-    if not scheme.has_spans:
-        return scheme
-    return Scheme("BIOES" if labels <= _MAX_BIOES_LABELS else "BIO")
-
-
-def _context_free_names(tags: list[str], source: Scheme, target: Scheme) -> list[str] | None:
-    """Map each of `tags` to its equivalent in `target`, or return None if that depends on its neighbours."""
-    if source == target:
-        return tags
-    names: dict[str, str] = {}
-    for label in {chunk.label for chunk in source.spans(tags)}:
-        chunks = [(0, 3, label), (3, 4, label), (5, 6, label), (6, 8, label)]  # long, short, adjacent and apart
-        for tag, name in zip(source.tags(chunks, 8), target.tags(chunks, 8), strict=True):
-            if names.setdefault(tag, name) != name:
-                return None
-    return [names[tag] for tag in tags]
 
 
 def _is_legal(tags: list[str], scheme: Scheme) -> bool:

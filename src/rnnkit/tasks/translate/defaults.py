@@ -15,8 +15,13 @@ _EPOCHS = 40
 
 
 def translation_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
-    if tokenized.preprocessor.kind == "audio":
-        return _speech_defaults(tokenized, overrides)
+    defaults = (_speech_defaults if tokenized.preprocessor.kind == "audio" else _text_defaults)(tokenized, overrides)
+    # Without attention, the summary vector must hold the whole input, so it is larger.
+    vector_size = defaults["embedding"] * (1 if overrides.get("attention", True) else 4)
+    return defaults | {"vector_size": max(vector_size, 16), "precision": "bfloat16", "clip": 1.0}
+
+
+def _text_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
     tokens, minutes = tokenized.size + len(tokenized.sequences), overrides.get("minutes", _MINUTES)
     symbols = min(6 * tokens**0.5, 16_000) if tokenized.preprocessor.unit == "subword" else 100
 
@@ -27,9 +32,8 @@ def translation_defaults(tokenized: Tokenized, overrides: OptionValues) -> Optio
     layers = overrides.get("layers", 2 if minutes >= 2 * _MINUTES else 1)
     weights = 24 * hidden**2 * layers + (4 + 10 * overrides.get("decoder_layers", 2)) * width**2 + symbols * width
 
-    batch = schedule(
-        tokenized, batch_tokens=round(min(max(1.5 * tokens**0.5, 128), 1024)), updates=1, epochs=(1, 1), batch_items=4
-    )
+    batch_tokens = round(min(max(1.5 * tokens**0.5, 128), 1024))
+    batch = schedule(tokenized, batch_tokens=batch_tokens, updates=1, epochs=(1, 1), batch_items=4)
     max_epochs = min(max(_EPOCHS, _MIN_UPDATES * batch["batch_tokens"] / tokenized.size), 200)
     passes = overrides.get("epochs", min(minutes * _WORK_PER_MINUTE / (weights * tokens), max_epochs))
     # A network overfits as it has more weights for each token, and sees each token more often.
@@ -41,35 +45,23 @@ def translation_defaults(tokenized: Tokenized, overrides: OptionValues) -> Optio
         "hidden": hidden,
         "embedding": width,
         "layers": layers,
-        "vector_size": _vector_size(width, overrides),
-        "precision": "bfloat16",
         "epochs": round(min(max(passes, 3), max_epochs)),
         "batch_tokens": batch["batch_tokens"],
         "learning_rate": round(noise_scale * 0.004 * (128 / max(hidden, 64)) ** 0.35, 4),
         "weight_decay": round(noise_scale * 0.1, 3),
         "dropout": round(noise_scale * dropout, 2),
-        "clip": 1.0,
     }
 
 
 def _speech_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
     """Speech needs a lower learning rate than text does, or attention never learns the alignment."""
     hidden = overrides.get("hidden", 32 * round(min(max(2 * (tokenized.size / 400_000) ** 0.33, 2), 8)))
-    width = overrides.get("embedding", 2 * hidden)
     return schedule(tokenized, batch_tokens=1400, updates=5000, epochs=(12, 150), batch_items=4) | {
         "cell": "gru",
         "hidden": hidden,
-        "embedding": width,
+        "embedding": overrides.get("embedding", 2 * hidden),
         "layers": 2,
-        "vector_size": _vector_size(width, overrides),
-        "precision": "bfloat16",
         "learning_rate": round(0.002 * (64 / max(hidden, 64)) ** 0.5, 4),
         "weight_decay": 0.1,
         "dropout": 0.1,
-        "clip": 1.0,
     }
-
-
-def _vector_size(width: int, overrides: OptionValues) -> int:
-    """Without attention, the summary vector must hold the whole input, so it is larger."""
-    return max(width if overrides.get("attention", True) else 4 * width, 16)

@@ -15,18 +15,8 @@ from rnnkit.inputs.base import END_LABEL
 from rnnkit.inputs.text.encoder import TokenEncoder
 from rnnkit.inputs.text.vocabulary import END, UNKNOWN
 from rnnkit.kernels.target import host
-from rnnkit.network.base import (
-    Encode,
-    EncoderOutput,
-    GraphInterface,
-    Head,
-    Loss,
-    NamedState,
-    named_state,
-    nested_state,
-    positions,
-    state_sizes,
-)
+from rnnkit.network import base
+from rnnkit.network.base import Encode, EncoderOutput, GraphInterface, Head, Loss, NamedState, positions
 from rnnkit.nn import Linear, Ragged, Recurrent, attend, attention_weights, cross_entropy, dropout, embedding_bag
 from rnnkit.nn.beam import beam_search
 from rnnkit.nn.recurrent import State
@@ -162,12 +152,16 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         return self._logits(previous, positions(lengths), counts, memory, [None] * len(self.layers), maps)[0]
 
     def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
-        return self._loss(self.encode(encoder_output), batch)
+        memory, references = self.encode(encoder_output), batch.targets["references"]
+        tokens, smoothing = torch.as_tensor(references.values), _LABEL_SMOOTHING if self.training else 0.0
+        total = cross_entropy(self._teacher_forced(memory, batch), tokens, smoothing).sum()
+        if self.training:
+            total = total + self._auxiliary_loss(memory, encoder_output.states.lengths, references)
+        return Loss(total, len(tokens))
 
-    def _loss(self, memory: Memory, batch: Batch) -> Loss:
-        tokens = torch.as_tensor(batch.targets["references"].values)
-        losses = cross_entropy(self._teacher_forced(memory, batch), tokens, _LABEL_SMOOTHING if self.training else 0.0)
-        return Loss(losses.sum(), len(tokens))
+    def _auxiliary_loss(self, memory: Memory, steps: Tensor, references: Rows) -> Tensor | float:
+        """A term that is added to the loss in training only. `steps` has the length of each encoded input."""
+        return 0.0
 
     def generate(self, memory: Memory, limits: Tensor, decoding: BeamDecoding) -> dict[str, Tensor]:
         """Run beam search, and return each input's `n_best` hypotheses as `TargetVocabulary.texts` reads them."""
@@ -175,11 +169,9 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
 
         def step(beams: Beams) -> Tensor:
             nonlocal states
-            parent_states = [
-                state and [tuple(each.index_select(0, beams.parents) for each in state[0])] for state in states
-            ]
+            states = [state and [tuple(each.index_select(0, beams.parents) for each in state[0])] for state in states]
             previous = Ragged(beams.tokens, torch.ones_like(beams.tokens))
-            logits, states = self._logits(previous, torch.tensor([beams.position]), beams.counts, memory, parent_states)
+            logits, states = self._logits(previous, torch.tensor([beams.position]), beams.counts, memory, states)
             return logits
 
         width, length_penalty, n_best = search_settings(decoding)
@@ -198,12 +190,8 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         # These are the search's own tokens, since its text could be split into others. No row depends on a later token.
         generated, maps = self.predict(encoder_output, batch)["tokens"].tolist()[:most], list[Tensor]()
         self.teacher_force(encoder_output, Batch(batch.inputs, {"references": Rows.of([[*generated, END]])}), maps)
-        return [*self.target.symbols.vocabulary.decode(generated), END_LABEL][:most], torch.cat(maps)[
-            :, :, :most
-        ].numpy()
-
-    def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
-        self._declare_step(graph, encode)
+        labels = [*self.target.symbols.vocabulary.decode(generated), END_LABEL]
+        return labels[:most], torch.cat(maps)[:, :, :most].numpy()
 
     def _memory_shapes(self) -> dict[str, tuple[int | str, ...]]:
         """The shape, after the batch axis, of each tensor that an exported decoder keeps about its input."""
@@ -219,13 +207,16 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         padded = {"keys": graph.padded(*keys, "steps"), "values": graph.padded(values, keys.lengths, "steps")}
         return {"summary": vectors, **padded, "key_counts": keys.lengths}
 
+    def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
+        self._declare_step(graph, encode)
+
     def _declare_step(self, graph: GraphInterface, encode: Encode) -> NamedState:
         """Declare a graph that scores one token, and return the state that it starts from.
 
         A call with the source encodes it and scores the first token. A call with `previous`, the last generated token,
         continues from the `next_` outputs of the call before. Each of those has a row for every hypothesis.
         """
-        entries = state_sizes(*(cast(DecoderLayer, layer).recurrent for layer in self.layers))
+        entries = base.state_sizes(*(cast(DecoderLayer, layer).recurrent for layer in self.layers))
         sizes = {name: (size,) for entry in entries for name, size in entry.items()}
         shapes = {"previous": (), "position": (), **self._memory_shapes(), **sizes}
 
@@ -235,22 +226,18 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         def started() -> list[Tensor]:
             memory = self._padded_memory(graph, *encode())
             zeros = torch.zeros_like(memory["summary"][:, 0], dtype=torch.int64)
-            return [
-                zeros + END,
-                zeros,
-                *memory.values(),
-                *(torch.zeros(*zeros.shape, *axes) for axes in sizes.values()),
-            ]
+            states = (torch.zeros(*zeros.shape, *axes) for axes in sizes.values())
+            return [zeros + END, zeros, *memory.values(), *states]
 
         state = dict(zip(shapes, graph.branch("previous", continued, started), strict=True))
         memory, ones = Memory(state["summary"]), torch.ones_like(previous := state.pop("previous"))
         if self.keys is not None:
             keys, values = (graph.packed(state[name], state["key_counts"]) for name in ("keys", "values"))
             memory = Memory(memory.vectors, Ragged(keys, state["key_counts"]), values)
-        initial = [[entry] for entry in nested_state(state, entries)]
+        initial = [[entry] for entry in base.nested_state(state, entries)]
         logits, final = self._logits(Ragged(previous, ones), state["position"], ones, memory, initial)
         graph.output("log_probs", logits.log_softmax(1), "batch")
-        updates = {"position": state["position"] + 1} | named_state(entry for (entry,) in final)
+        updates = {"position": state["position"] + 1} | base.named_state(entry for (entry,) in final)
         for name, value in (state | updates).items():
             graph.output(f"next_{name}", value, "batch", *shapes[name])
         return state
@@ -263,14 +250,8 @@ class SpeechDecoderHead(DecoderHead):
     target's words without a transcript of the source, even if their order differs.
     """
 
-    def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
-        total, terms = self._loss(memory := self.encode(encoder_output), batch)
-        if not self.training:
-            return Loss(total, terms)
-        references, steps = batch.targets["references"], encoder_output.states.lengths
-        first_references = Rows.of(
-            [own[: own.index(END)] for own in cut(references.values.tolist(), references.lengths)]
-        )
+    def _auxiliary_loss(self, memory: Memory, steps: Tensor, references: Rows) -> Tensor:
+        firsts = Rows.of([own[: own.index(END)] for own in cut(references.values.tolist(), references.lengths)])
         log_probs = pad_sequence(list(self.output(memory.values).log_softmax(1).split(steps.tolist())))
-        targets = torch.as_tensor(first_references.values), steps, torch.as_tensor(first_references.lengths)
-        return Loss(total + nn.functional.ctc_loss(log_probs, *targets, END, "sum", zero_infinity=True), terms)
+        targets = torch.as_tensor(firsts.values), steps, torch.as_tensor(firsts.lengths)
+        return nn.functional.ctc_loss(log_probs, *targets, END, "sum", zero_infinity=True)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rnnkit.nn import Linear, Ragged
 
-_POSITION_FREE_FRACTION = 0.25  # this part of the vector has frequency 0, so it is a plain sum
+_PLAIN_SUM = 0.25  # this fraction of the vector has frequency 0, so it is a plain sum
 
 
 class Summary(nn.Module):
@@ -25,9 +25,7 @@ class Summary(nn.Module):
         super().__init__()
         self.write = Linear(size, vector_size)
         self.read = Linear(vector_size, width, bias=False)
-        ordered = torch.linspace(-_POSITION_FREE_FRACTION, 1 - _POSITION_FREE_FRACTION, vector_size).clamp(min=0) / (
-            1 - _POSITION_FREE_FRACTION
-        )
+        ordered = torch.linspace(-_PLAIN_SUM, 1 - _PLAIN_SUM, vector_size).clamp(min=0) / (1 - _PLAIN_SUM)
         phases = torch.where(ordered > 0, torch.rand(vector_size) * 2 * math.pi, math.pi / 4)
         self.register_buffer("frequencies", ordered * math.pi)
         self.register_buffer("phases", phases)
@@ -35,10 +33,8 @@ class Summary(nn.Module):
     def forward(self, steps: Ragged, positions: Tensor) -> Tensor:
         """Summarise each item, as (items, vector size). An empty item gets zeros."""
         bound = self.write(steps.data) * self._codes(positions)
-        row_ids = torch.repeat_interleave(steps.lengths)
-        return nn.functional.normalize(
-            bound.new_zeros(steps.lengths.shape[0], bound.shape[1]).index_add(0, row_ids, bound)
-        )
+        row_ids, items = torch.repeat_interleave(steps.lengths), steps.lengths.shape[0]
+        return nn.functional.normalize(bound.new_zeros(items, bound.shape[1]).index_add(0, row_ids, bound))
 
     def unbind(self, vectors: Tensor, positions: Tensor) -> Tensor:
         """Recover from each row of `vectors` what it holds at the matching position, as (rows, width)."""

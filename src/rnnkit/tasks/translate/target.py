@@ -1,7 +1,7 @@
 """The target side of an encoder-decoder: its tokenizer, its vocabulary and its length limits."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
 from msgspec import Meta
@@ -24,15 +24,6 @@ if TYPE_CHECKING:
 BEAM = 5
 _LENGTH_MARGIN = 10  # tokens
 _EXPORTED_STEPS = 4096  # input time steps per call, over all hypotheses: each has its own copy of the input
-
-
-class Hypothesis(NamedTuple):
-    """One output of beam search, as text."""
-
-    text: str
-    log_prob: float
-    length: int
-    """The number of tokens, without the end symbol."""
 
 
 class TargetVocabulary(Saved):
@@ -75,16 +66,15 @@ class TargetVocabulary(Saved):
         return Rows(rows.values, Rows(rows.lengths, lengths_of(texts)).sums())
 
     @property
-    def most(self) -> int:
+    def max_length(self) -> int:
         """The maximum output length in tokens, however long the input is."""
         return 2 * self.longest + _LENGTH_MARGIN
 
     def length_limits(self, steps: Array) -> Array:
         """The maximum output length in tokens for inputs of these lengths."""
         mean_length = self.counts.sum() / self.counts[END]
-        return np.minimum(np.maximum(steps * max(self.ratio, 2.0), mean_length) + _LENGTH_MARGIN, self.most).astype(
-            np.int64
-        )
+        lengths = np.maximum(steps * max(self.ratio, 2.0), mean_length) + _LENGTH_MARGIN
+        return np.minimum(lengths, self.max_length).astype(np.int64)
 
     def search_exported(self, graph: OnnxBackend, batch: Batch, decoding: BeamDecoding) -> Outputs:
         """Run beam search on an exported decoder, and return the outputs that `texts` reads."""
@@ -107,11 +97,11 @@ class TargetVocabulary(Saved):
         width, length_penalty, n_best = search_settings(decoding)
         return graph.in_groups(batch, search, _EXPORTED_STEPS // width)
 
-    def texts(self, outputs: Outputs) -> list[list[Hypothesis]]:
-        """Detokenise each input's hypotheses, best first."""
+    def texts(self, outputs: Outputs) -> list[list[tuple[str, float, int]]]:
+        """Detokenise each input's hypotheses, best first, as (text, log probability, tokens before the end symbol)."""
         tokens = cut(self.symbols.vocabulary.decode(outputs["tokens"].tolist()), outputs["lengths"])
         texts = (self.symbols.tokenizer.join(each).strip() for each in tokens)
-        hypotheses = map(Hypothesis, texts, outputs["log_probs"].tolist(), outputs["lengths"].tolist(), strict=True)
+        hypotheses = zip(texts, outputs["log_probs"].tolist(), outputs["lengths"].tolist(), strict=True)
         return cut(list(hypotheses), outputs["counts"])
 
 

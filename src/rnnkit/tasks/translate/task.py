@@ -118,10 +118,8 @@ class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
         return translation_scores(references, [result.text for result in results], self.metric, interval)
 
     def describe(self) -> dict[str, Any]:
-        symbols = self.target.symbols
-        return {
-            "target": f"{len(symbols.vocabulary):,} {symbols.tokenizer.unit}s, up to {self.target.longest:,} an item"
-        }
+        symbols, longest = self.target.symbols, self.target.longest
+        return {"target": f"{len(symbols.vocabulary):,} {symbols.tokenizer.unit}s, up to {longest:,} an item"}
 
     def head(
         self, size: int, options: TranslateOptions, encoder: Encoder, cell: CellFactory
