@@ -217,7 +217,7 @@ def test_running_text(tmp_path):
     report = rnnkit.inspect(model, path)
     assert report.scores == model.evaluate(path)
     assert "\n".join(TEXTS).startswith("".join(token for item in report.activations for token in item.tokens[1:]))
-    assert "nats a token" in report.html()
+    assert "nats per token" in report.html()
 
 
 def test_a_model_without_layers_or_clipping():

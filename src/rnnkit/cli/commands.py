@@ -85,7 +85,7 @@ def predict(
     """
     from rnnkit.cli.output import as_json, result_line, top_line, write
     from rnnkit.model import task_options
-    from rnnkit.storage.outputs import FileKind, check_output, writing_whole
+    from rnnkit.storage.outputs import FileKind, atomic_writer, check_output
 
     options, loaded = given(decoding), rnnkit.load(model)
     chunks = loaded.task.read_inputs(files, loaded.read_options(**given(reading)))
@@ -109,7 +109,7 @@ def predict(
                 check_output(output, kind, inputs=media)
             yield loaded.predict(inputs, **decoding_options)
 
-    with writing_whole(output) as file:
+    with atomic_writer(output) as file:
         if as_matrix:
             write_vectors(file, loaded.task, results())
             return
@@ -182,7 +182,7 @@ def sample(model: str, /, *, output: OptionalOutput = None, options: SamplingFla
     """
     from rnnkit.cli.output import write
     from rnnkit.io.messages import say
-    from rnnkit.storage.outputs import check_output, kind_of, write_whole
+    from rnnkit.storage.outputs import check_output, kind_of, write_atomically
 
     loaded: Any = rnnkit.load(model)
     settings = getattr(loaded.task, "command_sampling", {}) | given(options)
@@ -196,7 +196,7 @@ def sample(model: str, /, *, output: OptionalOutput = None, options: SamplingFla
     for path, content in files.items():  # no file is written unless all can be
         check_output(path, kind_of(content), content, inputs=inputs, training_data=loaded.history.sources)
     for path, content in files.items():
-        write_whole(path, content)
+        write_atomically(path, content)
         say(f"saved {path}")
 
 

@@ -10,7 +10,7 @@ from rnnkit.errors import Error, ModelFileError, OptionError
 from rnnkit.io.messages import say
 from rnnkit.saved import SavedModel
 from rnnkit.storage.history import INTERRUPTED
-from rnnkit.storage.outputs import FileKind, check_output, is_stream, write_whole
+from rnnkit.storage.outputs import FileKind, check_output, is_stream, write_atomically
 from rnnkit.training.distributed import rank_and_size
 
 
@@ -51,7 +51,7 @@ def _save(model: rnnkit.Model, output: str, checkpoint: Path | None) -> None:
         try:
             model.save(output)
         except BaseException:
-            write_whole(checkpoint, state)
+            write_atomically(checkpoint, state)
             raise
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
@@ -66,6 +66,6 @@ def _keep_previous(output: str, start_from: str | None) -> None:
         finished = path.exists() and path.stat().st_size > 0  # of another version, say
     is_start = start_from is not None and os.path.realpath(os.path.expanduser(start_from)) == os.path.realpath(path)
     if finished or is_start:
-        write_whole(copy, path.read_bytes())
+        write_atomically(copy, path.read_bytes())
         advice = f"; to resume, give --start-from {copy}" if is_start else ""
         say(f"the model that was in {output} is now in {copy}{advice}")

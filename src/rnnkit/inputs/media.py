@@ -47,8 +47,8 @@ class MediaFeatures(Features, tag="media"):
         return cls(preprocessor, mean.astype(np.float32), deviation.astype(np.float32), gaps)
 
     def __post_init__(self) -> None:
-        expect_array(self.mean, np.float32, self.preprocessor.channels, least=-np.inf, most=np.inf)
-        expect_array(self.deviation, np.float32, self.preprocessor.channels, least=1e-38, most=np.inf)
+        expect_array(self.mean, np.float32, self.preprocessor.channels, low=-np.inf, high=np.inf)
+        expect_array(self.deviation, np.float32, self.preprocessor.channels, low=1e-38, high=np.inf)
 
     def encoder(self, size: int, linear_outputs: int = 1) -> MediaEncoder:
         return self.preprocessor.encoder(self, size)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from rnnkit.errors import DataError
 from rnnkit.io.examples import Kind, ReadOptions, show, show_all
 from rnnkit.io.media import MEDIA_KINDS, kind_of, media_column, wanted_kinds
-from rnnkit.io.records import Layout, Target
+from rnnkit.io.records import TableSchema, TargetType
 
 HEADER_SEARCH_ROWS = 20
 _ID_NAMES = ("id", "idx", "index", "unnamed: 0")
@@ -62,7 +62,7 @@ class Columns:
         return ", ".join(f"{role} in column {show(self.header[index].strip())}" for role, index in roles)
 
 
-def is_name(cell: str, layout: Layout, options: ReadOptions) -> bool:
+def is_name(cell: str, layout: TableSchema, options: ReadOptions) -> bool:
     """Whether a cell is a column name that the user gave or that is usual for the task."""
     key = _key(cell)
     chosen = [_key(choice) for choice in (options.text_column, options.label_column) if choice is not None]
@@ -81,7 +81,7 @@ def column_number(choice: str, names: list[str], flag: str, name: str) -> int:
     raise DataError(f"{name}: {flag} must be {known}a number from 1 to {len(names)}, not {show(choice)}")
 
 
-def find_columns(rows: list[Row], name: str, layout: Layout, options: ReadOptions) -> Columns:
+def find_columns(rows: list[Row], name: str, layout: TableSchema, options: ReadOptions) -> Columns:
     """Detect a table's header and its input and target columns from its non-blank rows."""
     named = _named_header(rows, layout, options)
     titles = named if named is not None else _count_titles(rows)
@@ -91,7 +91,7 @@ def find_columns(rows: list[Row], name: str, layout: Layout, options: ReadOption
         any(is_name(cell, layout, options) for cell in first.cells) and not _recurs(first, rest)
     )
     width = first.width if has_names else Counter(row.width for row in [first, *sample]).most_common(1)[0][0]
-    if width < 2 and layout.target is not Target.NONE:
+    if width < 2 and layout.target is not TargetType.NONE:
         found = f"found one: {show(first.filled[0])}"
         raise DataError(f"{name}, line {first.line}: expected two or more columns, {found}\n{layout.expected}")
 
@@ -100,8 +100,8 @@ def find_columns(rows: list[Row], name: str, layout: Layout, options: ReadOption
     values = [[row.cell(index) for row in body if row.cell(index)] for index in range(width)]
     values = [[] if _key(cell) in layout.extras else column for cell, column in zip(names, values, strict=True)]
     text, target = _pick(names, values, name, layout, options)
-    if text is None or (target is None and layout.target is not Target.NONE):
-        flags = "--text-column" if layout.target is Target.NONE else "--text-column and --label-column"
+    if text is None or (target is None and layout.target is not TargetType.NONE):
+        flags = "--text-column" if layout.target is TargetType.NONE else "--text-column and --label-column"
         raise DataError(
             f"{name}, line {first.line}: cannot tell which to read of the columns {show_all(first.cells[:width])}; "
             f"pick with {flags}, by name or number\n{layout.expected}"
@@ -125,7 +125,7 @@ def _key(cell: object) -> str:
     return str(cell).strip().casefold()
 
 
-def _named_header(rows: list[Row], layout: Layout, options: ReadOptions) -> int | None:
+def _named_header(rows: list[Row], layout: TableSchema, options: ReadOptions) -> int | None:
     """Return the index of the first row near the top that has two different known column names."""
     for index, row in enumerate(rows[:HEADER_SEARCH_ROWS]):
         if len({_key(cell) for cell in row.cells if is_name(cell, layout, options)}) > 1:
@@ -154,7 +154,7 @@ def _check_titles(titles: list[Row], body: list[Row], text: int, target: int, na
 
 
 def _pick(
-    names: list[str], values: list[list[str]], name: str, layout: Layout, options: ReadOptions
+    names: list[str], values: list[list[str]], name: str, layout: TableSchema, options: ReadOptions
 ) -> tuple[int | None, int | None]:
     """Return the indices of the input and target columns, with None for one that is ambiguous."""
 
@@ -178,7 +178,7 @@ def _pick(
     if text is None:
         text = by_name(options.text_column, layout.input_names, "--text-column", None)
     target = None
-    if layout.target is not Target.NONE:
+    if layout.target is not TargetType.NONE:
         target = by_name(options.label_column, layout.target_names, "--label-column", text)
     if text is None and layout.in_order:  # either of two texts could be the source, whatever their values
         free = [index for index, column in enumerate(values) if index != target and not _is_id(names[index], column)]
@@ -189,12 +189,16 @@ def _pick(
         text = by_values(_is_prose, target)
     if text is None:
         text = by_values(_is_varied, target)
-    if text is not None and target is None and layout.target is not Target.NONE:
-        target = by_values({Target.NUMBER: _is_numeric, Target.TEXT: _is_varied}.get(layout.target, _is_repeated), text)
+    if text is not None and target is None and layout.target is not TargetType.NONE:
+        target = by_values(
+            {TargetType.NUMBER: _is_numeric, TargetType.TEXT: _is_varied}.get(layout.target, _is_repeated), text
+        )
     return text, target
 
 
-def _media(names: list[str], values: list[list[str]], name: str, layout: Layout, options: ReadOptions) -> int | None:
+def _media(
+    names: list[str], values: list[list[str]], name: str, layout: TableSchema, options: ReadOptions
+) -> int | None:
     """Find the media column, unless the user chose the input. One of the wrong kind is kept, to be refused later."""
     if options.text_column is not None:
         return None

@@ -10,7 +10,7 @@ from rnnkit.errors import DataError
 from rnnkit.io.columns import column_number
 from rnnkit.io.examples import Dataset, ReadOptions, show
 from rnnkit.io.media import MEDIA_KINDS, kind_of
-from rnnkit.io.records import Layout, Record, Target
+from rnnkit.io.records import Record, TableSchema, TargetType
 from rnnkit.io.schemes import Scheme
 
 SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bmes", ".bioes")
@@ -32,7 +32,7 @@ class _Sentence(NamedTuple):
 
 
 def conll_records(
-    parts: Iterable[list[str]], name: str, suffix: str, layout: Layout, options: ReadOptions
+    parts: Iterable[list[str]], name: str, suffix: str, layout: TableSchema, options: ReadOptions
 ) -> Iterator[Dataset[Record]]:
     """Parse CoNLL or CoNLL-U from chunks of lines that hold whole sentences. The first chunk decides the columns.
 
@@ -61,7 +61,7 @@ def _records(
     names: list[str],
     usual: tuple[int, int],
     name: str,
-    layout: Layout,
+    layout: TableSchema,
     options: ReadOptions,
 ) -> Dataset[Record]:
     format_name = "CoNLL-U" if names is _CONLLU_COLUMNS else "CoNLL columns"
@@ -71,7 +71,7 @@ def _records(
     if options.label_column is not None:
         tag = column_number(options.label_column, names, "--label-column", name)
     records = [Record(f"{name}, line {each.line}", each.column(token), each.column(tag)) for each in sentences]
-    if layout.target is not Target.NONE and records:
+    if layout.target is not TargetType.NONE and records:
         if token == tag:
             raise DataError(f"{records[0].place}: expected a token and a tag, found one column\n{layout.expected}")
         if all(value == "_" for record in records for value in record.target):
@@ -81,7 +81,7 @@ def _records(
         if len(records) == 1 and kind_of("", records[0].input, MEDIA_KINDS) != "text":
             raise DataError(f"{records[0].place}: expected one token per line, found names of files\n{layout.expected}")
     dataset = Dataset(records, name, f"{format_name} (tokens in column {token + 1}, tags in column {tag + 1})")
-    if layout.target is Target.TAGS and len(records) == 1 and len(records[0].input) > _MAX_SENTENCE:
+    if layout.target is TargetType.TAGS and len(records) == 1 and len(records[0].input) > _MAX_SENTENCE:
         (_, tokens, tags, *_), line = records[0], sentences[0].line
         dataset.examples = [
             Record(f"{name}, line {line + start}", tokens[start:end], tags[start:end])
@@ -149,7 +149,7 @@ def _split_columns(line: str) -> list[str]:
     return [cell.strip(" ") or cell for cell in line.split("\t" if "\t" in line else " ") if cell]
 
 
-def _column_sentences(lines: list[str], name: str, start: int, layout: Layout, width: int) -> list[_Sentence]:
+def _column_sentences(lines: list[str], name: str, start: int, layout: TableSchema, width: int) -> list[_Sentence]:
     """Parse sentences, checking that every row has `width` columns or, if that is 0, the most common number."""
     cells_of = {line: _split_columns(line) for line in dict.fromkeys(lines)}  # most lines recur: split each once
     sentences = _sentences(lines, start, cells_of)

@@ -92,7 +92,7 @@ class Dataset[E]:
     upper_case: bool = False
     """Whether the format ignores case, so that the texts were put in upper case."""
 
-    def name_broken(self, message: str) -> None:
+    def note_unreadable(self, message: str) -> None:
         """Add a note on why a file is skipped, up to a limit. The caller must then count the file as `BROKEN`."""
         if self.skipped[BROKEN] < _MAX_NAMED_FILES:
             self.notes.append(printable("skipped " + message.partition("\n")[0]))

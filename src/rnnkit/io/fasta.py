@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rnnkit.errors import DataError
 from rnnkit.io.examples import Dataset, ReadOptions, show
-from rnnkit.io.records import Layout, Record, Target
+from rnnkit.io.records import Record, TableSchema, TargetType
 
 SUFFIXES = (".fasta", ".fa", ".fas", ".fna", ".faa", ".ffn", ".frn")
 _RESIDUES = re.compile(r"[A-Z*.-]{8,}|[a-z*.-]{8,}|[ACGTUNacgtun]{8,}")
@@ -66,14 +66,14 @@ def entries(blocks: Iterable[list[str]], name: str) -> Iterator[list[Entry]]:
     yield found
 
 
-def fasta_records(lines: list[str], name: str, layout: Layout, options: ReadOptions) -> Dataset[Record]:
+def fasta_records(lines: list[str], name: str, layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
     """Parse FASTA into upper-case sequences, with targets from their headers or their lines of tags."""
     found = [entry for block in entries([lines], name) for entry in block]
-    if layout.target is Target.NONE:
+    if layout.target is TargetType.NONE:
         records = [Record(entry.place, untagged(entry)) for entry in found]
-    elif layout.target is Target.TAGS:
+    elif layout.target is TargetType.TAGS:
         records = _tagged(found, name)
-    elif layout.target in (Target.CLASS, Target.NUMBER):
+    elif layout.target in (TargetType.CLASS, TargetType.NUMBER):
         keys = layout.target_names if options.label_column is None else (options.label_column,)
         key = next((key for key in keys if any(entry.field(key) for entry in found[:1000])), None)
         if found and key is None:

@@ -5,11 +5,11 @@ from pathlib import Path
 from rnnkit.errors import DataError
 from rnnkit.io.examples import Dataset, Kind, ReadOptions, show_all
 from rnnkit.io.files import files_under, read_lines, visible_entries
-from rnnkit.io.media import NOUNS, SUFFIX_KINDS, fits, kind_of, settled_kind, suffix_of, wanted_kinds
-from rnnkit.io.records import Layout, Record
+from rnnkit.io.media import NOUNS, SUFFIX_KINDS, fits, kind_of, resolve_kind, suffix_of, wanted_kinds
+from rnnkit.io.records import Record, TableSchema
 
 
-def class_records(folder: Path, layout: Layout, options: ReadOptions) -> Dataset[Record]:
+def class_records(folder: Path, layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
     """Read a folder that has one subfolder per class."""
     entries = visible_entries(folder)
     classes = [entry for entry in entries if entry.is_dir()]
@@ -32,15 +32,15 @@ def class_records(folder: Path, layout: Layout, options: ReadOptions) -> Dataset
     return dataset
 
 
-def folder_kind(folder: Path, files: list[Path], layout: Layout, options: ReadOptions) -> Kind:
+def folder_kind(folder: Path, files: list[Path], layout: TableSchema, options: ReadOptions) -> Kind:
     """Detect the kind of input in a folder. A third of the files suffices, since media may have sidecar files."""
     wanted = wanted_kinds(layout.kinds, options)
     media = [file for file in files if suffix_of(file) in SUFFIX_KINDS]
     useful = [file for file in files if any(fits(file, kind) for kind in wanted)]
     for group in ([file for file in useful if suffix_of(file) in SUFFIX_KINDS], useful, media):
         if group and (3 * len(group) >= len(files) or "text" not in wanted):
-            return settled_kind(kind_of("", group, wanted), layout.kinds, options, str(folder))
-    return settled_kind("text", layout.kinds, options, str(folder))
+            return resolve_kind(kind_of("", group, wanted), layout.kinds, options, str(folder))
+    return resolve_kind("text", layout.kinds, options, str(folder))
 
 
 def media_records(folder: Path, files: list[Path], kind: Kind) -> Dataset[Record]:

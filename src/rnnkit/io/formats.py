@@ -10,11 +10,11 @@ from rnnkit.io import conll, fasta, folders, series, uea
 from rnnkit.io.arrays import ARRAY_SUFFIXES
 from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, Kind, ReadOptions, Source
 from rnnkit.io.files import extension, files_under, read_lines
-from rnnkit.io.media import MEDIA_KINDS, fits, settled_kind, wanted_kinds
+from rnnkit.io.media import MEDIA_KINDS, fits, resolve_kind, wanted_kinds
 from rnnkit.io.records import (
-    Layout,
     Record,
-    Target,
+    TableSchema,
+    TargetType,
     fasttext_records,
     json_records,
     memory_records,
@@ -35,8 +35,8 @@ _TABLE = (
 )
 _ANY: tuple[Kind, ...] = ("text", *MEDIA_KINDS)
 
-TAGGED = Layout(
-    Target.TAGS,
+TAGGED = TableSchema(
+    TargetType.TAGS,
     ("tokens", "words", "text"),
     ("tags", "ner_tags", "labels", "slots"),
     "Expected CoNLL columns (one token and its tag per line, a blank line between sentences), CoNLL-U, JSONL with "
@@ -44,24 +44,24 @@ TAGGED = Layout(
     "For example:\n  leave O\n  Taipei B-city",
     ("text", "series"),
 )
-LABELLED = Layout(
-    Target.CLASS, _TEXT_NAMES, _CLASS_NAMES, _TABLE + "  a fine film,positive\n  a dull film,negative", _ANY
+LABELLED = TableSchema(
+    TargetType.CLASS, _TEXT_NAMES, _CLASS_NAMES, _TABLE + "  a fine film,positive\n  a dull film,negative", _ANY
 )
-SCORED = Layout(
-    Target.NUMBER,
+SCORED = TableSchema(
+    TargetType.NUMBER,
     _TEXT_NAMES,
     ("label", "value", "score", "rating", "stars", "target"),
     _TABLE + "  a fine film,4.5\n  a dull film,2",
     _ANY,
 )
-KEYWORDED = Layout(
-    Target.PHRASES,
+KEYWORDED = TableSchema(
+    TargetType.PHRASES,
     _TEXT_NAMES,
     ("keywords", "keyphrases", "labels", "label"),
     'Expected JSONL. For example:\n  {"text": "Gated networks remember", "keywords": ["gated networks"]}',
 )
-UNLABELLED = Layout(
-    Target.NONE,
+UNLABELLED = TableSchema(
+    TargetType.NONE,
     _TEXT_NAMES,
     _CLASS_NAMES,  # not read, but they mark a header
     "Expected plain text with one item per line, or a CSV, TSV or JSONL table with a `text` column.",
@@ -74,7 +74,7 @@ STRUCTURED_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", *conll.SUFFIXES, *fasta.S
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
 
 
-def read_records(source: Source, layout: Layout, options: ReadOptions) -> Dataset[Record]:
+def read_records(source: Source, layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
     """Parse a file, a folder or examples in memory. A file's format comes from its suffix, or else its first lines."""
     dataset = _source_records(source, layout, options)
     if dataset.kind == "series" and options.encoding != DEFAULT_OPTIONS.encoding:
@@ -82,18 +82,18 @@ def read_records(source: Source, layout: Layout, options: ReadOptions) -> Datase
     return dataset
 
 
-def _source_records(source: Source, layout: Layout, options: ReadOptions) -> Dataset[Record]:
+def _source_records(source: Source, layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
     if not isinstance(source, str | os.PathLike):
         return memory_records(source, layout, options)
     path = existing_path(source)
     if not path.is_dir():
         dataset = _file_records(path, layout, options)
-        if dataset.examples and settled_kind(dataset.kind, layout.kinds, options, dataset.name) != dataset.kind:
+        if dataset.examples and resolve_kind(dataset.kind, layout.kinds, options, dataset.name) != dataset.kind:
             raise DataError(f"{path}: this task cannot read {dataset.format}\n{layout.expected}")
         return dataset
-    if layout.target in (Target.CLASS, Target.NUMBER):
+    if layout.target in (TargetType.CLASS, TargetType.NUMBER):
         return folders.class_records(path, layout, options)
-    if layout.target is not Target.NONE:
+    if layout.target is not TargetType.NONE:
         raise DataError(f"{path}: expected a file, found a folder\n{layout.expected}")
     files = files_under(path)
     if (kind := folders.folder_kind(path, files, layout, options)) != "text":
@@ -117,11 +117,11 @@ def is_fasttext(top: list[str]) -> bool:
     return 2 * sum(bool(split_fasttext(line)[1]) for line in top) > len(top)
 
 
-def _file_records(path: Path, layout: Layout, options: ReadOptions) -> Dataset[Record]:
+def _file_records(path: Path, layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
     name, suffix, kinds = str(path), extension(path), wanted_kinds(layout.kinds, options)
     if suffix in ARRAY_SUFFIXES and "series" in kinds:
         return series.array_records(path, layout)
-    is_plain = layout.target is Target.NONE and suffix not in STRUCTURED_SUFFIXES
+    is_plain = layout.target is TargetType.NONE and suffix not in STRUCTURED_SUFFIXES
     if is_plain and any(fits(path, kind) for kind in kinds):
         return with_kind(Dataset([Record(name, Path(path.name))], name, "one file"), "", layout, options)
     lines = read_lines(path, options.encoding)
@@ -142,12 +142,12 @@ def _file_records(path: Path, layout: Layout, options: ReadOptions) -> Dataset[R
 
 
 def _column_records(
-    lines: list[str], top: list[str], name: str, suffix: str, layout: Layout, options: ReadOptions
+    lines: list[str], top: list[str], name: str, suffix: str, layout: TableSchema, options: ReadOptions
 ) -> Dataset[Record]:
     """Parse fastText lines, CoNLL columns or a table. `top` holds the first non-blank lines."""
-    tags = layout.target is Target.TAGS
+    tags = layout.target is TargetType.TAGS
     if is_fasttext(top):
-        if layout.target in (Target.CLASS, Target.NUMBER, Target.NONE):
+        if layout.target in (TargetType.CLASS, TargetType.NUMBER, TargetType.NONE):
             return fasttext_records(lines, name)
         raise DataError(f"{name}: this task cannot read fastText lines\n{layout.expected}")
     may_be_conll = suffix in conll.SUFFIXES or (tags and suffix != ".csv")
@@ -157,7 +157,7 @@ def _column_records(
             return dataset
         if not tags:
             return next(table_records([table], layout, options))
-    if may_be_conll and layout.target in (Target.TAGS, Target.NONE):
+    if may_be_conll and layout.target in (TargetType.TAGS, TargetType.NONE):
         return next(conll.conll_records([lines], name, suffix, layout, options))
     found = "CoNLL columns" if may_be_conll else "a table"
     raise DataError(f"{name}: this task cannot read {found}\n{layout.expected}")

@@ -16,7 +16,7 @@ from rnnkit.io.examples import DEFAULT_OPTIONS, FilePath, Input, Kind, ReadOptio
 from rnnkit.io.files import extension, file_lines, stream_lines
 from rnnkit.io.media import SUFFIX_KINDS, as_media, is_media, suffix_of
 from rnnkit.io.parts import PART_LINES, record_parts
-from rnnkit.io.records import FASTTEXT_PREFIX, Layout, Record, Target, json_records, split_fasttext
+from rnnkit.io.records import FASTTEXT_PREFIX, Record, TableSchema, TargetType, json_records, split_fasttext
 from rnnkit.io.values import as_text
 
 _STDIN = "standard input"
@@ -26,7 +26,7 @@ _BATCH_AXES = {"audio": 3, "series": 3, "image": 3, "video": 4}
 
 
 def read_inputs(
-    paths: Sequence[FilePath], options: ReadOptions = DEFAULT_OPTIONS, layout: Layout = formats.UNLABELLED
+    paths: Sequence[FilePath], options: ReadOptions = DEFAULT_OPTIONS, layout: TableSchema = formats.UNLABELLED
 ) -> Iterator[list[Input]]:
     """Yield inputs in chunks as they arrive, from files or, for `-` or no path, from standard input.
 
@@ -34,7 +34,7 @@ def read_inputs(
     `layout` names, CoNLL files their tokens, and a folder its media files. Files are read lazily.
     """
     kind = options.kind or "text"
-    layout = replace(layout, target=Target.NONE, kinds=(kind,))
+    layout = replace(layout, target=TargetType.NONE, kinds=(kind,))
     files = [None if path == "-" else formats.existing_path(path) for path in paths]
     for are_media, group in groupby(files or [None], lambda file: kind != "text" and _is_media_file(file)):
         if are_media:
@@ -45,9 +45,9 @@ def read_inputs(
         yield from (chunk[start : start + size] for chunk in chunks for start in range(0, len(chunk), size))
 
 
-def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: Layout) -> Iterator[list[Record]]:
+def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: TableSchema) -> Iterator[list[Record]]:
     """Yield records in chunks, for a task whose input has several fields, from tables or JSONL on standard input."""
-    layout = replace(layout, target=Target.NONE)
+    layout = replace(layout, target=TargetType.NONE)
     files = [None if path == "-" else formats.existing_path(path) for path in paths]
     for file in files or [None]:
         if file is not None:
@@ -85,7 +85,7 @@ def _is_media_file(file: Path | None) -> bool:
     return file is not None and suffix_of(file) in SUFFIX_KINDS and not file.is_dir()
 
 
-def _file_inputs(file: Path | None, layout: Layout, options: ReadOptions) -> Iterator[list[Input]]:
+def _file_inputs(file: Path | None, layout: TableSchema, options: ReadOptions) -> Iterator[list[Input]]:
     (kind,) = layout.kinds
     if file is None:
         yield from _line_inputs(_standard_input(options), _STDIN, layout, options)
@@ -103,7 +103,9 @@ def is_batch(value: object) -> bool:
     return isinstance(value, Iterable) and not unordered_or_single
 
 
-def _line_inputs(blocks: Iterator[list[str]], name: str, layout: Layout, options: ReadOptions) -> Iterator[list[Input]]:
+def _line_inputs(
+    blocks: Iterator[list[str]], name: str, layout: TableSchema, options: ReadOptions
+) -> Iterator[list[Input]]:
     """Parse blocks of lines as FASTA, JSONL or one input per line, as the first non-blank lines indicate."""
     (kind,) = layout.kinds
     top, blocks = _peek(blocks)
@@ -139,7 +141,7 @@ def _sequences(blocks: Iterator[list[str]], name: str) -> Iterator[list[Input]]:
     return ([fasta.untagged(entry) for entry in found] for found in fasta.entries(blocks, name))
 
 
-def _is_json_input(line: str, layout: Layout, options: ReadOptions) -> bool:
+def _is_json_input(line: str, layout: TableSchema, options: ReadOptions) -> bool:
     """Whether a line is a JSON object with an input field. A text model reads any other JSON as plain text."""
     try:
         value = json.loads(line, strict=False)

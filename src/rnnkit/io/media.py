@@ -120,7 +120,7 @@ def wanted_kinds(kinds: Sequence[Kind], options: ReadOptions) -> Sequence[Kind]:
     return kinds if options.kind is None else (options.kind,)
 
 
-def settled_kind(found: Kind, kinds: Sequence[Kind], options: ReadOptions, name: str) -> Kind:
+def resolve_kind(found: Kind, kinds: Sequence[Kind], options: ReadOptions, name: str) -> Kind:
     """Return the kind as which to read inputs detected as `found`, or raise if the task or model cannot use them."""
     wanted = wanted_kinds(kinds, options)
     if found in wanted:

@@ -8,7 +8,7 @@ from pathlib import Path
 from rnnkit.io import conll, formats
 from rnnkit.io.examples import Dataset, ReadOptions
 from rnnkit.io.files import extension, file_lines
-from rnnkit.io.records import Layout, Record, json_records
+from rnnkit.io.records import Record, TableSchema, json_records
 from rnnkit.io.rows import table_parts
 from rnnkit.io.tables import table_records
 
@@ -26,12 +26,12 @@ class _Lines:
         return chain.from_iterable(file_lines(self.path, self.encoding))
 
 
-def record_parts(path: Path, layout: Layout, options: ReadOptions) -> Iterator[list[Record]]:
+def record_parts(path: Path, layout: TableSchema, options: ReadOptions) -> Iterator[list[Record]]:
     """Yield the records of `read_records` in chunks. A JSON array, or series that span rows, come as one chunk."""
     return (part.examples for part in _parts(path, layout, options))
 
 
-def _parts(path: Path, layout: Layout, options: ReadOptions) -> Iterable[Dataset[Record]]:
+def _parts(path: Path, layout: TableSchema, options: ReadOptions) -> Iterable[Dataset[Record]]:
     name, suffix, lines = str(path), extension(path), _Lines(path, options.encoding)
     top = list(islice(lines, PART_LINES + 1)) if suffix in formats.STRUCTURED_SUFFIXES and path.is_file() else []
     if len(top) > PART_LINES:

@@ -28,7 +28,7 @@ from rnnkit.io.examples import (
 from rnnkit.io.files import extension, files_under, read_lines
 from rnnkit.io.labels import label_notes
 from rnnkit.io.media import is_media
-from rnnkit.io.records import MEMORY, Layout, Record, is_list
+from rnnkit.io.records import MEMORY, Record, TableSchema, is_list
 from rnnkit.io.schemes import Scheme, stray_tags
 from rnnkit.io.series import load_series
 from rnnkit.io.values import as_label, as_labels, as_number, as_text, as_tokens, has_decimal_commas, is_missing
@@ -51,7 +51,7 @@ def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
         except DataError as error:
             if options.kind is not None or len(records.examples) == 1:
                 raise
-            records.name_broken(str(error))
+            records.note_unreadable(str(error))
             raise SkipError(BROKEN) from error
 
     def example(record: Record) -> Tagged:
@@ -165,7 +165,7 @@ def _text(record: Record) -> Text:
     return text.strip(" \t") if isinstance(text, str) else text
 
 
-def convert[E](records: Dataset[Record], example: Callable[[Record], E], layout: Layout) -> Dataset[E]:
+def convert[E](records: Dataset[Record], example: Callable[[Record], E], layout: TableSchema) -> Dataset[E]:
     """Convert each record with `example`, counting those that raise `SkipError`. An empty result is an error."""
     dataset = cast(Dataset[E], replace(records, examples=[]))
     for record in records.examples:

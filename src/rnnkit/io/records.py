@@ -14,7 +14,7 @@ import numpy as np
 
 from rnnkit.errors import DataError
 from rnnkit.io.examples import Dataset, Kind, ReadOptions, show, show_all
-from rnnkit.io.media import MEDIA_KINDS, as_media, is_media, kind_of, media_column, settled_kind, wanted_kinds
+from rnnkit.io.media import MEDIA_KINDS, as_media, is_media, kind_of, media_column, resolve_kind, wanted_kinds
 
 MEMORY = "examples in memory"
 _SEGMENT_STARTS = ("start", "offset", "start_time", "begin")
@@ -29,10 +29,10 @@ class Record(NamedTuple):
     input: Any
     target: Any = None
     label: Any = None  # of a whole tagged sentence
-    extras: Mapping[str, Any] = MappingProxyType({})  # unvalidated values of the fields in `Layout.extras`
+    extras: Mapping[str, Any] = MappingProxyType({})  # unvalidated values of the fields in `TableSchema.extras`
 
 
-class Target(Enum):
+class TargetType(Enum):
     """The type of target that a task predicts."""
 
     NONE = "nothing"
@@ -44,10 +44,10 @@ class Target(Enum):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableSchema:
     """The fields that a task reads from its data. Each tuple of names is lower-case, with the documented name first."""
 
-    target: Target
+    target: TargetType
     input_names: tuple[str, ...]
     target_names: tuple[str, ...]
     expected: str  # the formats, with an example, for messages
@@ -68,7 +68,7 @@ def is_list(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
 
 
-def with_kind(dataset: Dataset[Record], column: object, layout: Layout, options: ReadOptions) -> Dataset[Record]:
+def with_kind(dataset: Dataset[Record], column: object, layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
     """Detect the records' kind of input, and convert media in place. Paths are relative to the table's folder."""
     if not dataset.examples:
         return dataset
@@ -77,7 +77,7 @@ def with_kind(dataset: Dataset[Record], column: object, layout: Layout, options:
     found = kind_of(column, inputs, wanted, folder)
     if list(wanted) == ["text"] and isinstance(inputs[0], str) and not _names_media(column, inputs, folder):
         found = "text"  # file names can be texts too
-    dataset.kind = settled_kind(found, layout.kinds, options, dataset.name)
+    dataset.kind = resolve_kind(found, layout.kinds, options, dataset.name)
     for index, (place, value, *_) in enumerate(dataset.examples):
         if dataset.kind != "text":
             blank = value is None or isinstance(value, float) or (isinstance(value, str) and not value.strip())
@@ -105,17 +105,17 @@ def _names_media(column: object, inputs: list[Any], folder: Path) -> bool:
     return str(column).strip().casefold() in MEDIA_KINDS or os.path.isfile(folder / inputs[0])
 
 
-def memory_records(examples: Iterable[Any], layout: Layout, options: ReadOptions) -> Dataset[Record]:
+def memory_records(examples: Iterable[Any], layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
     """Parse examples in memory: `(input, target)` pairs, bare inputs if there is no target, or dicts as in JSONL."""
-    shape = "inputs" if layout.target is Target.NONE else f"(input, {layout.target.value}) pairs"
+    shape = "inputs" if layout.target is TargetType.NONE else f"(input, {layout.target.value}) pairs"
     if not isinstance(examples, Iterable) or isinstance(examples, Mapping | bytes) or hasattr(examples, "columns"):
         raise DataError(f"expected a path or a list of {shape}, found a {type(examples).__name__}")
     placed = [(f"example {number}", example) for number, example in enumerate(examples, 1)]
     if placed and isinstance(placed[0][1], Mapping):
         return _object_records(placed, MEMORY, "dicts", layout, options)
-    if layout.target is Target.NONE:
+    if layout.target is TargetType.NONE:
         return with_kind(Dataset([Record(*each) for each in placed], MEMORY, shape), "", layout, options)
-    sizes = (2, 3) if layout.target is Target.TAGS else (2,)
+    sizes = (2, 3) if layout.target is TargetType.TAGS else (2,)
     for place, example in placed:
         if not is_list(example) or len(example) not in sizes:
             raise DataError(f"{place}: expected one of a list of {shape}, found {show(example)}")
@@ -123,7 +123,9 @@ def memory_records(examples: Iterable[Any], layout: Layout, options: ReadOptions
     return with_kind(Dataset(records, MEMORY, shape), "", layout, options)
 
 
-def json_records(lines: list[str], name: str, layout: Layout, options: ReadOptions, start: int = 1) -> Dataset[Record]:
+def json_records(
+    lines: list[str], name: str, layout: TableSchema, options: ReadOptions, start: int = 1
+) -> Dataset[Record]:
     """Parse JSONL, or one JSON array of objects. `start` is the line number of the first of `lines`.
 
     Where there is no target, a blank line is a record without an input, so that results stay aligned with the lines.
@@ -135,7 +137,7 @@ def json_records(lines: list[str], name: str, layout: Layout, options: ReadOptio
     numbered = [(number, line) for number, line in enumerate(lines, start) if line.strip()]
     placed = [(f"{name}, line {number}", _parse_json(line, name, number)) for number, line in numbered]
     dataset = _object_records(placed, name, "JSONL", layout, options)
-    if layout.target is Target.NONE:
+    if layout.target is TargetType.NONE:
         filled, blank = iter(dataset.examples), dict.fromkeys(layout.extras)
         dataset.examples = [
             next(filled) if line.strip() else Record(f"{name}, line {number}", None, extras=blank)
@@ -171,7 +173,7 @@ def _parse_json(text: str, name: str, first_line: int) -> Any:
 
 
 def _object_records(
-    placed: list[tuple[str, Any]], name: str, format_name: str, layout: Layout, options: ReadOptions
+    placed: list[tuple[str, Any]], name: str, format_name: str, layout: TableSchema, options: ReadOptions
 ) -> Dataset[Record]:
     dataset: Dataset[Record] = Dataset([], name, format_name)
     for place, value in placed:
@@ -182,7 +184,7 @@ def _object_records(
     keys = list(dict.fromkeys(key for _, value in placed for key in value))
     media = _media_key(keys, [value for _, value in placed[:1000]], name, layout, options)
     if layout.in_order and not media and len(keys) == 2 and _has_no_names(keys, layout, options):
-        picked = keys[: 1 if layout.target is Target.NONE else 2]
+        picked = keys[: 1 if layout.target is TargetType.NONE else 2]
     else:
         picked = _picked_keys(keys, media, name, layout, options)
     label = next((key for key in keys if key in ("label", "intent") and key not in picked), None)
@@ -194,20 +196,20 @@ def _object_records(
         record = Record(place, *(value[key] for key in picked))
         if extras:
             record = record._replace(extras={extra: value[key] for extra, key in extras.items() if key in value})
-        dataset.examples.append(record._replace(label=value.get(label)) if layout.target is Target.TAGS else record)
+        dataset.examples.append(record._replace(label=value.get(label)) if layout.target is TargetType.TAGS else record)
     return with_kind(dataset, picked[0], layout, options)
 
 
-def _has_no_names(keys: list[Any], layout: Layout, options: ReadOptions) -> bool:
+def _has_no_names(keys: list[Any], layout: TableSchema, options: ReadOptions) -> bool:
     known = (*layout.input_names, *layout.target_names, "id")
     picks = options.text_column, options.label_column
     return picks == (None, None) and not any(str(key).strip().casefold() in known for key in keys)
 
 
-def _picked_keys(keys: list[Any], media: Any, name: str, layout: Layout, options: ReadOptions) -> list[Any]:
+def _picked_keys(keys: list[Any], media: Any, name: str, layout: TableSchema, options: ReadOptions) -> list[Any]:
     """Return the key of the input field and, if the task has a target, the key of the target field."""
     picked = [media or _pick_key(keys, layout.input_names, options.text_column, "--text-column", name, layout)]
-    if layout.target is Target.NONE:
+    if layout.target is TargetType.NONE:
         return picked
     if media and len(keys) == 2 and options.label_column is None:
         return picked + [key for key in keys if key != media]
@@ -215,7 +217,7 @@ def _picked_keys(keys: list[Any], media: Any, name: str, layout: Layout, options
 
 
 def _media_key(
-    keys: list[Any], objects: list[Mapping[Any, Any]], name: str, layout: Layout, options: ReadOptions
+    keys: list[Any], objects: list[Mapping[Any, Any]], name: str, layout: TableSchema, options: ReadOptions
 ) -> Any:
     """Return the key of the media field, or None. A field of the wrong kind is returned, to be refused later."""
     if options.text_column is not None:
@@ -230,7 +232,9 @@ def _media_key(
     return None if index is None else fields[index]
 
 
-def _pick_key(keys: list[Any], names: tuple[str, ...], chosen: str | None, flag: str, name: str, layout: Layout) -> Any:
+def _pick_key(
+    keys: list[Any], names: tuple[str, ...], chosen: str | None, flag: str, name: str, layout: TableSchema
+) -> Any:
     wanted = names if chosen is None else (str(chosen).strip().casefold(),)
     for group in (wanted[:1], wanted[1:]):
         matches = [key for key in keys if str(key).strip().casefold() in group]

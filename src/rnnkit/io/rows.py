@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rnnkit.errors import DataError
 from rnnkit.io.columns import HEADER_SEARCH_ROWS, Row, is_name
 from rnnkit.io.examples import ReadOptions, show
-from rnnkit.io.records import Layout, Target
+from rnnkit.io.records import TableSchema, TargetType
 
 _FORMATS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
@@ -47,12 +47,12 @@ class Table(NamedTuple):
         )
 
 
-def read_table(lines: Iterable[str], name: str, suffix: str, layout: Layout, options: ReadOptions) -> Table:
+def read_table(lines: Iterable[str], name: str, suffix: str, layout: TableSchema, options: ReadOptions) -> Table:
     return next(table_parts(lines, name, suffix, layout, options, None), Table(name, ",", []))
 
 
 def table_parts(
-    lines: Iterable[str], name: str, suffix: str, layout: Layout, options: ReadOptions, size: int | None
+    lines: Iterable[str], name: str, suffix: str, layout: TableSchema, options: ReadOptions, size: int | None
 ) -> Iterator[Table]:
     """Yield a table in chunks of `size` rows, or whole if that is None. `lines` must be re-iterable."""
     if not any(map(str.strip, lines)):
@@ -111,7 +111,7 @@ def _is_quoted_tsv(lines: Iterable[str], first: str) -> bool:
     return doubled
 
 
-def _delimiter(lines: Iterable[str], suffix: str, layout: Layout, options: ReadOptions) -> str:
+def _delimiter(lines: Iterable[str], suffix: str, layout: TableSchema, options: ReadOptions) -> str:
     """Choose the delimiter that reveals known column names or, failing that, gives the most rows of one width."""
     usual = "," if suffix == ".csv" else "\t"
 
@@ -122,7 +122,7 @@ def _delimiter(lines: Iterable[str], suffix: str, layout: Layout, options: ReadO
         width, count = Counter(len(row.cells) for row in rows).most_common(1)[0]
         top = [row for row in rows[:HEADER_SEARCH_ROWS] if len(row.filled) > 1] or rows[:1]
         names = [sum(is_name(cell, layout, options) for cell in row.cells) for row in top]
-        if layout.target is Target.NONE and len(rows[0].cells) == 1 and is_name(rows[0].cells[0], layout, options):
+        if layout.target is TargetType.NONE and len(rows[0].cells) == 1 and is_name(rows[0].cells[0], layout, options):
             return 2, 1.0, delimiter == usual  # a single named column
         evidence = 2 if max(names) > 1 else names[0]
         # Commas and semicolons also occur in text, so they count only when most rows agree.

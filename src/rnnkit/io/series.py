@@ -25,7 +25,7 @@ from rnnkit.io.columns import Row, column_number
 from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, Media, ReadOptions, show, show_all
 from rnnkit.io.files import extension, read_lines
 from rnnkit.io.media import MEDIA_KINDS, kind_of, suffix_of, wanted_kinds
-from rnnkit.io.records import Layout, Record, Target
+from rnnkit.io.records import Record, TableSchema, TargetType
 from rnnkit.io.rows import Table, read_table
 from rnnkit.io.values import as_label
 
@@ -36,7 +36,9 @@ _LABELS = ("label", "tag", "tags", "labels", "class", "target", "activity", "sta
 _ROW_NUMBERS = ("", "index", "unnamed: 0")
 _ARRAY_LABELS = ("y", "labels", "label", "tags")
 _PIECE_FRAMES = 256  # frames per example, when one long tagged series is cut up
-_ONE_SERIES = Layout(Target.NONE, (), (), "Expected a table of numbers with one time step per row.", ("series",))
+_ONE_SERIES = TableSchema(
+    TargetType.NONE, (), (), "Expected a table of numbers with one time step per row.", ("series",)
+)
 
 
 class _Roles(NamedTuple):
@@ -79,19 +81,19 @@ def names_a_label(line: str) -> bool:
     return any(cell.strip(' "').casefold() in _LABELS for cell in line.split("\t"))
 
 
-def array_records(path: Path, layout: Layout) -> Dataset[Record]:
+def array_records(path: Path, layout: TableSchema) -> Dataset[Record]:
     """Read series along the first axis of the array `x`, with labels in `y`. Trailing all-NaN frames are padding."""
     arrays = load_arrays(path)
     labels = next((arrays.pop(name) for name in _ARRAY_LABELS if name in arrays and len(arrays) > 1), None)
     items = main_array(arrays, path)
-    if labels is None and layout.target is not Target.NONE:
+    if labels is None and layout.target is not TargetType.NONE:
         raise DataError(
             f"{path}: expected a .npz file with series in an array 'x' and labels in 'y'\n{layout.expected}"
         )
     if labels is None and items.ndim < 3:
         items = items[None]
-    axes = 2 if layout.target is Target.TAGS else 1
-    if labels is not None and layout.target is not Target.NONE:
+    axes = 2 if layout.target is TargetType.TAGS else 1
+    if labels is not None and layout.target is not TargetType.NONE:
         labels = labels[..., 0] if labels.shape[axes:] == (1,) else labels
         if labels.shape != items.shape[:axes]:
             raise DataError(f"{path}: expected labels of the shape {items.shape[:axes]}, found {labels.shape}")
@@ -103,12 +105,12 @@ def array_records(path: Path, layout: Layout) -> Dataset[Record]:
     for index, item in enumerate(items):
         series = as_series(item, place := f"{path}, series {index + 1}")
         steps = np.flatnonzero(~np.isnan(series).all(axis=1)).max(initial=-1) + 1
-        target = None if labels is None or layout.target is Target.NONE else labels[index].tolist()
+        target = None if labels is None or layout.target is TargetType.NONE else labels[index].tolist()
         records.append(Record(place, series[:steps], target[:steps] if isinstance(target, list) else target))
     return Dataset(records, str(path), "NumPy array of (series, steps, channels)", kind="series")
 
 
-def long_records(table: Table, layout: Layout, options: ReadOptions) -> Dataset[Record] | None:
+def long_records(table: Table, layout: TableSchema, options: ReadOptions) -> Dataset[Record] | None:
     """Parse a long-format table (one frame per row) into series, or return None if it is not such a table."""
     kinds = wanted_kinds(layout.kinds, options)
     rows = [row for row in table.rows if row.filled]
@@ -122,9 +124,9 @@ def long_records(table: Table, layout: Layout, options: ReadOptions) -> Dataset[
     roles = _roles(names, body, table, layout, options)
     if roles is None or not (list(kinds) == ["series"] or _has_steps(roles, body, layout)):
         return None
-    if roles.label is None and layout.target is not Target.NONE:
+    if roles.label is None and layout.target is not TargetType.NONE:
         raise DataError(f"{table.name}: expected a column 'label' beside the series; pick one with --label-column")
-    if roles.item is None and layout.target not in (Target.NONE, Target.TAGS):
+    if roles.item is None and layout.target not in (TargetType.NONE, TargetType.TAGS):
         raise DataError(f"{table.name}: expected a column 'id' that tells the series apart, found {show_all(names)}")
     groups = defaultdict(list)
     for row in body:
@@ -138,7 +140,7 @@ def long_records(table: Table, layout: Layout, options: ReadOptions) -> Dataset[
     used = {"series by": roles.item, "in order of": roles.time, "target in": roles.label}
     described = [f"{role} {show(names[index])}" for role, index in used.items() if index is not None]
     dataset.notes.append("; ".join([*described, f"channels: {show_all(channels) if has_header else len(channels)}"]))
-    if layout.target is Target.TAGS and len(records) == 1 and len(records[0].input) > 2 * _PIECE_FRAMES:
+    if layout.target is TargetType.TAGS and len(records) == 1 and len(records[0].input) > 2 * _PIECE_FRAMES:
         place, series, tags, *_ = records[0]
         starts = range(0, len(series), _PIECE_FRAMES)
         dataset.examples = [
@@ -148,7 +150,7 @@ def long_records(table: Table, layout: Layout, options: ReadOptions) -> Dataset[
     return dataset
 
 
-def _roles(names: list[str], body: list[Row], table: Table, layout: Layout, options: ReadOptions) -> _Roles | None:
+def _roles(names: list[str], body: list[Row], table: Table, layout: TableSchema, options: ReadOptions) -> _Roles | None:
     """Assign roles to columns. Returns None if a column holds texts, files or whole series, or if none is numeric."""
     sample = [[row.cell(index) for row in body[:: len(body) // 500 + 1]] for index in range(len(names))]
     numeric = {index for index, cells in enumerate(sample) if _is_numeric(cells, table)}
@@ -163,7 +165,7 @@ def _roles(names: list[str], body: list[Row], table: Table, layout: Layout, opti
     item = next((index for index, name in enumerate(names) if _ITEM.fullmatch(name)), None)
     label = named(_LABELS[:-1] if "x" in names else _LABELS)
     if (choice := options.label_column) is not None and (
-        layout.target is not Target.NONE or choice.casefold() in names
+        layout.target is not TargetType.NONE or choice.casefold() in names
     ):
         label = column_number(choice, names, "--label-column", table.name)
     time, channel = named(_TIMES), named(_CHANNELS) if "value" in names else None
@@ -181,16 +183,16 @@ def _is_numeric(cells: list[str], table: Table) -> bool:
     return 2 * sum(is_number(table.with_points(cell)) for cell in filled) >= len(filled)
 
 
-def _has_steps(roles: _Roles, body: list[Row], layout: Layout) -> bool:
+def _has_steps(roles: _Roles, body: list[Row], layout: TableSchema) -> bool:
     """Whether rows look like frames: ids repeat, and only numbers vary within an id. Tagged data may have no ids."""
-    if roles.item is None and (layout.target is not Target.TAGS or roles.label is None):
+    if roles.item is None and (layout.target is not TargetType.TAGS or roles.label is None):
         return False
     items = ["" if roles.item is None else row.cell(roles.item) for row in body]
     notes = {tuple(row.cell(index) for index in roles.others) for row in body[:1000]}
     return 2 * len(set(items)) <= len(items) and len(notes) <= len(set(items[:1000]))
 
 
-def _record(rows: list[Row], roles: _Roles, channels: list[str], table: Table, layout: Layout) -> Record:
+def _record(rows: list[Row], roles: _Roles, channels: list[str], table: Table, layout: TableSchema) -> Record:
     place = f"{table.name}, line {rows[0].line}"
     if roles.time is not None:
         time = roles.time
@@ -207,10 +209,10 @@ def _record(rows: list[Row], roles: _Roles, channels: list[str], table: Table, l
     if roles.channel is not None:
         rows, series = _pivot(rows, series[:, 0], roles, channels, table)
     series = with_names(series, channels) if all(channels) else series
-    if roles.label is None or layout.target is Target.NONE:
+    if roles.label is None or layout.target is TargetType.NONE:
         return Record(place, series)
     labels = [row.cell(roles.label) for row in rows]
-    if layout.target is Target.TAGS:
+    if layout.target is TargetType.TAGS:
         return Record(place, series, labels)
     if len(distinct := list(dict.fromkeys(as_label(label, place) for label in dict.fromkeys(labels) if label))) > 1:
         raise DataError(

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from rnnkit.errors import DataError
 from rnnkit.io.columns import Columns, Row, find_columns
 from rnnkit.io.examples import Dataset, ReadOptions, show
-from rnnkit.io.records import Layout, Record, with_kind
+from rnnkit.io.records import Record, TableSchema, with_kind
 from rnnkit.io.rows import Table
 
 
-def table_records(parts: Iterable[Table], layout: Layout, options: ReadOptions) -> Iterator[Dataset[Record]]:
+def table_records(parts: Iterable[Table], layout: TableSchema, options: ReadOptions) -> Iterator[Dataset[Record]]:
     """Yield the records of each chunk of a table. The first chunk decides the columns."""
     columns = None
     for table in parts:
@@ -20,7 +20,7 @@ def table_records(parts: Iterable[Table], layout: Layout, options: ReadOptions) 
         yield _records(table, columns, layout, options)
 
 
-def _records(table: Table, columns: Columns, layout: Layout, options: ReadOptions) -> Dataset[Record]:
+def _records(table: Table, columns: Columns, layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
     """Convert rows to records, skipping blank rows and checking the width of the others."""
     dataset: Dataset[Record] = Dataset([], table.name, table.format)
     rows = [row for row in table.rows if row.filled]

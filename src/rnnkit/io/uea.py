@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from rnnkit.errors import DataError
 from rnnkit.io.arrays import as_series, as_time, missing_series
 from rnnkit.io.examples import Dataset, show, show_all
-from rnnkit.io.records import Layout, Record, Target
+from rnnkit.io.records import Record, TableSchema, TargetType
 
 SUFFIX = ".ts"
 _STAMPED = re.compile(r"\(([^(),]*),([^(),]*)\)")
 _CHANNEL = re.compile(r"((?:\([^()]*\)|[^:])*+):")  # a colon inside parentheses belongs to a time stamp
 
 
-def uea_records(lines: list[str], name: str, layout: Layout) -> Dataset[Record]:
+def uea_records(lines: list[str], name: str, layout: TableSchema) -> Dataset[Record]:
     """Parse a `.ts` file. Channels are aligned by time stamp, or else at their start, and gaps become NaN."""
     stripped = enumerate(map(str.strip, lines), 1)
     numbered = [(number, line) for number, line in stripped if line[:1] not in ("", "#", "%")]
@@ -26,7 +26,7 @@ def uea_records(lines: list[str], name: str, layout: Layout) -> Dataset[Record]:
     header = {key: values for key, *values in (line.casefold().split() for _, line in numbered[:start])}
     labelled = any(header.get(key, [])[:1] == ["true"] for key in ("@classlabel", "@targetlabel"))
     classes = header.get("@classlabel", [])[1:]
-    if layout.target is Target.TAGS or not (labelled or layout.target is Target.NONE):
+    if layout.target is TargetType.TAGS or not (labelled or layout.target is TargetType.NONE):
         found = "a label for each series" if labelled else "neither '@classLabel true' nor '@targetLabel true'"
         raise DataError(f"{name}: this task cannot read a .ts file with {found}\n{layout.expected}")
     records: list[Record] = []

@@ -15,7 +15,7 @@ from rnnkit.model import Model
 from rnnkit.report import dynamics, page
 from rnnkit.signatures import ReadingArguments
 from rnnkit.storage.history import History
-from rnnkit.storage.outputs import write_whole
+from rnnkit.storage.outputs import write_atomically
 from rnnkit.tasks.base import AnyTask, Scores
 from rnnkit.tasks.display import Block
 
@@ -55,7 +55,7 @@ class Report:
 
     def save(self, path: FilePath) -> None:
         """Write the HTML page atomically."""
-        write_whole(path, self.html().encode())
+        write_atomically(path, self.html().encode())
 
 
 def inspect(model: Model, data: Source, **reading: Unpack[ReadingArguments]) -> Report:

@@ -14,7 +14,7 @@ from rnnkit.report import excerpts
 from rnnkit.report.charts import Chart, Line
 from rnnkit.report.dynamics import Activations, Attention, GradientFlow
 from rnnkit.storage.history import History
-from rnnkit.tasks.metrics.classes import most_confused
+from rnnkit.tasks.metrics.confusion import most_confused
 
 if TYPE_CHECKING:
     from rnnkit.report.inspection import Report

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from rnnkit.errors import Error, FormatVersionError, ModelFileError
 from rnnkit.io.examples import FilePath, printable, show
 from rnnkit.storage.migration import from_version_1
-from rnnkit.storage.outputs import write_whole
+from rnnkit.storage.outputs import write_atomically
 
 FORMAT_VERSION = 2
 KEY = "rnnkit"
@@ -34,7 +34,7 @@ _MAX_REASON_LENGTH = 300
 def write_state(path: FilePath, state: Mapping[str, Any]) -> None:
     """Save nested dicts of JSON values and arrays. If writing fails, a file already at `path` stays whole."""
     arrays, envelope = _encode(state)
-    write_whole(path, safetensors.numpy.save(arrays, {KEY: json.dumps(envelope, separators=(",", ":"))}))
+    write_atomically(path, safetensors.numpy.save(arrays, {KEY: json.dumps(envelope, separators=(",", ":"))}))
 
 
 def read_state(path: FilePath) -> dict[str, Any]:

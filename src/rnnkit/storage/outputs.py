@@ -174,14 +174,14 @@ def is_stream(path: FilePath) -> bool:
     return is_descriptor or (os.path.exists(path) and (path.is_fifo() or path.is_char_device()))
 
 
-def write_whole(path: FilePath, content: bytes) -> None:
+def write_atomically(path: FilePath, content: bytes) -> None:
     """Write a file atomically: on failure, `path` is left as it was."""
-    with writing_whole(path) as file:
+    with atomic_writer(path) as file:
         file.write(content)
 
 
 @contextmanager
-def writing_whole(path: FilePath) -> Iterator[BinaryIO]:
+def atomic_writer(path: FilePath) -> Iterator[BinaryIO]:
     """Open a temporary file that replaces `path` once it is complete. A stream is written to directly."""
     with _as_write_error(path):
         if is_stream(path):

@@ -70,8 +70,8 @@ def expect(condition: object, what: str) -> None:
         raise ValueError(f"Expected {what}")
 
 
-def expect_array(array: Array, dtype: Any, *shape: int, least: float = 0, most: float = 2**64) -> None:
+def expect_array(array: Array, dtype: Any, *shape: int, low: float = 0, high: float = 2**64) -> None:
     """Check an array's type, which may be abstract like `np.integer`, its shape, and the range of its values."""
     fits = np.issubdtype(array.dtype, dtype) and array.shape == shape
-    within = fits and (not array.size or least <= float(array.min()) <= float(array.max()) <= most)
-    expect(within, f"an array {shape} of {dtype.__name__} from {least:g} to {most:g}")
+    within = fits and (not array.size or low <= float(array.min()) <= float(array.max()) <= high)
+    expect(within, f"an array {shape} of {dtype.__name__} from {low:g} to {high:g}")

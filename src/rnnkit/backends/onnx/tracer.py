@@ -14,7 +14,7 @@ from rnnkit.errors import ModelFileError
 from rnnkit.io.examples import FilePath
 from rnnkit.network.base import GraphInterface
 from rnnkit.storage.modelfile import KEY, state_as_text
-from rnnkit.storage.outputs import write_whole
+from rnnkit.storage.outputs import write_atomically
 from rnnkit.storage.schema import State
 
 
@@ -84,4 +84,4 @@ def write_graph(path: FilePath, trace: Callable[[Tracer], None], int8: bool, sta
     if state is not None:  # concatenated protocol buffers merge, so the metadata can hold the graph's checksum
         entry = StringStringEntryProto(key=KEY, value=state_as_text(state, content))
         content += ModelProto(metadata_props=[entry]).SerializeToString()
-    write_whole(path, content)
+    write_atomically(path, content)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rnnkit.batch import Rows
-from rnnkit.inputs.audio.features import BANDS, FRAMES_A_STEP, SILENCE, AudioPreprocessor
+from rnnkit.inputs.audio.features import BANDS, FRAMES_PER_STEP, SILENCE, AudioPreprocessor
 from rnnkit.inputs.media import MediaFeatures
 from rnnkit.network.base import Encoded, MediaEncoder, NamedState
 from rnnkit.nn import Linear, Ragged
@@ -33,8 +33,8 @@ class AudioEncoder(MediaEncoder):
     def __init__(self, preprocessor: AudioPreprocessor, features: MediaFeatures, size: int) -> None:
         super().__init__()
         self.output_size, self.frame_shape = size, [BANDS]
-        self.state_sizes = {"state_frames": FRAMES_A_STEP * BANDS}
-        self.project = Linear(2 * FRAMES_A_STEP * BANDS, size)
+        self.state_sizes = {"state_frames": FRAMES_PER_STEP * BANDS}
+        self.project = Linear(2 * FRAMES_PER_STEP * BANDS, size)
         self.norm = nn.LayerNorm(size)
         self.mean = nn.Buffer(torch.as_tensor(features.mean), persistent=False)
         # The clamp stops a band that was almost silent in training from being amplified in prediction.
@@ -55,8 +55,8 @@ class AudioEncoder(MediaEncoder):
         """Encode the next chunk of a stream. Every chunk but the last must have a multiple of four frames."""
         frames, steps = _stack_frames(inputs, augment=False)
         count = steps.shape[0]
-        last = state["state_frames"] if state else torch.zeros(count, FRAMES_A_STEP * BANDS)
-        earlier = self._normalise(last[steps > 0].unflatten(1, (FRAMES_A_STEP, BANDS)) + SILENCE)
+        last = state["state_frames"] if state else torch.zeros(count, FRAMES_PER_STEP * BANDS)
+        earlier = self._normalise(last[steps > 0].unflatten(1, (FRAMES_PER_STEP, BANDS)) + SILENCE)
         newest = torch.where(steps > 0, count + steps.cumsum(0) - 1, torch.arange(count))
         last = torch.cat([last, frames.flatten(1) - SILENCE])[newest]
         return self._project_frames(self._normalise(frames), steps, earlier), {"state_frames": last}
@@ -81,15 +81,15 @@ def _stack_frames(inputs: Rows, augment: bool) -> tuple[Tensor, Tensor]:
     count = lengths.shape[0]
     stretch = (_MAX_LOG_STRETCH * _uniform(count)).exp().double() if augment else torch.ones(count, dtype=torch.float64)
     lead, trail = _MAX_PAUSE * torch.rand(2, count) ** 8 + torch.rand(2, count) if augment else torch.zeros(2, count)
-    steps = ((lead + lengths * stretch + trail) / FRAMES_A_STEP).ceil().long()
-    sizes = steps * FRAMES_A_STEP
+    steps = ((lead + lengths * stretch + trail) / FRAMES_PER_STEP).ceil().long()
+    sizes = steps * FRAMES_PER_STEP
     row_ids = torch.repeat_interleave(sizes)
     elapsed = torch.arange(row_ids.shape[0]) - (first_rows(sizes) + lead.double())[row_ids]
     places = (elapsed / stretch[row_ids]).floor().long()
     inside = (places >= 0) & (places < lengths[row_ids])
     sources = torch.where(inside, places + first_rows(lengths)[row_ids], frames.shape[0])
     chosen = torch.cat([frames, torch.full((1, BANDS), SILENCE)]).index_select(0, sources)
-    return chosen.view(-1, FRAMES_A_STEP, BANDS), steps
+    return chosen.view(-1, FRAMES_PER_STEP, BANDS), steps
 
 
 def _distort(frames: Tensor, row_ids: Tensor, count: int, telephone_bands: int) -> Tensor:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from rnnkit.network.base import MediaEncoder
 
 BANDS = 40
-FRAMES_A_SECOND = 100
-FRAMES_A_STEP = 4
+FRAMES_PER_SECOND = 100
+FRAMES_PER_STEP = 4
 """Number of frames that the encoder stacks into one time step."""
 
 _FLOOR = 1e-8  # added to each band's power; above the quantisation noise of 16-bit samples
@@ -68,7 +68,7 @@ class AudioPreprocessor(MediaPreprocessor, tag="audio"):
         return AudioEncoder(self, features, size)
 
     def step_labels(self, sequence: Array, count: int) -> Iterable[str]:
-        return (f"{step * FRAMES_A_STEP / FRAMES_A_SECOND:.2f} s" for step in range(count))
+        return (f"{step * FRAMES_PER_STEP / FRAMES_PER_SECOND:.2f} s" for step in range(count))
 
 
 class FrameStream:
@@ -76,7 +76,7 @@ class FrameStream:
 
     def __init__(self, rate: int) -> None:
         self._rate = rate
-        self._hop = rate // FRAMES_A_SECOND
+        self._hop = rate // FRAMES_PER_SECOND
         self._window, self._filters = _window_and_filters(rate)
         self._pending = np.empty(0, np.float32)
         self._source_rate: int | None = None

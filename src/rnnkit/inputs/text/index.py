@@ -25,7 +25,7 @@ class FeatureIndex(Saved):
     def __post_init__(self) -> None:
         expect(len(self) and self.keys.ndim == 1 and self.keys.dtype in (np.uint32, np.uint64), "a vector of hashes")
         expect_array(self.distinct_counts, np.float32, len(self.distinct_counts))
-        expect_array(self.count_ids, np.integer, len(self), most=len(self.distinct_counts) - 1)
+        expect_array(self.count_ids, np.integer, len(self), high=len(self.distinct_counts) - 1)
 
     @classmethod
     def of(cls, keys: Array, counts: Array) -> Self:

@@ -34,8 +34,8 @@ class ReversibleTokenizer(Tokenizer, tag="reversible"):
     """Tokenizer whose `join` restores the text. Words are split only at spaces, and reserved symbols are escaped."""
 
     @classmethod
-    def learn(cls, texts: Sequence[Text], unit: Unit | None, richness: float = 6.0) -> Self:
-        """Fit a tokenizer to `texts`. It learns up to `richness` x sqrt(word count) subwords, besides the characters.
+    def learn(cls, texts: Sequence[Text], unit: Unit | None, subword_factor: float = 6.0) -> Self:
+        """Fit a tokenizer, with `subword_factor` x sqrt(words) subwords besides the characters.
 
         The default unit is the character where spaces do not mark words, the word for a small closed vocabulary (such
         as phonemes), and otherwise the subword. If the texts are all in one case, later input is converted to it.
@@ -44,7 +44,7 @@ class ReversibleTokenizer(Tokenizer, tag="reversible"):
         closed = len(words) <= _MAX_CLOSED_VOCABULARY and list(words.values()).count(1) <= 0.002 * words.total()
         unit = unit or ("char" if choose_unit(texts) == "char" else "word" if closed else "subword")
         letters = "".join(set("".join(words)))
-        size = min(round(richness * words.total() ** 0.5), _MAX_SUBWORDS)
+        size = min(round(subword_factor * words.total() ** 0.5), _MAX_SUBWORDS)
         tokenizer = cls.fit(list(map(_subword_text, texts)) if unit == "subword" else texts, unit, size=size)
         tokenizer.case = "lower" if letters.islower() else "upper" if letters.isupper() else None
         return tokenizer.spelling(texts)

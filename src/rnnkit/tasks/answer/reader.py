@@ -14,13 +14,13 @@ from rnnkit.io import formats
 from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, FilePath, Kind, ReadOptions, Source, show, show_all
 from rnnkit.io.files import extension, file_lines, files_under, read_lines
 from rnnkit.io.inputs import input_records, is_batch
-from rnnkit.io.media import as_media, kind_of, settled_kind
+from rnnkit.io.media import as_media, kind_of, resolve_kind
 from rnnkit.io.readers import SkipError, convert
-from rnnkit.io.records import MEMORY, Layout, Record, Target, is_list, memory_records
+from rnnkit.io.records import MEMORY, Record, TableSchema, TargetType, is_list, memory_records
 from rnnkit.io.values import as_label, as_labels, as_text, is_missing
 
-QUESTIONS = Layout(
-    Target.TEXT,
+QUESTIONS = TableSchema(
+    TargetType.TEXT,
     ("context", "passage", "story", "article", "text"),
     ("answer", "answers", "label"),
     "Expected bAbI stories, or a JSONL, CSV or TSV table with `question`, `answer`, optional `choices`, and one of "
@@ -29,7 +29,7 @@ QUESTIONS = Layout(
     kinds=("text", "audio", "image"),
     extras=("question", "choices", "options"),
 )
-_UNANSWERED = replace(QUESTIONS, target=Target.NONE)
+_UNANSWERED = replace(QUESTIONS, target=TargetType.NONE)
 
 _SENTENCE_END = re.compile(r"""(?<![.!?])[.!?]+["'”’)\]]*(?=\s)|[。！？]+[”」』）]*|\n""")
 _ABBREVIATION = re.compile(r"\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|vs|e\.g|i\.e)\.$")
@@ -125,7 +125,7 @@ def _read_babi(source: Any, options: ReadOptions) -> Dataset[Record] | None:
         first = next((line for lines in file_lines(path, encoding) for line in lines if line.strip()), "")
         if extension(path) in (".csv", ".tsv") or first.split()[:1] != ["1"]:
             return None
-    settled_kind("text", QUESTIONS.kinds, options, str(path))
+    resolve_kind("text", QUESTIONS.kinds, options, str(path))
     files = files_under(path)
     if {"train", "test"} <= {word for file in files for word in re.findall("[a-z]+", file.name.lower())}:
         raise DataError(f"{path}: holds files for both training and testing; name a file, or a folder with one of them")

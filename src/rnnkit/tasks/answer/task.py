@@ -307,7 +307,7 @@ def _drop_unreadable_audio(data: Dataset[Question], preprocessor: Preprocessor) 
     if len(broken) == len(recordings):
         raise DataError(f"{data.name}: no recording can be read. For example, {broken[0]}")
     for number in filter(broken.__contains__, numbers):
-        data.name_broken(broken[number])
+        data.note_unreadable(broken[number])
         data.skipped[BROKEN] += 1
     return [each for each, number in zip(data.examples, numbers, strict=True) if number not in broken]
 

@@ -169,7 +169,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
         return unseen_labels(self.labels, (label for example in examples for label in example.labels))
 
     def describe(self) -> dict[str, Any]:
-        return {"labels, any number an item" if self.multi_label else "labels": listed(self.labels)}
+        return {"labels, any number per item" if self.multi_label else "labels": listed(self.labels)}
 
     def head(self, size: int, options: ClassifyOptions, encoder: Encoder, cell: CellFactory) -> Head:
         from rnnkit.tasks.classify.head import LabelHead

@@ -206,7 +206,7 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         return NextTokenHead(size, self.counts, encoder if options.tied else None)  # type: ignore[arg-type]
 
     def cost(self, example: Text, result: Likelihood) -> tuple[float, str]:
-        return -result.log_prob / max(result.length, 1), "nats a token"
+        return -result.log_prob / max(result.length, 1), "nats per token"
 
     def step_labels(self, tokenized: Tokenized, lengths: list[int]) -> dict[int, Iterable[str]]:
         return {0: [START_LABEL, *tokenized.sequences[0]]}

@@ -13,7 +13,7 @@ from rnnkit.batch import Array
 from rnnkit.io.schemes import Scheme
 from rnnkit.tasks.base import Scores
 from rnnkit.tasks.metrics.bootstrap import Floats, confidence_interval
-from rnnkit.tasks.metrics.classes import confusion_matrix
+from rnnkit.tasks.metrics.confusion import confusion_matrix
 
 _LARGEST_EXPONENT = 700  # beyond it, exp overflows, and JSON has no infinity
 _LARGEST_ROOT = 1e150  # likewise for a square

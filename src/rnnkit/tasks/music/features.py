@@ -76,8 +76,8 @@ class NoteFeatures(Features):
         expect(self.fields == in_order and ev.PITCH in self.fields, "the pitch and other fields, in order")
         expect_array(self.counts, np.integer, len(ev.FIELDS), max(ev.SIZES))
         expect(self.counts[ev.PITCH, : ev.NONE].any(), "at least one note")
-        expect_array(self.velocities, np.integer, 128 // ev.VELOCITY_BIN, most=127)
-        expect_array(self.programs, np.integer, 128 // ev.PROGRAM_BIN, most=127)
+        expect_array(self.velocities, np.integer, 128 // ev.VELOCITY_BIN, high=127)
+        expect_array(self.programs, np.integer, 128 // ev.PROGRAM_BIN, high=127)
 
     def encoder(self, size: int, linear_outputs: int = 1) -> Encoder:
         from rnnkit.tasks.music.head import NoteEncoder

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rnnkit.io.examples import FilePath
-from rnnkit.storage.outputs import write_whole
+from rnnkit.storage.outputs import write_atomically
 from rnnkit.tasks.music.midi import midi_bytes
 from rnnkit.tasks.music.notes import TEMPO, Notes, pitch_name, roll_of_notes
 from rnnkit.tasks.music.piano_roll import picture_bytes
@@ -47,8 +47,8 @@ class Piece:
 
     def save(self, path: FilePath) -> None:
         """Write a MIDI file atomically: if this fails, an existing file is unchanged."""
-        write_whole(path, midi_bytes(self.notes, self.tempo))
+        write_atomically(path, midi_bytes(self.notes, self.tempo))
 
     def draw(self, path: FilePath) -> None:
         """Write a PNG picture of the piano roll."""
-        write_whole(path, picture_bytes(self.notes, self.given))
+        write_atomically(path, picture_bytes(self.notes, self.given))

@@ -43,7 +43,7 @@ def read_pieces(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
         except DataError as error:
             if options.kind is not None or len(items) == 1 or not isinstance(item, str | os.PathLike):
                 raise
-            data.name_broken(str(error))
+            data.note_unreadable(str(error))
             data.skipped[BROKEN] += 1
         else:
             data.examples += [piece for piece in pieces if len(piece.notes)]

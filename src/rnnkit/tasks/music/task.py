@@ -147,7 +147,7 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
 
     def cost(self, example: Piece, result: Likelihood) -> tuple[float, str]:
         unit = "step" if self.features.preprocessor.rolls else "note"
-        return -result.log_prob / max(result.length, 1), f"nats a {unit}"
+        return -result.log_prob / max(result.length, 1), f"nats per {unit}"
 
     def sampler(self, backend: Backend) -> partial[list[Piece]]:
         return partial(sample_pieces, self.features, backend)

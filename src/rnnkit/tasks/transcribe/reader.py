@@ -6,11 +6,11 @@ from unicodedata import normalize
 from rnnkit.io import formats
 from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, Media, ReadOptions, Source, show
 from rnnkit.io.readers import SkipError, convert, input_of
-from rnnkit.io.records import Layout, Record, Target
+from rnnkit.io.records import Record, TableSchema, TargetType
 from rnnkit.io.values import as_text, is_missing
 
-_LAYOUT = Layout(
-    Target.TEXT,
+_LAYOUT = TableSchema(
+    TargetType.TEXT,
     ("audio", "audio_filepath", "path", "file", "file_name", "wav"),
     ("text", "transcript", "transcription", "sentence", "target"),
     "Expected a table (CSV, TSV or JSONL) with the path of a recording and its transcript, such as:\n"

@@ -4,7 +4,7 @@ import numpy as np
 
 from rnnkit.batch import Array, Rows
 from rnnkit.errors import OptionError
-from rnnkit.inputs.audio.features import BANDS, FRAMES_A_STEP, AudioPreprocessor, FrameStream
+from rnnkit.inputs.audio.features import BANDS, FRAMES_PER_STEP, AudioPreprocessor, FrameStream
 from rnnkit.io.audio import checked_rate, mono
 from rnnkit.tasks.backend import Backend, RecurrentState
 from rnnkit.tasks.transcribe import TranscribeDecoding
@@ -55,7 +55,7 @@ class StreamingTranscriber:
     def _process(self, new: Array, last: bool) -> None:
         self._frame_count += len(new)
         frames = np.concatenate([self._pending_frames, new])
-        count = len(frames) if last else len(frames) // FRAMES_A_STEP * FRAMES_A_STEP
+        count = len(frames) if last else len(frames) // FRAMES_PER_STEP * FRAMES_PER_STEP
         self._pending_frames = frames[count:]
         if count:
             output, self._state = self._backend.step(Rows(frames[:count], np.array([count])), self._state)

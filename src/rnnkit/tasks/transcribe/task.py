@@ -16,7 +16,7 @@ from msgspec import Meta
 from rnnkit import limits
 from rnnkit.batch import Array, Batch, Rows, cut, lengths_of
 from rnnkit.errors import OptionError, require
-from rnnkit.inputs.audio.features import FRAMES_A_SECOND, FRAMES_A_STEP
+from rnnkit.inputs.audio.features import FRAMES_PER_SECOND, FRAMES_PER_STEP
 from rnnkit.inputs.base import Tokenized
 from rnnkit.inputs.frames import MediaPreprocessor
 from rnnkit.inputs.media import MediaFeatures
@@ -44,7 +44,7 @@ SLOTS = 2
 TOP_SYMBOLS = 12
 """The beam search considers at most this many symbols per slot."""
 
-_SLOTS_PER_SECOND = SLOTS * FRAMES_A_SECOND / FRAMES_A_STEP
+_SLOTS_PER_SECOND = SLOTS * FRAMES_PER_SECOND / FRAMES_PER_STEP
 _DEFAULT_BEAM = 8
 _WORD_LM_WEIGHTS = 0.5, 0.25, 1.0, 0.0, 1.5  # `tune` takes the first within one word error of the best
 _NEURAL_LM_WEIGHT = 0.5  # for a language model given with --lm
@@ -72,7 +72,7 @@ class Transcript:
     @classmethod
     def of(cls, hypothesis: Hypothesis, frames: int) -> Self:
         """Split a hypothesis into timed words. `frames` is the length of the recording in audio frames."""
-        slots, duration = list(accumulate(hypothesis.frames, max)), frames / FRAMES_A_SECOND
+        slots, duration = list(accumulate(hypothesis.frames, max)), frames / FRAMES_PER_SECOND
 
         def seconds(slot: int) -> float:
             return min(slot / _SLOTS_PER_SECOND, duration)
@@ -116,8 +116,8 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
     @staticmethod
     def skip_reason(example: Utterance, steps: Array) -> str | None:
-        text, slots = example.text, math.ceil(len(steps) / FRAMES_A_STEP) * SLOTS
-        name = f"{example.audio if isinstance(example.audio, Path) else 'audio'}: {len(steps) / FRAMES_A_SECOND} s"
+        text, slots = example.text, math.ceil(len(steps) / FRAMES_PER_STEP) * SLOTS
+        name = f"{example.audio if isinstance(example.audio, Path) else 'audio'}: {len(steps) / FRAMES_PER_SECOND} s"
         if slots < len(text) + sum(first == second for first, second in pairwise(text)):
             return f"{name} is too short for {show(text)}"
         if slots * len(text) > limits.ALIGNMENT_CELLS:  # the loss keeps 16 bytes per cell
@@ -126,7 +126,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
     @staticmethod
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
-        hours = tokenized.size / FRAMES_A_SECOND / 3600
+        hours = tokenized.size / FRAMES_PER_SECOND / 3600
         hidden = overrides.get("hidden", 128 if hours < 0.75 else 192 if hours < 10 else 256)
         return {
             "cell": "gru",  # it escapes the early all-blank plateau sooner than an LSTM

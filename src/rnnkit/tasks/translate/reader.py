@@ -8,11 +8,11 @@ from rnnkit.errors import DataError
 from rnnkit.io import formats
 from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, Input, ReadOptions, Source, show, show_all
 from rnnkit.io.readers import SkipError, convert, input_of
-from rnnkit.io.records import Layout, Record, Target, is_list
+from rnnkit.io.records import Record, TableSchema, TargetType, is_list
 from rnnkit.io.values import as_label, as_tokens, is_missing
 
-TRANSLATED = Layout(
-    Target.TEXT,
+TRANSLATED = TableSchema(
+    TargetType.TEXT,
     ("source", "src", "input", "text", "word", "audio"),
     ("target", "tgt", "trg", "output", "translation", "pronunciation", "reference", "references", "targets"),
     "Expected a CSV, TSV or JSONL table with `source` (or `audio`) and `target`. For example:\n"

@@ -80,7 +80,7 @@ class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
 
     @classmethod
     def fit_tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
-        return ReversibleTokenizer.learn(texts, unit, richness=8)
+        return ReversibleTokenizer.learn(texts, unit, subword_factor=8)
 
     @classmethod
     def fit(cls, data: Dataset[Pair], tokenized: Tokenized, options: TranslateOptions, initial: Self | None) -> Self:
@@ -119,7 +119,7 @@ class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
 
     def describe(self) -> dict[str, Any]:
         symbols, longest = self.target.symbols, self.target.longest
-        return {"target": f"{len(symbols.vocabulary):,} {symbols.tokenizer.unit}s, up to {longest:,} an item"}
+        return {"target": f"{len(symbols.vocabulary):,} {symbols.tokenizer.unit}s, up to {longest:,} per item"}
 
     def head(
         self, size: int, options: TranslateOptions, encoder: Encoder, cell: CellFactory
