@@ -47,7 +47,7 @@ def test_a_missing_extra_is_named_with_its_install_command(module, package, extr
     monkeypatch.setitem(sys.modules, module, None)
     for name in "rnnkit.backends.onnx", "rnnkit.backends.onnx.tracer":  # these ask for onnx as they are imported
         monkeypatch.delitem(sys.modules, name, raising=False)
-    audio._analysis.cache_clear()
+    audio._window_and_filters.cache_clear()
     with pytest.raises(MissingExtraError, match=rf"pip install '\.\[{extra}\]'"):
         use()
 

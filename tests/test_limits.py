@@ -75,7 +75,7 @@ CASES = {
     "at most 5,000 different labels": lambda: _train("tag", [(["a"] * 5002, [f"x{at % 5001}" for at in range(5002)])]),
     "the most is 100,000": lambda: _predict("answer", {"context": "a " * 100_001, "question": "Why?"}),
     "the most is 2,000": lambda: _predict("answer", {"context": "a", "question": "a " * 2001}),
-    "long.flac: .* over 6 hours": lambda: _predict("transcribe", _file("long.flac", _flac(100))),
+    "long.flac: .* limit of 6 hours": lambda: _predict("transcribe", _file("long.flac", _flac(100))),
     "1,000 to 768,000 samples per second": lambda: _predict("transcribe", (np.zeros(100_000), 1)),
     "huge.png: .* at most 89,000,000 pixels": lambda: _predict("classify-image", _file("huge.png", _png(9440))),
     "vast.png: .* pixels": lambda: _predict("classify-image", _file("vast.png", _png(10**6))),

@@ -79,7 +79,7 @@ def test_arrays_as_libraries_give_them(array):
     ("recording", "message"),
     [
         (TONE * 2**15, "between -1 and 1"),
-        (np.append(TONE, np.nan), "found nan"),
+        (np.append(TONE, np.float32("nan")), "found nan"),
         (np.zeros(9, np.int64), "found int64"),
         (np.zeros((100, 100)), "shape"),
         ((TONE, 0), "samples per second"),
