@@ -1,4 +1,4 @@
-"""The function `train`. Its overloads tell an editor which results each task gives."""
+"""The public function `train`, with overloads that tell type checkers the result type of each task."""
 
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 

@@ -1,4 +1,4 @@
-"""Ragged arrays, and the batch that features and tasks hand to a network."""
+"""Ragged arrays (`Rows`), and `Batch`, which holds a network's inputs and targets."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class Rows:
         return cls(np.fromiter(chain.from_iterable(rows), dtype), lengths_of(rows))
 
     def positions(self, rows: Array) -> Array:
-        """The indices into `values` that the chosen rows cover."""
+        """Return the indices into `values` of all elements of the given rows."""
         return concatenated_ranges(self.starts[rows], self.lengths[rows])
 
     def take(self, rows: Array) -> Rows:
@@ -81,7 +81,7 @@ class Rows:
 
     @staticmethod
     def from_padded(padded: Array, lengths: Array) -> Rows:
-        """The inverse of `padded`."""
+        """Build a ragged array from a padded one (batch, time, ...), by dropping what lies past each length."""
         return Rows(padded[np.arange(padded.shape[1]) < lengths[:, None]], lengths)
 
 
@@ -90,16 +90,16 @@ class Inputs(Protocol):
 
     @property
     def lengths(self) -> Array:
-        """The number of time steps in each item."""
+        """The number of tokens or frames in each item."""
 
     def take(self, items: Array) -> Self: ...
 
 
 @dataclass
 class Batch:
-    """The inputs and targets of any number of items, from one to a whole data set. Each target has a row per item.
+    """The inputs and targets of some examples, from one to a whole data set. Each target has a row per example.
 
-    Training calls `take` on each of the `groups`. A subclass may override both to train on pieces of the items.
+    Training calls `take` on each of the `groups`. A subclass may override both to train on slices of the examples.
     """
 
     inputs: Inputs
@@ -112,7 +112,7 @@ class Batch:
         return Batch(self.inputs.take(items), {name: rows.take(items) for name, rows in self.targets.items()})
 
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
-        """Group the item indices into minibatches of about `tokens` time steps, shuffled if `random` is given.
+        """Group the item indices into minibatches of about `tokens` tokens or frames, shuffled if `random` is set.
 
         No item is cut. If the inputs have `sources`, an id for each item, the items of one source are adjacent.
         """
@@ -129,7 +129,7 @@ class Batch:
         return np.split(order, np.flatnonzero(np.diff(group)) + 1)
 
     def parts(self, tokens: int) -> Iterable[Batch]:
-        """Split the items, in order, into batches of about `tokens` time steps for prediction."""
+        """Split the items, in order, into batches of about `tokens` tokens or frames for prediction."""
         if len(self.inputs.lengths) == 1 or self.inputs.lengths.sum() <= tokens:
             return [self]
         return map(self.take, self.groups(tokens))

@@ -24,7 +24,7 @@ class SamplingRule(NamedTuple):
     end: int | None = None  # a token that ends its sequence, and is left out of it
 
     def rule(self, classes: int) -> tuple[float, int, float, int]:
-        """The inverse temperature, `top_k`, `top_p` and the barred token or -1, as the kernels take them."""
+        """Return (1 / temperature, top_k, top_p, forbidden token or -1), checked for a vocabulary of `classes`."""
         if self.barred is not None and not 0 <= self.barred < classes:
             raise OptionError(f"expected tokens from 0 to {classes - 1}, got {self.barred}")
         top_k = min(self.top_k or classes, classes)
@@ -56,9 +56,9 @@ class Beams(NamedTuple):
     tokens: Any
     """The last token of each hypothesis. At position 0, the end symbol."""
     parents: Any
-    """The row of the previous position that each hypothesis extends. At position 0, the index of its item."""
+    """For each hypothesis, the row of the one that it extends. At position 0, the index of its input."""
     counts: Any
-    """The number of hypotheses of each item."""
+    """The number of unfinished hypotheses for each input of the batch."""
 
 
 class Hypotheses(NamedTuple):
@@ -70,17 +70,17 @@ class Hypotheses(NamedTuple):
     log_probs: Any
     """The log probability of each hypothesis, including its end symbol."""
     counts: Any
-    """The number of hypotheses of each item."""
+    """The number of finished hypotheses for each input of the batch."""
 
 
 def best_continuations(
     logits: Array, log_probs: Array, counts: Array, wanted: Array, must_end: Array, width: int, end: int, barred: int
 ) -> tuple[Array, Array]:
-    """Select each item's `wanted` most probable extensions of its `counts` hypotheses.
+    """Do one expansion of beam search: keep the `wanted` most probable one-token extensions for each input.
 
-    `logits` is (rows, classes), and `log_probs` has each row's log probability so far. Both results are (items, width):
-    the new log probabilities, and the choices as row * classes + token, or -1 for an unused slot. Where `must_end` is
-    true, an item can only be extended with `end`.
+    `logits` is (rows, classes), with `counts` rows per input, and `log_probs` has each row's log probability so far.
+    Both results are (inputs, width): the new log probabilities, and the choices as row * classes + token, or -1 for an
+    unused slot. Where `must_end` is true, a hypothesis can only be extended with `end`.
     """
     tokens, items = np.arange(classes := logits.shape[1]), np.arange(len(counts)).repeat(counts)
     scores, firsts = logits - logits.max(1, keepdims=True), counts.cumsum() - counts
@@ -100,7 +100,7 @@ def beam_search(
     step: Callable[[Beams], Any], limits: Array, width: int, end: int, barred: int, length_penalty: float,
     n_best: int | None = None, select: Callable[..., tuple[Array, Array]] = best_continuations,
 ) -> Hypotheses:  # fmt: skip
-    """The NumPy version of `rnnkit.nn.beam_search`. `select` can replace `best_continuations` with a faster one."""
+    """Run batched beam search in NumPy, with the arguments of `rnnkit.nn.beam_search`. `select` expands the beams."""
     batch = len(limits)
     wanted, counts = np.full(batch, width, np.int64), np.ones(batch, np.int64)
     tokens, parents, log_probs = np.full(batch, end, np.int64), np.arange(batch), np.zeros(batch, np.float32)

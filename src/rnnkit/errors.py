@@ -42,7 +42,7 @@ def is_out_of_memory(error: BaseException | None) -> bool:
 
 
 def require(module: str, extra: str) -> Any:
-    """Import a module that comes with one of rnnkit's extras."""
+    """Import an optional dependency, or raise MissingExtraError with the pip extra that installs it."""
     try:
         return import_module(module)
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Size limits. Past one, rnnkit fails early with a message. docs/limits.md explains each."""
+"""Maximum sizes of inputs, models and samples. Exceeding one raises an error. docs/limits.md explains each."""
 
 LINE_CHARACTERS = 100_000_000
 INPUT_CHARACTERS = 20_000_000

@@ -57,7 +57,7 @@ class Model[T: AnyTask = AnyTask]:
 
     @classmethod
     def in_pytorch(cls, saved: SavedModel[Any], cell: CellFactory, network: Network | None = None) -> Self:
-        """Create a model that runs this network, or else one built from the saved weights."""
+        """Create a `Model` with the PyTorch back end, from `network` or else from the weights in `saved`."""
         from rnnkit.backends.build import restore
         from rnnkit.backends.pytorch import TorchBackend
 
@@ -76,7 +76,7 @@ class Model[T: AnyTask = AnyTask]:
 
     @property
     def network(self) -> Network:
-        """A PyTorch module with `encoder`, `stack`, `deep` and `head`."""
+        """The model's PyTorch module, with parts `encoder`, `stack`, `deep` and `head`. An exported model has none."""
         if isinstance(self.backend, OnnxBackend):
             raise OptionError(
                 f"{self.backend.path} has no PyTorch network; for this, use the model it was exported from"
@@ -84,7 +84,7 @@ class Model[T: AnyTask = AnyTask]:
         return self.backend.network  # type: ignore[return-value]
 
     def trained(self) -> Trained:
-        """The parts of the model that training can start from."""
+        """Return the task, CPU network, options, history and cell, as the starting point for fine-tuning."""
         network = self.on_cpu().network
         from rnnkit.training.run import Trained
 
@@ -138,21 +138,21 @@ class Model[T: AnyTask = AnyTask]:
             return self.task.predict(self.backend, inputs, decoding)
 
     def read_options(self, **reading: Unpack[ReadingArguments]) -> ReadOptions:
-        """How files are read: with the columns and the label separator of training, unless `reading` says otherwise."""
+        """Return the options for reading a data file: by default, the columns and label separator of training."""
         remembered = self.options.group("Reading") | {"encoding": None}
         if other := [name for name in reading if name not in remembered and hasattr(self.options, name)]:
             raise OptionError(f"{other[0]!r} is an option of training, not of reading")
         return ReadOptions(**checked(Options, remembered | dict(reading)), kind=self.task.features.preprocessor.kind)
 
     def examples(self, data: Source, **reading: Unpack[ReadingArguments]) -> list[Any]:
-        """Read the examples in labelled data, as training did."""
+        """Read labelled data into a list of the task's examples, with the column settings used in training."""
         return self._read(data, reading).examples
 
     def _read(self, data: Source, reading: Any) -> Dataset[Any]:
         return self.task.reader(self.options)(data, self.read_options(**reading))
 
     def evaluate(self, data: Source, **options: Unpack[EvaluationArguments]) -> Scores:
-        """Compute the task's metrics on labelled data, with a confidence interval for the first."""
+        """Compute the task's metrics on labelled data, with a confidence interval for the main one."""
         reading = {name: value for name, value in options.items() if hasattr(Options, name)}
         decoding: Any = {name: value for name, value in options.items() if name not in reading}
         dataset = self._read(data, reading)
@@ -160,7 +160,7 @@ class Model[T: AnyTask = AnyTask]:
         return scores | {"skipped": dict(dataset.skipped)} if dataset.skipped else scores
 
     def assess(self, examples: Sequence[Any], **decoding: Unpack[DecodingArguments]) -> tuple[list[Any], Scores]:
-        """Give the result for each of `examples`, and the metrics that `evaluate` gives."""
+        """Predict on labelled examples that are already read, and return the predictions and their metrics."""
         results = self._results(
             list(map(self.task.input_of, examples)), self._decoding({**decoding, **self.task.scoring})
         )
@@ -186,7 +186,7 @@ class Model[T: AnyTask = AnyTask]:
         return self.task.sampler(self.on_cpu().backend.with_precision("int8" if self.int8 else self.options.precision))
 
     def listen(self, **decoding: Unpack[DecodingArguments]) -> StreamingTranscriber:
-        """Start to transcribe one recording while it arrives."""
+        """Return a streaming transcriber, which turns chunks of one recording into text as they arrive."""
         return self.task.listener(self.on_cpu().backend, self._decoding(decoding))
 
     def decode(self, vectors: Iterable[Any]) -> list[str | Array]:
@@ -216,7 +216,7 @@ class Model[T: AnyTask = AnyTask]:
         write_state(path, to_state(self._saved(), self.int8))
 
     def quantize(self) -> Self:
-        """Return a copy that saves and exports its matrices in 8 bits, and runs its recurrent layers in them."""
+        """Return an int8 copy, which saves and exports its matrices in int8 and runs its recurrent layers in int8."""
         state = to_state(replace(self._saved(), int8=True), int8=True)
         return self.in_pytorch(SavedModel.from_state(state, type(self.task)), self._cell)  # type: ignore[arg-type]
 
@@ -256,14 +256,14 @@ def require_torch(purpose: str) -> None:
 
 
 def as_model(model: Any, option: str, **classes: Any) -> Model:
-    """Open the model that an option names by its path, or pass on one that is open."""
+    """Return `model` if it is a `Model`, or else load it from that path. `option` names it in errors."""
     if not isinstance(model, Model | str | PathLike):
         raise OptionError(f"{option} must be a Model or the path of one, not {model!r}")
     return model if isinstance(model, Model) else load(model, **classes)
 
 
 def task_options(task: type[AnyTask], which: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Validate options against a task's "options_class" or "decoding_class", and open the models that they name."""
+    """Validate a task's training or prediction options (`which` names the class), and load any models they name."""
     declared = {each.name: each.metadata for each in fields(getattr(task, which))}
     values = {name: value for name, value in values.items() if value is not None}
     for name in (name for name in values if name not in declared):
@@ -279,7 +279,7 @@ def task_options(task: type[AnyTask], which: str, values: Mapping[str, Any]) -> 
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Pause the garbage collector. Tokens and results are many small objects without cycles, which it would search."""
+    """Pause the garbage collector, which would waste time scanning the many small objects of a prediction."""
     if enabled := gc.isenabled():
         gc.disable()
     try:

@@ -30,7 +30,7 @@ def option(default: Any, group: str, help: str, **rules: Any) -> Any:
 
 @dataclass(frozen=True)
 class Options:
-    """The settings of a training run. A task replaces these defaults by its own, which follow the size of the data."""
+    """The hyperparameters and settings of a training run. Each task overrides these defaults to suit the data."""
 
     unit: Unit | None = option(None, "Network", "How to split text into tokens. Default: chosen from the data.")
     cell: str = option("lstm", "Network", "The recurrent cell, such as lstm, gru or rnn.")
@@ -76,16 +76,16 @@ class Options:
         return f"{self.layers} x {self.hidden} {'bidirectional ' if self.bidirectional else ''}{self.cell}"
 
     def group(self, name: str) -> dict[str, Any]:
-        """The values of the options that `--help` lists under this heading."""
+        """Return the options of one `--help` section, such as "Network" or "Reading", as a dict of their values."""
         return {each.name: getattr(self, each.name) for each in fields(self) if each.metadata["group"] == name}
 
     def files(self) -> dict[Field[Any], Path]:
-        """The existing files and folders that the options name."""
+        """Return the path of each option that names an existing file or folder, such as `vectors`."""
         named = (each for each in fields(self) if "file" in each.metadata and getattr(self, each.name))
         return {each: path for each in named if (path := Path(getattr(self, each.name)).expanduser()).exists()}
 
     def for_saving(self) -> Self:
-        """The options as a model file records them: it names files, but not where on this machine they lay."""
+        """Return a copy to store in a model file: paths are cut to file names, and run-only options are reset."""
         changes: dict[str, Any] = {each.name: path.name for each, path in self.files().items()}
         changes |= {each.name: each.default for each in fields(self) if not each.metadata.get("saved", True)}
         return replace(self, **changes)
@@ -93,7 +93,7 @@ class Options:
 
 @dataclass(frozen=True)
 class FeatureOptions(Options):
-    """The options of the tasks that read text as features of its words, with no closed vocabulary."""
+    """Training options of the tasks that embed words by hashed features, such as `tag` and `classify`."""
 
     direct: bool = option(True, "Network", "Add a linear model or skip connection from the features to the output.")
     vectors: str | None = option(
@@ -107,7 +107,7 @@ class FeatureOptions(Options):
 
 @dataclass(frozen=True)
 class DecoderOptions(Options):
-    """The options of an encoder-decoder."""
+    """Training options of the encoder-decoder tasks, `translate` and `embed`."""
 
     decoder_layers: int = option(2, "Network", "Number of recurrent layers in the decoder.", ge=1, le=64)
     vector_size: int = option(256, "Network", "Size of the vector that summarises an input.", ge=16, le=8192)
@@ -160,7 +160,7 @@ def flag(name: str) -> str:
 
 
 def value_type(declared: Field[Any]) -> Any:
-    """The type of an option's value when it is set."""
+    """Return the type of an option's field without its `| None`."""
     return declared.type if get_origin(declared.type) is Literal else (*get_args(declared.type), declared.type)[0]
 
 

@@ -1,4 +1,4 @@
-"""A trained model as plain data, to and from its file. No PyTorch is needed."""
+"""`SavedModel`, the contents of a model file as plain data, and how to read it without PyTorch."""
 
 from typing import Any, Self
 
@@ -26,7 +26,7 @@ class SavedModel[T: AnyTask = AnyTask](Saved):
     history: History
     weights: dict[str, Array]
     int8: bool
-    """Whether the file rounds matrices to 8 bits. In memory they are always float32."""
+    """Whether the model file stores its matrices in int8. `weights` is always float32 in memory."""
 
     def int8_fields(self) -> State:
         return {"weights": {name: stored_as_int8(array) for name, array in self.weights.items()}}

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class ReadingArguments(TypedDict, total=False):
-    """How to read a file."""
+    """The keyword arguments that say how to read a data file: its encoding, columns and label separator."""
 
     encoding: str
     text_column: str | int

@@ -36,7 +36,7 @@ def _app() -> App:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. A user's mistake exits with 2 and a message."""
+    """Run the `rnnkit` command line. A user error prints a message and exits with status 2."""
     if arguments is None:  # we own the process, so collect garbage rarely: scanning PyTorch's objects is slow
         gc.set_threshold(2000, 20, 100)
         atexit.register(gc.freeze)

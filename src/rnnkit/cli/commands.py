@@ -226,7 +226,7 @@ def quantize(model: str, /, *, output: Output) -> None:
 
 @contextmanager
 def _saving(output: str, kind: Literal["REPORT", "ONNX", "MODEL"], *inputs: str) -> Iterator[None]:
-    """Check before the block that a file of this `FileKind` can be saved at `output`, and report it afterwards."""
+    """Context manager: first check that `output` may be written, and on success print that it was saved."""
     from rnnkit.io.messages import say
     from rnnkit.storage.outputs import FileKind, check_output
 

@@ -51,7 +51,7 @@ def result_line(task: AnyTask, result: Any) -> str:
 
 
 def top_line(result: Any) -> str:
-    """Format a result's labels and their probabilities for `--top`."""
+    """Format a result's labels and their probabilities as one tab-separated line, for `predict --top`."""
     return "\t".join(f"{printable(label)}\t{probability:.4f}" for label, probability in result.probabilities.items())
 
 

@@ -39,7 +39,7 @@ def train_and_save(
 
 
 def _save(model: rnnkit.Model, output: str, checkpoint: Path | None) -> None:
-    """Save the model and remove its checkpoint. On a full disk the checkpoint goes first, to make room."""
+    """Save the model, then delete its checkpoint. If the disk is full, delete the checkpoint first and retry."""
     try:
         model.save(output)
     except ModelFileError as error:
@@ -58,7 +58,7 @@ def _save(model: rnnkit.Model, output: str, checkpoint: Path | None) -> None:
 
 
 def _keep_previous(output: str, start_from: str | None) -> None:
-    """Back up the model at `output` before an interrupted run replaces it, if it is finished or the start model."""
+    """Copy the model at `output` to OUTPUT.previous, if it was fully trained or is the one being fine-tuned."""
     path, copy = Path(output).expanduser(), f"{output}.previous"
     try:
         finished = SavedModel.read(path)[0].history.stopped != INTERRUPTED

@@ -1,4 +1,4 @@
-"""Base classes for every kind of input: a preprocessor makes sequences, and features turn those into arrays."""
+"""Base classes for all inputs: a `Preprocessor` makes tokens or frames, and `Features` turn those into arrays."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rnnkit.network.base import Encoder
 
 START_LABEL, END_LABEL = "▸", "◂"
-"""Labels of the start and end symbols in a report."""
+"""The characters that stand for the start-of-sequence and end-of-sequence tokens in the HTML report."""
 
 
 class Preprocessor(Saved):
@@ -22,7 +22,7 @@ class Preprocessor(Saved):
     @property
     @abstractmethod
     def kind(self) -> Kind:
-        """The kind of input that this preprocessor reads."""
+        """The kind of input that this preprocessor reads, such as "text" or "audio"."""
 
     @property
     @abstractmethod
@@ -31,14 +31,14 @@ class Preprocessor(Saved):
 
     @abstractmethod
     def split_all(self, inputs: Sequence[Any], broken: dict[int, str] | None = None) -> Sequence[Any]:
-        """Convert each input to a sequence. With `broken`, errors are stored there by index instead of raised."""
+        """Convert each input to tokens or frames. A `broken` dict collects errors by index instead of raising."""
 
     def extended(self, inputs: Sequence[Any]) -> Self:
         """Return this preprocessor adapted to new inputs, for fine-tuning on them."""
         return self
 
     def step_labels(self, sequence: Any, count: int) -> Iterable[str]:
-        """Label each of the `count` time steps that the encoder made of a sequence, for a report."""
+        """Return a display label, such as a token or a time, for each of a sequence's `count` time steps."""
         return map(str, range(count))
 
     def pictures(self, input: Any) -> Array | None:
@@ -85,7 +85,7 @@ class Features(Saved):
 
     @abstractmethod
     def encoder(self, size: int, linear_outputs: int = 1) -> Encoder:
-        """Build the module that embeds each time step in `size` dimensions, plus the linear model if there is one."""
+        """Build the PyTorch encoder that maps these features to a vector of `size` dimensions per time step."""
 
     def graph_inputs(self, inputs: Any) -> dict[str, Array]:
         """Convert the result of `encode` to the named, padded input arrays of an exported graph."""

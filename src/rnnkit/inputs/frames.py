@@ -65,9 +65,9 @@ class MediaPreprocessor(Preprocessor):
 
     unit = "frame"
     default_options: ClassVar[dict[str, Any]]
-    """Default hyperparameters for a model with one output per item or frame, tuned on validation data."""
+    """Default hyperparameters for classifying or tagging this kind of media, tuned on validation data."""
     default_schedule: ClassVar[dict[str, Any]]
-    """Default arguments of `tasks.base.schedule`, tuned together with `default_options`."""
+    """Arguments of `tasks.defaults.schedule`, which sets the default batch size and epochs for this media."""
 
     @property
     @abstractmethod

@@ -1,4 +1,4 @@
-"""The registry of the kinds of media, and the features that they share."""
+"""The table of preprocessors for audio, series, video and images, and the normalisation statistics they share."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self, get_args
@@ -32,7 +32,7 @@ class MediaFeatures(Features, tag="media"):
     deviation: Array
     """Standard deviation of each channel, or 1 for a constant channel."""
     gaps: bool
-    """Whether training had missing values."""
+    """Whether the training data had missing values (NaN)."""
 
     @classmethod
     def fit(cls, preprocessor: Any, sequences: Sequence[Array]) -> Self:

@@ -20,7 +20,7 @@ _USUAL_NAMES = ("frames", "series", "video", "image", "x", "data")
 
 
 class _Named(np.ndarray[Any, Any]):
-    """A series that carries the names of its channels."""
+    """A NumPy array of (frames, channels) that also carries the names of its channels."""
 
     names: list[str] | None
 
@@ -47,7 +47,7 @@ def channel_names(series: object) -> list[str] | None:
 
 
 def is_number(cell: str) -> bool:
-    """Whether a cell holds a number, or stands for a missing one."""
+    """Whether a table cell holds a number, or a marker of a missing one such as "NA" or ""."""
     try:
         _number(cell, "")
     except DataError:

@@ -19,7 +19,7 @@ from rnnkit.io.examples import Media
 
 Samples = NDArray[np.float32]
 _Blocks = Iterator[tuple[Samples, int]]
-"""Blocks of (samples, channels), each with its sample rate."""
+"""An iterator of decoded audio: arrays of (samples, channels), each with its sample rate."""
 
 _MAX_AMPLITUDE = 1000  # floats may overshoot 1, but larger values are integers that were never scaled
 _VALUES_AT_ONCE = 1 << 23
@@ -90,7 +90,7 @@ def mono(samples: Any) -> Samples:
 
 
 def _bit_depth(samples: NDArray[Any]) -> int:
-    """Returns the width of the integer type, or 16 for 16-bit values that were stored in a wider type.
+    """Return the bit depth of integer PCM samples: their dtype's, or 16 for 16-bit values stored in 32 bits.
 
     Read as 32-bit, those would lie below -96 dB. Real 32-bit audio that quiet is padded 24-bit, with a low byte of 0.
     """
@@ -100,7 +100,7 @@ def _bit_depth(samples: NDArray[Any]) -> int:
 
 
 def _downmix(channels: NDArray[Any], name: str) -> Samples:
-    """Averages the channels. One that would cancel those before it has its polarity inverted first."""
+    """Average audio channels to mono, first inverting any channel that would cancel those before it."""
     if not (peak := np.abs(channels).max(initial=0)) <= _MAX_AMPLITUDE:
         raise DataError(f"{name}: expected samples between -1 and 1, found {peak:g}")
     total, *others = channels.T.astype(np.float32, order="C")
@@ -129,7 +129,7 @@ def _name(source: Path | int) -> str:
 
 
 def _blocks(source: Path | int, raw_rate: int | None, size: int) -> _Blocks:
-    """Decodes a file, by its content and not its name, in blocks of about `size` values."""
+    """Decode an audio file in blocks of about `size` values. Its format is detected from its content."""
     name = _name(source)
     raw = {} if raw_rate is None else {"samplerate": checked_rate(raw_rate, name), **_RAW}
     try:
@@ -150,7 +150,7 @@ def _blocks(source: Path | int, raw_rate: int | None, size: int) -> _Blocks:
 
 
 def _ogg_links(content: bytes) -> list[bytes]:
-    """Splits a chained Ogg file. libsndfile reads only the first link, and FFmpeg only links of one format."""
+    """Split a chained Ogg file into its streams, since neither libsndfile nor FFmpeg reads every such file whole."""
     runs = groupby(_OGG_PAGE.finditer(content), lambda page: page[1][0] & 2)
     starts = [next(pages).start() for begins_stream, pages in runs if begins_stream]
     return [content[start:end] for start, end in pairwise([0, *starts[1:], len(content)])]

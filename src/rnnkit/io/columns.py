@@ -63,7 +63,7 @@ class Columns:
 
 
 def is_name(cell: str, layout: TableSchema, options: ReadOptions) -> bool:
-    """Whether a cell is a column name that the user gave or that is usual for the task."""
+    """Whether a table cell is a known column name: one that the user gave, or a usual one such as "text"."""
     key = _key(cell)
     chosen = [_key(choice) for choice in (options.text_column, options.label_column) if choice is not None]
     usual = (*layout.input_names, *layout.target_names, *layout.extras, *_ID_NAMES, *MEDIA_KINDS)
@@ -126,7 +126,7 @@ def _key(cell: object) -> str:
 
 
 def _named_header(rows: list[Row], layout: TableSchema, options: ReadOptions) -> int | None:
-    """Return the index of the first row near the top that has two different known column names."""
+    """Find the header: the index of the first row near the top with two different known column names, or None."""
     for index, row in enumerate(rows[:HEADER_SEARCH_ROWS]):
         if len({_key(cell) for cell in row.cells if is_name(cell, layout, options)}) > 1:
             return index
@@ -134,7 +134,7 @@ def _named_header(rows: list[Row], layout: TableSchema, options: ReadOptions) ->
 
 
 def _recurs(first: Row, rest: list[Row]) -> bool:
-    """Whether a cell of the first row is also a value of its column, as a header's would not be."""
+    """Whether a cell of the first row occurs again in its column, which suggests that the row is not a header."""
     cells = [(index, cell.strip()) for index, cell in enumerate(first.cells) if cell.strip()]
     return any(row.cell(index) == cell and row.cells != first.cells for index, cell in cells for row in rest)
 
@@ -199,7 +199,7 @@ def _pick(
 def _media(
     names: list[str], values: list[list[str]], name: str, layout: TableSchema, options: ReadOptions
 ) -> int | None:
-    """Find the media column, unless the user chose the input. One of the wrong kind is kept, to be refused later."""
+    """Return the index of the column of audio, video, series or images. None if absent, or if the user chose one."""
     if options.text_column is not None:
         return None
     kinds, folder = wanted_kinds(layout.kinds, options), Path(name).parent
@@ -209,7 +209,7 @@ def _media(
 
 
 def _is_id(name: str, column: list[str]) -> bool:
-    """Whether a column only counts the rows, or is empty."""
+    """Whether a table column is a row id, by its name or its ascending numbers, or is empty."""
     counts_rows = len(column) > 5 and all(cell.isdecimal() for cell in column) and len(set(column)) == len(column)
     return not column or _key(name) in _ID_NAMES or (counts_rows and column == sorted(column, key=Decimal))
 
@@ -227,7 +227,7 @@ def _is_varied(column: list[str]) -> bool:
 
 
 def _is_prose(column: list[str]) -> bool:
-    """Whether many cells are longer than a name or a label would be."""
+    """Whether a column looks like free text: over a third of its cells have more than 2 words or 40 characters."""
     return 3 * sum(not _is_short(cell) for cell in column) > len(column)
 
 
@@ -256,7 +256,7 @@ def _is_header(first: Row, rest: list[Row], text: int, target: int | None, name:
 
 
 def _names_languages(first: Row, rest: list[Row], name: str) -> bool:
-    """Whether parallel text starts with a header such as `de,en`. Raises if single words above sentences may be one."""
+    """Whether the first row of parallel text is a header of language codes, such as `de,en`. Raises if unsure."""
 
     def stands_out(pattern: re.Pattern[str]) -> bool:
         alike = [all(pattern.fullmatch(cell.strip()) for cell in row.filled) for row in [first, *rest]]

@@ -95,7 +95,7 @@ def _records(
 
 
 def _sentence_starts(tokens: list[str], tags: list[str]) -> list[int]:
-    """Choose sentence starts in a file that marks none. No sentence starts inside a tagged span."""
+    """Choose the token indices at which to cut a file without blank lines into sentences, never inside a span."""
     starts = [0]
     for at, (before, tag) in enumerate(pairwise(tags), 1):
         in_span = before != "O" and (before == tag or _CONTINUES_SPAN.match(tag))

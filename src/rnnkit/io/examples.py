@@ -15,7 +15,7 @@ type Text = str | list[str]
 """Raw text, or a list of tokens."""
 
 type Media = Path | NDArray[Any] | tuple[NDArray[Any], int]
-"""A file that has not been opened, an array, or audio samples with their rate."""
+"""An audio, image, video or series input: a file's path, an array, or (audio samples, sample rate)."""
 
 type Input = Text | Media
 
@@ -24,7 +24,7 @@ type Kind = Literal["text", "audio", "series", "video", "image", "music"]
 type FilePath = str | os.PathLike[str]
 
 type Source = FilePath | Iterable[Any]
-"""A file or folder, or examples in memory."""
+"""Where data comes from: the path of a file or folder, or an iterable of examples."""
 
 BROKEN = "cannot be read"
 """The skip reason for an example whose file is missing or damaged."""
@@ -93,7 +93,7 @@ class Dataset[E]:
     """Whether the format ignores case, so that the texts were put in upper case."""
 
     def note_unreadable(self, message: str) -> None:
-        """Add a note on why a file is skipped, up to a limit. The caller must then count the file as `BROKEN`."""
+        """Record, for the first few unreadable files, why each is skipped. The caller counts it under `BROKEN`."""
         if self.skipped[BROKEN] < _MAX_NAMED_FILES:
             self.notes.append(printable("skipped " + message.partition("\n")[0]))
 
@@ -124,7 +124,7 @@ def show(value: object, width: int = 60) -> str:
 
 
 def show_all(values: Iterable[object], limit: int = 12) -> str:
-    """Quote the first few of a user's values."""
+    """Format the first `limit` values for a message, quoted and comma-separated, with a count of the rest."""
     listed = list(values)
     rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
     return ", ".join(show(value, 40) for value in listed[:limit]) + rest

@@ -48,7 +48,7 @@ def is_fasta(suffix: str, top: list[str]) -> bool:
 
 
 def entries(blocks: Iterable[list[str]], name: str) -> Iterator[list[Entry]]:
-    """Parse blocks of lines incrementally, yielding the entries that each block completes."""
+    """Parse FASTA incrementally: for each block of lines, yield the entries that it completes."""
     found: list[Entry] = []
     number = 0
     for lines in blocks:
@@ -88,7 +88,7 @@ def fasta_records(lines: list[str], name: str, layout: TableSchema, options: Rea
 
 
 def untagged(entry: Entry) -> str:
-    """Return an entry's sequence without the tags that may follow it."""
+    """Return a FASTA entry's sequence, without any per-residue tags that follow a `+` line."""
     halves = _sequence_and_tags(entry)
     return halves[0] if halves else entry.sequence()
 

@@ -1,4 +1,4 @@
-"""Reads text from files and pipes, for every reader.
+"""Reads text from plain files, compressed files and pipes. All the format parsers use it.
 
 Only LF, CRLF and CR end a line. The encoding is the one given: it is never guessed.
 """

@@ -33,7 +33,7 @@ def class_records(folder: Path, layout: TableSchema, options: ReadOptions) -> Da
 
 
 def folder_kind(folder: Path, files: list[Path], layout: TableSchema, options: ReadOptions) -> Kind:
-    """Detect the kind of input in a folder. A third of the files suffices, since media may have sidecar files."""
+    """Detect whether a folder holds text or a kind of media. Media win with a third of the files, to allow sidecars."""
     wanted = wanted_kinds(layout.kinds, options)
     media = [file for file in files if suffix_of(file) in SUFFIX_KINDS]
     useful = [file for file in files if any(fits(file, kind) for kind in wanted)]
@@ -44,7 +44,7 @@ def folder_kind(folder: Path, files: list[Path], layout: TableSchema, options: R
 
 
 def media_records(folder: Path, files: list[Path], kind: Kind) -> Dataset[Record]:
-    """Make a record of each file of this kind, and count the other files as skipped."""
+    """Make one record per file of this media kind (such as audio), and count the other files as skipped."""
     records = [Record(str(file), file) for file in files if fits(file, kind)]
     if not records:
         found = show_all((file.name for file in files), 4) or "nothing"

@@ -1,4 +1,4 @@
-"""The fields that each task reads, and the dispatch of a source to the parser for its format."""
+"""The column names that each task expects, and the choice of a parser for each file, folder or list."""
 
 import os
 import re

@@ -29,7 +29,7 @@ def pixels_of(image: Any) -> NDArray[Any]:
 
 
 def frames_of(image: Any) -> Iterator[Any]:
-    """Seeks to each frame of an image in turn. A thumbnail or a smaller level of a TIFF pyramid is not a frame."""
+    """Iterate over the frames of a Pillow image, skipping thumbnails and the smaller levels of a TIFF pyramid."""
     size, has_poster = image.size, image.info.get("default_image", False)
     frames = require("PIL.ImageSequence", "video").Iterator(image)
     return (frame for frame in islice(frames, has_poster, None) if frame.size == size)

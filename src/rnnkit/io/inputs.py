@@ -46,7 +46,7 @@ def read_inputs(
 
 
 def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: TableSchema) -> Iterator[list[Record]]:
-    """Yield records in chunks, for a task whose input has several fields, from tables or JSONL on standard input."""
+    """Read multi-field inputs for prediction, such as questions, in chunks from files or JSONL on standard input."""
     layout = replace(layout, target=TargetType.NONE)
     files = [None if path == "-" else formats.existing_path(path) for path in paths]
     for file in files or [None]:
@@ -60,7 +60,7 @@ def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: Table
 
 
 def check_inputs(batch: Iterable[Any], kind: Kind = "text") -> list[Input]:
-    """Validate a batch given in Python, whose items are strings or token lists, or else media of this kind."""
+    """Validate the list of inputs passed to `predict`: strings or token lists, or else media of this kind."""
     if type(batch) is not list and not is_batch(batch):
         raise DataError(f"expected a list of inputs, found a {type(batch).__name__}: {show(batch)}")
     if kind == "text":
@@ -126,7 +126,7 @@ def _line_inputs(
 
 
 def _peek(blocks: Iterator[list[str]]) -> tuple[list[str], Iterator[list[str]]]:
-    """Peek at the first non-blank lines; return them and all the blocks. Waits for a second line only after a `>`."""
+    """Return the first non-blank lines, for format detection, and an iterator that still yields every block."""
     read: list[list[str]] = []
     top: list[str] = []
     for lines in blocks:

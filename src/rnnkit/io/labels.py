@@ -9,7 +9,7 @@ from rnnkit.io.examples import show, show_all
 
 
 def require_classes(labels: Iterable[str], name: str) -> None:
-    """Refuse training labels from which no classifier or tagger can be learned."""
+    """Raise a DataError if the training labels have under two classes, too many, or 50 or more that never repeat."""
     counts = Counter(labels)
     if len(counts) < 2:
         found = f"only {show_all(counts)}" if counts else "none"

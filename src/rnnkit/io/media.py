@@ -57,7 +57,7 @@ def is_media(value: object) -> bool:
 
 
 def as_media(value: Any, kind: Kind, place: str, folder: Path = Path()) -> Media:
-    """Convert a value to an input of this kind. A path is relative to `folder`; a blank string is an empty input."""
+    """Convert a cell or Python value to a media input: a path (relative to `folder`), an array or (samples, rate)."""
     if isinstance(value, str) and not value.strip():
         return np.zeros(0, np.float32)
     if kind == "series" and isinstance(value, str) and _NUMBERS_IN_A_CELL.fullmatch(value.strip()):
@@ -79,7 +79,7 @@ def as_media(value: Any, kind: Kind, place: str, folder: Path = Path()) -> Media
 
 
 def kind_of(name: object, values: Sequence[Any], kinds: Sequence[Kind], folder: Path = Path()) -> Kind:
-    """Detect the kind of most of a column's values. For bare arrays, its name or else the accepted `kinds` decide."""
+    """Detect whether a column holds text, audio, video, series or images, from its values, its name and `kinds`."""
     named = next((kind for kind in MEDIA_KINDS if kind == str(name).strip().casefold()), None)
     if str(name).strip().casefold() == "text" and all(isinstance(value, str) for value in values[:_SAMPLE]):
         return "text"
@@ -116,12 +116,12 @@ def media_column(
 
 
 def wanted_kinds(kinds: Sequence[Kind], options: ReadOptions) -> Sequence[Kind]:
-    """Return the kind that a trained model reads or, before training, all the `kinds` that its task accepts."""
+    """Return the acceptable input kinds: the one that a trained model reads or, before training, all of `kinds`."""
     return kinds if options.kind is None else (options.kind,)
 
 
 def resolve_kind(found: Kind, kinds: Sequence[Kind], options: ReadOptions, name: str) -> Kind:
-    """Return the kind as which to read inputs detected as `found`, or raise if the task or model cannot use them."""
+    """Check the detected input kind (such as audio) against the task or model, and return the kind to read it as."""
     wanted = wanted_kinds(kinds, options)
     if found in wanted:
         return found
@@ -136,7 +136,7 @@ def suffix_of(name: str | os.PathLike[str]) -> str:
 
 
 def fits(path: Path, kind: Kind) -> bool:
-    """Whether a file's suffix is one that inputs of this kind have. An image of several frames is also a video."""
+    """Whether a file can hold this kind of media, judged by its suffix. An animated image also counts as video."""
     suffix = suffix_of(path)
     if suffix in ARRAY_SUFFIXES:
         return kind not in ("text", "audio")
@@ -170,7 +170,7 @@ def _is_recording(value: Any) -> bool:
 
 
 def _plain_kind(value: Any, series: bool) -> Kind | None:
-    """Detect one value's kind, or None for an array, NumPy file or GIF. `series` admits CSV paths and number lists."""
+    """Detect one value's input kind without opening a file, or None if ambiguous (an array, NumPy file or GIF)."""
     if isinstance(value, str | os.PathLike):
         suffix = suffix_of(value)
         if "://" in os.fspath(value):
@@ -194,7 +194,7 @@ def _plain_kind(value: Any, series: bool) -> Kind | None:
 
 
 def _array_kind(arrays: Sequence[Any], folder: Path) -> Kind:
-    """Detect the kind of bare arrays from their shapes. An animated GIF is a video."""
+    """Tell series, images and video apart, for arrays and NumPy files by shape, and for GIFs by frame count."""
     if gifs := [value for value in arrays if isinstance(value, str | os.PathLike) and suffix_of(value) == ".gif"]:
         return "video" if any(is_animated(folder / gif) for gif in gifs) else "image"
     shapes = []

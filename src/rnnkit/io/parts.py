@@ -27,7 +27,7 @@ class _Lines:
 
 
 def record_parts(path: Path, layout: TableSchema, options: ReadOptions) -> Iterator[list[Record]]:
-    """Yield the records of `read_records` in chunks. A JSON array, or series that span rows, come as one chunk."""
+    """Read a data file's records in chunks, to bound memory. A format that cannot be split comes as one chunk."""
     return (part.examples for part in _parts(path, layout, options))
 
 
@@ -47,7 +47,7 @@ def _parts(path: Path, layout: TableSchema, options: ReadOptions) -> Iterable[Da
 
 
 def _whole_sentences(lines: _Lines) -> Iterator[list[str]]:
-    """Group CoNLL lines into chunks of whole sentences. A line is only one token, so these chunks have more lines."""
+    """Group the lines of a CoNLL file into large chunks that end at sentence boundaries."""
     part = []
     for line in lines:
         part.append(line)

@@ -166,7 +166,7 @@ def _text(record: Record) -> Text:
 
 
 def convert[E](records: Dataset[Record], example: Callable[[Record], E], layout: TableSchema) -> Dataset[E]:
-    """Convert each record with `example`, counting those that raise `SkipError`. An empty result is an error."""
+    """Validate records into examples by calling `example` on each, and count skips. Raises if none is left."""
     dataset = cast(Dataset[E], replace(records, examples=[]))
     for record in records.examples:
         try:

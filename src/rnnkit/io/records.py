@@ -45,7 +45,7 @@ class TargetType(Enum):
 
 @dataclass(frozen=True)
 class TableSchema:
-    """The fields that a task reads from its data. Each tuple of names is lower-case, with the documented name first."""
+    """The column names and the types of input and target that a task reads. Names are lower-case, preferred first."""
 
     target: TargetType
     input_names: tuple[str, ...]
@@ -56,7 +56,7 @@ class TableSchema:
     in_order: bool = False  # whether, of two columns that no name tells apart, the first is the input
 
     def extras_among(self, names: Iterable[Any]) -> dict[str, Any]:
-        """Map each extra field that occurs in `names` to its spelling there."""
+        """Find the task's optional columns among `names`, as a dict from lower-case name to the name as written."""
         wanted = self.extras + (_SEGMENT_STARTS if "audio" in self.kinds else ())
         return {key: name for name in names if (key := str(name).strip().casefold()) in wanted}
 
@@ -69,7 +69,7 @@ def is_list(value: object) -> bool:
 
 
 def with_kind(dataset: Dataset[Record], column: object, layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
-    """Detect the records' kind of input, and convert media in place. Paths are relative to the table's folder."""
+    """Set `dataset.kind` (text, audio, ...) from its inputs, and convert any media to paths or arrays in place."""
     if not dataset.examples:
         return dataset
     folder, inputs = Path(dataset.name).parent, [record.input for record in dataset.examples]
@@ -219,7 +219,7 @@ def _picked_keys(keys: list[Any], media: Any, name: str, layout: TableSchema, op
 def _media_key(
     keys: list[Any], objects: list[Mapping[Any, Any]], name: str, layout: TableSchema, options: ReadOptions
 ) -> Any:
-    """Return the key of the media field, or None. A field of the wrong kind is returned, to be refused later."""
+    """Return the name of the JSON field that holds audio, video, series or images, or None if there is none."""
     if options.text_column is not None:
         return None
     fields = [key for key in keys if str(key).strip().casefold() not in (*layout.target_names, *layout.extras)]

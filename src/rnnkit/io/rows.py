@@ -97,7 +97,7 @@ def _rows(lines: Iterable[str], name: str, delimiter: str, strict: bool = True) 
 
 
 def _is_quoted_tsv(lines: Iterable[str], first: str) -> bool:
-    """Whether a TSV file quotes its fields as CSV does. Otherwise a quote is an ordinary character.
+    """Whether a TSV file quotes its fields as CSV does, rather than using quotes as ordinary characters.
 
     R quotes every field of the header. Spreadsheets and pandas quote each field that holds a quote, and double that.
     """

@@ -28,7 +28,7 @@ class Chunk(NamedTuple):
 
 
 class _Letters(NamedTuple):
-    """The prefix of a span's first, inner and last tokens, and of a span of one token."""
+    """A tagging scheme's prefixes, such as B, I, E and S, for a span's first, inner, last and only token."""
 
     begin: str
     inside: str
@@ -129,7 +129,7 @@ class Scheme:
         return [self._write(*_OUTSIDE), *tags] if self.has_spans else tags
 
     def allowed(self, tagset: Sequence[str]) -> tuple[NDArray[np.bool_], NDArray[np.bool_], NDArray[np.bool_]]:
-        """Return masks that are True where legal: for start tags, for transitions as [from, to], and for end tags."""
+        """Return boolean masks over `tagset` of the legal first tags, transitions [from, to] and last tags."""
         legal = np.ones((len(tagset) + 1, len(tagset) + 1), dtype=np.bool_)  # the last row and column are the edge
         if self.has_prefixes:
             parsed = [*(_parse(tag, self._style) or _OUTSIDE for tag in tagset), _OUTSIDE]
@@ -149,7 +149,7 @@ class Scheme:
 
 
 def stray_tags(tags: Collection[str]) -> list[str]:
-    """List the tags that lack a prefix, if some label occurs with two prefixes, which shows that the set uses them."""
+    """List the tags that lack a prefix such as `B-`, in a tag set that otherwise uses prefixes."""
     parsed = {tag: _parse(tag, _STYLES[0]) for tag in tags}
     labels = Counter(parts[1] for parts in parsed.values() if parts and parts[1])
     return [tag for tag, parts in parsed.items() if parts is None] if max(labels.values(), default=0) > 1 else []

@@ -66,9 +66,9 @@ def load_series(input: Media, encoding: str = "utf-8") -> NDArray[np.float64]:
 
 
 def decoded(record: Record, encoding: str) -> Record:
-    """Load the table that a record names now, since the preprocessor does not know the file's encoding.
+    """Replace a record's path to a CSV or TSV series with the array, read in the user's text `encoding`.
 
-    An unreadable table is left as a path, so that the preprocessor reports it.
+    The preprocessor does not know that encoding. An unreadable table stays a path, for the preprocessor to report.
     """
     if isinstance(record.input, Path) and suffix_of(record.input) not in ARRAY_SUFFIXES:
         with suppress(DataError):
@@ -151,7 +151,7 @@ def long_records(table: Table, layout: TableSchema, options: ReadOptions) -> Dat
 
 
 def _roles(names: list[str], body: list[Row], table: Table, layout: TableSchema, options: ReadOptions) -> _Roles | None:
-    """Assign roles to columns. Returns None if a column holds texts, files or whole series, or if none is numeric."""
+    """Decide which columns are the id, time, label and values of a series. None if the table is not of that form."""
     sample = [[row.cell(index) for row in body[:: len(body) // 500 + 1]] for index in range(len(names))]
     numeric = {index for index, cells in enumerate(sample) if _is_numeric(cells, table)}
     folder = Path(table.name).parent
@@ -178,13 +178,13 @@ def _roles(names: list[str], body: list[Row], table: Table, layout: TableSchema,
 
 
 def _is_numeric(cells: list[str], table: Table) -> bool:
-    """Whether at least half the cells are numbers, so that a mistyped one is reported and its column is not dropped."""
+    """Whether a column is numeric: at least half of its filled cells are numbers, so a typo does not drop it."""
     filled = list(filter(None, cells))
     return 2 * sum(is_number(table.with_points(cell)) for cell in filled) >= len(filled)
 
 
 def _has_steps(roles: _Roles, body: list[Row], layout: TableSchema) -> bool:
-    """Whether rows look like frames: ids repeat, and only numbers vary within an id. Tagged data may have no ids."""
+    """Whether a table looks like time series with one frame per row: ids repeat, and only numbers vary within one."""
     if roles.item is None and (layout.target is not TargetType.TAGS or roles.label is None):
         return False
     items = ["" if roles.item is None else row.cell(roles.item) for row in body]
@@ -224,7 +224,7 @@ def _record(rows: list[Row], roles: _Roles, channels: list[str], table: Table, l
 def _pivot(
     rows: list[Row], values: NDArray[np.float64], roles: _Roles, channels: list[str], table: Table
 ) -> tuple[list[Row], NDArray[np.float64]]:
-    """Pivot one value per row into (frames, channels), and return one row of each frame. Untimed values go in order."""
+    """Pivot rows of (time, channel, value) into (frames, channels). Also returns the first table row of each frame."""
     assert roles.channel is not None
     steps: dict[Any, tuple[Row, dict[str, float]]] = {}
     counts: dict[str, int] = defaultdict(int)

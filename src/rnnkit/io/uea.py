@@ -62,7 +62,7 @@ def _series(channels: list[str], place: str) -> NDArray[np.float64]:
 
 
 def _times(stamps: list[list[str]], place: str) -> list[NDArray[Any]]:
-    """Parses each channel's time stamps. If all channels have the same ones, they may repeat or be in any notation."""
+    """Parse each channel's time stamps to numbers. Bad or repeated ones become indices if all channels agree."""
     try:
         times = [np.array([as_time(stamp, place) for stamp in own]) for own in stamps]
         if any(len(np.unique(own)) < len(own) for own in times):

@@ -65,7 +65,7 @@ def as_label(value: Any, place: str) -> str:
 
 
 def as_labels(value: Any, place: str, separator: str | None) -> list[str] | None:
-    """Return the distinct labels of a list, a set or a cell that holds several, or None for any other value."""
+    """Parse a multi-label value (a list, a set, or a string of several) into distinct labels, or else return None."""
     if isinstance(value, str) and _LIST_IN_A_CELL.fullmatch(value.strip()):
         try:
             value = ast.literal_eval(value.strip())  # how data frames write a list to CSV
@@ -81,7 +81,7 @@ def as_labels(value: Any, place: str, separator: str | None) -> list[str] | None
 
 
 def has_decimal_commas(records: Sequence[Record]) -> bool:
-    """Whether the targets' commas can only be decimal commas: `4,5` can, `1,234` alone cannot."""
+    """Whether the targets use decimal commas: one like `4,5` (but not `1,234`) occurs, and none has a point."""
     written = [record.target.strip() for record in records if isinstance(record.target, str)]
     certain = any(_DECIMAL_COMMA.fullmatch(value) and not _THOUSANDS_COMMA.fullmatch(value) for value in written)
     return certain and not any("." in value for value in written)

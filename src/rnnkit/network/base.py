@@ -17,14 +17,14 @@ from rnnkit.symbolic import Symbolic
 NamedState = dict[str, Tensor]
 """A recurrent state as a flat dict. Each tensor is (batch, size), and starts as zeros."""
 Axis = int | str
-"""An axis of a graph's input or output: a fixed size, or the name of a dynamic one."""
+"""One dimension of an ONNX graph's input or output: a fixed size, or the name of a dynamic axis."""
 
 
 class Encoded(NamedTuple):
     """The output of an `Encoder`, which is the input of the recurrent layers."""
 
     steps: Ragged
-    """A vector for each time step."""
+    """The input vector of each time step, for all sequences of the batch, as a ragged tensor."""
     linear_scores: Tensor | None = None
     """The scores (items, columns) of a linear model over the features, which bypass the recurrent layers."""
 
@@ -33,7 +33,7 @@ class EncoderOutput(NamedTuple):
     """The input of a `Head`: the output of the recurrent layers, and that of the input encoder."""
 
     states: Ragged
-    """A vector for each time step, after the recurrent layers and the deep output."""
+    """The hidden vector of each time step, after the recurrent layers and any feed-forward layers on top."""
     encoded: Encoded
 
 
@@ -60,10 +60,10 @@ class GraphInterface(Protocol):
         """Remove the padding from (batch, time, ...), and concatenate the sequences."""
 
     def padded(self, rows: Any, lengths: Any, axis: str, fill: float | None = None) -> Any:
-        """The inverse of `packed`. If an input has an axis named `axis`, the result is padded to that size."""
+        """Pad concatenated sequences to (batch, time, ...). An input axis named `axis`, if any, sets the length."""
 
     def branch(self, name: str, given: Callable[[], Sequence[Any]], missing: Callable[[], Sequence[Any]]) -> list[Any]:
-        """The results of `given` if the caller feeds the input `name`, and otherwise those of `missing`.
+        """Add a conditional to the graph: run `given` if the optional input `name` is fed, and otherwise `missing`.
 
         Inputs that are declared inside either function are optional.
         """
@@ -77,7 +77,7 @@ class GraphInterface(Protocol):
 
 
 Encode = Callable[[], tuple[EncoderOutput, Batch]]
-"""Declares the encoder's inputs, and traces the network up to the head."""
+"""A callback for ONNX export that declares the encoder's inputs and traces the network up to the head."""
 
 
 class Encoder(nn.Module, ABC):
@@ -85,27 +85,27 @@ class Encoder(nn.Module, ABC):
 
     output_size: int
     state_sizes: Mapping[str, int] = {}
-    """The name and size of each state that `step` keeps, for an encoder that depends on earlier inputs."""
+    """The name and size of each state tensor that the encoder carries between streaming calls of `step`."""
 
     @abstractmethod
     def forward(self, inputs: Any) -> Encoded:
         """Encode a batch of inputs, as the `encode` method of the matching features returns them."""
 
     def step(self, inputs: Any, state: NamedState | None) -> tuple[Encoded, NamedState]:
-        """Encode inputs that continue those of the call that returned `state`."""
+        """Encode the next chunk of a stream, given the previous call's `state`. Also returns the new state."""
         return self(inputs), {}
 
     def declare_inputs(self, graph: GraphInterface) -> Any:
-        """Declare the arrays that the features' `graph_inputs` gives, and return them as `forward` takes them."""
+        """Declare this encoder's inputs in an ONNX graph, and return symbolic values for `forward` to trace."""
         raise OptionError(f"{type(self).__name__} cannot be exported, because it does not define declare_inputs")
 
     def rate_factors(self, options: Any) -> dict[Tensor, float]:
-        """The parameters that have a learning rate of their own, as a multiple of the network's."""
+        """Return learning rate multipliers for the parameters that need their own, such as embedding tables."""
         return {}
 
 
 class MediaEncoder(Encoder):
-    """An encoder of unnormalised frames, each with the shape `frame_shape` and the type `frame_dtype`."""
+    """Base class of the audio, series, image and video encoders, which read raw frames of `frame_shape`."""
 
     frame_shape: Sequence[int]
     frame_dtype = "float32"
@@ -122,21 +122,21 @@ class Head[D: Decoding = Decoding](nn.Module, ABC):
     time_outputs: ClassVar[tuple[str, ...]] = ()
     """The outputs of `predict` that have a row for each time step. The others have a row for each item."""
     streams: ClassVar[bool] = False
-    """Whether the head has `step_output`. If so, a causal network is exported with its state as input and output."""
+    """Whether the head can run incrementally, via `step_output`. A causal network then exports its state too."""
 
     @abstractmethod
     def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss: ...
 
     @abstractmethod
     def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
-        """Compute outputs whose first axis is over tokens or over items. The batch may have no targets."""
+        """Compute the head's named output tensors, with a row per token or per item. Targets may be absent."""
 
     def batch_size(self, decoding: D) -> int:
         """The batch size in prediction, in tokens. A head overrides this if a wider search needs more memory."""
         return self.prediction_batch_tokens
 
     def snapshot(self) -> Head[D]:
-        """The head to use for CPU inference until the weights change. An override may return a frozen copy."""
+        """Return the head to use for CPU inference: itself, or in a subclass a faster copy with frozen weights."""
         return self
 
     def search(self, encoder_output: EncoderOutput, batch: Batch, decoding: D) -> dict[str, Tensor]:
@@ -161,7 +161,7 @@ class Head[D: Decoding = Decoding](nn.Module, ABC):
                 graph.output(name, value, "batch")
 
     def attention_map(self, encoder_output: EncoderOutput, batch: Batch, most: int) -> tuple[list[str], Array] | None:
-        """Decode one item. Return up to `most` tokens and their attention (layers, heads, tokens, time), or None."""
+        """Decode one input into up to `most` tokens and their attention (layers, heads, tokens, time), if any."""
         return None
 
 
@@ -184,7 +184,7 @@ def chunks(rows: Tensor, size: int) -> Sequence[Tensor]:
 
 
 def state_sizes(*layers: Recurrent | None) -> list[dict[str, int]]:
-    """For each layer and direction E, the size of each part P of its state, under the name `state_E_P`."""
+    """Return, for each layer and direction, the sizes of its state tensors, keyed `state_{cell}_{tensor}`."""
     cells = [cell for layer in layers if layer is not None for cell in layer.cells]
     return [
         {f"state_{entry}_{part}": size for part, size in enumerate(cell.state_sizes)}
@@ -193,12 +193,12 @@ def state_sizes(*layers: Recurrent | None) -> list[dict[str, int]]:
 
 
 def named_state(state: Iterable[Sequence[Tensor]]) -> NamedState:
-    """Flatten a state that is indexed [layer and direction][part], with the names that `state_sizes` gives."""
+    """Flatten a nested recurrent state, [layer and direction][tensor], to a dict keyed `state_{cell}_{tensor}`."""
     return {f"state_{entry}_{part}": value for entry, parts in enumerate(state) for part, value in enumerate(parts)}
 
 
 def nested_state(state: Mapping[str, Tensor], sizes: Sequence[Mapping[str, int]]) -> list[tuple[Tensor, ...]]:
-    """The inverse of `named_state`, given what `state_sizes` returns."""
+    """Regroup a flat dict of state tensors into one tuple per layer and direction, as `sizes` lists them."""
     return [tuple(state[name] for name in entry) for entry in sizes]
 
 

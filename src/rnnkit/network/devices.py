@@ -52,7 +52,7 @@ class _Float32(TorchFunctionMode):
 
 
 def _sets_dtype(argument: Any) -> bool:
-    """Whether an argument could be the reason that a result has the default dtype."""
+    """Whether a torch function's argument fixes the result's dtype: a NumPy array, or one of the default dtype."""
     if isinstance(argument, tuple | list):
         return any(map(_sets_dtype, argument))
     return isinstance(argument, np.ndarray) or getattr(argument, "dtype", argument) is torch.get_default_dtype()

@@ -1,4 +1,4 @@
-"""The network of every task: encoder -> recurrent stack -> deep output -> head."""
+"""The network of every task: input encoder -> recurrent layers -> feed-forward layers (deep output) -> head."""
 
 from collections.abc import Callable
 from typing import Any, cast
@@ -13,14 +13,14 @@ from rnnkit.nn import CRF, Ragged, Recurrent, dropout
 from rnnkit.storage.schema import State
 
 Stack = Callable[..., tuple[Any, Any]]
-"""The recurrent layers, or anything that is called like them."""
+"""The type of a network's recurrent layers, or of a stand-in for them: a callable that gives (outputs, state)."""
 
 _RESET_PROBABILITY = 0.02
-"""The chance that a row's carried state is zeroed in training, so that the model also learns to begin a text."""
+"""Probability of zeroing a sequence's state between training windows, so the model also learns to start a text."""
 
 
 class Network(nn.Module):
-    """An input encoder, recurrent layers, a deep output and a task's head, applied in order.
+    """The PyTorch model: an input encoder, recurrent layers, feed-forward layers (`deep`) and a task's head.
 
     `stack` is None if there are no recurrent layers. `rate` is the dropout probability between the parts.
     """
@@ -45,7 +45,7 @@ class Network(nn.Module):
         return self.head.loss(self.read(batch, stack), batch)
 
     def read(self, batch: Batch, stack: Stack | None = None) -> EncoderOutput:
-        """Run everything before the head. `stack` replaces the recurrent layers, for example with a frozen copy."""
+        """Run the encoder, recurrent and feed-forward layers on a batch. `stack` overrides the recurrent layers."""
         encoded = self.encoder(batch.inputs)
         encoded = Encoded(self._dropout(encoded.steps), encoded.linear_scores)
         stack = stack or self.stack
@@ -54,7 +54,7 @@ class Network(nn.Module):
     def step(
         self, inputs: Inputs, state: NamedState | None = None, stack: Stack | None = None
     ) -> tuple[EncoderOutput, NamedState]:
-        """Read the next time steps of each sequence, for inference. Return the head's input and the new state.
+        """Run all but the head on the next chunk of each sequence, and return its output and the new state.
 
         `state` is what the previous call returned, or None at the start. `stack` is as in `read`.
         """
@@ -66,7 +66,7 @@ class Network(nn.Module):
         return self.finish(steps, encoded), next_state
 
     def trace(self, graph: GraphInterface) -> None:
-        """Run the network symbolically, from the inputs that its encoder declares to the outputs that its head does."""
+        """Trace the network into an ONNX graph, by running it on symbolic inputs."""
 
         def encode() -> tuple[EncoderOutput, Batch]:
             batch = Batch(self.encoder.declare_inputs(graph), {})
@@ -82,7 +82,7 @@ class Network(nn.Module):
         self.head.declare_outputs(graph, encode)
 
     def finish(self, states: Ragged, encoded: Encoded) -> EncoderOutput:
-        """Apply the deep output to the states of the recurrent layers."""
+        """Apply the feed-forward layers (deep output) to the recurrent layers' outputs, to give the head's input."""
         for layer in self.deep:
             states = self._dropout(Ragged(torch.relu(layer(states.data)), states.lengths))
         return EncoderOutput(states, encoded)
@@ -103,7 +103,7 @@ class Network(nn.Module):
 
 
 def carrying(stack: Stack | None, data: Batch) -> Stack | None:
-    """Wrap `stack` in a `Carry` if the minibatches of `data` continue one another."""
+    """Return the recurrent layers, wrapped to keep their state across batches if `data` is one running text."""
     return Carry(stack) if stack is not None and data.continuous else stack
 
 

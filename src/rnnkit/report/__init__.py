@@ -1,4 +1,4 @@
-"""What a model learned and where it fails, as numbers and as one HTML page."""
+"""The report of `rnnkit.inspect`: a model's learning curves, gradients, gates and errors, as data and as HTML."""
 
 from rnnkit.report.dynamics import Activations, Attention, GradientFlow
 from rnnkit.report.inspection import Mistake, Report, inspect

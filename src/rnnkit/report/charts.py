@@ -47,7 +47,7 @@ def _tick_spacing(span: float, whole: bool) -> float:
 
 
 def _axis(title: str, values: Array, *, whole: bool = False, log: bool = False) -> Axis:
-    """Fit an axis to the values. With `whole` it spans them exactly; otherwise it ends on round numbers."""
+    """Choose a chart axis's range and ticks for the values. `whole` gives integer ticks and an unrounded range."""
     values = values[np.isfinite(values) & ((values > 0) | (not log))]
     low, high = (float(values.min()), float(values.max())) if len(values) else (1.0, 1.0)
     if log:

@@ -43,7 +43,7 @@ class GradientFlow:
 
 @dataclass(frozen=True)
 class Activations:
-    """Gates and states on one sequence. `values[layer][name]` is (steps, units); a layer is like "layer 1 forward"."""
+    """Gate and state values recorded on one sequence, as `values[layer][name]` arrays of (time steps, units)."""
 
     index: int
     tokens: list[str]
@@ -68,7 +68,7 @@ def _sequences(model: Model, input: Any) -> list[_Encoded]:
 
 
 def _encode_some(model: Model, inputs: Iterable[Any], count: int, budget: int) -> list[tuple[int, _Encoded]]:
-    """Encode inputs until there are `count` sequences or `budget` time steps. Each comes with its input's index."""
+    """Run the encoder on inputs until `count` sequences or `budget` time steps. Returns (input index, sequence)."""
     found: list[tuple[int, _Encoded]] = []
     for index, input in enumerate(inputs):
         for sequence in _sequences(model, input):
@@ -86,7 +86,7 @@ def _as_ragged(found: list[tuple[int, _Encoded]]) -> Ragged:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def gradient_flow(model: Model, inputs: Sequence[Any]) -> dict[str, GradientFlow]:
-    """Measure gradient flow per direction, on a seeded sample. Final states are projected on random vectors."""
+    """Measure, per direction, how the final state's gradient decays over earlier time steps, on sampled inputs."""
     random, stack = np.random.default_rng(0), model.network.stack
     sample = (inputs[at] for at in random.permutation(len(inputs)).tolist())
     if stack is None or not (found := _encode_some(model, sample, _PROBED_ITEMS, _PROBED_TOKENS)):
@@ -136,7 +136,7 @@ def activations(model: Model, inputs: Sequence[Any]) -> list[Activations]:
 
 
 def _recorded(stack: Recurrent, batch: Ragged) -> dict[str, dict[str, Array]]:
-    """Record every state and gate of every layer, under its variable name in the cell's `forward`."""
+    """Run the recurrent layers on a batch, and return each layer's states and gates by their variable names."""
     recording, layers = stack.record(batch), {}
     for at, (cell, states, gates) in enumerate(zip(stack.cells, recording.states, recording.gates, strict=True)):
         names = list(signature(cell.forward).parameters)[1:]

@@ -46,7 +46,7 @@ def brief(input: Any, limit: int = _MAX_CHARACTERS) -> str:
 
 
 def _start(true: Sequence[str], predicted: Sequence[str]) -> int:
-    """Return the index from which to show two sequences. Long ones start just before their first difference."""
+    """Return where to start an excerpt of two token sequences: 0, or if long, just before they first differ."""
     if max(len(true), len(predicted)) <= _MAX_TOKENS:
         return 0
     pairs = enumerate(zip(true, predicted, strict=False))

@@ -30,7 +30,7 @@ class Report:
 
     task: str
     facts: dict[str, Any]
-    """The network's architecture and size, and the task's own description."""
+    """Summary facts for the page's header: architecture, weight count, input unit and the task's own details."""
     history: History
     """Losses and the headline metric for each epoch; gradient norms for each update, and the clipping threshold."""
     scores: Scores
@@ -44,7 +44,7 @@ class Report:
     """The count of each (true, predicted) pair."""
     mistakes: list[Mistake]
     label_noun: str
-    """What the task calls its labels."""
+    """The plural noun for the task's labels in the page's text, such as "labels" or "characters"."""
 
     def __repr__(self) -> str:
         return f"<rnnkit report: {self.task}, {self.facts['network']}>"
@@ -84,7 +84,7 @@ def inspect(model: Model, data: Source, **reading: Unpack[ReadingArguments]) -> 
 
 @dataclass(frozen=True)
 class Mistake:
-    """One wrong result. `cost` is in the unit that `measure` names; `index` counts the data's examples from 0."""
+    """One wrongly predicted example in the report. `cost` is the size of the error, in the unit `measure`."""
 
     index: int
     example: Any
@@ -94,11 +94,11 @@ class Mistake:
     frames: Array | None
     """The image, or a few frames of the video, as the model saw it: (frames, height, width, channels)."""
     blocks: Sequence[Block]
-    """The blocks in which the page displays the mistake."""
+    """The display elements, such as a text excerpt or a label diff, that show this mistake on the page."""
 
 
 def worst(task: AnyTask, examples: Sequence[Any], results: Sequence[Any]) -> list[Mistake]:
-    """Return the mistakes with the highest cost, worst first."""
+    """Return the examples with the largest prediction errors, by the task's `cost`, worst first."""
     costs, mistakes = list(map(task.cost, examples, results, strict=True)), []
     for at in heapq.nlargest(
         _MAX_MISTAKES, (at for at, (cost, _) in enumerate(costs) if cost > 0), key=costs.__getitem__

@@ -74,7 +74,7 @@ def _packed(values: Array) -> dict[str, Any]:
 
 
 def _activation_data(items: list[Activations]) -> dict[str, Any]:
-    """Build the script's data: each item's number and labels, and each layer's values concatenated over the items."""
+    """Convert recorded activations to the JSON data from which the page's JavaScript draws them."""
     layers = []
     for layer, names in items[0].values.items():
         joined = {name: np.concatenate([item.values[layer][name] for item in items]) for name in names}
@@ -87,7 +87,7 @@ def _steps_per_column(item: Attention) -> int:
 
 
 def _attention_data(item: Attention) -> dict[str, Any]:
-    """Build the script's data for one attention map. For a long source, each column sums several time steps."""
+    """Convert an attention map to JSON data for the page's JavaScript, summing adjacent columns of a long source."""
     size = _steps_per_column(item)
     weights = np.add.reduceat(np.nan_to_num(item.weights), np.arange(0, len(item.source), size), axis=-1)
     layers = [list(map(_as_base64, heads)) for heads in weights]

@@ -5,5 +5,5 @@ from rnnkit.inputs.base import Features
 
 
 def feed(features: Features, inputs: Inputs) -> dict[str, Array]:
-    """Convert `inputs`, which `features` made, to the graph's padded input arrays, by name."""
+    """Convert a batch from `features.encode` to the named, padded arrays that an exported ONNX graph takes."""
     return features.graph_inputs(inputs)

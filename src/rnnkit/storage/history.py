@@ -10,10 +10,10 @@ INTERRUPTED = "it was interrupted"
 
 @dataclass(frozen=True)
 class Epoch:
-    """The losses and the score at one validation."""
+    """One entry of the training history: the losses and the validation score, usually at the end of an epoch."""
 
     number: float
-    """The passes over the data so far: a fraction inside a very long epoch, or after Ctrl-C."""
+    """The number of epochs completed, which is fractional if validation ran in the middle of an epoch."""
     updates: Count
     seconds: float
     """The time since the run began."""

@@ -46,7 +46,7 @@ def from_version_1(state: dict[str, Any], path: FilePath) -> dict[str, Any]:
 
 
 def _converted(value: Any) -> Any:
-    """Convert a task, or any object inside one."""
+    """Recursively convert a saved task from format version 1: rename its fields and tags, and fill in new fields."""
     if not isinstance(value, dict):
         return value
     tag: dict[str, Any] = {}

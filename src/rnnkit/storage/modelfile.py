@@ -144,7 +144,7 @@ def _checksum(arrays: Mapping[str, NDArray[Any]], model: object) -> int:
 
 @contextmanager
 def as_model_file_error(path: FilePath, kind: str = "model", passing: type[Error] = ModelFileError) -> Iterator[None]:
-    """Report an error raised while a file's contents are used as a ModelFileError, unless its class is `passing`."""
+    """Context manager that turns errors caused by a file's bad contents into ModelFileError, except `passing`."""
     try:
         yield
     except passing:

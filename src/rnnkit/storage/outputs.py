@@ -33,7 +33,7 @@ _PROBABILITIES = re.compile(rb"\t[01]\.\d{4}\b\t?")  # as `predict --top` prints
 
 
 class FileKind(StrEnum):
-    """What a file holds, in the words of an error message."""
+    """The kinds of file that the overwrite check tells apart. Each value is the phrase used in error messages."""
 
     CHECKPOINT = "a checkpoint"
     MODEL = "a trained model"
@@ -94,7 +94,7 @@ def check_output(
 
 
 def _what_would_be_lost(old: bytes, kind: FileKind, new: bytes, suffix: str) -> str:
-    """Describe the existing file, or return "" if it can be an earlier version of the new output."""
+    """Describe what overwriting a file that starts with `old` would destroy, or return "" if that is safe."""
     if (found := kind_of(old)) is not kind or found is FileKind.FOREIGN:
         return found if found is FileKind.FOREIGN else f"{found} with {kind}"
     if new and kind is FileKind.MODEL:
@@ -155,7 +155,7 @@ def _data_format(head: bytes, suffix: str) -> str:
 
 
 def fingerprints(sources: Iterable[Any]) -> list[str]:
-    """Fingerprint each file in these sources by its size and a checksum of its start. Data in memory is skipped.
+    """Return a "size:checksum" string for each file in these paths, to recognise training data later.
 
     A model stores the fingerprints, since nothing else tells its training corpus from text that it has sampled.
     """

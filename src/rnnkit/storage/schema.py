@@ -14,12 +14,12 @@ from msgspec import Meta
 from rnnkit.batch import Array
 
 State = dict[str, Any]
-"""Nested dicts of JSON values and arrays."""
+"""The serialised form of an object: nested dicts of JSON values and NumPy arrays."""
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Positive = Annotated[int, Meta(ge=1, le=2**53)]
 Width = Annotated[int, Meta(ge=0, le=64)]
-"""A number of tokens in a phrase. The bound is far above what training chooses."""
+"""An integer type for the length of a phrase in tokens, checked on loading to be from 0 to 64."""
 
 
 class _AbstractStructMeta(msgspec.StructMeta, ABCMeta):
@@ -65,7 +65,7 @@ def _finite_array(_: type, value: Any) -> Array:
 
 
 def expect(condition: object, what: str) -> None:
-    """Check an invariant in `__post_init__`."""
+    """Raise ValueError("Expected {what}") unless `condition` holds. It validates fields of a loaded model."""
     if not condition:
         raise ValueError(f"Expected {what}")
 

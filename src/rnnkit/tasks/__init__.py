@@ -25,7 +25,7 @@ TASKS = {
     "transcribe": "Transcribe",
     "music": "Music",
 }
-"""Each task's name, which is also that of its package, and the name of its class."""
+"""Maps each built-in task's name, which is also its package's name, to the name of its `Task` class."""
 
 
 def task_named(name: str) -> type[AnyTask]:

@@ -19,14 +19,14 @@ Outputs = dict[str, Array]
 """What a head predicts: arrays with an entry for each token, or each item, along their first axis."""
 
 RecurrentState = dict[str, Any]
-"""The back end's own arrays or tensors by name. Each has the batch on its first axis."""
+"""The recurrent state between calls of `Backend.step`: named arrays or tensors, with the batch axis first."""
 
 StepOutputs = Callable[..., Array]
-"""Computes the named output of the head, with a row for each time step. Other inputs that it needs are keywords."""
+"""A function, returned by `Backend.step`, that computes a named output of the head for each time step."""
 
 
 class Backend(ABC):
-    """Runs one trained network."""
+    """Base class of the inference engines, PyTorch and ONNX Runtime. An instance runs one trained network."""
 
     causal: bool
     """Whether no output depends on later inputs, so that `step` can read a sequence in pieces."""
@@ -36,18 +36,18 @@ class Backend(ABC):
 
     @abstractmethod
     def predict(self, batch: Batch, decoding: Decoding) -> Outputs:
-        """Compute the outputs that the task's `results` reads, for a batch of any size."""
+        """Run the network on a batch of any size, and return the head's outputs as NumPy arrays."""
 
     @abstractmethod
     def step(self, inputs: Inputs, state: RecurrentState | None = None) -> tuple[StepOutputs, RecurrentState]:
-        """Read the next time steps of each sequence, going on from `state` or, without one, from the start."""
+        """Run the network on the next chunk of each sequence. Returns a function for the outputs, and the new state."""
 
     def with_precision(self, precision: Precision) -> Backend:
-        """A back end whose recurrent layers multiply in this precision, if it has the choice."""
+        """Return a back end whose recurrent layers compute in this precision, or itself if that is fixed."""
         return self
 
     def checking(self) -> AbstractContextManager[None]:
-        """A context for using the outputs. It reports a failure that the model's file causes as a ModelFileError."""
+        """Return a context manager that turns errors caused by a damaged exported model into ModelFileError."""
         return nullcontext()
 
     def choose(self, logits: Array, rule: SamplingRule, random: np.random.Generator) -> Array:
@@ -56,5 +56,5 @@ class Backend(ABC):
 
 
 def select_rows(state: RecurrentState, rows: Array) -> RecurrentState:
-    """The state of the chosen sequences, which may repeat."""
+    """Select the sequences at the indices `rows`, which may repeat, from a batched recurrent state."""
     return {name: values[rows] for name, values in state.items()}

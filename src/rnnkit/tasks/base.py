@@ -1,4 +1,4 @@
-"""The base class of tasks."""
+"""`Task`, the base class that defines how a task reads data, builds its head, predicts and is scored."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -27,15 +27,15 @@ if TYPE_CHECKING:
     from rnnkit.network.base import Encoder, Head
 
 Scores = dict[str, Any]
-"""Metrics by name."""
+"""Evaluation results: a dict from each metric's name to its value."""
 
 
 class OutOfCore(Protocol):
-    """Training data that is too large for memory. The task is fitted to `sample`, and then trained on all of it."""
+    """Training data too large for memory. Vocabulary and defaults come from `sample`; training uses all the data."""
 
     sample: Dataset[Any]
     held_out: list[Any]
-    """Validation examples that both the sample and the batch leave out."""
+    """The validation examples, which are excluded from `sample` and from the training data."""
     checksum: int
     scale: float
     """How many times larger the data is than the sample."""
@@ -46,7 +46,7 @@ class OutOfCore(Protocol):
 
 
 class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding](Saved):
-    """Everything that is particular to one task. An instance is fitted to a training set, and saved with the model.
+    """Base class of tasks: how to read examples, build the head, predict and score. It is saved with the model.
 
     Class methods take part in training before there is an instance. A subclass must define `name` and the abstract
     methods; the others suit a task with one result per item. `O` and `D` are `options_class` and `decoding_class`.
@@ -61,9 +61,9 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     tunes_each_epoch: ClassVar[bool] = True
     """Whether `tune` is called at each validation. Otherwise it is called once, for the weights that are kept."""
     scoring: ClassVar[Mapping[str, Any]] = {}
-    """The prediction options that `scores` needs its results to be made with."""
+    """Prediction options that evaluation always sets, because the task's metrics depend on them."""
     label_noun: ClassVar[str] = "labels"
-    """What `unseen` lists."""
+    """The plural noun for the task's labels in the report, such as "labels" or "characters"."""
 
     # Reading examples
 
@@ -74,7 +74,7 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
 
     @classmethod
     def reader(cls, options: O) -> Callable[[Source, ReadOptions], Dataset[Example]]:
-        """The function that reads examples: `read`, unless the options change what an example is."""
+        """Return the function that reads labelled examples: `read`, unless an option such as `stream` needs another."""
         return cls.read
 
     @staticmethod
@@ -99,14 +99,14 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
 
     @staticmethod
     def skip_reason(example: Example, sequence: Any) -> str | None:
-        """Why training must skip an example whose input became this sequence, or None if it can be used."""
+        """Return why an example cannot be trained on, given its tokens or frames, or None if it can be."""
         return None
 
     # Fitting
 
     @classmethod
     def fit_preprocessor(cls, data: Dataset[Example], inputs: Sequence[Any], overrides: OptionValues) -> Preprocessor:
-        """Choose how to turn inputs like these into sequences. `overrides` are the options that the user set."""
+        """Create the tokenizer or media preprocessor for these inputs. `overrides` holds the user's options."""
         if data.kind != "text":
             return MEDIA_PREPROCESSORS[data.kind].fit(inputs)
         tokenizer = cls.fit_tokenizer(inputs, overrides.get("unit"))
@@ -125,27 +125,27 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
 
     @classmethod
     def fit(cls, data: Dataset[Example], tokenized: Tokenized, options: O, initial: Self | None) -> Self:
-        """Create the task for this data. Words and labels keep the numbers that they have in `initial`."""
+        """Create the task, with its features and labels, from training data. Ids from `initial` are kept."""
         return cls(fit_features(tokenized, options, initial))  # type: ignore[arg-type]
 
     @property
     def linear_outputs(self) -> int:
-        """How many scores the features' linear model gives for each item, if they have one."""
+        """The number of outputs, such as one per class, of the linear model that is ensembled with the network."""
         return 1
 
     @abstractmethod
     def head(self, size: int, options: O, encoder: Encoder, cell: CellFactory) -> Head[D]:
-        """Build the output layers, which read `size` numbers for each time step."""
+        """Build the task's output layers and loss (its `Head`), for hidden vectors of `size` dimensions."""
 
     @abstractmethod
     def targets(self, examples: Sequence[Example], tokenized: Tokenized) -> dict[str, Rows]:
-        """The arrays that the head's loss reads, with a row for each example."""
+        """Encode the examples' labels as the named arrays that the head's loss reads, with a row per example."""
 
     def tune(self, examples: Sequence[Example], tokenized: Tokenized, outputs: Outputs) -> None:
         """Set the fields that are chosen on validation data rather than by gradient descent, such as a threshold."""
 
     def hold_out(self, tokenized: Tokenized) -> None:
-        """Take note of the validation inputs, however few they are."""
+        """Hook that gets the validation inputs before training. `lm` records them, so `only_new` can exclude them."""
 
     def describe(self) -> dict[str, Any]:
         """The facts about the fitted task that `train` and `info` print."""
@@ -164,11 +164,11 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         return read_inputs(paths, replace(options, sequences=of_fasta))
 
     def input_path(self, input: Any) -> Path | None:
-        """The media file that an input is read from, which no output may replace."""
+        """Return the path of an input's media file, or None, so that the command line never overwrites it."""
         return input if isinstance(input, Path) else None
 
     def predict(self, backend: Backend, inputs: Sequence[Any], decoding: D) -> list[Result]:
-        """Take checked inputs all the way to results."""
+        """Tokenise and encode validated inputs, run the network on them, and return a result for each."""
         tokenized = self.split(inputs)
         batch = self.batch(tokenized)
         with backend.checking():
@@ -184,7 +184,7 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         return Batch(self.features.encode(tokenized.sequences), targets)
 
     def predict_exported(self, graph: OnnxBackend, batch: Batch, decoding: D) -> Outputs:
-        """Get the head's outputs from an exported graph. A task overrides this if its head searches or selects."""
+        """Run an exported ONNX model on a batch. A task overrides this to add decoding, such as beam search."""
         return graph.outputs(batch)
 
     @abstractmethod
@@ -212,28 +212,28 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
 
     @abstractmethod
     def cost(self, example: Example, result: Result) -> tuple[float, str]:
-        """How wrong a result is, where 0 is right, and the name of that measure. The report lists the costliest."""
+        """Return the size of a prediction's error (0 if correct) and the name of its unit, to rank mistakes."""
 
     def confusions(self, example: Example, result: Result) -> Iterable[tuple[str, str]]:
         """The pairs (true label, predicted label) for the confusion matrix. "" stands for no label."""
         return ()
 
     def display(self, example: Example, result: Result) -> Sequence[Block]:
-        """Lay out a mistake for the report."""
+        """Return the display elements, such as excerpts and diffs, that show a wrong prediction in the report."""
         return [Excerpt(self.input_of(example), "input"), Excerpt(" ".join(self.printed(result)), "predicted")]
 
     def step_labels(self, tokenized: Tokenized, lengths: list[int]) -> dict[int, Iterable[str]]:
-        """For one input, which the encoder made into sequences of these lengths: those to report, with step labels."""
+        """Return display labels for one input's time steps, keyed by the index of each encoded sequence to report."""
         return {0: tokenized.preprocessor.step_labels(tokenized.sequences[0], lengths[0])}
 
     # What only some tasks can do
 
     def listener(self, backend: Backend, decoding: D) -> Any:
-        """Create what `Model.listen` returns."""
+        """Create the streaming transcriber for `Model.listen`. A task that has none raises OptionError."""
         self.refuse("listener", "listen")
 
     def vectors(self, results: Sequence[Result]) -> Array:
-        """Stack the vectors of these results as (items, size)."""
+        """Stack the embeddings of these results as (items, size). A task that has none raises OptionError."""
         self.refuse("vectors", "give vectors")
 
     def decode_vectors(self, network: Any, vectors: Any) -> list[Any]:
@@ -241,7 +241,7 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         self.refuse("decode_vectors", "decode vectors")
 
     def refuse(self, method: str, action: str) -> NoReturn:
-        """Raise the error for an action that this task lacks, and name the tasks that have the method for it."""
+        """Raise OptionError because this task cannot do `action`, naming the tasks that implement `method`."""
         able = tasks_where(lambda task: getattr(task, method, None) is not getattr(Task, method, None))
         raise OptionError(f"only a model for {able} can {action}, and this model is for {self.name}")
 

@@ -7,7 +7,7 @@ from rnnkit.inputs.fitting import batch_items
 from rnnkit.inputs.frames import MediaPreprocessor
 
 OptionValues = dict[str, Any]
-"""Some options by name."""
+"""A dict from option names to values, such as the user's settings or a task's defaults."""
 
 _FEW_ITEMS = 1000
 
@@ -15,7 +15,7 @@ _FEW_ITEMS = 1000
 def schedule(
     tokenized: Tokenized, *, batch_tokens: int, updates: int, epochs: tuple[int, int], batch_items: int = 8
 ) -> OptionValues:
-    """Choose the batch size and the epochs for about this many updates, with the epochs within the given range.
+    """Choose `batch_tokens` and `epochs` so that training makes about `updates` updates, within the `epochs` range.
 
     A batch holds `batch_items` items or more however long they are, and a small set is cut into several batches.
     """
@@ -27,7 +27,7 @@ def schedule(
 
 
 def item_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
-    """The defaults for one prediction per item, or per frame of media."""
+    """Return default hyperparameters for classification and regression, and for tagging series."""
     preprocessor, shared = tokenized.preprocessor, {"cell": "gru", "weight_decay": 0.1}
     if isinstance(preprocessor, MediaPreprocessor):
         # A few validation items pick the best epoch worse than the end of the schedule does.

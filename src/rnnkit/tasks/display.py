@@ -1,4 +1,4 @@
-"""The blocks from which a task lays out a wrong prediction. The report draws each with the macro that it names."""
+"""Display elements with which a task shows a wrong prediction in the HTML report. Each names its Jinja macro."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass
 class Excerpt:
-    """The start of a text, or the name of any other input. As the first block, it also shows a picture."""
+    """Report element that shows the start of a text, or the name of a media input and, if first, its picture."""
 
     value: Any
     title: str = ""
@@ -16,7 +16,7 @@ class Excerpt:
 
 @dataclass
 class LabelDiff:
-    """The true and the predicted labels, marked where they differ. Two labels are equal if their `key`s are."""
+    """Report element that shows true and predicted labels and marks differences. Labels are compared by `key`."""
 
     true: Sequence[str]
     predicted: Sequence[str]
@@ -30,7 +30,7 @@ class LabelDiff:
 
 @dataclass
 class TagDiff:
-    """Tokens above their true and predicted tags. With `merge`, a run of equal tags is shown once."""
+    """Report element that shows tokens above their true and predicted tags. `merge` collapses runs of equal tags."""
 
     tokens: Sequence[str]
     true: Sequence[str]
@@ -42,7 +42,7 @@ class TagDiff:
 
 @dataclass
 class TextDiff:
-    """A predicted text under its references, marked where it differs from the closest."""
+    """Report element that shows a predicted text under its references, diffed against the closest one."""
 
     references: Sequence[str]
     predicted: str
@@ -53,7 +53,7 @@ class TextDiff:
 
 @dataclass
 class Highlights:
-    """Numbered sentences. Those whose index has a weight from 0 to 1 are highlighted."""
+    """Report element that shows numbered sentences, highlighted by `weights` (sentence index to 0..1)."""
 
     sentences: Sequence[str]
     weights: Mapping[int, float]

@@ -17,20 +17,20 @@ class Likelihood:
     """How probable a model finds a text or a piece of music."""
 
     log_prob: float
-    """In nats. For a text, the end symbol is included."""
+    """The log probability of the whole input, in nats. For a text, it includes the end symbol."""
     length: int
     """The number of tokens or notes scored. A word that is spelled in characters counts once."""
 
 
 class GenerativeTask[Example, O: Options, Sample](Task[Example, Likelihood, O]):
-    """An autoregressive model. An example is its own input."""
+    """Base class of the autoregressive tasks, `lm` and `music`, which score unlabelled sequences and sample them."""
 
     metric = "nll"
     lower_is_better = True
     command_sampling: ClassVar[Mapping[str, Any]] = {}
-    """The defaults of `rnnkit sample`, where they differ from Python's."""
+    """Default sampling options of the command `rnnkit sample`, where they differ from those of `Model.sample`."""
     sampling_hint: ClassVar[str] = ""
-    """What that command says after it has printed samples."""
+    """A tip that `rnnkit sample` prints on standard error after the samples, or "" for none."""
 
     @staticmethod
     def input_of(example: Example) -> Example:
@@ -51,5 +51,5 @@ class GenerativeTask[Example, O: Options, Sample](Task[Example, Likelihood, O]):
         """The lines that `rnnkit sample` prints."""
 
     def sample_files(self, samples: Sequence[Sample], path: Path) -> dict[Path, bytes]:
-        """The files that `rnnkit sample -o PATH` writes."""
+        """Return the path and content of each file that `rnnkit sample -o PATH` writes."""
         return {path: "".join(f"{line}\n" for line in self.sample_lines(samples)).encode(errors="backslashreplace")}

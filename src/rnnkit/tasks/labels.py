@@ -1,4 +1,4 @@
-"""Numbers labels, and turns scores into their probabilities."""
+"""Helpers for class labels: assigning their ids, and turning logits into ranked probabilities."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +10,7 @@ from rnnkit.storage.schema import expect
 
 
 def with_new(known: Sequence[str], found: Iterable[str]) -> list[str]:
-    """The known labels in their order, then the new ones sorted."""
+    """Return `known` followed by the other labels of `found`, sorted, so that existing labels keep their ids."""
     return [*known, *sorted(set(found) - set(known))]
 
 
@@ -19,7 +19,7 @@ def numbering(labels: Sequence[str]) -> dict[str, int]:
 
 
 def listed(labels: Sequence[str]) -> str:
-    """Describe labels by their number and the first few."""
+    """Format labels for a message, as their count followed by the first few."""
     return f"{len(labels):,} ({show_all(labels, 8)})"
 
 
@@ -37,7 +37,7 @@ def sigmoid(scores: Array) -> Array:
 
 
 def ranked(labels: Sequence[str] | Array, probabilities: Array, count: int | None = None) -> list[dict[str, float]]:
-    """For each item, label to probability, most probable first: all, or the first `count`."""
+    """Return a {label: probability} dict per row of `probabilities`, most probable first, cut to `count` entries."""
     order = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
     names = np.asarray(labels, object)[order].tolist()
     values = probabilities[np.arange(len(order))[:, None], order].tolist()

@@ -44,7 +44,7 @@ class Checkpoint:
         return monotonic() >= self._next
 
     def write(self, state: Callable[[], State], leads: bool) -> None:
-        """Call `state` in every process, and write the result in the leader. A failed write only warns."""
+        """Save a checkpoint. Every process calls `state`, but only rank 0 (`leads`) writes. A failed write warns."""
         began, content = monotonic(), state()
         if leads:
             try:
@@ -92,13 +92,13 @@ def read_checkpoint(path: str) -> State | None:
 
 
 def description(task: str, contents: dict[str, Any], options: dict[str, Any], processes: int) -> State:
-    """Describe everything that determines a run's result. `contents` maps names for messages to the run's data."""
+    """Build a run's identity, to compare on resuming: its task, options, process count and checksums of its data."""
     checksums = {name: checksum(content) for name, content in contents.items()}
     return {"task": task, "contents": checksums, "options": options, "processes": processes}
 
 
 def check_same(theirs: State, ours: State, problem: str, advice: str) -> None:
-    """Raise OptionError if two run descriptions differ. Changed data is named alone, since defaults follow it."""
+    """Raise an OptionError that lists the differences, if two runs differ in task, processes, data or options."""
     if theirs["task"] != ours["task"]:
         differences = [f"the task is {theirs['task']} there, {ours['task']} here"]
     elif theirs["processes"] != ours["processes"]:

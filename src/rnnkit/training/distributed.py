@@ -42,7 +42,7 @@ class ProcessGroup(NamedTuple):
 
     @classmethod
     def join(cls, device_name: str) -> Self:
-        """Wait for the other processes. If they do not come, the first process trains alone.
+        """Set up distributed training with the other `torchrun` processes. If they time out, rank 0 trains alone.
 
         The process group stays open for later runs, until the process ends.
         """
@@ -68,7 +68,7 @@ class ProcessGroup(NamedTuple):
         return self.rank == 0
 
     def share(self, count: int) -> slice:
-        """Return this process's shard of `count` items. The leader's is empty only if `count` is 0."""
+        """Return the slice of `count` items that this process handles. Rank 0's is empty only if `count` is 0."""
         first, stop = (-(-count * rank // self.size) for rank in (self.rank, self.rank + 1))
         return slice(first, stop)
 
@@ -95,7 +95,7 @@ class ProcessGroup(NamedTuple):
         return outcome[0]
 
     def copy_leader(self, tensors: Iterable[Tensor]) -> None:
-        """Overwrite the tensors with the leader's values."""
+        """Broadcast the tensors in place from rank 0 to all processes."""
         for tensor in tensors if self.size > 1 else ():
             distributed.broadcast(tensor, 0)
 
@@ -126,7 +126,7 @@ def _store() -> Any:
 
 
 def _rendezvous(rank: int, size: int) -> Any:
-    """Wait for all processes, and return a store with a fresh key prefix. The leader gets None if it times out.
+    """Wait for all processes to join, and return a key-value store for this attempt. Rank 0 gets None on timeout.
 
     The store outlives a restart, and keeps the dead processes' addresses. Nodes may count restarts differently, so the
     leader numbers the attempt: every other process takes a ticket, and reads that number as the answer to it.

@@ -15,7 +15,7 @@ _UNUSED, _DENSE = -1, -2  # row counts that mark a missing and a dense gradient
 
 
 class Signals(NamedTuple):
-    """Control values that the processes exchange after each update. All act on the maximum, so they stay in sync."""
+    """Control values (time used, save a checkpoint, stop) that all processes agree on after each update."""
 
     time_spent: float
     """The fraction of the time budget that is used."""
@@ -40,7 +40,7 @@ class Gradients:
         self._loss = loss
 
     def __call__(self, group: Array, signals: Callable[[], Signals]) -> BackwardResult:
-        """Set the parameters' `grad` for the batch that `group` selects from the data."""
+        """Run the forward and backward pass on the minibatch with the indices `group`, and return its loss."""
         total, terms = self._loss(self._data.take(group))
         (total / max(terms, 1)).backward()
         return BackwardResult(total.item(), terms, 1.0, signals())
@@ -90,7 +90,7 @@ class SharedGradients(Gradients):
         return gathered
 
     def _average(self, parameter: Tensor, row_counts: list[int]) -> None:
-        """Average a parameter's gradient over the processes. `row_counts` has each one's `_gradient_rows`."""
+        """All-reduce a parameter's sparse or dense gradient to its mean. `row_counts` has each process's row count."""
         gradient = parameter.grad
         if _DENSE in row_counts:
             parameter.grad = torch.zeros_like(parameter) if gradient is None else gradient.to_dense() / len(row_counts)

@@ -57,7 +57,7 @@ class _Position(Saved):
 
 
 class Trainer:
-    """Trains a network. `started` is the `time.monotonic()` from which a time budget counts."""
+    """Runs the training loop on a network. `started` is the `time.monotonic()` at which the time budget began."""
 
     def __init__(
         self, network: Network, prepared: Prepared, processes: ProcessGroup, progress: Progress, started: float

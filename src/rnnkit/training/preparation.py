@@ -29,19 +29,19 @@ _FULL_COLLECTION_INTERVAL = 1000  # collections of younger generations per full 
 
 
 class Prepared(NamedTuple):
-    """The fitted task, the final options and the data of a run. `batch` is the whole training set."""
+    """Everything that training needs: the fitted task, final options, training set (`batch`) and validation data."""
 
     task: AnyTask
     options: Options
     batch: Batch
     size: int
-    """The number of time steps in `batch`."""
+    """The number of tokens or frames in the training set."""
     validation: list[Any]
     validation_inputs: Tokenized
     tuning: bool
-    """Whether there are enough held-out examples to tune the task on."""
+    """Whether there are enough validation examples to tune settings such as thresholds and ensemble weights."""
     contents: dict[str, Any]
-    """The raw data by name. Its checksums identify the run in a checkpoint."""
+    """The training and validation data by name, whose checksums tell whether a checkpoint is from this run."""
 
 
 @contextmanager

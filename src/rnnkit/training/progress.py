@@ -32,7 +32,7 @@ class Progress:
 
     @contextmanager
     def bar(self, fraction: float) -> Iterator[None]:
-        """Show the progress bar, starting at `fraction`, which is above 0 for a resumed run."""
+        """Context manager that shows a progress bar on a terminal. `fraction` is the part of the run already done."""
         self._started, self._initial_fraction = monotonic(), fraction
         if not self._quiet and _on_terminal():
             from rich import console, progress

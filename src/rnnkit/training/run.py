@@ -32,7 +32,7 @@ _DUPLICATE_SIGNAL_SECONDS = 1.0  # a launcher that forwards the signal makes one
 
 
 class Trained(NamedTuple):
-    """The parts of a trained model."""
+    """A trained model in memory, as training returns it and fine-tuning starts from it."""
 
     task: AnyTask
     network: Network

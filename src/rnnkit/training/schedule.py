@@ -28,7 +28,7 @@ class Schedule(Saved):
     progress: _Fraction = 0.0
     out_of_time: bool = False
     winding_down: tuple[Count, Positive, _Fraction] | None = None
-    """After `wind_down`: the update at which it was called, the updates that it allowed, and the progress by then."""
+    """Set once early stopping begins its final decay: (update count then, updates to decay over, progress then)."""
 
     @property
     def rate(self) -> float:
@@ -36,7 +36,7 @@ class Schedule(Saved):
         return min((self.updates + 1) / min(_WARM_UP_UPDATES, self.total / 10), 1) * (1 - self.progress)
 
     def advance(self, time_spent: float) -> None:
-        """Count an update. `time_spent` is the largest fraction of the time budget that any process has used."""
+        """Advance the schedule by one update. `time_spent` is the fraction of the time budget that is used."""
         self.updates += 1
         by_updates = self.updates / self.total
         if self.winding_down is not None:

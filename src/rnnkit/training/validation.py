@@ -28,7 +28,7 @@ class Validation(NamedTuple):
 
 
 class Validator:
-    """Validates a network when called, and tunes the task if `tuning` is set. Each process predicts one shard."""
+    """Computes validation loss and score when called, and tunes thresholds if `tuning`. Processes share the work."""
 
     def __init__(self, network: Network, prepared: Prepared, processes: ProcessGroup) -> None:
         self.task, self.tuning, self.total = prepared.task, prepared.tuning, len(prepared.validation)
@@ -48,7 +48,7 @@ class Validator:
         self._batch = self.task.batch(tokenized, examples) if examples else None
 
     def fit_into(self, seconds: float) -> tuple[int, float]:
-        """Limit the examples so that a validation takes at most about this long. Returns their number and that time.
+        """Subsample the validation set so that a pass takes about `seconds` at most. Returns its size and duration.
 
         Growing samples are timed, since a small one overstates the time per example.
         """
@@ -95,7 +95,7 @@ class Validator:
         return outputs, sum(totals) / max(sum(terms), 1)
 
     def tuned(self) -> State:
-        """Return the task's fields that tuning can change, for `set_tuned` to restore."""
+        """Return a snapshot of the task's tunable fields, such as thresholds, for `set_tuned` to restore."""
         return to_state({name: value for name, value in asdict(self.task).items() if not isinstance(value, Saved)})
 
     def set_tuned(self, state: State) -> None:

@@ -1,4 +1,4 @@
-"""Synthetic travel requests from a small grammar. A city's or a date's slot depends only on the words around it."""
+"""Synthetic travel requests for the slot-filling demo. Only context tells a destination from a departure city."""
 
 import random
 

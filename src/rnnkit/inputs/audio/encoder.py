@@ -24,7 +24,7 @@ _MASKED_STEPS = 0.03
 
 
 class AudioEncoder(MediaEncoder):
-    """Causal audio encoder: each time step projects its own four frames and the four before, so it can be streamed.
+    """Causal audio encoder: a time step is a projection of four log-mel frames and the four before them.
 
     A recording is padded with silence at the start, and at the end up to a whole time step. The streaming state is the
     last step's frames minus `SILENCE`, so that the initial state is zeros.
@@ -65,7 +65,7 @@ class AudioEncoder(MediaEncoder):
         return (frames - self.mean) / self.deviation
 
     def _project_frames(self, frames: Tensor, steps: Tensor, earlier: Tensor) -> Encoded:
-        """Project normalised frames. `earlier` holds the normalised frames that precede each non-empty recording."""
+        """Embed each group of four frames with the group before it. `earlier` precedes each recording's first group."""
         before = frames.roll(1, 0)
         before[first_rows(steps)[steps > 0]] = earlier
         return Encoded(Ragged(torch.relu(self.norm(self.project(torch.cat([before, frames], 1).flatten(1)))), steps))
@@ -76,7 +76,7 @@ def _uniform(*shape: int) -> Tensor:
 
 
 def _stack_frames(inputs: Rows, augment: bool) -> tuple[Tensor, Tensor]:
-    """Group frames as (steps, 4, bands) and count each recording's steps. `augment` varies tempo and adds pauses."""
+    """Stack frames as (steps, 4, bands), and count each recording's steps. `augment` varies tempo and adds pauses."""
     frames, lengths = torch.as_tensor(inputs.values).reshape(-1, BANDS), torch.as_tensor(inputs.lengths)
     count = lengths.shape[0]
     stretch = (_MAX_LOG_STRETCH * _uniform(count)).exp().double() if augment else torch.ones(count, dtype=torch.float64)
@@ -93,7 +93,7 @@ def _stack_frames(inputs: Rows, augment: bool) -> tuple[Tensor, Tensor]:
 
 
 def _distort(frames: Tensor, row_ids: Tensor, count: int, telephone_bands: int) -> Tensor:
-    """Apply a random frequency shift, noise, gain, tilt and low-pass filter. `row_ids` maps steps to recordings."""
+    """Augment log-mel frames with a random frequency shift, noise, gain, tilt and low-pass filter per recording."""
     bands, slope = torch.arange(BANDS), torch.linspace(-1, 1, BANDS)
     shift = _uniform(count, 1, 1)[row_ids] * _MAX_BAND_SHIFT
     padded = torch.cat([frames[..., :1], frames, frames[..., -1:]], 2)

@@ -83,7 +83,7 @@ class FrameStream:
         self._resampler: Any = None
 
     def feed(self, samples: Samples, rate: int) -> Array:
-        """Add samples, and return the frames that they complete."""
+        """Add audio samples, and return the log-mel frames whose windows are now complete."""
         if self._source_rate is None and rate != self._rate:
             self._resampler = require("soxr", "audio").ResampleStream(rate, self._rate, 1)
         if self._source_rate not in (None, rate):

@@ -27,7 +27,7 @@ _ROUNDING = 1e-14  # float64 values whose relative difference is below this coun
 
 
 class SeriesPreprocessor(MediaPreprocessor, tag="series"):
-    """Converts series to float32 so that neither an outlier nor a large offset hides the signal.
+    """Converts a numeric series to float32 frames, compressing outliers and removing very large offsets.
 
     A value within its channel's radius of the centre passes unchanged. One farther out is clipped to the channel's
     bound and compressed logarithmically, so that spikes which recur in training keep their order without dominating the
@@ -105,10 +105,10 @@ class SeriesPreprocessor(MediaPreprocessor, tag="series"):
 
 
 def _channel_range(values: Array, outliers: int) -> tuple[float, float, float]:
-    """Returns a channel's centre, radius and bound. The last two are twice a distance that few values exceed.
+    """Return a channel's centre, and the distances from it at which compression (radius) and clipping start.
 
-    For the radius, each distinct value counts once. An error code such as -9999 is thus one of the `outliers` however
-    often it occurs, and a channel that is mostly constant gets its radius from the other values.
+    Each is twice a distance that few values exceed. For the radius, each distinct value counts once, so an error code
+    such as -9999 is one of the `outliers` however often it occurs, and a mostly constant channel still gets a radius.
     """
     values = values[~np.isnan(values)]
     distinct = np.unique(values)

@@ -54,7 +54,7 @@ class HashedEncoder(Encoder):
 
 
 class _TracedLookups(NamedTuple):
-    """Stand-in for `Lookups` during export. Its weights are graph inputs that already include the per-row factors."""
+    """Symbolic version of `Lookups` for ONNX export, whose weights arrive already scaled as graph inputs."""
 
     words: Rows
     weights: Any
@@ -96,11 +96,11 @@ class HashedEmbedding(nn.Module):
         self._keep_probability = index.reliability
 
     def words(self, lookups: Lookups) -> Tensor:
-        """Embed each distinct word from its own features."""
+        """Embed each distinct word as the weighted sum of the embeddings of its form, shape and character n-grams."""
         return self._sums(lookups.words.values, lookups.words.lengths, lookups.word_weights(self._keep_probability))
 
     def phrases(self, lookups: Lookups) -> Tensor:
-        """Embed the token n-grams around each token."""
+        """Return, for each token, the weighted sum of the embeddings of the token n-grams around it."""
         rows, lengths = lookups.phrases.ravel(), np.full_like(lookups.phrases[:, 0], lookups.phrases.shape[1])
         return self._sums(rows, lengths, lookups.phrase_factors(self._keep_probability) * (rows > 0))
 
@@ -143,7 +143,7 @@ def _term_frequencies(rows: Rows) -> tuple[Rows, Array]:
 
 
 class TokenEncoder(Encoder):
-    """Embeds vocabulary tokens. The table starts small, for tying to the output layer, and is scaled up by `gain`."""
+    """Embedding layer for token ids. The output is scaled up by `gain`, as the table is small for weight tying."""
 
     gain = 4.0
 

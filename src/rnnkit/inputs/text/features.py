@@ -25,20 +25,20 @@ if TYPE_CHECKING:
 _Window = Annotated[list[Annotated[int, Meta(ge=-64, le=64)]], Meta(max_length=64)]
 
 LINEAR_COLUMNS = 32
-"""The linear model has one column per output up to this many; any further outputs share the columns."""
+"""Maximum output width of the linear text model. Further outputs are learned combinations of these."""
 BUNDLE = 8
-"""An exported graph takes each word's features in zero-padded groups of this size."""
+"""An exported ONNX graph takes each word's feature indices in zero-padded groups of this size."""
 
 
 class Lookups(NamedTuple):
-    """The feature table rows to sum for each token: those of its word, and those of the token n-grams around it."""
+    """Indices into a weight table for a batch of text: each word's features, and each token's n-grams."""
 
     words: Rows
-    """The table rows of each distinct word's features."""
+    """For each distinct word, the weight table indices of its features (form, shape, character n-grams)."""
     weights: Array
-    """A weight for each of `words.values`."""
+    """The weight with which each feature in `words.values` enters its word's sum."""
     phrases: Array
-    """The table rows of the token n-grams, shaped (tokens, windows)."""
+    """The weight table indices of the token n-grams around each token, as (tokens, n-gram windows)."""
 
     def take(self, words: Array, tokens: Array) -> Lookups:
         places = self.words.positions(words)
@@ -46,11 +46,11 @@ class Lookups(NamedTuple):
         return Lookups(rows, self.weights[places], self.phrases[tokens])
 
     def word_weights(self, factors: Array) -> Array:
-        """Multiply each of `weights` by the entry of `factors` for its table row."""
+        """Return the weight of each word feature, times its entry in `factors` (one per table row, such as IDF)."""
         return self.weights * factors[self.words.values]
 
     def phrase_factors(self, factors: Array, rows: Array | None = None) -> Array:
-        """Return the entry of `factors` for each row in `phrases`, or for each of `rows`, a subset of them."""
+        """Look up `factors` (one per table row, such as IDF) for every token n-gram, or only for those in `rows`."""
         return factors[self.phrases.ravel() if rows is None else rows]
 
     def graph_inputs(self, name: str, factors: Array, lengths: Array) -> dict[str, Array]:
@@ -66,7 +66,7 @@ class Lookups(NamedTuple):
 
 
 class HashedInputs(NamedTuple):
-    """A batch of text as feature lookups for the embedding and the linear model."""
+    """A batch of text, encoded as indices into the embedding table and into the linear model's weights."""
 
     tokens: Rows
     """Each item's tokens, as indices into the batch's distinct words."""
@@ -91,7 +91,7 @@ class HashedInputs(NamedTuple):
 
 
 class FeatureTable(Saved):
-    """The index and n-gram windows of one weight table. `hash_phrases` explains `windows` and `positional`."""
+    """Maps words' hashed features and token n-grams to rows of a weight table. `windows` are the n-grams' offsets."""
 
     index: FeatureIndex
     windows: Annotated[list[_Window], Meta(max_length=64)]
@@ -101,7 +101,7 @@ class FeatureTable(Saved):
         expect(self.positional <= len(self.windows), "no more positional windows than windows")
 
     def extended(self, tokens: Rows, words: WordKeys, limit: int) -> Self:
-        """Return a table with up to `limit` more features. Of features that occur once, only word forms are added."""
+        """Return a copy that indexes up to `limit` more features. Those seen once are left out, except whole words."""
         occurrences = np.bincount(tokens.values, minlength=len(words.forms))
         index = self.index.extended(words.forms, occurrences, limit // 2)
         others = np.delete(np.arange(len(words.weights)), words.keys.starts)
@@ -118,7 +118,7 @@ class FeatureTable(Saved):
         return [Rows.singles(lengths), Rows(rows[known], lengths), Rows(words.weights[known], lengths)]
 
     def look_up(self, tokens: Rows, forms: Array, lengths: Array, rows: Array, weights: Array) -> Lookups:
-        """Combine the results of `find_words` (`lengths`, `rows`, `weights`) with lookups of the token n-grams."""
+        """Build a batch's `Lookups`, by adding the table rows of its token n-grams to the results of `find_words`."""
         keys = self._phrase_keys(tokens, forms)
         phrases = self.index.find(keys.ravel()).reshape(keys.shape) if self.windows else keys.view(np.int64)
         return Lookups(Rows(rows, lengths), weights, phrases)
@@ -130,7 +130,7 @@ class FeatureTable(Saved):
 
 
 class HashedFeatures(Features, tag="hashed"):
-    """Hashed text features: `embedded` for the network's token vectors, `linear` for the optional linear model."""
+    """Represents text by hashed word features and n-grams, indexed for the embedding and for any linear model."""
 
     tokenizer: Tokenizer
     embedded: FeatureTable
@@ -195,7 +195,7 @@ def _renumbered(numbers: Array, limit: int) -> tuple[Array, Array]:
 
 
 def _distinct(texts: Sequence[list[str]]) -> tuple[Rows, list[str]]:
-    """Number the distinct words, and return the tokens as those numbers together with the list of words."""
+    """Return the texts as rows of indices into a list of their distinct words, and that list."""
     numbers: defaultdict[str, int] = defaultdict(count().__next__)
     tokens = np.fromiter(map(numbers.__getitem__, chain.from_iterable(texts)), np.int64)
     return Rows(tokens, lengths_of(texts)), list(numbers)

@@ -26,11 +26,11 @@ class WordKeys(NamedTuple):
     """The hashed features of a list of words."""
 
     forms: Array
-    """The key of each word's lower-case form."""
+    """The 64-bit hash of each word in lower case."""
     keys: Rows
-    """All the keys of each word."""
+    """For each word, the hashes of all its features: lower-case form, shape and character n-grams."""
     weights: Array
-    """The weight of each key: 1 for the form; more for the shape, which unknown words share; less for the n-grams."""
+    """The weight of each hashed feature: 1 for the word itself, more for its shape, less for a character n-gram."""
 
 
 class _CharacterKinds(dict[int, str]):

@@ -45,7 +45,7 @@ class FeatureIndex(Saved):
 
     @cached_property
     def _search_tables(self) -> tuple[Array, Array, Array, int]:
-        """The sorted keys, their rows, where each value of their top bits starts, and the shift to those bits."""
+        """Lookup tables for `find`: sorted hashes, their rows, the start of each top-bits bucket, and the bit shift."""
         order = np.argsort(self.keys, kind="stable" if self.keys.itemsize < 8 else None)
         bits = len(self).bit_length() + 1
         shift = 8 * self.keys.itemsize - bits
@@ -78,7 +78,7 @@ class FeatureIndex(Saved):
         return self.of(np.concatenate([self.keys, keys[new]]), np.concatenate([known, counts[new]]))
 
     def find(self, keys: Array) -> Array:
-        """Return the row of each key, or 0 for an unknown key."""
+        """Return the weight table row of each feature hash in `keys`, or 0 for an unknown one."""
         keys, (ordered, rows, directory, shift) = self._truncate(keys), self._search_tables
         if len(keys) < 1000:
             places = ordered.searchsorted(keys)

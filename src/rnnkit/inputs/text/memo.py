@@ -14,14 +14,14 @@ _MAX_WORD_LENGTH = 40
 
 
 class WordMemo:
-    """Caches each word's feature lookups, which take about sixty NumPy calls to compute and a handful to read back."""
+    """A cache of each word's hashed feature lookups, which spares small batches about sixty NumPy calls."""
 
     def __init__(self) -> None:
         self._entries: dict[str, tuple[bytes, ...]] = {}
         self._dtypes: list[np.dtype[Any]] = []
 
     def values(self, words: list[str], compute: Callable[[list[str]], list[Rows]]) -> list[Array]:
-        """Return the `values` of each `Rows` in `compute(words)`. Each word's row must depend only on that word."""
+        """Return the flat arrays of `compute(words)`, which gives a row per word, computing only uncached words."""
         if not 0 < len(words) <= _MAX_WORDS or max(map(len, words)) > _MAX_WORD_LENGTH:
             return [rows.values for rows in compute(words)]
         if len(self._entries) > _CAPACITY:

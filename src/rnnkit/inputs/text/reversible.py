@@ -25,17 +25,17 @@ def joined(text: Text) -> str:
 
 
 def _subword_text(text: Text) -> str:
-    """Prepare text for SentencePiece: collapse spaces other than indentation, and escape literal space marks."""
+    """Prepare text for SentencePiece: collapse spaces other than indentation, and escape any literal "▁"."""
     spaced = (text if isinstance(text, str) else " ".join(text)).strip(" \t")
     return _SPACES_IN_A_LINE.sub(" ", spaced).replace(SPACE_MARK, _ESCAPED_MARK)
 
 
 class ReversibleTokenizer(Tokenizer, tag="reversible"):
-    """Tokenizer whose `join` restores the text. Words are split only at spaces, and reserved symbols are escaped."""
+    """A tokenizer for generated text, whose `join` undoes `split`. Words are split only at white space."""
 
     @classmethod
     def learn(cls, texts: Sequence[Text], unit: Unit | None, subword_factor: float = 6.0) -> Self:
-        """Fit a tokenizer, with `subword_factor` x sqrt(words) subwords besides the characters.
+        """Fit a tokenizer to `texts`. If it uses subwords, it learns `subword_factor` * sqrt(word count) of them.
 
         The default unit is the character where spaces do not mark words, the word for a small closed vocabulary (such
         as phonemes), and otherwise the subword. If the texts are all in one case, later input is converted to it.

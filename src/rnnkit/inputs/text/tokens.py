@@ -66,7 +66,7 @@ def checksum(text: str) -> int:
 
 
 def continues_word(token: str) -> bool:
-    """Whether the token is a character of a spelled word, and not its last."""
+    """Whether a token is a non-final character of a rare word that was split into characters."""
     return token[1:] == _JOINER
 
 
@@ -79,9 +79,9 @@ def _single_character_share(tokens: list[str]) -> float:
 
 
 def locate(texts: Sequence[Text], tokens: Sequence[list[str]]) -> tuple[Array, Array]:
-    """Return the start and end character offsets of an aligned tokenizer's tokens, concatenated over all texts.
+    """Return the start and end character offsets of each token in its text, concatenated over all texts.
 
-    Pre-tokenised text counts as joined by single spaces.
+    The tokens must come from an `aligned` tokenizer. Pre-tokenised text counts as joined by single spaces.
     """
     sizes = np.fromiter(map(len, chain.from_iterable(tokens)), np.int64)
     # Assume single spaces between tokens, which is the usual case, then correct the texts that differ.
@@ -106,7 +106,7 @@ def _search(text: str, tokens: list[str]) -> Iterator[int]:
 
 
 class Tokenizer(Preprocessor, tag="plain"):
-    """Splits text into tokens of one unit.
+    """Splits text into words, characters or subwords, as `unit` says.
 
     An `aligned` tokenizer is for tasks that point into the text: its tokens are pieces of the text as written,
     and never spaces. `whole` has a checksum of each token of the training data that the rules alone would split
@@ -142,7 +142,7 @@ class Tokenizer(Preprocessor, tag="plain"):
         return chain(sequence, [END_LABEL] * (count - len(sequence)))
 
     def extended(self, texts: Sequence[Text]) -> Self:
-        """Return a copy that also keeps the pre-tokenised words of `texts` whole, and can spell their rare words."""
+        """Return a copy for fine-tuning, which keeps pre-tokenised words of `texts` whole and can spell rare ones."""
         if self.unit != "word":
             return self
         pretokenised = set(map(compose, {token for text in texts if not isinstance(text, str) for token in text}))
@@ -163,7 +163,7 @@ class Tokenizer(Preprocessor, tag="plain"):
 
     @property
     def inventory(self) -> Iterable[str]:
-        """The learned tokens. None of them reveals a string that occurred only once in training."""
+        """The subwords, or words and characters, that the tokenizer learned. None is a string seen only once."""
         return pieces_of(self._subword_model) if self.subwords is not None else self.known or ()
 
     @classmethod
@@ -229,7 +229,7 @@ class Tokenizer(Preprocessor, tag="plain"):
         return words + chunks[done:]
 
     def _pieces(self, chunk: str) -> list[str]:
-        """Split a chunk without spaces by the word rules, then rejoin the longest runs that are listed in `whole`."""
+        """Split a string without spaces at punctuation, but keep together tokens such as "U.S." that `whole` lists."""
         pieces = (_ASCII_WORD if chunk.isascii() else _WORD).findall(chunk)
         if not self._whole or len(pieces) == 1:
             return pieces
@@ -243,7 +243,7 @@ class Tokenizer(Preprocessor, tag="plain"):
         return words
 
     def join(self, tokens: Sequence[str]) -> str:
-        """Detokenise. Scripts that are written without spaces gain none."""
+        """Join tokens back into text. No spaces are put between words of scripts such as Chinese."""
         if self.unit == "char":
             return "".join(tokens)
         if self.lines and "\n" in tokens:

@@ -35,7 +35,7 @@ class Vocabulary(Saved):
         return len(self.tokens)
 
     def extended(self, texts: Iterable[Iterable[str]], size: int, inventory: Iterable[str] = ()) -> Self:
-        """Return a vocabulary that adds the `size` most frequent new tokens, and the characters that spell rare words.
+        """Return a copy with the `size` most frequent new tokens added, and the characters that spell rare words.
 
         Existing tokens keep their ids. A string that occurs only once could be a password or a key, so it is left out
         unless it is a single character or in the tokenizer's `inventory`. Ties are broken alphabetically, since the

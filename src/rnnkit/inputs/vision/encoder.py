@@ -28,7 +28,7 @@ class FrameEncoder(MediaEncoder):
     frame_dtype = "uint8"
 
     def __init__(self, features: MediaFeatures, size: int, shape: Shape, stride: int) -> None:
-        """Build the layers for inputs of `shape`. The first has this `stride`, and a grid cell is 4 x `stride` wide."""
+        """Build the convolutions for images of `shape`. The first has this `stride`, and the other two have 2."""
         super().__init__()
         self.output_size = size
         self.cells = math.ceil(shape.height // stride / 4) * math.ceil(shape.width // stride / 4)
@@ -98,7 +98,7 @@ class VideoEncoder(FrameEncoder):
         return Encoded(Ragged(pooled + self.where(corners), steps))
 
     def _crop_features(self, firsts: Tensor, seconds: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each crop's pooled features (steps, size), and its corner as fractions of the height and width."""
+        """Crop frame pairs around their motion, and return pooled CNN features and each crop's relative position."""
         change = (seconds.float() - firsts).square_()
         tops = _window_start(change.sum((2, 3)), self.window[0])
         lefts = _window_start(change.sum((1, 3)), self.window[1])
@@ -108,7 +108,7 @@ class VideoEncoder(FrameEncoder):
 
 
 def _window_start(change: Tensor, window: int) -> Tensor:
-    """Return the offset of a window centred on `change` (steps, pixels) along one axis, or mid-frame if it is zero."""
+    """Return where a crop of size `window` starts on one axis, to centre it on the motion energy in `change`."""
     weights, side = change.double() + 1, change.shape[1]
     centres = (weights * torch.arange(side)).sum(1) / weights.sum(1)
     return (centres + (0.75 - window / 2)).clamp(0, side - window).long()
@@ -136,7 +136,7 @@ def _edge_filters(side: int) -> Tensor:
 
 
 def _frame_pairs(lengths: Tensor, augment: bool) -> tuple[Tensor, Tensor]:
-    """Return the two frame indices of each step, and each clip's step count. `augment` crops clips and varies speed."""
+    """Pick the two video frames of each time step, and count each clip's steps. `augment` varies span and speed."""
     count = lengths.shape[0]
     stride, span, first = torch.full((count,), float(FRAMES_PER_STEP)), lengths.float(), torch.zeros(count)
     if augment:

@@ -71,7 +71,7 @@ class ImagePreprocessor(_PicturePreprocessor, tag="image"):
         return ImageEncoder(self, features, size)
 
     def step_labels(self, sequence: Array, count: int) -> Iterable[str]:
-        """A time step is a cell of a grid, and is labelled with its row and column."""
+        """Label each time step, which is one cell of the image's feature map, with its "row,column"."""
         columns = round(math.sqrt(count * self.shape.width / self.shape.height))
         return ("{},{}".format(*divmod(step, columns)) for step in range(count))
 

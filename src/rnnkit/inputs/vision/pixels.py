@@ -1,4 +1,4 @@
-"""Converts pictures of any usual type and layout to bytes of (height, width, channels)."""
+"""Converts images of any usual dtype and axis order to uint8 arrays of (height, width, channels)."""
 
 import struct
 import sys
@@ -103,7 +103,7 @@ def bit_depth(pictures: Array) -> int:
 
 
 def as_bytes(pictures: Array, bits: int) -> Array:
-    """Keeps the top 8 bits of 16-bit pictures whose values have a depth of `bits`, or more if they need more."""
+    """Convert 16-bit images to uint8 by keeping the top 8 of their `bits` bits, or of more if the values need more."""
     if pictures.dtype == np.uint8:
         return pictures
     parts = [part for part in (pictures[..., :3], pictures[..., 3:]) if part.size]  # alpha may have its own depth
@@ -117,7 +117,7 @@ def check_pixels(width: int, height: int, path: Path) -> None:
 
 
 def as_pictures(array: Array, name: str) -> Array:
-    """Convert a stack of pictures to uint8 or uint16 with channels last. The input may have them first, or none."""
+    """Convert a stack of images to uint8 or uint16 with channels last, from channels first, last or absent."""
     if array.ndim == 3:
         array = array[..., None]
     elif array.ndim == 4 and array.shape[3] not in (1, 3, 4):

@@ -1,4 +1,4 @@
-"""The task `answer`: a word, a phrase or some of the choices, for a question about a text, a recording or an image."""
+"""The task `answer`: question answering, open or multiple-choice, about a text, a recording or an image."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Multiple choice: a linear model of the choices, its ensemble with the network, and how many choices to select.
+"""Multiple-choice questions: a linear model that scores choices, and its ensemble with the network.
 
 The model's features measure how each choice overlaps the sentences that resemble the question, by shared words and by
 pretrained word vectors. A few hundred questions are too few to learn a language from, but enough to weight these.
@@ -28,16 +28,16 @@ _MAX_OFFSET = 20  # in sentences
 
 
 class OverlapFeatures(NamedTuple):
-    """The linear model's view of one question."""
+    """Features of how each choice of one question overlaps its context, which the linear model scores."""
 
     values: Array
-    """(choices, NUM_OVERLAP_FEATURES + word vector size): the overlap features, then the choice's embedding."""
+    """The feature matrix, with a row per choice: `NUM_OVERLAP_FEATURES` similarities, then its embedding."""
     support: Array
-    """(choices, sentences) how well each sentence supports each choice. Each row sums to 1."""
+    """How well each context sentence supports each choice, as (choices, sentences). Each row sums to 1."""
 
 
 def overlap_features(features: QuestionFeatures, questions: Sequence[TokenizedQuestion]) -> Iterator[OverlapFeatures]:
-    """Compute the features of each question. All must have choices."""
+    """Yield, for each multiple-choice question, features of how its choices overlap the context and the question."""
     inputs = features.encode(questions)
     lexicon = inputs.lexicon._replace(vectors=_l2_normalize(inputs.lexicon.vectors))
     stems = np.unique([word[:_STEM_LETTERS] for word in lexicon.words], return_inverse=True)[1]
@@ -49,7 +49,7 @@ def overlap_features(features: QuestionFeatures, questions: Sequence[TokenizedQu
 
 
 def _question_features(lexicon: Lexicon, stems: Array, queries: Rows, sentences: Rows) -> OverlapFeatures:
-    """Compute one question's features. Row 0 of `queries` has the words of the question, and each other a choice's."""
+    """Compute one question's overlap features. `queries` has the word ids of the question, then of each choice."""
     num_sentences = len(sentences.lengths)
     if not num_sentences:
         sentences = Rows(sentences.values, np.zeros(1, np.int64))
@@ -115,7 +115,7 @@ def _location_prior(similarity: Array) -> Array:
 
 
 def _max_per_line(similarity: Array, lines: Rows) -> Array:
-    """Reduce one column per word to one per line, by the maximum. An empty line gets 0."""
+    """Max-pool a similarity matrix's columns, one per word, into one per row of `lines`. An empty row gets 0."""
     best, nonempty = np.zeros((len(similarity), len(lines.lengths)), np.float32), lines.lengths > 0
     best[:, nonempty] = np.maximum.reduceat(similarity, lines.starts[nonempty], axis=1)
     return best
@@ -164,7 +164,7 @@ def best_network_weight(network: Sequence[Array], linear: Sequence[Array], corre
 
 
 def select_choices(probabilities: dict[str, float], count_logits: Array) -> list[str]:
-    """Select the top k of the choices, which come most probable first.
+    """Decide how many choices are correct, and return that many (k) from the front of the sorted `probabilities`.
 
     Each k scores the network's logit for k choices being correct, minus twice the KL divergence from the uniform
     distribution over the top k to `probabilities`. That uniform distribution is the target in training.

@@ -1,4 +1,4 @@
-"""Attributes an answer to sentences of the context, through the update gates of the reader's hops."""
+"""Finds the context sentences that an answer relied on, from the update gates of each pass over the context."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _BOUNDARY_LOG_DECAY = -100.0  # lets one scan cover all contexts, as almost noth
 
 @dataclass(slots=True)
 class Evidence:
-    """A sentence that the reader relied on."""
+    """A sentence of the context that the model relied on for its answer."""
 
     index: int
     """The index of the sentence in the context, from 0."""
@@ -25,7 +25,7 @@ class Evidence:
 
 
 def sentence_weights(questions: Sequence[TokenizedQuestion], gates: Array) -> list[Array]:
-    """Compute a weight for each sentence of each context. `gates` is (sentences, hops), with contexts concatenated.
+    """Compute how much each context sentence contributed to the answer, from the update `gates` (sentences, hops).
 
     A hop's state is a weighted sum of the sentences so far. The answer is read from the last hop's final state, and
     each hop reads both directions of the previous one. A sentence gets its highest weight in any hop.

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from rnnkit.network.base import Encoder
 
 HASH_VECTOR_SIZE = 64
-"""A word's hash vector is a fixed unit vector of this size, whose signs are the bits of a hash of its spelling.
+"""Size of a word's hash vector: a fixed unit vector whose signs are the bits of a hash of its spelling.
 
 Those of different words are nearly orthogonal, so the reader can match and copy words that it never trained on.
 """
@@ -32,7 +32,7 @@ _RARE_FRACTION = 0.03  # words are rare if, with all rarer ones, they make up th
 
 
 class Lexicon(NamedTuple):
-    """The distinct words of some questions. Each array has one entry per word."""
+    """The distinct words of a batch of questions, with each one's vocabulary id, hash vector, rarity and embedding."""
 
     words: list[str]
     symbols: Array
@@ -42,38 +42,38 @@ class Lexicon(NamedTuple):
 
 
 class QuestionBatch(NamedTuple):
-    """The arrays that the network reads. A batch's lines are its distinct sentences, questions and choices."""
+    """A batch of questions as the arrays that the network reads. A "line" is a sentence, question or choice."""
 
     symbols: Array
-    """(tokens,) vocabulary indices, with all lines concatenated."""
+    """The vocabulary id of each token, concatenated over all sentences, questions and choices: (tokens,)."""
     line_lengths: Array
     token_lines: Array
-    """(tokens,) the line that each token is in."""
+    """For each token, the index of its line (sentence, question or choice): (tokens,)."""
     word_hash_vectors: Array
-    """(tokens, HASH_VECTOR_SIZE), named `codes` in an exported graph."""
+    """Each token's fixed pseudo-random word vector: (tokens, HASH_VECTOR_SIZE). `codes` in an exported graph."""
     position_rarity: Array
-    """(tokens, 2) position in the line from -1 to 1, and rarity from 0 to 1; named `cues` in an exported graph."""
+    """Each token's position in its line (-1 to 1) and rarity (0 to 1): (tokens, 2). `cues` in an exported graph."""
     vectors: Array
-    """(words, size) pretrained vectors; the size is 0 without them."""
+    """The pretrained vector of each distinct word: (words, size). The size is 0 if the model has none."""
     token_words: Array
-    """(tokens,) each token's row of `vectors`."""
+    """For each token, the index of its word in `vectors`: (tokens,)."""
     questions: Array
-    """(items,) the line that holds each item's question."""
+    """For each example, the index of its question among the batch's lines (distinct texts): (items,)."""
     contexts: Array
-    """(items,) the index of each item's recording or image in the batch."""
+    """For each example, the index of its recording or image among those of the batch: (items,)."""
     sentences: Array
-    """The lines of each item's context, concatenated."""
+    """The sentences of each example's context, as indices into the batch's lines (distinct texts), concatenated."""
     sentence_counts: Array
     candidates: Array
-    """(candidates, 5): line, first and last token in it, 1 + the index of the known answer or 0, 1 for a choice."""
+    """One row per candidate answer: (line index, first token, last token, known answer id + 1 or 0, is a choice)."""
     candidate_counts: Array
     candidate_hash_vectors: Array
-    """(candidates, HASH_VECTOR_SIZE) the scaled sum over its words; named `candidate_codes` in an exported graph."""
+    """Each candidate answer's word hash vectors, summed and scaled. `candidate_codes` in an exported graph."""
 
 
 @dataclass(frozen=True)
 class QuestionInputs:
-    """Encoded questions. The first four fields have one entry per item, and index the others, which `take` shares."""
+    """A set of encoded questions. The first four fields are per question, and index the shared tables after them."""
 
     lengths: Array
     questions: Array
@@ -83,11 +83,11 @@ class QuestionInputs:
     lexicon: Lexicon
     lines: Rows
     sentences: Rows
-    """The lines of each context."""
+    """For each context, its sentences as indices into `lines`."""
     frames: Rows | None
-    """The frames of each context, unless contexts are text."""
+    """The audio or image frames of each context, or None if the contexts are text."""
     candidates: Rows
-    """The candidates of each candidate set, with the columns of `QuestionBatch.candidates`."""
+    """The candidate answers of each context or multiple-choice question, as in `QuestionBatch.candidates`."""
 
     def take(self, items: Array) -> Self:
         taken = {name: getattr(self, name)[items] for name in ("lengths", "questions", "sources", "candidate_sets")}
@@ -95,13 +95,13 @@ class QuestionInputs:
 
     @property
     def media(self) -> Rows:
-        """The frames of the distinct contexts."""
+        """The audio or image frames of each distinct context that these questions are about."""
         assert self.frames is not None
         return self.frames.take(np.unique(self.sources))
 
     @cached_property
     def arrays(self) -> QuestionBatch:
-        """Gather the lines that these items use, and renumber all indices to match."""
+        """The network's input arrays for these questions, with only the sentences and words that they use."""
         sentences, candidates = self.sentences.take(self.sources), self.candidates.take(self.candidate_sets)
         candidate_lines, firsts, lasts, _, is_choice = candidates.values.T
         used = np.unique(np.concatenate([self.questions, sentences.values, candidate_lines[is_choice > 0]]))
@@ -137,7 +137,7 @@ class QuestionFeatures(Features):
     preprocessor: QuestionPreprocessor
     vocabulary: Vocabulary
     counts: Array
-    """How many training lines had each word of the vocabulary. The first entry counts all lines."""
+    """Document frequency of each vocabulary word, over training sentences, questions and choices. [0] is the total."""
     answers: list[str]
     """The known answers, which the model can give even if they are not in the context."""
     frames: MediaFeatures | None
@@ -155,7 +155,7 @@ class QuestionFeatures(Features):
 
     @cached_property
     def answer_ids(self) -> dict[Words, int]:
-        """The index of each known answer, by its words."""
+        """Maps each answer kept from training, as a tuple of normalised words, to its index in `answers`."""
         return {self.preprocessor.words(answer): number for number, answer in enumerate(self.answers)}
 
     @cached_property
@@ -237,11 +237,11 @@ class QuestionFeatures(Features):
 
 
 def distinct_lines(questions: Sequence[TokenizedQuestion]) -> list[Line]:
-    """The sentences, questions and choices, without duplicates."""
+    """List the context sentences, question texts and choices of these questions, without duplicates."""
     return list(dict.fromkeys(_line_occurrences(questions)))
 
 
 def _line_occurrences(questions: Sequence[TokenizedQuestion]) -> list[Line]:
-    """The sentences of each distinct context, then every question with its choices."""
+    """List the sentences of each distinct context, then every question and its choices, keeping repeats."""
     sentences = (line for context in dict.fromkeys(each.context for each in questions) for line in context.sentences)
     return [*sentences, *(line for each in questions for line in (each.question, *each.choices))]

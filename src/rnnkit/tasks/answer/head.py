@@ -1,4 +1,4 @@
-"""The encoder and head of `answer`. The head makes several hops over the context, then scores each answer."""
+"""The encoder and head of `answer`. The head makes several passes (hops) over the context, then scores answers."""
 
 from types import SimpleNamespace
 from typing import Any, cast
@@ -20,7 +20,7 @@ from rnnkit.tasks.answer.task import Answer
 MATCH_GAIN = 8.0
 POINTER_GAIN = 16.0
 MAX_SLOT_LOGIT = 30.0
-"""The slots' attention logits are clamped to plus or minus this, so that their exponentials stay finite."""
+"""Bound on the logits of the attention over a sentence's words, so that their exponentials stay finite."""
 
 _MASKED_LOGIT = -1e4
 _WORD_DROPOUT = 0.02
@@ -60,7 +60,7 @@ class QuestionEncoder(Encoder):
         return Encoded(Ragged(torch.cat([steps, media.data]), torch.cat([lengths, media.lengths])))
 
     def declare_inputs(self, graph: GraphInterface) -> SimpleNamespace:
-        """The result stands in for `QuestionInputs`."""
+        """Declare the ONNX graph's inputs for questions, and return a symbolic stand-in for `QuestionInputs`."""
 
         def per_word(name: str, dtype: str, *sizes: int) -> Any:
             return graph.rows(name, dtype, *sizes, axes=("lines", "words"), lengths="line_lengths")
@@ -94,7 +94,7 @@ class QuestionEncoder(Encoder):
 
 
 class ReaderHead(Head):
-    """Runs hops over the sentences of a text or the steps of media, each of which was encoded independently.
+    """The question-answering head: it makes several gated passes (hops) over the context, then scores each answer.
 
     The logit of a span of the context is a sum: its logit as a known answer, its similarity to the carried word
     (a pointer), and a match of its first and last token with the question. For a choice, a match of its encoding with
@@ -167,7 +167,7 @@ class ReaderHead(Head):
             graph.output(name, value, "batch")
 
     def _slots(self, tokens: Tensor, arrays: Any) -> Tensor:
-        """Attend over each line's words once per slot, and average their hash vectors: (lines, SLOTS, hash size)."""
+        """Pick out `SLOTS` key words per sentence by attention, as mixtures of hash vectors: (lines, SLOTS, size)."""
         logits = self.roles(tokens) + arrays.position_rarity @ self.cues
         exps = logits.clamp(-MAX_SLOT_LOGIT, MAX_SLOT_LOGIT).exp().float()
         num_lines = arrays.line_lengths.shape[0]
@@ -177,7 +177,7 @@ class ReaderHead(Head):
         return weighted.new_zeros(num_lines, SLOTS, HASH_VECTOR_SIZE).index_add(0, arrays.token_lines, weighted)
 
     def _read_text(self, lines: Tensor, line_slots: Tensor, question: Tensor, arrays: Any) -> tuple[Tensor, Tensor]:
-        """Run the hops over sentences. Return the last hop's final state, and the gates."""
+        """Make all passes (hops) over the context's sentences. Return the last one's final state, and all gates."""
         steps = Ragged(lines.index_select(0, arrays.sentences), arrays.sentence_counts)
         row_ids = torch.repeat_interleave(steps.lengths)
         slots = line_slots.index_select(0, arrays.sentences)
@@ -186,7 +186,7 @@ class ReaderHead(Head):
         return last.final, gates
 
     def _read_media(self, media: Ragged, question: Tensor, contexts: Tensor) -> tuple[Tensor, Tensor]:
-        """Run the hops over media. A context is encoded once, so its steps are copied for each of its questions."""
+        """Make all passes (hops) over each question's recording or image. Return a summary vector, and all gates."""
         counts = media.lengths[contexts]
         row_ids, positions = step_places(counts)
         steps = Ragged(media.data.index_select(0, first_rows(media.lengths)[contexts][row_ids] + positions), counts)
@@ -194,7 +194,7 @@ class ReaderHead(Head):
         return torch.cat([last.final, max_pool(Ragged(last.features, counts))], 1), gates
 
     def _run_hops(self, steps: Ragged, question: Tensor, words: WordSlots | None) -> tuple[HopOutput, Tensor]:
-        """Return the last hop's output, and the gates (steps, hops) of all. `question` has a row for each step."""
+        """Run each pass (hop) over the context in turn. Return the last one's output, and all gates (steps, hops)."""
         first, *others = self.hops
         output = first(steps, question, words)
         gates = [output.gates]
@@ -211,7 +211,7 @@ class ReaderHead(Head):
         return self.validation_loss(encoder_output, batch, self.predict(encoder_output, batch))
 
     def validation_loss(self, encoder_output: EncoderOutput, batch: Batch, outputs: dict[str, Tensor]) -> Loss:
-        """Cross-entropy with a uniform target over the correct answers, plus that of the number of correct choices."""
+        """Cross-entropy against a uniform target over the correct answers, plus that of predicting their number."""
         known, correct, arrays = outputs["known"], batch.targets["right"], cast(QuestionInputs, batch.inputs).arrays
         items = np.arange(len(known)).repeat(arrays.candidate_counts)
         *_, answer_ids, is_choice = arrays.candidates.T
@@ -234,7 +234,7 @@ class ReaderHead(Head):
 
 
 def _similarities(slots: Tensor, others: Tensor) -> Tensor:
-    """The scaled dot product of each slot with each of the `others` of its step: (steps, SLOTS * others)."""
+    """Scaled dot products between each sentence's key-word vectors and its `others`: (steps, SLOTS * others)."""
     return (slots @ others.transpose(1, 2)).flatten(1).float() * MATCH_GAIN
 
 

@@ -1,4 +1,4 @@
-"""One pass (hop) of the reader over a context, after the query-reduction network of Seo et al. (2017).
+"""One pass (hop) of the `answer` head over a context, after the query-reduction network of Seo et al. (2017).
 
 A time step is a sentence of a text, or a step of the media encoder. Each has its own query: the question as the
 previous hop had reduced it by that step. Over text, a hop also carries one word in its state, as a hash vector, and
@@ -15,15 +15,15 @@ from rnnkit.nn import Linear, Ragged, Recurrent
 from rnnkit.tasks.answer.features import HASH_VECTOR_SIZE
 
 SLOTS = 3
-"""How many words of a sentence the reader tracks, as in who gave what to whom. A slot attends over the words."""
+"""The number of key words (slots) that attention picks out of each sentence, as in who gave what to whom."""
 
 
 class QueryReduction(Cell):
-    """q' = lerp(q, tanh(W g), z * σ(V g));  p' = lerp(p, σ(u·g) * w, z).
+    """The recurrent cell of a query-reduction network, which updates a query q and a carried word p by gates.
 
-    The input is [g, z, w]: a step's features, its update gate, and the hash vector of a word in it. The state is
-    [q, p]: the query, and the carried word. If `word_size` is 0, there is no w or p. The biases of V and u start at 2,
-    so that those gates are open.
+    q' = lerp(q, tanh(W g), z * σ(V g)) and p' = lerp(p, σ(u·g) * w, z). The input is [g, z, w]: a step's features, its
+    update gate, and the hash vector of a word in it. The state is [q, p]. If `word_size` is 0, there is no w or p. The
+    biases of V and u start at 2, so that those gates are open.
     """
 
     sealed = True
@@ -48,25 +48,25 @@ class QueryReduction(Cell):
 
 
 class WordSlots(NamedTuple):
-    """The tracked words of each sentence of a text."""
+    """The key words (slots) that attention picked out of each context sentence, and how they match the question."""
 
     slots: Tensor
-    """(steps, SLOTS, HASH_VECTOR_SIZE)"""
+    """The hash vectors of each sentence's key words: (sentences, SLOTS, HASH_VECTOR_SIZE)."""
     matches: Tensor
-    """(steps, matches) similarity of each slot to the question's slots, and to the previous hop's carried words."""
+    """Similarity of each sentence's key words to the question's, and to the words that the previous pass carried."""
 
 
 class HopOutput(NamedTuple):
     states: Tensor
-    """(steps, directions, state size)"""
+    """The recurrent state after each time step of this pass over the context: (steps, directions, state size)."""
     final: Tensor
-    """(items, directions * state size)"""
+    """The final recurrent state of this pass for each question: (items, directions * state size)."""
     features: Tensor
     gates: Tensor
 
 
 class Hop(nn.Module):
-    """Computes features and an update gate for each step from the step and its query, then runs `QueryReduction`.
+    """One pass over a context: it gates each time step by its match with the query, then runs `QueryReduction`.
 
     `matches` is the width of `WordSlots.matches`. It is 0 for media, which have no words. Their gates start nearly
     closed, since they have many steps.

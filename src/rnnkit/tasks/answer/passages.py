@@ -67,15 +67,15 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """A text, recording or image. All questions about it share one object, which is compared by identity."""
+    """The text, recording or image that a question is about. Questions about the same one share one object."""
 
     size: int
     """The number of tokens or frames."""
     sentences: Sequence[Line] = ()
     spans: Sequence[Candidate] = ()
-    """The last occurrence of each distinct span that is short enough to be an answer."""
+    """The candidate answers: every distinct short span of words in the text, at its last occurrence."""
     media: tuple[FrameStore, int] | None = None
-    """The store that holds its frames, and its index there."""
+    """For a recording or image, the `FrameStore` that holds its frames and its index there. None for text."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,7 @@ class TokenizedQuestion:
 class QuestionPreprocessor(Preprocessor):
     tokenizer: Tokenizer
     media: AnyMediaPreprocessor | None
-    """The preprocessor of the contexts, unless they are text."""
+    """The preprocessor for contexts that are recordings or images. None if the contexts are text."""
     width: Annotated[int, Meta(ge=0, le=_MAX_SPAN_WORDS)] = 0
     """The maximum length in words of an answer that is a span of the context."""
 
@@ -125,7 +125,7 @@ class QuestionPreprocessor(Preprocessor):
         return Line.of(text, self.tokenizer).words
 
     def extended(self, inputs: Sequence[Question]) -> Self:
-        """Return a copy whose `width` covers 98% of the answers that occur in these examples' contexts."""
+        """Return a copy whose maximum answer span, `width`, covers 98% of these examples' extractive answers."""
         extractive = [each for each in inputs if each.kind == "text" and not each.choices]
         widths = sorted(
             len(self.words(answer))

@@ -38,15 +38,15 @@ _QUESTION_WITHOUT_TAB = re.compile(r".*\?\s+\S+(\s+[0-9]+)+\s*")
 
 
 class Question(NamedTuple):
-    """A training example or, without `answers`, an input for prediction."""
+    """A question with its context, any choices and, if it is a labelled example, its correct answers."""
 
     question: str
     context: Any
-    """A tuple of sentences if `kind` is text. Otherwise a recording or an image."""
+    """What the question is about: a tuple of sentences if `kind` is text, and otherwise a recording or an image."""
     kind: Kind = "text"
     choices: tuple[str, ...] = ()
     answers: tuple[str, ...] = ()
-    """With choices, all the correct ones. Without, alternatives of which any one is correct."""
+    """The correct answers. With choices, all must be selected; without, any one of them counts as correct."""
 
     def describe(self) -> str:
         context = show(" ".join(self.context) if self.kind == "text" else self.context)
@@ -76,7 +76,7 @@ def read_questions(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Da
 
 
 def check_questions(batch: Iterable[Any], options: ReadOptions = DEFAULT_OPTIONS) -> list[Question]:
-    """Validate the dicts that were given to `predict` in Python. No input is skipped."""
+    """Convert the dicts passed to `predict` to `Question`s. An invalid one raises rather than being skipped."""
     if questions := _already_read(batch):
         return questions
     records = memory_records(batch, _UNANSWERED, _allowing_audio(options))
@@ -95,7 +95,7 @@ def question_inputs(paths: Sequence[FilePath], options: ReadOptions) -> Iterator
 
 @lru_cache(maxsize=64)  # several questions are often about one passage
 def split_sentences(text: str) -> tuple[str, ...]:
-    """Split after full stops, question marks and exclamation marks, and at line ends, but not after abbreviations."""
+    """Split text into sentences at line ends and at ".", "?" and "!", except after abbreviations."""
     ends = [end.end() for end in _SENTENCE_END.finditer(text)]
     ends = [end for end in ends if not _ABBREVIATION.search(text, max(end - 5, 0), end)]
     pieces = (text[start:end].strip() for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
@@ -103,7 +103,7 @@ def split_sentences(text: str) -> tuple[str, ...]:
 
 
 def _allowing_audio(options: ReadOptions) -> ReadOptions:
-    """Drop a requirement for text, since a text model accepts recordings through a transcriber."""
+    """Return read options that do not insist on text, since a text model can read audio through a transcriber."""
     return replace(options, kind=None) if options.kind == "text" else options
 
 

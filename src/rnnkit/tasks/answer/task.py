@@ -46,7 +46,7 @@ _MAX_LISTED_ANSWERS = 20  # in `Reply.probabilities`
 _MAX_SHOWN_CHOICES = 8  # other choices in a report
 
 type _LinearPrediction = tuple[Array, Array]
-"""The linear model's logit for each choice, and its `OverlapFeatures.support`."""
+"""The linear model's output for one question: a logit per choice, and each sentence's support for each choice."""
 
 
 @dataclass(slots=True)
@@ -56,11 +56,11 @@ class Reply:
     answer: str
     """The most probable answer."""
     answers: list[str]
-    """All selected choices. That is `answer` alone, unless some training questions had several correct choices."""
+    """The choices predicted to be correct. It is `[answer]` unless training had questions with several."""
     probabilities: dict[str, float]
     """The probability of every choice or, without choices, of the likeliest answers; most probable first."""
     sentences: list[Evidence]
-    """The sentences of a text that the reader relied on, highest weight first."""
+    """The context sentences that the model relied on for its answer, highest weight first."""
 
     def top(self, count: int) -> Reply:
         """The same result with only the `count` highest probabilities."""
@@ -174,7 +174,7 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
 
     @cached_property
     def _linear_cache(self) -> WeakKeyDictionary[TokenizedQuestion, _LinearPrediction]:
-        """Validation scores the same questions after every epoch, and the linear model does not change."""
+        """A cache of the linear model's output per question, as validation rescores the same ones every epoch."""
         return WeakKeyDictionary()
 
     def _linear_predictions(self, questions: Sequence[TokenizedQuestion]) -> dict[int, _LinearPrediction]:
@@ -280,7 +280,7 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
         return [*blocks, LabelDiff(others, others, "other choices")] if others else blocks
 
     def step_labels(self, tokenized: Tokenized, lengths: list[int]) -> dict[int, Iterable[str]]:
-        """The recurrent layers read each line by itself, and then any media. The question is shown first."""
+        """Label the report's sequences for one question: each sentence or choice by its words, the question first."""
         lines, media = distinct_lines(tokenized.sequences), self.features.preprocessor.media
         question = lines.index(tokenized.sequences[0].question)
         labels: dict[int, Iterable[str]] = {question: ()}
@@ -327,7 +327,7 @@ def _new_features(
 def _new_answers(
     examples: Sequence[Question], questions: Sequence[TokenizedQuestion], features: QuestionFeatures
 ) -> list[str]:
-    """The most frequent answers that are not yet known, and were not a span of their context at least once."""
+    """List the answers to add to the answer vocabulary: the most frequent new ones that a context did not contain."""
     counts: Counter[Words] = Counter()
     spellings: dict[Words, str] = {}
     for example, question in zip(examples, questions, strict=True):

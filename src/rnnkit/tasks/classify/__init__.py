@@ -1,4 +1,4 @@
-"""The task `classify`: a label, or several, for a whole item."""
+"""The task `classify`: single-label or multi-label classification of a text, recording, series, image or video."""
 
 from dataclasses import dataclass
 

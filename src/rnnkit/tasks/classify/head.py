@@ -32,7 +32,7 @@ class ItemHead(Head):
 
     @abstractmethod
     def cost(self, scores: Tensor, batch: Batch) -> Tensor:
-        """The loss of scores (items, outputs), summed over the items."""
+        """Return the loss of the predicted `scores` (items, outputs) against the batch's targets, summed over items."""
 
     def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
         outputs = {"scores": self.output(max_pool(encoder_output.states))}
@@ -48,7 +48,7 @@ class ItemHead(Head):
 
 
 class LabelHead(ItemHead):
-    """Softmax cross-entropy over the labels or, with `multi_label`, binary cross-entropy for each label."""
+    """The classification head, trained with softmax cross-entropy or, with `multi_label`, binary cross-entropy."""
 
     class_weights: Tensor
 

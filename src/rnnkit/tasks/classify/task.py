@@ -34,7 +34,7 @@ _THRESHOLDS = (0.5, 0.45, 0.4, 0.6, 0.35, 0.3, 0.7, 0.25, 0.2, 0.8, 0.15, 0.1)  
 
 
 class _LazyProbabilities:
-    """Builds `probabilities` on first access. With thousands of labels, that costs far more than the network does."""
+    """Mixin that builds the sorted `probabilities` dict on first access, as that is slow with thousands of labels."""
 
     __slots__ = ("_unranked",)
     _unranked: tuple[Array, Array]  # the labels, and their probabilities
@@ -67,7 +67,7 @@ class Classification(_LazyProbabilities):
 
     @classmethod
     def unranked(cls, label: str, labels: list[str], names: Array, probabilities: Array) -> Self:
-        """Create a result that sorts the labels `names` by their `probabilities` only when it is asked for them."""
+        """Create a `Classification` whose `probabilities` dict is built and sorted only on first access."""
         result = cls.__new__(cls)
         result.label, result.labels = label, labels
         result._unranked = names, probabilities  # type: ignore[misc]  # mypy overlooks an inherited slot
@@ -88,7 +88,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
     multi_label: bool
     """Whether an item may have any number of labels, each with an independent probability."""
     threshold: float = 0.5
-    """The probability at which a multi-label model predicts a label."""
+    """The minimum probability for a multi-label model to predict a label."""
     blend: Blend = (0.5, 0.5)
 
     name = "classify"
@@ -185,7 +185,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
         return sum(errors), "misplaced probability"
 
     def confusions(self, example: Labelled, result: Classification) -> Iterator[tuple[str, str]]:
-        """With several labels per item, each missed label is paired with each extra one."""
+        """Yield (true, predicted) pairs for the confusion matrix. Each missed label is paired with each extra one."""
         right = set(example.labels) & set(result.labels)
         yield from ((label, label) for label in right)
         missed, extra = ([label for label in side if label not in right] for side in (example.labels, result.labels))

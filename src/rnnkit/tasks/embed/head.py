@@ -51,7 +51,7 @@ class Topic(nn.Module):
 
 
 class TextReconstruction(DecoderHead[EmbedDecoding]):
-    """A text auto-encoder. Its vector concatenates the topic and the decoder's summary vector, with equal norms."""
+    """The head of the text auto-encoder. The embedding joins a bag-of-words vector and a summary of the sequence."""
 
     def __init__(self, target: TargetVocabulary, options: DecoderOptions, size: int, cell: CellFactory) -> None:
         topic = options.vector_size // _TOPIC_DIVISOR
@@ -139,7 +139,7 @@ class FrameReconstruction(Head[EmbedDecoding]):
         return {"frames": self._frames(vectors, lengths), "lengths": lengths}
 
     def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
-        """Declare `vectors`, and `decoded`: if the caller feeds `decoded_lengths`, that many frames for each vector."""
+        """Declare the ONNX outputs: the embeddings, and the reconstructed frames if `decoded_lengths` is fed."""
 
         def decoded() -> list[Tensor]:
             lengths = graph.input("decoded_lengths", "int64", "batch")

@@ -49,9 +49,9 @@ class Embedding:
     length: int
     """The number of tokens or frames in the input."""
     reconstruction: str | Array | None = None
-    """With `reconstruct`: the text, or the log-mel frames, that the vector decodes to."""
+    """The text or log-mel frames decoded from the vector. None unless predicted with `reconstruct=True`."""
     recovered: float | None = None
-    """With `reconstruct`: the quality of the reconstruction, from 0 to 1.
+    """The quality of the reconstruction, from 0 to 1. None unless predicted with `reconstruct=True`.
 
     For text, the length of the longest common subsequence of tokens, divided by that of the longer text. For audio,
     the fraction of the frames' variance that is explained.

@@ -37,7 +37,7 @@ class SpanHead(Head):
         self.bias = nn.Parameter(torch.tensor([-4.0]))  # few candidates are keywords
 
     def _scores(self, encoder_output: EncoderOutput, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The logit and the loss weight of each span, as (tokens, width). The weight is 1 / n, or 0 past the end."""
+        """Return the logit and the loss weight (1 / repeats of its phrase) of each span, as (first token, width)."""
         assert isinstance(batch.inputs, HashedInputs)
         tokens = batch.inputs.tokens
         row_ids, width, steps = tokens.row_ids(), len(self.widths), tokens.values.shape[0]

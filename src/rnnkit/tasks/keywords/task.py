@@ -46,7 +46,7 @@ class Keywords(Task[Keyworded, Keyphrases]):
     width: Annotated[int, Meta(ge=1, le=_MAX_WIDTH)]
     """The maximum number of tokens in a candidate."""
     threshold: float = 0.3
-    """The probability at which a candidate is predicted."""
+    """The minimum probability for a span to be predicted as a key phrase."""
 
     name = "keywords"
     metric = "f1"

@@ -18,7 +18,7 @@ _MAX_EPOCHS = 30
 
 
 def language_defaults(tokenized: Tokenized, overrides: OptionValues, corpus_tokens: int | None = None) -> OptionValues:
-    """If `tokenized` is a sample of an out-of-core corpus, `corpus_tokens` is the size of the whole corpus."""
+    """Choose a language model's hyperparameters. `corpus_tokens` is the full size if `tokenized` is only a sample."""
     tokens, minutes = corpus_tokens or tokenized.size, overrides.get("minutes", 1.0)
     symbols = min(len(set(chain.from_iterable(tokenized.sequences))), overrides.get("vocabulary", _VOCABULARY))
     tied = symbols > _MAX_UNTIED_VOCABULARY

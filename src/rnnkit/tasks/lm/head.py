@@ -20,7 +20,7 @@ _LOGITS_AT_ONCE = 8_000_000
 
 
 class NextTokenHead(Head):
-    """Predicts each token from the state that has read the tokens before it, with a cross-entropy loss.
+    """The language model's head: a softmax over the vocabulary that predicts the next token, with cross-entropy.
 
     The bias starts as the logarithm of `counts`, the tokens' frequencies in training. With `tied`, the output weights
     are that encoder's embeddings (Press and Wolf 2017), after a projection if the sizes differ.
@@ -95,13 +95,13 @@ class NextTokenHead(Head):
         return self.logits(encoder_output.states.data).log_softmax(-1)
 
     def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
-        """The graph scores the whole vocabulary, so that it can also sample. It pads the states, which are narrower."""
+        """Declare the ONNX output `log_probs`: the next-token distribution at every time step."""
         states = graph.padded(*encode()[0].states, "time")
         graph.output("log_probs", self.logits(states).log_softmax(-1), "batch", "time")
 
 
 def _sampling_probs(frequencies: Tensor) -> Tensor:
-    """Each token's probability of being a negative. It grows with frequency up to 1, and the sum is `_NEGATIVES`."""
+    """Return each token's probability of being drawn as a negative in sampled softmax. They sum to `_NEGATIVES`."""
     probs = frequencies**0.75
     for _ in range(20):
         probs = (probs * (_NEGATIVES / probs.sum())).clamp(max=1)
@@ -119,7 +119,7 @@ def compiled_sampler(network: Network, precision: Precision) -> Sampler:
 
 
 class _Readout(Cell):
-    """The deep output and the output layer, wrapped as a cell that ignores its state, so that they can be compiled."""
+    """The layers from hidden state to logits, wrapped as a stateless `Cell` so that the sampler can compile them."""
 
     def __init__(self, network: Network, symbols: int) -> None:
         super().__init__(state_sizes=(symbols,))

@@ -32,7 +32,7 @@ _BYTE_ORDER_MARKS = re.compile("(?<=\n)\ufeff+")
 
 
 def large_path(source: Source, encoding: str, stream: bool) -> Path | None:
-    """The path of `source` if it is plain text and too large for the in-memory readers, and otherwise None."""
+    """Return the path of `source` if it is a plain-text corpus too large to load into memory, or else None."""
     if not isinstance(source, str | os.PathLike):
         return None
     files = files_under(path := existing_path(source))
@@ -54,9 +54,9 @@ def _opens_as_fasta(file: Path, encoding: str) -> bool:
 
 
 class LargeText:
-    """The `OutOfCore` data of `lm`: a file or folder with one running text (`stream`), or one item per non-blank line.
+    """A language-model corpus too large for memory: one running text (`stream`), or one item per non-blank line.
 
-    It is read in numbered pieces. `sample` has evenly spread pieces, and `held_out` takes some of those for validation.
+    It is read in chunks of text, called pieces. `sample` has evenly spaced ones, and `held_out` some for validation.
     """
 
     def __init__(self, path: Path, encoding: str, stream: bool, hold_out: bool, log: Callable[[str], None]) -> None:
@@ -90,7 +90,7 @@ class LargeText:
         return batch
 
     def _survey(self) -> tuple[dict[int, str], int, int]:
-        """Read the corpus once. Return a sample of its pieces by number, its length in characters and its checksum."""
+        """Scan the corpus, and return evenly spaced text chunks keyed by index, its character count and its CRC."""
         sample, stride, characters, checksum = dict[int, str](), 1, 0, 0
         for number, piece in enumerate(self._pieces()):
             characters, checksum = characters + len(piece), crc32(piece.encode(errors="surrogatepass"), checksum)
@@ -103,7 +103,7 @@ class LargeText:
         return sample, characters, checksum
 
     def _examples(self, pieces: list[str]) -> list[Text]:
-        """Convert pieces to the examples that the in-memory readers would give."""
+        """Convert chunks of the corpus to examples: one passage per chunk of running text, or else one per line."""
         return list(map(Passage, pieces) if self._stream else "".join(pieces).split("\n")[:-1])
 
     def _pieces(self) -> Iterator[str]:

@@ -20,7 +20,7 @@ _PATIENCE = 2000  # `only_new` gives up after this many consecutive samples that
 
 
 class TextSampler:
-    """Draws samples with the compiled sampler if the back end has a PyTorch network, and otherwise token by token."""
+    """Generates text from a language model, with a compiled loop under PyTorch, or token by token under ONNX."""
 
     def __init__(self, task: LanguageModel, backend: Backend) -> None:
         self._task, self._backend = task, backend

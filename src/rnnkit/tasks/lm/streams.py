@@ -13,7 +13,7 @@ LONGEST_ITEM = 1000
 
 
 class Passage(str):
-    """A piece of running text. It continues the previous passage, and no end symbol is added to it."""
+    """A chunk of one long running text. It continues the previous chunk, so no end symbol is added to it."""
 
     __slots__ = ()
 
@@ -55,12 +55,12 @@ def at_positions(text: Batch, positions: Array, lengths: Array) -> Batch:
 
 
 class LongItems(Batch):
-    """Items that training cuts into pieces, since its memory grows with their length. Scoring reads them whole."""
+    """A data set whose long texts are cut into chunks for training, to bound memory. Evaluation reads them whole."""
 
     inputs: Rows
 
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
-        """For each minibatch, an array (pieces, 2) of the start and the length of its pieces."""
+        """Cut the texts into chunks, and group those into minibatches: arrays with a (start, length) row per chunk."""
         bounds = zip(self.inputs.starts.tolist(), self.inputs.lengths.tolist(), strict=True)
         starts = np.array([at for start, size in bounds for at in range(start, start + size, LONGEST_ITEM)], np.int64)
         lengths = np.diff(starts, append=len(self.inputs.values))
@@ -68,7 +68,7 @@ class LongItems(Batch):
         return [pieces[group] for group in Batch(Rows(self.inputs.values, lengths), {}).groups(tokens, random)]
 
     def take(self, items: Array) -> Batch:
-        """Take whole items by their indices, or pieces as `groups` gives them."""
+        """Build a minibatch of whole texts from their indices, or of chunks from (start, length) rows."""
         if items.ndim == 1:
             return super().take(items)
         starts, lengths = np.ascontiguousarray(items.T)
@@ -80,7 +80,7 @@ class LongItems(Batch):
 
 @dataclass
 class Stream(Batch):
-    """One running text, read through windows. Each row of a batch continues the same row of the batch before.
+    """One long text as training data, in windows. Each row of a minibatch continues that row of the one before.
 
     That is truncated backpropagation through time (Williams and Peng 1990): the state passes from one window to the
     next, but the gradient does not. The inputs and each target are `Rows` with a value for each token.
@@ -107,6 +107,6 @@ class Stream(Batch):
         return at_positions(self, items.ravel(), np.full(len(items), items.shape[1]))
 
     def parts(self, tokens: int) -> Iterable[Batch]:
-        """The text from start to end, as a single row."""
+        """Split the text, in order, into single-row batches of `tokens` tokens for evaluation."""
         positions = np.arange(len(self.inputs.values))[None]
         return map(self.take, np.split(positions, range(tokens, positions.size, tokens), axis=1))

@@ -49,7 +49,7 @@ def _read_passages(source: Source, options: ReadOptions) -> Dataset[Text]:
 
 
 class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
-    """Next-token prediction. The end symbol starts and ends each item; in running text, it is the line feed."""
+    """The task `lm`: next-token prediction. An end symbol delimits items; in running text, it is the line feed."""
 
     features: VocabularyFeatures
     window: Positive
@@ -83,7 +83,7 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
 
     @classmethod
     def fit_tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
-        """Unless `unit` is set, use characters if many words will be unknown, by the Good-Turing estimate."""
+        """Fit the tokenizer. By default it uses characters if the Good-Turing estimate of unknown words is high."""
         lines, raw = isinstance(texts[0], Passage), [text for text in texts if isinstance(text, str)]
         words = Counter(word for text in raw for word in text.split()) if unit in (None, "word") else Counter()
         open_vocabulary = sum(count == 1 for count in words.values()) > _MAX_UNKNOWN_RATE * words.total()
@@ -116,7 +116,7 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         return task
 
     def count(self, counts: Array, initial: Self | None) -> None:
-        """Set the token counts, adding those of the model that training starts from."""
+        """Store how often each token occurred, adding the counts of the model being fine-tuned, if any."""
         self.counts = counts
         if initial:
             self.counts[: len(initial.counts)] += initial.counts
@@ -138,7 +138,7 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         return {"next": rows}
 
     def batch(self, tokenized: Tokenized, examples: Sequence[Text] | None = None) -> Batch:
-        """The targets are the text's own tokens, and the inputs are the targets shifted right by one."""
+        """Build a next-token batch: the targets are the text's tokens, and the inputs are those shifted by one."""
         targets = self.targets((), tokenized)
         inputs = Rows(np.insert(targets["next"].values, 0, END)[:-1], targets["next"].lengths)
         if isinstance(tokenized.inputs[0], Passage):
@@ -146,7 +146,7 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         return (LongItems if inputs.lengths.max() > LONGEST_ITEM else Batch)(inputs, targets)
 
     def predict_exported(self, graph: OnnxBackend, batch: Batch, decoding: Decoding) -> Outputs:
-        """The graph scores the whole vocabulary at each token, so a long text is read in windows."""
+        """Compute each token's log probability with an exported ONNX model, in windows to bound memory."""
         window = max(_SCORES_AT_ONCE // len(self.features.vocabulary), 1)
 
         def score(part: Batch) -> dict[str, Rows]:
@@ -179,14 +179,14 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         return {"vocabulary": len(self.features.vocabulary)}
 
     def continued(self, prefix: str, prefix_tokens: list[str], numbers: list[int]) -> str:
-        """Append the sampled tokens with these `numbers` to `prefix`, which stays exactly as the user wrote it."""
+        """Detokenise the sampled token ids `numbers`, and append them to `prefix`, which stays exactly as written."""
         join = self.features.tokenizer.join
         added = join(prefix_tokens + self.features.vocabulary.decode(numbers))[len(join(prefix_tokens)) :]
         spaced = prefix.endswith(" ") and self.features.tokenizer.unit != "char"
         return prefix + (added.removeprefix(" ") if spaced else added)
 
     def new_among(self, items: list[str]) -> list[str]:
-        """Keep the items that are not blank and not in the data, ignoring case and spacing."""
+        """Filter sampled texts to those that are not blank or in the training or validation data, for `only_new`."""
         if not len(self.known):
             raise OptionError(
                 "--only-new needs a record of the training items, and this model had too many to keep one"
@@ -215,7 +215,7 @@ class LanguageModel(GenerativeTask[Text, LanguageModelOptions, str]):
         return TextSampler(self, backend)
 
     def sample_lines(self, samples: Sequence[str]) -> Iterator[str]:
-        """One item per line. Passages of running text keep their lines and tabs, and have a blank line between them."""
+        """Format samples for printing: one per line or, for running text, as passages with a blank line between."""
         for line in "\n\n".join(samples).split("\n") if self.stream else samples:
             yield "\t".join(map(printable, line.split("\t")))
 

@@ -43,7 +43,7 @@ def _block_encoder(features: VocabularyFeatures) -> Callable[[str], Array]:
 
 
 class _CachedWordEncoder(dict[str, bytes]):
-    """Encodes text through a cache of each word's token ids. No token crosses a space, so context does not matter."""
+    """Converts text to token ids, and caches the ids of each space-separated word."""
 
     def __init__(self, features: VocabularyFeatures) -> None:
         self._features = features
@@ -94,14 +94,14 @@ def mapped_tokens(
 
 @dataclass
 class _MappedItems(Batch):
-    """Items that are delimited by `ends` in one memory-mapped row. Memory use does not grow with their number."""
+    """A training set of texts in one memory-mapped token array, delimited by the end symbols at `ends`."""
 
     inputs: Rows
     ends: Array
     """The position of each end symbol."""
 
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:
-        """Shuffle without storing a permutation: a random stride that is coprime to the count visits each item once."""
+        """Group the texts into minibatches, shuffled by a random coprime stride so that no permutation is stored."""
         count = len(self.ends) - 1
         size = max(round(tokens * count / len(self.inputs.values)), 1)
         first, stride = (0, 1) if random is None else random.integers(count // 4, count // 2 + 1, 2).tolist()

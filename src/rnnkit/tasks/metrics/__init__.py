@@ -76,7 +76,7 @@ def class_scores(gold: Sequence[str], predicted: Sequence[str], *, interval: boo
 def multilabel_scores(
     gold: Sequence[Collection[str]], predicted: Sequence[Collection[str]], *, interval: bool = True
 ) -> Scores:
-    """Multi-label metrics. `accuracy` is subset accuracy. `macro_f1` averages the gold and the predicted labels."""
+    """Compute multi-label metrics: subset accuracy, micro F1, and macro F1 over all gold or predicted labels."""
     gold_sets, predicted_sets = [set(labels) for labels in gold], [set(labels) for labels in predicted]
     tally = Tally(gold_sets, predicted_sets)
     per_label = tally.per_label(str)

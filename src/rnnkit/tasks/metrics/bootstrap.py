@@ -17,7 +17,7 @@ _MAX_RESAMPLED_ITEMS = 5000
 
 
 def confidence_interval(metric: str, values: ArrayLike, of_means: Callable[..., Floats]) -> dict[str, Any] | None:
-    """Bootstrap a metric that is a function, `of_means`, of the row means of `values` (statistics, items).
+    """Return a 95% bootstrap interval for the metric `of_means(*row means)` of `values` (statistics, items).
 
     Return None for fewer than two items. The seed is fixed, so the same predictions always get the same interval.
     """

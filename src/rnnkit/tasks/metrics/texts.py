@@ -17,7 +17,7 @@ _OTHER_UNSPACED = regex.compile(r"[\p{Line_Break=SA}\p{Hiragana}\p{Katakana}\p{T
 
 
 def bleu_tokenizer(texts: Sequence[str]) -> str:
-    """The name of the sacreBLEU tokenizer for the texts' script. "zh" does not split other scripts without spaces."""
+    """Choose sacreBLEU's tokenizer: "zh" for Chinese, "char" for other scripts without spaces, or else "13a"."""
     text = "".join(texts)
     han, others = len(_HAN.findall(text)), len(_OTHER_UNSPACED.findall(text))
     if han + others <= 0.3 * len(text):

@@ -1,4 +1,4 @@
-"""Represents music as a sequence of events, each with features of the music before it.
+"""Represents music as a sequence of note events, each with features of the music before it.
 
 An event is a note with five quantised fields: the wait since the previous note, pitch, duration, velocity and
 instrument. In a piano roll it is one pitch of a step, from the highest down, or the `NONE` that ends the step.
@@ -18,16 +18,16 @@ from rnnkit.tasks.music.notes import PITCHES, pitch_name
 from rnnkit.tasks.music.pieces import Piece
 
 TICKS_PER_BEAT = 24
-"""This resolution is enough for triplets, thirty-second notes and swing."""
+"""The time resolution of note events, which is enough for triplets, thirty-second notes and swing."""
 TIMES = np.r_[0:48, 48:96:3, 96:192:6, 192:384:12, 384:769:24]
-"""The possible waits and durations, in ticks: every value up to 2 beats, then ever coarser up to 32 beats."""
+"""The values, in ticks, that note durations and gaps between onsets are rounded to. Exact up to 2 beats."""
 NONE = PITCHES
-"""The pitch value that stands for no pitch."""
+"""The pitch value, one past the MIDI range, that means "no pitch". In a piano roll it ends a chord."""
 VELOCITY_BIN, PROGRAM_BIN = 4, 8
-"""How many MIDI velocities share one value of the velocity field, and how many programs share one instrument."""
+"""Bin widths that quantise MIDI velocities and MIDI programs (instruments) into a note event's fields."""
 
 MASKED_LOGIT = -1e9
-"""A logit whose probability is exactly 0."""
+"""The logit given to a forbidden value, so that its probability after softmax is exactly 0."""
 
 FIELDS = ("wait", "pitch", "duration", "velocity", "instrument")
 SIZES = len(TIMES), PITCHES + 1, len(TIMES), 128 // VELOCITY_BIN, 128 // PROGRAM_BIN
@@ -40,9 +40,9 @@ MATCH_LENGTH, MATCH_DISTANCE, MATCH_ALIGNMENT = range(_OTHERS, _OTHERS + 3)
 SECOND_LAST_PITCH, VOICE_PITCH, CLOCK, POSITION, TEMPO = range(_OTHERS + 3, _OTHERS + 8)
 PITCH_COLUMNS = [PITCH, LAST + PITCH, REPEAT + PITCH, SECOND_LAST_PITCH, VOICE_PITCH]
 CLOCK_PERIOD = 12 * TICKS_PER_BEAT
-"""`CLOCK` is the time in ticks modulo this, which is a whole number of bars of 2, 3 or 4 beats."""
+"""The period in ticks of the metrical position feature, `CLOCK`: a whole number of bars of 2, 3 or 4 beats."""
 LOG_BUCKETS = 24
-"""An upper bound on the log-scaled columns: the three `MATCH_*`, `POSITION` (events so far) and `TEMPO`."""
+"""The number of embedding buckets for each log-scaled feature, such as tempo or the length of a repeat."""
 
 Event = tuple[int, ...]
 
@@ -53,11 +53,10 @@ _BEAT_TOLERANCE = 0.125
 
 
 class MusicContext:
-    """Computes features of a piece incrementally, in both training and sampling.
+    """Tracks a piece of music note by note, and computes the features from which its next note is predicted.
 
-    `columns` is the next event's row without that event's own fields. Music repeats over longer spans than a recurrent
-    state can hold, so the columns include a repeat prediction: the event that followed the most recent earlier
-    occurrence of the last few pitches.
+    `columns` holds those features. Music repeats over longer spans than a recurrent state can hold, so they include a
+    repeat prediction: the event that followed the most recent earlier occurrence of the last few pitches.
     """
 
     def __init__(self, rolls: bool, tempo: float) -> None:
@@ -80,7 +79,7 @@ class MusicContext:
         return other
 
     def append(self, event: Event) -> None:
-        """Add an event, and update `columns` for the next one."""
+        """Add a note event to the history, and update `columns`, the features for predicting the next one."""
         events, pitch = self.events, event[PITCH]
         second_last = events[-1][PITCH] if events else NONE
         events.append(event)
@@ -92,7 +91,7 @@ class MusicContext:
         self.columns = (*event, *repeat_prediction, *self._match_features(), second_last, voice, *timing)
 
     def _match_features(self) -> tuple[int, int, int]:
-        """Describe how reliable the repeat prediction is, by three log-scaled numbers.
+        """Return three log-scaled features of the earlier passage that the latest notes seem to repeat.
 
         They are the length of the match, its distance in beats, and the largest power of 2 that divides the distance.
         The length is capped at the distance in events, or else samples would get stuck in short loops.
@@ -105,7 +104,7 @@ class MusicContext:
         return (match * match).bit_length(), min((beats * beats).bit_length(), 16), alignment
 
     def _predict_repeat(self, pitch: int) -> Event:
-        """Predict the next event from the longest of `_NGRAMS` that has occurred before.
+        """Guess the next note event: the one that followed the longest earlier match of the latest pitches.
 
         After a wrong prediction the match is followed until a better one is found, as a varied repeat often resumes.
         """
@@ -135,7 +134,7 @@ class MusicContext:
 
 
 class MusicPreprocessor(Preprocessor):
-    """Turns a piece into an array with one row per event."""
+    """Converts a piece of music to an integer array with a row per note event: its fields, then context features."""
 
     rolls: bool
     """Whether pieces are read as piano rolls instead of notes."""
@@ -154,7 +153,7 @@ class MusicPreprocessor(Preprocessor):
         return [self.rows_and_context(piece)[0] for piece in inputs]
 
     def rows_and_context(self, piece: Piece) -> tuple[Array, MusicContext]:
-        """Return the rows of a piece, and the context after its last event."""
+        """Encode a piece of music as a row per note event, and also return the `MusicContext` to continue it from."""
         context, rows = MusicContext(self.rolls, piece.tempo), []
         for event in self.events(piece):
             rows.append(event + context.columns)

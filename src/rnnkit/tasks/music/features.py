@@ -1,4 +1,4 @@
-"""Turns the rows of musical events into the network's inputs and targets, and cuts them into training batches."""
+"""Turns arrays of note events into the music network's inputs and targets, and cuts them into training batches."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
 
 MAX_SHIFT = 24
 MAX_INTERVAL = 24
-"""Intervals are clipped to this many semitones in either direction."""
+"""The largest pitch interval, in semitones up or down, with its own id. Larger ones are clipped to it."""
 NUM_INTERVALS = 2 * MAX_INTERVAL + 2
 
 _PITCHES = np.arange(ev.NONE + 1)
 INTERVAL_IDS = np.clip(_PITCHES - _PITCHES[:, None], -MAX_INTERVAL, MAX_INTERVAL) + MAX_INTERVAL
-"""`INTERVAL_IDS[a, b]` is the index of the clipped interval from a to b, or the last index if either is `NONE`."""
+"""Table of interval ids: [a, b] is for the clipped interval from pitch a to b, or the last id if either is `NONE`."""
 INTERVAL_IDS[ev.NONE, :] = INTERVAL_IDS[:, ev.NONE] = NUM_INTERVALS - 1
 INTERVAL_REFERENCES = [[ev.LAST + ev.DURATION], [ev.LAST + ev.PITCH, ev.VOICE_PITCH], [], [ev.LAST + ev.VELOCITY], []]
-"""For each field, the columns relative to which its value is also scored.
+"""For each note field, the earlier values (as columns) from which the head also scores it as a difference.
 
 The wait is scored relative to the last duration, because most notes start as the last one ends.
 """
@@ -46,13 +46,13 @@ class NoteFeatures(Features):
 
     preprocessor: ev.MusicPreprocessor
     fields: list[int]
-    """The fields that the network predicts. Any other had a single value throughout training."""
+    """Indices of the note attributes (wait, pitch, ...) that the network predicts. The others are held constant."""
     counts: Array
-    """(all fields, values): how often each value of each field occurred in training."""
+    """How often each value of each note attribute (wait, pitch, ...) occurred in training: (attributes, values)."""
     velocities: Array
-    """The MIDI velocity to write for each bin: the most frequent one in training."""
+    """For each velocity bin, the MIDI velocity that sampled notes get: the bin's most frequent in training."""
     programs: Array
-    """The MIDI program to write for each instrument, chosen in the same way."""
+    """For each instrument bin, the MIDI program that sampled notes get: the bin's most frequent in training."""
     tempo: Annotated[float, Meta(ge=TEMPO_RANGE[0], le=TEMPO_RANGE[1])]
     monophonic: bool
     """Whether fewer than 1% of the training notes overlapped the next note."""
@@ -94,7 +94,7 @@ class NoteFeatures(Features):
         return Rows(self.inputs(np.concatenate(sequences)), lengths_of(sequences))
 
     def batch(self, rows: Rows, shifts: Array | int = 0) -> Batch:
-        """Build inputs and targets from rows that have already been transposed by `shifts` semitones."""
+        """Build the network's inputs and targets from note events that are already transposed by `shifts` semitones."""
         values = rows.values.astype(np.int64)
         targets = {  # the keys are also the names of an exported graph's inputs
             "events": values[:, self.fields],
@@ -105,15 +105,15 @@ class NoteFeatures(Features):
         return Batch(inputs, {name: Rows(each, rows.lengths) for name, each in targets.items()})
 
     def inputs(self, rows: Array, shifts: Array | int = 0) -> Array:
-        """(rows, columns): embedding indices for the context of each event. The encoder sums their embeddings."""
+        """Return the embedding ids (events, features) that describe the music before each note event."""
         return _embedding_ids(self._input_columns(rows, shifts))
 
     def reference_values(self, rows: Array) -> Array:
-        """(rows, columns): for each field in turn, its repeat prediction and then its `INTERVAL_REFERENCES`."""
+        """Return, per note event, the earlier values that its fields are scored against, such as the last pitch."""
         return rows[:, [column for field in self.fields for column in (ev.REPEAT + field, *INTERVAL_REFERENCES[field])]]
 
     def previous_fields(self, rows: Array) -> Array:
-        """(rows, columns): embedding indices by which each field of an event conditions the later ones, in order."""
+        """Return embedding ids of each note's own fields, so that later ones (pitch) can depend on earlier (wait)."""
         columns = [column for field in self.fields for column in self._previous_field_columns(rows, field)]
         return _embedding_ids(columns) if columns else np.zeros((len(rows), 0), np.int64)
 
@@ -123,11 +123,11 @@ class NoteFeatures(Features):
 
     @cached_property
     def previous_field_sizes(self) -> list[list[int]]:
-        """For each field, the number of embeddings for each of its columns in `previous_fields`."""
+        """For each predicted note field, the embedding table sizes of its features in `previous_fields`."""
         return [[size for _, size in self._previous_field_columns(_NO_ROWS, field)] for field in self.fields]
 
     def _input_columns(self, rows: Array, shifts: Array | int) -> _Columns:
-        """The transposition is an input, so that the network can learn from every key yet expect the true ones."""
+        """List each categorical input feature as (values, cardinality). One is the transposition, to reveal the key."""
         last, repeat, voice = rows[:, ev.LAST + ev.PITCH], rows[:, ev.REPEAT + ev.PITCH], rows[:, ev.VOICE_PITCH]
         log_scaled = ev.MATCH_LENGTH, ev.MATCH_DISTANCE, ev.MATCH_ALIGNMENT, ev.POSITION, ev.TEMPO
         return [
@@ -152,7 +152,7 @@ class NoteFeatures(Features):
         return columns
 
     def notes(self, events: Array, prefix: Notes) -> Notes:
-        """Convert events (count, all fields) to notes that follow `prefix`, reusing its programs where possible."""
+        """Convert sampled events to notes that continue `prefix`, reusing its MIDI programs where possible."""
         programs = self.programs.copy()
         if ev.INSTRUMENT in self.fields:
             programs[prefix["program"] // ev.PROGRAM_BIN] = prefix["program"]
@@ -172,7 +172,7 @@ class NoteFeatures(Features):
 
 @dataclass
 class Excerpts(Batch):
-    """Holds the rows of whole pieces as `inputs`. Each epoch cuts them at new offsets, and transposes each excerpt.
+    """The music training set, which each epoch cuts into excerpts at new offsets and randomly transposes.
 
     A batch thus has many sequences from many pieces, however long those are. Scoring always reads whole pieces.
     """
@@ -183,7 +183,7 @@ class Excerpts(Batch):
     transpose: int
 
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> list[Array]:
-        """The start, length and shift in semitones of each excerpt of each batch. Every event is in one excerpt."""
+        """Cut the music into excerpts, and group those into minibatches of (start, length, transposition) rows."""
         random = random or np.random.default_rng(0)
         rows, size = self.inputs, len(self.inputs.values)
         window = min(self.window, tokens, size)
@@ -213,12 +213,12 @@ def _mode_per_bin(numbers: Array, bin_size: int) -> Array:
 
 
 def _metre_columns(clock: Array) -> _Columns:
-    """The tick within the beat, and the half beat within a bar of four and of three."""
+    """Return metrical position features: the tick within the beat, and the half beat within a 4/4 and a 3/4 bar."""
     halves = clock // (ev.TICKS_PER_BEAT // 2)
     return [(clock % ev.TICKS_PER_BEAT, ev.TICKS_PER_BEAT), (halves % 8, 8), (halves % 6, 6)]
 
 
 def _embedding_ids(columns: _Columns) -> Array:
-    """Offset each column's values, so that all columns index one embedding table."""
+    """Stack categorical features as (rows, features) of ids, offset so that all index one embedding table."""
     values, sizes = zip(*columns, strict=True)
     return np.stack(values, axis=1) + starts_of(np.array(sizes))

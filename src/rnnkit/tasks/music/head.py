@@ -13,11 +13,11 @@ from rnnkit.tasks.music.features import INTERVAL_IDS, INTERVAL_REFERENCES, NUM_I
 
 _HIDDEN_SIZE = 128
 _TARGETS = "events", "guides", "clues"
-"""The names that batches and exported graphs use for the events, `reference_values` and `previous_fields`."""
+"""The keys of a music batch's targets: the note events, their `reference_values` and their `previous_fields`."""
 
 
 class NoteHead(Head):
-    """P(event) is the product over its fields of P(field | the state, the fields before it), each a softmax."""
+    """The music head: it predicts a note's fields (wait, pitch, ...) in turn, each by a softmax given earlier ones."""
 
     prediction_batch_tokens = 8192
     streams = True
@@ -32,7 +32,7 @@ class NoteHead(Head):
         self._outputs = [f"{FIELDS[field]}_log_probs" for field in features.fields]
 
     def logits(self, index: int, states: Tensor, reference_values: Tensor, previous_fields: Tensor) -> Tensor:
-        """Compute one field's logits. It reads only those columns of `previous_fields` that earlier fields fill."""
+        """Compute the logits of the note field at `index`, given the recurrent states and the note's earlier fields."""
         count = self._previous_offsets[index]
         conditioning = sum_embeddings(self.clues, previous_fields[:, :count]) if count else None
         start, end = self._reference_offsets[index : index + 2]
@@ -52,12 +52,12 @@ class NoteHead(Head):
         return Loss(-outputs["log_probs"].sum(), len(outputs["log_probs"]))
 
     def step_output(self, name: str, encoder_output: EncoderOutput, **given: Tensor) -> Tensor:
-        """The log probabilities of one field. `given` has the targets "guides" and "clues"."""
+        """Return the log probabilities of the note field that `name` selects, such as "pitch_log_probs"."""
         logits = self.logits(self._outputs.index(name), encoder_output.states.data, given["guides"], given["clues"])
         return logits.log_softmax(1)
 
     def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
-        """The graph gives each field's distribution, and the log probability of `events`."""
+        """Declare the ONNX outputs: each note field's distribution, and the log probability of the input `events`."""
         encoder_output = encode()[0]
         widths = len(self.fields), self._reference_offsets[-1], self._previous_offsets[-1]
         targets = (graph.rows(name, "int64", width).values for name, width in zip(_TARGETS, widths, strict=True))
@@ -69,7 +69,7 @@ class NoteHead(Head):
 
 
 class _FieldHead(nn.Module):
-    """A value's logit is a base logit, plus a bonus if it is the repeat prediction, plus one per interval reference.
+    """Output layer for one note field, such as pitch, with extra logits for repeats and for intervals.
 
     In a piano roll, only pitches below the last one and the end of the step are allowed. Each set of pitches then has
     exactly one encoding, so the probabilities of all sets sum to 1.
@@ -95,7 +95,7 @@ class _FieldHead(nn.Module):
         self.register_buffer("intervals", torch.as_tensor(INTERVAL_IDS[:, : SIZES[field]].copy()), persistent=False)
 
     def forward(self, states: Tensor, conditioning: Tensor | None, reference_values: Tensor) -> Tensor:
-        """Column 0 of `reference_values` is the repeat prediction. For the pitch field, column 1 is the last pitch."""
+        """Compute the field's logits. `reference_values` has a repeat's predicted value, then interval origins."""
         hidden = torch.relu(self.hidden(states) if conditioning is None else self.hidden(states) + conditioning)
         logits = self.values(hidden).scatter_add(1, reference_values[:, :1], self.echo(hidden))
         for column, layer in enumerate(self.leaps, 1):

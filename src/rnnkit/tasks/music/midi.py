@@ -23,9 +23,9 @@ _ENDLESS_NUMBER = b"\1" * 10_000
 
 @cache
 def _register_unknown_meta_events() -> None:
-    """mido drops the time before a meta event of a type that it does not know, such as a program's name.
+    """Register every unknown MIDI meta event type with mido, once per process.
 
-    Every later note of the track would come early, so those types are declared to it.
+    mido drops the delta time before an event of a type that it does not know, which would make later notes early.
     """
     meta = require("mido.midifiles.meta", "music")
     methods = {
@@ -70,7 +70,7 @@ def read_midi(path: Path, changes: Counter[str]) -> tuple[Notes, float]:
 
 
 def _without_unknown_chunks(content: bytes) -> bytes:
-    """The standard tells a reader to skip chunks of other types than header and track, but mido refuses them."""
+    """Strip from a MIDI file all chunks but the header and tracks. The standard allows others, but mido fails."""
     kept, start = [], 0
     while start < len(content):
         end = start + 8 + int.from_bytes(content[start + 4 : start + 8])
@@ -81,7 +81,7 @@ def _without_unknown_chunks(content: bytes) -> bytes:
 
 
 def _mean_tempo(messages: Iterable[TimedMessage], end: float) -> float:
-    """The steady tempo at which the first `end` ticks would last as long as they do."""
+    """Return the mean tempo in BPM of the first `end` ticks: the constant one that gives the same duration."""
     tempo_changes = [(0, 60e6 / TEMPO)]  # (tick, microseconds per beat)
     tempo_changes += [(now, each.tempo) for now, _, _, each in messages if each.type == "set_tempo" and now < end]
     ticks, beats = np.array(sorted(tempo_changes, key=lambda change: change[0])).T

@@ -16,7 +16,7 @@ _GS_CHANNELS = [DRUM_CHANNEL, *range(DRUM_CHANNEL), *range(DRUM_CHANNEL + 1, 16)
 _NOTE_MESSAGES = ("note_on", "note_off")
 
 type TimedMessage = tuple[int, bool, int, Any]
-"""(tick, whether it is or follows a note of its track at that tick, track, mido's message)"""
+"""A MIDI message with its absolute time: (tick, is or follows a note of its track at that tick, track, message)."""
 
 
 @dataclass
@@ -30,24 +30,24 @@ class _Note:
 
 @dataclass
 class _Channel:
-    """The state of one channel of one port, which all tracks share. Notes are keyed by (track, pitch)."""
+    """The playback state of one MIDI channel: its program, bank, pedal and sounding notes, keyed by (track, pitch)."""
 
     rhythm: bool
     """Whether the channel plays drums by default, as channel 10 does."""
     drum_banks: tuple[int, ...]
     changes: Counter[str]
     bank: int = 0
-    """The bank in use. A bank select takes effect only at the next program change."""
+    """The MIDI sound bank in use. A bank select takes effect only at the next program change."""
     next_bank: int = 0
     program: int = 0
     program_tick: int = 0
     track_programs: dict[int, int] = field(default_factory=dict)
-    """If several tracks chose a program at `program_tick`, each keeps its own."""
+    """The program (instrument) chosen by each track at `program_tick`, so simultaneous changes do not conflict."""
     pedal: bool = False
     held: dict[tuple[int, int], _Note] = field(default_factory=dict)
     sustained: dict[tuple[int, int], _Note] = field(default_factory=dict)
     presses: dict[tuple[int, int], tuple[_Note, int]] = field(default_factory=dict)
-    """Each key's latest note, and how many of its note-ons still await a note-off."""
+    """For each (track, pitch), its latest note and how many of its note-ons still await a note-off."""
 
     @property
     def drums(self) -> bool:
@@ -63,7 +63,7 @@ class _Channel:
         return note
 
     def release(self, now: int, key: tuple[int, int]) -> None:
-        """A note ends at its first release or, if it was struck while it was still held, at the last of them."""
+        """Handle a note-off. A key that was struck again while held ends at the last of its note-offs."""
         if key in self.presses:
             note, count = self.presses.pop(key)
             if count > 1:
@@ -98,7 +98,7 @@ class _Channel:
 
 
 def play(messages: Sequence[TimedMessage], changes: Counter[str]) -> Sequence[tuple[int, ...]]:
-    """Return the pitched notes as (start, duration, pitch, velocity, program), timed in ticks.
+    """Simulate MIDI playback, and return the non-drum notes as (start, duration, pitch, velocity, program) in ticks.
 
     At one tick, the messages that precede a track's notes come first, since they may set up another track's channel.
     """
@@ -142,7 +142,7 @@ def play(messages: Sequence[TimedMessage], changes: Counter[str]) -> Sequence[tu
 
 
 def timed_messages(tracks: Sequence[Any]) -> Iterator[TimedMessage]:
-    """Yield the messages of mido's tracks, one track after another."""
+    """Yield each MIDI message with its absolute tick and track number, one track after another."""
     for number, track in enumerate(tracks):
         now, follows_note = 0, False
         for message in track:

@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 NOTE = np.dtype([("start", "f8"), ("duration", "f8"), ("pitch", "i2"), ("velocity", "i2"), ("program", "i2")])
-"""Times are in beats (quarter notes). The other fields are MIDI values; the program is the instrument."""
+"""The NumPy dtype of a note: start and duration in beats, and MIDI pitch, velocity and program (instrument)."""
 
 type Notes = NDArray[Any]
-"""A vector of `NOTE`."""
+"""A one-dimensional structured array of musical notes, with the dtype `NOTE`."""
 
 PITCHES = 128
 VELOCITY = 80
 TEMPO = 120.0
 TEMPO_RANGE = 4.0, 2000.0  # beats per minute; MIDI cannot write a tempo below 3.6
 SOFTWARE_TAG = "rnnkit"
-"""A tag near the start of each MIDI file and picture that rnnkit writes. `storage.outputs` looks for it."""
+"""The marker in each MIDI file and picture that rnnkit writes, which shows that the file may be overwritten."""
 
 
 def as_notes(rows: Iterable[Sequence[float]]) -> Notes:
@@ -67,5 +67,5 @@ def roll_of_notes(notes: Notes, beats: int = 0) -> list[list[int]]:
 
 
 def pitch_name(pitch: int) -> str:
-    """Middle C, MIDI's 60, is C4."""
+    """Return the name of a MIDI pitch with its octave, such as "C4" for 60 (middle C)."""
     return f"{['C', 'C#', 'D', 'Eb', 'E', 'F', 'F#', 'G', 'Ab', 'A', 'Bb', 'B'][pitch % 12]}{pitch // 12 - 1}"

@@ -1,4 +1,4 @@
-"""`Piece`, the input and the sampled output of `music`."""
+"""`Piece`, a piece of music, which the task `music` takes as input and returns as a sample."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ class Piece:
     """A piece of music: a list of notes, or a piano roll."""
 
     notes: Notes
-    """A record array in order of time: `start` and `duration` in beats, and MIDI's `pitch`, `velocity`, `program`."""
+    """The notes in time order, as a structured array: `start`, `duration` (beats), `pitch`, `velocity`, `program`."""
     tempo: float = TEMPO
     """The tempo in beats per minute."""
     steps: int | None = None
@@ -23,10 +23,10 @@ class Piece:
     name: str = "a sample"
     """The file or example that the piece came from, for messages."""
     given: int = 0
-    """In a sample, how many of the first notes are the prefix that it continues."""
+    """For sampled music, the number of leading notes that came from the prompt rather than from the model."""
 
     def __len__(self) -> int:
-        """The number of its notes, or of a piano roll's steps."""
+        """The number of notes or, for a piano roll, of beats."""
         return len(self.notes) if self.steps is None else self.steps
 
     def __repr__(self) -> str:
@@ -38,7 +38,7 @@ class Piece:
         return f"{self.name}, {len(self):,} {unit}" + (f", from {opening}" if opening else "")
 
     def roll(self) -> list[list[int]]:
-        """The pitches that sound in each beat."""
+        """Return the piece as a piano roll: for each beat, the list of MIDI pitches that sound."""
         return roll_of_notes(self.notes, self.steps or 0)
 
     def as_json(self) -> Any:

@@ -58,7 +58,7 @@ def read_pieces(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
 
 
 def check_pieces(batch: Iterable[Any]) -> list[Piece]:
-    """Convert each input to a piece. An input is a `Piece`, a piano roll, or the path of a file with one piece."""
+    """Convert the inputs of `predict` to `Piece`s. Each is a `Piece`, a piano roll, or a one-piece file's path."""
     return [one_piece(item, f"input {number}") for number, item in enumerate(_as_list(batch), 1)]
 
 
@@ -118,7 +118,7 @@ def _pieces(item: Any, place: str, options: ReadOptions, changes: Counter[str]) 
 
 
 def _json_values(path: Path, encoding: str) -> list[tuple[str, Any]]:
-    """Return (location, value) for each piece in a file: a single piece, a list of pieces, or one piece per line."""
+    """Parse a JSON or JSONL music file into (location for errors, JSON value), one pair per piece of music."""
     lines = read_lines(path, encoding)
     nonblank = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     if extension(path) == ".jsonl" or not nonblank:

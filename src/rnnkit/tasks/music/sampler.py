@@ -16,7 +16,7 @@ from rnnkit.tasks.music.reader import one_piece
 
 
 def sample_pieces(features: NoteFeatures, backend: Backend, options: Sampling) -> list[Piece]:
-    """Sample pieces that continue the prefix, if the options give one."""
+    """Generate `options.n` pieces of music, each continuing the music in `options.prefix` if that is set."""
     if options.only_new:
         raise OptionError("--only-new is for a language model, not for music")
     if options.length > limits.BEATS or options.n * options.length > limits.SAMPLED_NOTES:
@@ -37,7 +37,7 @@ def sample_pieces(features: NoteFeatures, backend: Backend, options: Sampling) -
 
 
 def _continuations(features: NoteFeatures, backend: Backend, prefix: Piece, options: Sampling) -> list[Array]:
-    """Sample the new events (count, all fields) of all pieces at once, one event and one field at a time."""
+    """Sample the note events that continue `prefix`, as an array (events, fields) for each of `options.n` samples."""
     preprocessor, random = features.preprocessor, np.random.default_rng(options.seed)
     rule = SamplingRule(options.temperature, options.top_k, options.top_p)
     prefix_rows, context = preprocessor.rows_and_context(prefix)
@@ -66,7 +66,7 @@ def _continuations(features: NoteFeatures, backend: Backend, prefix: Piece, opti
 
 
 def _logit_mask(features: NoteFeatures, unknown: bool, chords: bool) -> Array:
-    """Build an additive mask (all fields, values) that forbids values unseen in training, unless `unknown`.
+    """Build an additive logit mask (note fields, values) that forbids values unseen in training, unless `unknown`.
 
     Any pitch within the training range is allowed. Without `chords`, a wait of 0 is forbidden.
     """

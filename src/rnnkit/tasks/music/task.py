@@ -156,7 +156,7 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
         return [json.dumps(piece.as_json()) for piece in samples]
 
     def sample_files(self, samples: Sequence[Piece], path: Path) -> dict[Path, bytes]:
-        """A MIDI file and a picture for each piece, numbered if there are several."""
+        """Return the files to write for sampled music, by path: a MIDI file and a PNG for each piece, or one JSONL."""
         if path.suffix.lower() == ".jsonl":
             return super().sample_files(samples, path)
         if path.suffix.lower() not in SUFFIXES:

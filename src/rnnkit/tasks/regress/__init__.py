@@ -1,1 +1,1 @@
-"""The task `regress`: a number for a whole item."""
+"""The task `regress`: predicts one number for a text, recording, series, image or video."""

@@ -9,7 +9,7 @@ from rnnkit.tasks.classify.head import LabelHead
 
 
 class TagHead(Head):
-    """The loss is the negative log-likelihood of the tag sequences, plus the cross-entropy of the items' labels."""
+    """The tagging head: a CRF over per-token scores, plus a classifier if whole items have labels too."""
 
     time_outputs = "tags", "confidence"
 

@@ -77,9 +77,9 @@ class Tag(Task[Tagged, Tagging]):
     scheme: str
     """The tagging scheme of the user's data and of the results, such as BIO."""
     inner: str
-    """The tagging scheme that the network learns."""
+    """The tagging scheme that the network is trained on, such as BIOES, which may differ from the user's."""
     tags: list[str]
-    """The network's tags, in the `inner` scheme."""
+    """The tags that the network predicts, written in its training scheme (`inner`) rather than the user's."""
     labels: list[str]
     """The labels of whole items; empty if the data has none."""
 
@@ -183,13 +183,13 @@ class Tag(Task[Tagged, Tagging]):
 
     @cached_property
     def _span_labels(self) -> Array:
-        """For each of `tags`, the label of the span that it is part of, or None."""
+        """For each of the network's tags, its span label (PER for B-PER), or None for the outside tag."""
         inner = Scheme(self.inner)
         return np.array([next((chunk.label for chunk in inner.spans([tag])), None) for tag in self.tags], object)
 
     @cached_property
     def _inside(self) -> Array:
-        """For each of `tags`, whether it is part of a span."""
+        """A mask over the network's tags: True for those that are part of a span, so False for O."""
         return np.array([label is not None for label in self._span_labels])
 
     @cached_property
@@ -202,7 +202,7 @@ class Tag(Task[Tagged, Tagging]):
 
     @cached_property
     def _user_tags(self) -> Array | None:
-        """Each of `tags` in the user's scheme, or None if that depends on a tag's neighbours."""
+        """The network's tags translated to the user's tagging scheme, or None if that depends on adjacent tags."""
         inner, scheme = Scheme(self.inner), Scheme(self.scheme)
         names: dict[str, str] = {}
         for label in set(self._span_labels[self._inside]) if inner != scheme else ():
@@ -314,5 +314,5 @@ def _is_legal(tags: list[str], scheme: Scheme) -> bool:
 
 
 def _convert(tags: list[str], source: Scheme, target: Scheme) -> list[str]:
-    """Express the same spans in another scheme. The result is a legal sequence even if `tags` is not."""
+    """Convert tags from one tagging scheme to another, such as BIO to BIOES. Illegal sequences are repaired."""
     return target.tags(source.spans(tags), len(tags)) if source.has_spans else tags

@@ -12,7 +12,7 @@ from rnnkit.tasks.transcribe.task import SLOTS, TOP_SYMBOLS, Transcribe
 
 
 class CTCHead(Head[TranscribeDecoding]):
-    """The loss is -log of the summed probability of every alignment of the transcript. Symbol 0 is the blank.
+    """The speech recognition head: character distributions trained with the CTC loss. Symbol 0 is the blank.
 
     Each time step emits two output distributions (slots), so the recurrent layers can run at half the rate that fast
     speech needs.
@@ -26,7 +26,7 @@ class CTCHead(Head[TranscribeDecoding]):
         self.output = Linear(size, len(task.alphabet) * SLOTS)
 
     def log_probs(self, states: Tensor) -> Tensor:
-        """(steps * slots, symbols). The weights are ordered by symbol, so fine-tuning can append new symbols."""
+        """Return the CTC log probabilities as (time steps * SLOTS, symbols), with `SLOTS` distributions per step."""
         scores = self.output(states).unflatten(1, (len(self._task.alphabet), SLOTS))
         return scores.transpose(1, 2).flatten(0, 1).log_softmax(1)
 
@@ -52,7 +52,7 @@ class CTCHead(Head[TranscribeDecoding]):
         return self.log_probs(encoder_output.states.data)
 
     def declare_outputs(self, graph: GraphInterface, encode: Encode) -> None:
-        """The graph scores the whole alphabet, so that any search can use it."""
+        """Declare the ONNX outputs: CTC log probabilities over the whole alphabet, and their number per recording."""
         states, lengths = encode()[0].states
         graph.output("log_probs", graph.padded(self.log_probs(states), lengths * SLOTS, "slots"), "batch", "slots")
         graph.output("slots", lengths * SLOTS, "batch")

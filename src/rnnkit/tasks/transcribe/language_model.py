@@ -1,4 +1,4 @@
-"""The language models of the beam search: one of the training words, and an adapter for an rnnkit model."""
+"""Language models for CTC beam search: a unigram model of the transcripts, and an adapter for an `lm` model."""
 
 import math
 from bisect import bisect_left
@@ -22,12 +22,12 @@ _HISTORY = 2  # characters of context in the spelling model
 
 
 class _PartialWord(NamedTuple):
-    """The scorer's state: the word that is being spelled."""
+    """The state of `WordLanguageModel` in the middle of a word: the letters so far, and how likely it is unknown."""
 
     letters: str
-    """Its letters so far while it may be a known word, and after that only the last `_HISTORY`."""
+    """The word's letters so far. Once no known word can match, only the last `_HISTORY` are kept."""
     oov_prob: float
-    """The probability that the word is out of vocabulary, given those letters."""
+    """The probability that the word being spelled is out of vocabulary, given its letters so far."""
 
 
 class WordLanguageModel:
@@ -101,7 +101,7 @@ class WordLanguageModel:
 
 
 class _History:
-    """A token sequence with its recurrent state. The network runs lazily, since most histories are never extended."""
+    """A token prefix with the language model's recurrent state, computed lazily as most are never extended."""
 
     def __init__(self, backend: Backend, token: int, state: RecurrentState | None) -> None:
         self._backend, self._token, self._state = backend, token, state
@@ -122,13 +122,13 @@ class _State(NamedTuple):
     letters: str
     """The letters of the unfinished word, which the network has not yet read."""
     word: Any
-    """The state of the `WordLanguageModel`."""
+    """The state of the unigram `WordLanguageModel`, which scores the unfinished word's letters."""
     provisional_score: float
-    """The score that the `WordLanguageModel` has given those letters."""
+    """The unigram model's log probability of the unfinished word, which the network's score replaces at its end."""
 
 
 class LanguageModelScorer:
-    """Scores each symbol with a character model, or each finished word with a word or subword model.
+    """Adapts a trained `lm` model to score CTC beam search hypotheses, per character or per finished word.
 
     A `WordLanguageModel` scores an unfinished word provisionally, and also the spelling of a word that is <unk>.
     """

@@ -15,7 +15,7 @@ from rnnkit.batch import Array, cut
 BLANK = ""
 
 Frame = list[tuple[str, float]]
-"""A frame's candidate symbols, most probable first, each with its probability divided by that of the first."""
+"""The candidate (symbol, probability relative to the best) pairs of one CTC output frame, best first."""
 
 _PRUNE_RATIO = math.exp(-12)  # relative to the best; the language model cannot recover anything less likely
 _MAX_EXPONENT = 200
@@ -30,10 +30,10 @@ class Scorer(Protocol):
     def start(self) -> Any: ...
 
     def advance(self, state: Any, symbol: str) -> tuple[Any, float]:
-        """Return the next state, and the score of the symbol."""
+        """Append `symbol` to the text that `state` stands for, and return the new state and its log probability."""
 
     def end_score(self, state: Any) -> float:
-        """Return the score of ending the text in this state."""
+        """Return the log probability that the text ends in this state."""
 
 
 class ShallowFusion(NamedTuple):
@@ -50,7 +50,7 @@ class ShallowFusion(NamedTuple):
 class Hypothesis(NamedTuple):
     text: str
     frames: list[int]
-    """The frame in which each symbol was emitted."""
+    """For each character of `text`, the index of the CTC output frame that emitted it."""
 
 
 class _Prefix:
@@ -81,7 +81,7 @@ def prune_symbols(alphabet: Sequence[str], choices: Array, log_probs: Array, bea
 
 
 class PrefixBeamSearch:
-    """Keeps the `beam` most probable prefixes, each with the summed probability of all its alignments.
+    """CTC prefix beam search: keeps the `beam` most probable prefixes, each summed over all its alignments.
 
     Symbols of the best prefix that are older than `_COMMIT_DELAY` frames are committed, and prefixes that disagree
     with them are dropped. That keeps the beam diverse in a long recording, and lets a stream be printed as it goes.
@@ -202,7 +202,7 @@ def _descends_from(prefix: _Prefix, ancestor: _Prefix) -> bool:
 
 
 def _path(prefix: _Prefix) -> list[_Prefix]:
-    """The nodes after the last committed one, up to and including `prefix`."""
+    """List the trie nodes that spell `prefix`, in order, leaving out the symbols that are already final."""
     path = []
     while prefix.parent:
         path.append(prefix)

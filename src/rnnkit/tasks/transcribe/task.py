@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 SLOTS = 2
 """The number of CTC output distributions (slots) per time step of the recurrent layers."""
 TOP_SYMBOLS = 12
-"""The beam search considers at most this many symbols per slot."""
+"""The beam search considers at most this many symbols from each CTC output distribution."""
 
 _SLOTS_PER_SECOND = SLOTS * FRAMES_PER_SECOND / FRAMES_PER_STEP
 _DEFAULT_BEAM = 8
@@ -87,15 +87,15 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
     features: MediaFeatures
     alphabet: list[str]
-    """The blank, then the characters of the transcripts."""
+    """The CTC output symbols: the blank, then the characters of the training transcripts."""
     counts: list[tuple[str, Positive]]
     """The words that recurred in the transcripts, and how often each occurred."""
     singletons: Count
     """The number of words that occurred only once. They could be private, so the model does not store them."""
     lm_weight: Annotated[float, Meta(ge=0, le=100)] = _WORD_LM_WEIGHTS[0]
-    """The shallow fusion weight of the language model that is built from `counts`."""
+    """The weight in beam search (shallow fusion) of the unigram language model of the training transcripts."""
     insertion_bonus: Annotated[float, Meta(ge=-1000, le=1000)] = 1.0
-    """The score added per symbol in shallow fusion: that model's mean cost per symbol on the validation set."""
+    """Score added per character in beam search, to offset the language model's mean cost per character."""
 
     name = "transcribe"
     metric = "cer"
@@ -161,7 +161,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         return {"text": Rows.of([[numbers[each] for each in item.text if each in numbers] for item in examples])}
 
     def search(self, decoding: TranscribeDecoding, scorer: LanguageModelScorer | None = None) -> PrefixBeamSearch:
-        """Start a beam search. `scorer`, if given, replaces the language model of the training words."""
+        """Create a CTC beam search for one recording. `scorer`, if given, replaces the unigram language model."""
         weight = decoding.lm_weight
         if weight is None:
             weight = self.lm_weight if scorer is None else _NEURAL_LM_WEIGHT
@@ -173,7 +173,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         return prune_symbols(self.alphabet, outputs["choices"], outputs["log_probs"], decoding.beam or _DEFAULT_BEAM)
 
     def scorer(self, decoding: TranscribeDecoding) -> LanguageModelScorer | None:
-        """The scorer of the language model that `decoding` names, if it names one."""
+        """Wrap the user's language model, `decoding.lm`, for use in beam search. None if there is none."""
         lm = decoding.lm
         return None if lm is None else LanguageModelScorer(lm.task, lm.backend, self.words, len(self.alphabet))
 
@@ -182,7 +182,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         return self.decode(outputs | top_symbols(outputs["log_probs"]), decoding)
 
     def decode(self, outputs: Outputs, decoding: TranscribeDecoding) -> Outputs:
-        """Run the beam search, given the `choices` of each slot, their `log_probs`, and each recording's `slots`."""
+        """Decode each recording's top CTC symbols by beam search, into character codes and their emission frames."""
         recordings, scorer = cut(self.prune_symbols(outputs, decoding), outputs["slots"]), self.scorer(decoding)
         found = [self.search(decoding, scorer).feed(frames).best() for frames in recordings]
         emitted_at = Rows.of([hypothesis.frames for hypothesis in found])
@@ -248,7 +248,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
 
 def top_symbols(log_probs: Array) -> Outputs:
-    """Select the most probable symbols (`choices`) and their `log_probs` from distributions (slots, alphabet)."""
+    """Keep the `TOP_SYMBOLS` most probable symbols of each CTC distribution, as `choices` and their `log_probs`."""
     choices = np.argsort(-log_probs, axis=1)[:, :TOP_SYMBOLS]
     return {"choices": choices, "log_probs": np.take_along_axis(log_probs, choices, 1)}
 

@@ -1,4 +1,4 @@
-"""The task `translate`: text for an input that it is not aligned with, such as a translation or a pronunciation."""
+"""The task `translate`: sequence-to-sequence from text or audio to text, such as translation or pronunciation."""
 
 from dataclasses import dataclass
 

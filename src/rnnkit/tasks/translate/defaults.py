@@ -54,7 +54,7 @@ def _text_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValue
 
 
 def _speech_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
-    """Speech needs a lower learning rate than text does, or attention never learns the alignment."""
+    """Choose hyperparameters for audio input. The learning rate is lower than for text, or attention never aligns."""
     hidden = overrides.get("hidden", 32 * round(min(max(2 * (tokenized.size / 400_000) ** 0.33, 2), 8)))
     return schedule(tokenized, batch_tokens=1400, updates=5000, epochs=(12, 150), batch_items=4) | {
         "cell": "gru",

@@ -30,10 +30,10 @@ _LABEL_SMOOTHING = 0.1
 
 
 class Memory(NamedTuple):
-    """The encoded inputs, as the decoder reads them."""
+    """The encoder's output as the decoder uses it: a summary vector per input, and attention keys and values."""
 
     vectors: Tensor
-    """The summary vector of each input."""
+    """One fixed-size vector per input that summarises its whole sequence."""
     keys: Ragged | None = None
     """The attention keys of each input's time steps. None without attention."""
     values: Tensor | None = None
@@ -41,7 +41,7 @@ class Memory(NamedTuple):
 
 
 class DecoderLayer(nn.Module):
-    """A recurrent layer and then attention, each with pre-normalisation and a residual connection.
+    """One decoder layer: a recurrent layer and then attention, each with pre-normalisation and a residual connection.
 
     Attention feeds the next layer, not the next time step, so a layer runs over a whole target as one compiled loop
     (as in Wu et al. 2016). The layer above knows what was attended to so far.
@@ -61,7 +61,10 @@ class DecoderLayer(nn.Module):
     def forward(
         self, x: Ragged, counts: Tensor, memory: Memory, state: State | None, maps: list[Tensor] | None
     ) -> tuple[Ragged, State]:
-        """`counts` has the number of rows of `x` that belong to each input. `maps` receives the attention weights."""
+        """Run the recurrent layer on `x`, then attend to `memory`. Returns the output and the new recurrent state.
+
+        `counts` is the number of rows of `x` per source. The attention weights are appended to `maps`, if given.
+        """
         output, state = self.recurrent(Ragged(self.norm(x.data), x.lengths), state)
         data = x.data + dropout(output.data, self.dropout, self.training)
         if self.query is not None and self.context is not None:
@@ -111,7 +114,7 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         return head
 
     def encode(self, encoder_output: EncoderOutput) -> Memory:
-        """Compute the summary vectors, and the attention keys and values."""
+        """Turn the encoder's output into the decoder's `Memory`: summary vectors, and attention keys and values."""
         lengths = encoder_output.states.lengths
         steps = self.joined_norm(self.join(encoder_output.states.data) + encoder_output.encoded.steps.data)
         vectors = self.summary(Ragged(steps, lengths), positions(lengths))
@@ -160,11 +163,11 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         return Loss(total, len(tokens))
 
     def _auxiliary_loss(self, memory: Memory, steps: Tensor, references: Rows) -> Tensor | float:
-        """A term that is added to the loss in training only. `steps` has the length of each encoded input."""
+        """Return an extra training-only loss for subclasses to add; here 0. `steps` has each input's length."""
         return 0.0
 
     def generate(self, memory: Memory, limits: Tensor, decoding: BeamDecoding) -> dict[str, Tensor]:
-        """Run beam search, and return each input's `n_best` hypotheses as `TargetVocabulary.texts` reads them."""
+        """Decode by beam search, and return the `n_best` hypotheses per input: tokens, lengths, log_probs, counts."""
         states: Sequence[State | None] = [None] * len(self.layers)
 
         def step(beams: Beams) -> Tensor:
@@ -194,7 +197,7 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         return labels[:most], torch.cat(maps)[:, :, :most].numpy()
 
     def _memory_shapes(self) -> dict[str, tuple[int | str, ...]]:
-        """The shape, after the batch axis, of each tensor that an exported decoder keeps about its input."""
+        """Return the shapes, without batch axis, of the encoder outputs that an ONNX decoder passes between calls."""
         shapes: dict[str, tuple[int | str, ...]] = {"summary": (self.summary.write.out_features,)}
         if self.keys is not None:
             shapes |= dict.fromkeys(("keys", "values"), ("steps", self.keys.out_features)) | {"key_counts": ()}
@@ -211,7 +214,7 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         self._declare_step(graph, encode)
 
     def _declare_step(self, graph: GraphInterface, encode: Encode) -> NamedState:
-        """Declare a graph that scores one token, and return the state that it starts from.
+        """Declare the ONNX graph for one decoding step, and return the symbolic state that the step starts from.
 
         A call with the source encodes it and scores the first token. A call with `previous`, the last generated token,
         continues from the `next_` outputs of the call before. Each of those has a row for every hypothesis.

@@ -23,18 +23,18 @@ TRANSLATED = TableSchema(
 
 
 class Pair(NamedTuple):
-    """A source, which is text or audio, and its references."""
+    """A translation example: a source, which is text or audio, and its reference translations."""
 
     source: Input
     targets: tuple[str, ...]
-    """The references. Each of them is a correct output."""
+    """The reference translations, any of which is a correct output."""
 
     def describe(self) -> str:
         return f"{show(self.source, 80)} -> {show_all(self.targets, 4)}"
 
 
 def read_pairs(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Pair]:
-    """Read pairs. Rows with the same source are merged, so that no source is in both training and validation."""
+    """Read translation examples, merging rows with the same source so that none leaks into validation."""
     dataset = convert(formats.read_records(source, TRANSLATED, options), _pair, TRANSLATED)
     pairs: dict[Hashable, tuple[Input, dict[str, None]]] = {}
     for input, targets in dataset.examples:

@@ -11,7 +11,7 @@ _PLAIN_SUM = 0.25  # this fraction of the vector has frequency 0, so it is a pla
 
 
 class Summary(nn.Module):
-    """Multiplies each time step's vector elementwise by a position code, sums them, and normalises to unit length.
+    """Pools a sequence into one unit vector, by summing its vectors, each multiplied by a code for its position.
 
     The codes are cosines of many frequencies, so those of two positions are nearly orthogonal. Multiplying the sum by a
     code therefore recovers that time step's vector, with the others as noise (vector binding: Plate 1995). A decoder
@@ -31,13 +31,13 @@ class Summary(nn.Module):
         self.register_buffer("phases", phases)
 
     def forward(self, steps: Ragged, positions: Tensor) -> Tensor:
-        """Summarise each item, as (items, vector size). An empty item gets zeros."""
+        """Pool each sequence into one unit vector, as (items, vector size). An empty sequence gets zeros."""
         bound = self.write(steps.data) * self._codes(positions)
         row_ids, items = torch.repeat_interleave(steps.lengths), steps.lengths.shape[0]
         return nn.functional.normalize(bound.new_zeros(items, bound.shape[1]).index_add(0, row_ids, bound))
 
     def unbind(self, vectors: Tensor, positions: Tensor) -> Tensor:
-        """Recover from each row of `vectors` what it holds at the matching position, as (rows, width)."""
+        """Read out of each summary vector an estimate of its sequence's element at `positions`, as (rows, width)."""
         return self.read(vectors * self._codes(positions, vectors.shape[1] ** 0.5))
 
     def _codes(self, positions: Tensor, scale: float = 1.0) -> Tensor:

@@ -35,7 +35,7 @@ class TargetVocabulary(Saved):
     longest: Annotated[int, Meta(ge=0, le=limits.TARGET_TOKENS)]
     """The number of tokens in the longest training target."""
     ratio: Annotated[float, Meta(ge=0, le=limits.TARGET_TOKENS)]
-    """The largest ratio in training of a target's length, minus `_LENGTH_MARGIN`, to its input's length."""
+    """The largest target-to-source length ratio in training, after taking `_LENGTH_MARGIN` off the target."""
 
     def __post_init__(self) -> None:
         expect_array(self.counts, np.integer, len(self.symbols.vocabulary))
@@ -44,7 +44,7 @@ class TargetVocabulary(Saved):
     def fit(
         cls, tokenizer: Tokenizer, texts: Sequence[list[str]], steps: Array, options: Options, initial: Self | None
     ) -> Self:
-        """Fit to the tokenised targets `texts`. `steps` has the length of each target's input."""
+        """Build the vocabulary and length limits from tokenised target `texts`. `steps` has their sources' lengths."""
         if len(tokens := max(texts, key=len)) > limits.TARGET_TOKENS:
             raise DataError(
                 f"the text to write {show(tokenizer.join(tokens[:100]))} has {len(tokens):,} tokens, "
@@ -61,7 +61,7 @@ class TargetVocabulary(Saved):
         return cls(symbols, counts, longest, ratio)
 
     def references(self, texts: Sequence[Sequence[str]]) -> Rows:
-        """A row for each input: all its references, each followed by the end symbol."""
+        """Encode reference translations as token ids: a row per input, with an end symbol after each reference."""
         rows = self.symbols.encode(self.symbols.tokenizer.split_all([text for own in texts for text in own]))
         return Rows(rows.values, Rows(rows.lengths, lengths_of(texts)).sums())
 
@@ -77,7 +77,7 @@ class TargetVocabulary(Saved):
         return np.minimum(lengths, self.max_length).astype(np.int64)
 
     def search_exported(self, graph: OnnxBackend, batch: Batch, decoding: BeamDecoding) -> Outputs:
-        """Run beam search on an exported decoder, and return the outputs that `texts` reads."""
+        """Run beam search with an exported ONNX decoder, and return the hypotheses' tokens, lengths and scores."""
 
         def search(part: Batch) -> dict[str, Rows]:
             outputs, state = graph.run(part.inputs, {})
@@ -106,6 +106,6 @@ class TargetVocabulary(Saved):
 
 
 def search_settings(decoding: BeamDecoding) -> tuple[int, float, int]:
-    """The beam width, the length penalty and the number of results. Only `translate` has options for the last two."""
+    """Return (beam width, length penalty, n_best) from the decoding options, with defaults for those not set."""
     own = decoding if isinstance(decoding, TranslateDecoding) else TranslateDecoding()
     return max(decoding.beam or BEAM, own.n_best), own.length_penalty, own.n_best

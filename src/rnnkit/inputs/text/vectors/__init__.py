@@ -16,7 +16,7 @@ _FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".bz2", ".xz", ".zip")
 
 
 def read_vectors(source: FilePath, encoding: str = "utf-8", keep: Iterable[str] = ()) -> WordVectors | PieceVectors:
-    """Read a GloVe, word2vec or fastText text file, or a Hugging Face model in a folder or by name.
+    """Load pretrained vectors from a GloVe, word2vec or fastText text file, or from a Hugging Face model.
 
     Of a long text file, the first words are kept (such files list the commonest first), and any of `keep`.
     """
@@ -27,7 +27,7 @@ def read_vectors(source: FilePath, encoding: str = "utf-8", keep: Iterable[str] 
 
 
 def _is_model_name(source: str) -> bool:
-    """Whether to ask the hub. What looks like a mistyped local path is never sent there."""
+    """Whether `source` names a model on the Hugging Face Hub, rather than a local path, even a mistyped one."""
     if not _MODEL_NAME.fullmatch(source) or source.lower().endswith(_FILE_SUFFIXES):
         return False
     return not os.path.exists(Path(source).parts[0])

@@ -20,7 +20,7 @@ _TABLE_NAMES = (
 
 
 def read_hub_vectors(model: str | Path) -> PieceVectors:
-    """Read a model that is in a folder (a path) or on the hub (a name)."""
+    """Load the input embeddings and tokenizer of a Hugging Face model, from a local folder or by its Hub name."""
     require("tokenizers", "vectors")  # before any download
     require("ml_dtypes", "vectors")  # importing it teaches NumPy, and so safetensors, bfloat16
     tokenizer = _fetch(model, "tokenizer.json")

@@ -17,7 +17,7 @@ from rnnkit.storage.schema import Saved, State, expect
 
 
 class Vectors(Saved):
-    """A table of pretrained vectors that can embed any word."""
+    """Base class of pretrained embedding tables. A word gets the mean of its rows, or zeros if it has none."""
 
     table: Array
 
@@ -43,7 +43,7 @@ class Vectors(Saved):
 
     @abstractmethod
     def _rows(self, words: Sequence[str]) -> list[list[int]]:
-        """The rows of the table that make up each word."""
+        """Return each word's indices in the embedding table: one per word or subword, and none if it is unknown."""
 
 
 class WordVectors(Vectors, tag="words"):
@@ -96,7 +96,7 @@ def fold(word: str) -> str:
 
 
 def standardise(table: NDArray[np.float32]) -> NDArray[np.float16]:
-    """Centre a table and give it unit variance overall, so that one set of defaults suits every source."""
+    """Centre an embedding table and scale it to unit variance, so that the same hyperparameters suit any source."""
     table = np.ldexp(table, -np.frexp(np.abs(table).max())[1])  # exact, and no square then overflows or vanishes
     centred = table - table.mean(axis=0)
     return (centred / (centred.std() or 1)).astype(np.float16)
