@@ -1,1 +1,1 @@
-"""The back ends that run a trained network: PyTorch and ONNX Runtime. The package `onnx` exports the graphs."""
+"""The back ends that run a trained network, in PyTorch or ONNX Runtime, and the exporter that writes ONNX files."""

@@ -30,7 +30,7 @@ def cell_named(name: str) -> CellFactory:
 
 
 def cell_name(cell: CellFactory) -> str:
-    """Return the name under which the options record a cell."""
+    """Return the name under which a model's options record a cell class: its built-in name, or "cell ClassName"."""
     built_in = (name for name, factory in CELLS.items() if factory is cell)
     return next(built_in, f"cell {getattr(cell, '__name__', type(cell).__name__)}")
 
@@ -69,7 +69,7 @@ def restore(saved: SavedModel, cell: CellFactory) -> Network:
 
 
 def saved_cell(name: str, cell: CellFactory | None, path: FilePath) -> CellFactory:
-    """Resolve the cell name that the model at `path` recorded. `cell` is the class that the user passed, if any."""
+    """Return the cell class for the `name` in a saved model, checking it against the `cell` that the user passed."""
     if cell is None and name not in CELLS:
         raise OptionError(f"{path} uses its author's own {name}: open it with rnnkit.load(path, cell=TheClass)")
     if cell is not None and cell_name(cell) != name:
@@ -102,7 +102,7 @@ def _check_size(limit: int, weights: int) -> None:
 
 
 def _estimated_weights(options: Options) -> int:
-    """Estimate the layers' weights as if they were LSTMs. Initialising could take minutes before the limit is hit."""
+    """Estimate a network's parameter count as if its layers were LSTMs, to refuse a huge one before building it."""
     hidden, directions = options.hidden, 1 + options.bidirectional
     size = directions * hidden if options.layers else options.embedding
     inputs = options.embedding + (options.layers - 1) * size if options.layers else 0

@@ -1,4 +1,4 @@
-"""The back end that runs an exported file in ONNX Runtime."""
+"""The inference back end that runs an exported model in ONNX Runtime, without PyTorch."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ _DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
 
 
 class OnnxBackend(Backend):
-    """Runs an exported graph, whose inputs and outputs are padded arrays. It works from the graph's own signature.
+    """Runs an exported model in ONNX Runtime, on padded arrays whose names and shapes it reads from the graph.
 
     An output `next_X` is the state that the next call takes as `X`. Where an output's second axis has a name, the input
     or output of that name has its lengths; those of `time` are in `lengths`.
@@ -58,7 +58,7 @@ class OnnxBackend(Backend):
         self._start()
 
     def checking(self) -> AbstractContextManager[None]:
-        """Report errors in the block as a bad model file. Only a prediction shows whether the graph fits its task."""
+        """Return a context that reports unexpected errors as ModelFileError, for a graph that does not fit its task."""
         return as_model_file_error(self.path, passing=Error)
 
     def predict(self, batch: Batch, decoding: Decoding) -> Outputs:
@@ -75,7 +75,7 @@ class OnnxBackend(Backend):
         return output, next_state
 
     def run(self, inputs: Inputs | None, given: Mapping[str, Array]) -> tuple[Outputs, RecurrentState]:
-        """Call the graph on the features `inputs` and other padded inputs. Returns its outputs and next state."""
+        """Run the ONNX graph once on `inputs` and the padded arrays `given`. Returns its outputs and next RNN state."""
         arrays = {**({} if inputs is None else feed(self._task.features, inputs)), **given}
         try:
             outputs = dict(zip(self._axes, self._session.run(None, arrays | self._zeros(arrays)), strict=True))
@@ -84,7 +84,7 @@ class OnnxBackend(Backend):
         return outputs, {name: outputs.pop(output) for name, output in self._states.items()}
 
     def _zeros(self, arrays: Outputs) -> Outputs:
-        """Create zeros for the required inputs that a call leaves out, such as the initial state."""
+        """Create zeros for the ONNX graph's required inputs that `arrays` lacks, such as the initial RNN state."""
         if not (missing := {name: kind for name, kind in self._required.items() if name not in arrays}):
             return {}
         given = self._required.keys() & arrays.keys()
@@ -94,13 +94,13 @@ class OnnxBackend(Backend):
         }
 
     def _rows(self, name: str, arrays: Outputs, outputs: Outputs) -> Rows:
-        """Strip the padding from an output, leaving one row per item."""
+        """Strip the padding from the ONNX output `name`, leaving each item's values with their length."""
         if len(axes := self._axes[name]) < 2 or isinstance(axes[1], int):
             return Rows.singles(outputs[name])
         return Rows.from_padded(outputs[name], (arrays | outputs)["lengths" if axes[1] == "time" else axes[1]])
 
     def outputs(self, batch: Batch, names: Sequence[str] | None = None) -> Outputs:
-        """Compute all outputs or the named ones, without padding, for a batch of any size. Targets are fed too."""
+        """Run the ONNX graph on a batch of any size, targets included, and return the named or all outputs unpadded."""
 
         def compute(part: Batch) -> dict[str, Rows]:
             arrays = feed(self._task.features, part.inputs)
@@ -110,7 +110,7 @@ class OnnxBackend(Backend):
         return self.in_groups(batch, compute)
 
     def in_groups(self, batch: Batch, compute: Callable[[Batch], dict[str, Rows]], steps: int = _MAX_STEPS) -> Outputs:
-        """Apply `compute`, which returns one row per item, to groups of about `steps` padded time steps."""
+        """Apply `compute` to length-sorted sub-batches of about `steps` padded tokens, and merge results in order."""
         if len(batch.inputs.lengths) == 1:
             return {name: rows.values for name, rows in compute(batch).items()}
         groups = list(_length_buckets(batch.inputs.lengths, min(steps, _MAX_STEPS)))
@@ -123,7 +123,7 @@ class OnnxBackend(Backend):
 
 
 def _length_buckets(lengths: Array, steps: int) -> Iterator[Array]:
-    """Group the items by similar length, longest first, to minimise padding."""
+    """Yield the indices of sub-batches of similar length, longest first, each of about `steps` padded tokens."""
     order = np.argsort(-lengths, kind="stable")
     while len(order):
         count = int(np.clip(steps // max(lengths[order[0]], 1), 1, _MAX_ITEMS))

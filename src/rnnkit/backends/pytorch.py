@@ -1,4 +1,4 @@
-"""The back end that runs a network in PyTorch."""
+"""The inference back end that runs a trained network in PyTorch."""
 
 from functools import cached_property
 from typing import Any
@@ -18,14 +18,14 @@ from rnnkit.tasks.backend import Backend, Outputs, RecurrentState, StepOutputs
 
 
 class TorchBackend(Backend):
-    """Runs a network without gradients. On the CPU it uses a frozen snapshot, which is taken at the first call."""
+    """Runs a network for inference in PyTorch. On the CPU it uses a frozen copy, which is made at the first call."""
 
     def __init__(self, network: Network, precision: Precision = "float32") -> None:
         self.network: Network = network.eval()
         self.precision, self.causal = precision, network.causal
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle without the snapshot, which a copy takes anew."""
+        """Pickle the network and precision only. The frozen inference copy is rebuilt on first use."""
         return type(self), (self.network, self.precision)
 
     def with_precision(self, precision: Precision) -> TorchBackend:
@@ -39,7 +39,7 @@ class TorchBackend(Backend):
         return device, None if stack is None else stack.freeze(self.precision), head.snapshot()
 
     def predict(self, batch: Batch, decoding: Decoding, losses: list[Loss] | None = None) -> Outputs:
-        """Predict a batch. If `losses` is given, the loss of each part of the batch is appended to it."""
+        """Predict a batch in sub-batches. If `losses` is given, append each sub-batch's validation loss to it."""
         device, stack, head = self._snapshot
         parts, stack = [], carrying(stack, batch)
         with torch.inference_mode(), default_device(device):

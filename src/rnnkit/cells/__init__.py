@@ -1,4 +1,4 @@
-"""The built-in cells, each as its equations alone. σ is the logistic function, [a, b] joins, and * is elementwise."""
+"""The built-in recurrent cells. In their formulas σ is the sigmoid, [a, b] concatenates, and * is elementwise."""
 
 from collections.abc import Callable
 

@@ -8,7 +8,7 @@ from rnnkit.errors import OptionError
 
 
 class Cell(torch.nn.Module):
-    """One time step of a recurrent network, in ordinary PyTorch.
+    """Base class of recurrent cells. A subclass defines one time step of the network, in ordinary PyTorch.
 
     `forward(x, *states)` takes a (batch, input_size) tensor and a (batch, size) tensor for each of `state_sizes`. It
     returns the new states in the same order, as a tuple or, if there is only one, as a tensor. The first state is the
@@ -23,7 +23,7 @@ class Cell(torch.nn.Module):
 
 
 def input_map(input_size: int, hidden_size: int, biases: Sequence[float] = (0,)) -> torch.nn.Linear:
-    """A linear layer from the input to all gates, Glorot-uniform per gate. `biases` has each gate's initial bias."""
+    """Create the linear layer from a cell's input to its gates: Glorot-uniform, with one of `biases` for each gate."""
     layer = torch.nn.Linear(input_size, len(biases) * hidden_size)
     with torch.no_grad():
         for block in layer.weight.split(hidden_size):
@@ -35,7 +35,7 @@ def input_map(input_size: int, hidden_size: int, biases: Sequence[float] = (0,))
 def recurrent_map(
     state_size: int, hidden_size: int, gates: int = 1, bias: bool = False, gain: float = 1
 ) -> torch.nn.Linear:
-    """A linear layer from a state to all gates, orthogonal per gate, so that it initially preserves norms."""
+    """Create the linear layer from a cell's state to its gates, initialised orthogonally for each gate."""
     layer = torch.nn.Linear(state_size, gates * hidden_size, bias=bias)
     with torch.no_grad():
         for block in layer.weight.split(hidden_size):

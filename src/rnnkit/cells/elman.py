@@ -1,4 +1,4 @@
-"""Elman's network: the hidden units are fed back."""
+"""Elman cells: simple RNNs without gates, whose hidden units are fed back at the next time step."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from rnnkit.cells.base import Cell, input_map, recurrent_map
 
 
 class Elman(Cell):
-    """h' = g(W[h, x] + b), where g is tanh unless given.
+    """The simple RNN cell: h' = g(W[h, x] + b), where the activation g is tanh unless given.
 
     Elman (1990), "Finding structure in time". The recurrent matrix starts orthogonal, times `gain`.
     """
@@ -27,7 +27,7 @@ class Elman(Cell):
 
 
 class ElmanRelu(Elman):
-    """h' = relu(W[h, x] + b).
+    """The simple RNN cell with a ReLU activation: h' = relu(W[h, x] + b).
 
     Elman (1990), with the rectifier of Nair and Hinton (2010), "Rectified linear units improve restricted Boltzmann
     machines". Nothing bounds the state, so the recurrent matrix starts as a contraction.
@@ -38,7 +38,7 @@ class ElmanRelu(Elman):
 
 
 class ElmanSigmoid(Elman):
-    """h' = σ(W[h, x] + b).
+    """The simple RNN cell with a sigmoid activation: h' = σ(W[h, x] + b).
 
     Elman (1990), "Finding structure in time", in its first form. The slope of σ is at most 1/4, so the recurrent matrix
     starts larger, and the bias starts so as to cancel the units' mean of 1/2.
@@ -51,7 +51,7 @@ class ElmanSigmoid(Elman):
 
 
 class IRNN(Elman):
-    """h' = relu(W[h, x] + b), where the recurrent matrix starts as the identity.
+    """The simple RNN cell h' = relu(W[h, x] + b), with its recurrent matrix initialised to the identity.
 
     Le, Jaitly and Hinton (2015), "A simple way to initialize recurrent networks of rectified linear units". The state
     at first adds up its inputs, so their weights start small.

@@ -1,4 +1,4 @@
-"""Gated recurrent units. Each starts with orthogonal recurrent matrices, leaning towards keeping its state."""
+"""GRU cells. Each is initialised with orthogonal recurrent matrices and a bias towards keeping its state."""
 
 import torch
 from torch import Tensor
@@ -7,10 +7,10 @@ from rnnkit.cells.base import Cell, input_map, recurrent_map
 
 
 class SimpleGRU(Cell):
-    """u = σ(Wu[h, x] + bu);  h' = u * tanh(W[h, x] + b) + (1 - u) * h.
+    """A GRU cell without a reset gate: u = σ(Wu[h, x] + bu);  h' = u * tanh(W[h, x] + b) + (1 - u) * h.
 
-    The GRU without its reset gate: the UGRNN of Collins, Sohl-Dickstein and Sussillo (2017), "Capacity and
-    trainability in recurrent neural networks". The order is u, candidate.
+    The UGRNN of Collins, Sohl-Dickstein and Sussillo (2017), "Capacity and trainability in recurrent neural networks".
+    The gate order is u, candidate.
     """
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
@@ -26,10 +26,10 @@ class SimpleGRU(Cell):
 
 
 class ClassicGRU(Cell):
-    """r = σ(Wr[h, x] + br);  u = σ(Wu[h, x] + bu);  h' = u * tanh(W[r * h, x] + b) + (1 - u) * h.
+    """The original GRU cell: r, u = σ(W[h, x] + b);  h' = u * tanh(Wn[r * h, x] + bn) + (1 - u) * h.
 
     Cho et al. (2014), "Learning phrase representations using RNN encoder-decoder for statistical machine translation".
-    The order is r, u, candidate.
+    The gate order is r, u, candidate.
     """
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
@@ -48,10 +48,10 @@ class ClassicGRU(Cell):
 
 
 class GRU(Cell):
-    """r = σ(Wr[h, x] + br);  z = σ(Wz[h, x] + bz);  h' = (1 - z) * tanh(W x + b + r * (U h + c)) + z * h.
+    """PyTorch's GRU cell: r, z = σ(W[h, x] + b);  h' = (1 - z) * tanh(Wn x + bn + r * (U h + c)) + z * h.
 
-    PyTorch's form of Cho et al. (2014): the reset gate is applied after the product, and z keeps the old state. The
-    order is r, z, candidate.
+    It differs from Cho et al. (2014) in applying the reset gate after the matrix product. z keeps the old state. The
+    gate order is r, z, candidate.
     """
 
     def __init__(self, input_size: int, hidden_size: int) -> None:

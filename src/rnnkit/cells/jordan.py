@@ -1,4 +1,4 @@
-"""Jordan's network: the output is fed back, not the hidden units."""
+"""The Jordan cell: a simple RNN that feeds back its output, not its hidden units."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from rnnkit.cells.base import Cell, input_map, recurrent_map
 
 
 class Jordan(Cell):
-    """h = tanh(W[y, x] + b);  y' = tanh(V h + c).
+    """A simple RNN cell that feeds back its output y: h = tanh(W[y, x] + b);  y' = tanh(V h + c).
 
     Jordan (1986), "Serial order: a parallel distributed processing approach". y has `output_size` units, by default as
     many as h. Both matrices round the loop start orthogonal.

@@ -1,4 +1,4 @@
-"""Long short-term memories. Each starts with orthogonal recurrent matrices and its forget gate open."""
+"""LSTM cells. Each is initialised with orthogonal recurrent matrices and a bias that holds its forget gate open."""
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ _OPEN = 1.0  # the forget gate's initial bias
 
 
 class LSTM(Cell):
-    """i, f, o = σ(W[h, x] + b);  c' = f * c + i * tanh(Wg[h, x] + bg);  h' = o * tanh(c').
+    """The standard LSTM cell: i, f, o = σ(W[h, x] + b);  c' = f * c + i * tanh(Wg[h, x] + bg);  h' = o * tanh(c').
 
     Hochreiter and Schmidhuber (1997), "Long short-term memory", with the forget gate of Gers, Schmidhuber and Cummins
     (2000), "Learning to forget". The order is i, f, g, o. With `proj_size`, h' is then multiplied by a matrix, as in
@@ -31,10 +31,10 @@ class LSTM(Cell):
 
 
 class PeepholeLSTM(Cell):
-    """The LSTM with i = σ(Wi[h, x] + bi + pi * c), f = σ(Wf[h, x] + bf + pf * c), o = σ(Wo[h, x] + bo + po * c').
+    """An LSTM cell with peephole connections, through which its gates also see the cell state.
 
-    Gers and Schmidhuber (2000), "Recurrent nets that time and count". The order is i, f, g, o. The peepholes start at
-    zero.
+    i = σ(Wi[h, x] + bi + pi * c), f = σ(Wf[h, x] + bf + pf * c), o = σ(Wo[h, x] + bo + po * c'). Gers and Schmidhuber
+    (2000), "Recurrent nets that time and count". The gate order is i, f, g, o. The peepholes start at zero.
     """
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
@@ -56,7 +56,7 @@ class PeepholeLSTM(Cell):
 
 
 class CoupledLSTM(Cell):
-    """The LSTM with f = 1 - i:  c' = (1 - i) * c + i * tanh(Wg[h, x] + bg);  h' = o * tanh(c').
+    """An LSTM cell whose forget gate is 1 - i: c' = (1 - i) * c + i * tanh(Wg[h, x] + bg);  h' = o * tanh(c').
 
     The CIFG of Greff et al. (2017), "LSTM: a search space odyssey". The order is i, g, o.
     """
@@ -74,7 +74,7 @@ class CoupledLSTM(Cell):
 
 
 class NormLSTM(Cell):
-    """The LSTM with i, f, g, o from LN(W x) + LN(U h), and h' = o * tanh(LN(c')).
+    """An LSTM cell with layer normalisation (LN): i, f, g, o come from LN(W x) + LN(U h), and h' = o * tanh(LN(c')).
 
     Ba, Kiros and Hinton (2016), "Layer normalization". Each LN has its own gain and bias. The order is i, f, g, o. The
     gain of the recurrent part starts small: at 1, normalising makes gradients grow with distance.

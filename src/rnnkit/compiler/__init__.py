@@ -1,4 +1,4 @@
-"""Compiles one time step into kernels for a whole ragged batch: trace, differentiate, schedule, emit, launch.
+"""Compiles a recurrent cell into CPU kernels that run whole batches: trace, differentiate, schedule, emit, launch.
 
 No cell is known here by name.
 """

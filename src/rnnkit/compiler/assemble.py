@@ -1,4 +1,4 @@
-"""Decides how a batch is divided among threads, and assembles the kernel calls of a pass into one program."""
+"""Divides an RNN's batch among threads, and assembles the kernel calls of a forward or backward pass into a program."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
@@ -20,15 +20,15 @@ Weights = Precision | Literal["unpacked"]
 # Every program is run with these first: the four of `Layout.slots`, and the address of its workspace.
 INPUT_LAYOUT, OUTPUT_LAYOUT, BATCH, TOTAL, WORKSPACE = map(slot, range(5))
 
-_MIN_THREAD_WORK = 400_000  # multiply-adds that repay waking a thread
+_MIN_THREAD_WORK = 400_000  # the minimum number of multiply-adds per thread
 _READ_COST = 4  # a weight that is read for few rows costs as much as this many multiply-adds
-_MIN_WORKER_WORK = 30_000  # multiply-adds in one product that repay handing them to another worker
+_MIN_WORKER_WORK = 30_000  # the minimum number of multiply-adds per worker thread in one matmul
 _CACHED_WORDS = 150_000  # weights that a core can be expected to keep in its own cache
 _STREAMING_ROWS = 12  # rows that keep a core busy while larger weights stream past it
 
 
 class ThreadPlan(NamedTuple):
-    """How one direction is parallelised: `groups` of sequences, each run by `workers` threads."""
+    """How one direction of an RNN layer is parallelised: `groups` of sequences, each run by `workers` threads."""
 
     groups: int
     workers: int
@@ -40,7 +40,7 @@ class ThreadPlan(NamedTuple):
 
 
 def plan_threads(schedule: Schedule, size: Size, directions: int, precision: Precision, threads: int) -> ThreadPlan:
-    """Use as many of `threads` as the work repays, dividing by sequences first and then within products."""
+    """Choose how many threads an RNN layer's work justifies, and divide them among sequences, then within matmuls."""
     batch, total, longest = size
     in_word = VALUES_IN_WORD[precision]
     cost = schedule.size / in_word + 64 * sum(width for _, width in schedule.states)
@@ -52,7 +52,7 @@ def plan_threads(schedule: Schedule, size: Size, directions: int, precision: Pre
 
 
 def weight_words(schedule: Schedule, precision: Precision) -> tuple[dict[Array, int], int]:
-    """The offset of each packed weight matrix in one buffer, and the size of that buffer, in 32-bit words."""
+    """Lay out a cell's packed weight matrices in one buffer. Return their offsets and its size, in 32-bit words."""
     arena = Arena()
     sizes = {array: packing.packed_size(each[1], each[2], precision) for array, each in schedule.weights.items()}
     return {array: arena.take(size) for array, size in sizes.items()}, arena.size
@@ -61,7 +61,7 @@ def weight_words(schedule: Schedule, precision: Precision) -> tuple[dict[Array, 
 def bind_operands(
     graph: Graph, schedule: Schedule, operands: Sequence[int], weights: Weights, packed: int, parts: int
 ) -> tuple[Arrays, list[list[Call]]]:
-    """The arrays for a direction's operands, and `parts` tasks that pack its weights at `packed`."""
+    """Return the address and stride of each of a cell's parameters, and `parts` tasks that pack its weight matrices."""
     arrays: Arrays = {("parameter", number): (address, 0) for number, address in enumerate(operands)}
     tasks: list[list[Call]] = [[] for _ in range(parts)]
     starts = {} if weights == "unpacked" else weight_words(schedule, weights)[0]
@@ -79,7 +79,7 @@ def bind_operands(
 
 
 class Assembly:
-    """A program under construction, with its argument slots and its workspace."""
+    """A builder for a `Program` of kernel calls, which also allocates its run-time arguments and scratch memory."""
 
     def __init__(self) -> None:
         self.phases: list[list[list[Call]]] = []
@@ -87,11 +87,11 @@ class Assembly:
         self._slots: Iterator[int] = map(slot, count(5))
 
     def slots(self, number: int) -> list[int]:
-        """Reserve the program's next `number` arguments, and return their placeholders."""
+        """Reserve the program's next `number` run-time arguments, and return placeholders to use in kernel calls."""
         return [next(self._slots) for _ in range(number)]
 
     def workspace(self, size: int) -> int:
-        """Reserve `size` floats of workspace, and return a placeholder for their address."""
+        """Reserve `size` floats of the program's scratch memory, and return a placeholder for their address."""
         return WORKSPACE + 4 * self._arena.take(size)
 
     def phase(self, tasks: list[list[Call]], parallel: bool) -> None:
@@ -107,7 +107,7 @@ class Assembly:
         thread_plan: ThreadPlan,
         beside: Sequence[list[Call]] = (),
     ) -> list[Arrays]:
-        """Add a phase that packs each direction's weights into the workspace, along with the tasks `beside`."""
+        """Add the calls that pack each RNN direction's weights, and return where its parameters will then be."""
         size = 0 if weights == "unpacked" else weight_words(schedule, weights)[1]
         parts, parallel = thread_plan.threads, thread_plan.parallel
         bound = [bind_operands(graph, schedule, each, weights, self.workspace(size), parts) for each in operands]
@@ -116,7 +116,7 @@ class Assembly:
         return [arrays for arrays, _ in bound]
 
     def multiplier(self, weights: Weights, depth: int, backward: bool) -> tuple[int, int]:
-        """The address of the matrix product kernel, and the workspace size that it needs per thread."""
+        """Return the address of the matmul kernel for this format of weights, and its scratch floats per thread."""
         if weights == "unpacked":
             return products.multiply_unpacked(transposed=not backward).address, 0
         return products.multiply(precision=weights).address, products.multiply_workspace_size(depth, weights)
@@ -131,9 +131,9 @@ class Assembly:
         visited: int = 0,
         inner: bool = False,
     ) -> None:
-        """Add the time loop. The "sums" array, if there is one, has a row for each group.
+        """Add the kernel calls that run a recurrent layer over all time steps, for each direction and thread.
 
-        An `inner` layer reads the output of an earlier one, and so finds its input in the output's layout.
+        The "sums" array, if any, has a row per group of sequences. An `inner` layer's input has the output's layout.
         """
         layouts = OUTPUT_LAYOUT if inner else INPUT_LAYOUT, OUTPUT_LAYOUT
         depth = max((depth for _, depth, _ in schedule.weights.values()), default=0)
@@ -165,5 +165,5 @@ class Assembly:
         self.phase(tasks, parallel)
 
     def finish(self) -> tuple[Program, int]:
-        """The program, and the size of the workspace that it must be given."""
+        """Return the finished program of kernel calls, and the number of scratch floats that it must be given."""
         return Program(*self.phases), self._arena.size

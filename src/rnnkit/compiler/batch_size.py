@@ -1,4 +1,4 @@
-"""The batch size as a step sees it while it is traced."""
+"""An int subclass that stands for the batch size while a cell is traced, and detects arithmetic on it."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
@@ -7,7 +7,7 @@ OPERATORS = ("add", "sub", "mul", "div", "truediv", "pow", "and", "or", "floordi
 
 
 class BatchSize(int):
-    """An integer that may be used as the first size of a tensor. Any arithmetic on it calls `refuse`.
+    """The batch size as a traced cell sees it: usable as a tensor's first size, while arithmetic calls `refuse`.
 
     Some of Python reads an integer without calling its methods, as `range` does, so its value is the true batch size.
     """
@@ -31,7 +31,7 @@ class BatchSize(int):
     __hash__ = int.__hash__
 
     def as_one(self, value: Any) -> Any:
-        """The arguments of a PyTorch function, with 1 in place of the batch size."""
+        """Replace this batch size by 1 throughout a PyTorch call's arguments, since tracing runs on one row."""
         if type(value) is dict:
             return {key: self.as_one(each) for key, each in value.items()}
         if type(value) in (list, tuple):

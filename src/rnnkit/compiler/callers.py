@@ -1,4 +1,4 @@
-"""Generates the Python function that calls a snapshot on one shape of input.
+"""Generates a low-overhead Python function that runs a frozen (inference-only) RNN on one shape of input.
 
 At batch 1 a step takes the kernels a few microseconds, and Python loops over its tensors would take as long again.
 So, as `dataclasses` does for `__init__`, the function is written out straight for the number of tensors it has.
@@ -67,7 +67,7 @@ def _code(nesting: str, inner: int, masks: int) -> CodeType:
 def caller(
     snapshot: Snapshot, layout: Layout, shape: Sequence[int], nesting: str, masks: Sequence[Tensor], transposed: bool
 ) -> Caller:
-    """Generate the function that runs `snapshot` on inputs of `shape`. It does not check that shape.
+    """Generate a function `(x, state) -> (output, state)` that runs a frozen RNN. It trusts `x` to have `shape`.
 
     `nesting` spells the structure of a state, such as "({}, {})". If `transposed`, the output has its first two axes
     swapped in memory, and there may be no masks.

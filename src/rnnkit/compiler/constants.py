@@ -1,4 +1,4 @@
-"""Turns a Python number that changes between calls, such as an annealed temperature, into an operand.
+"""Turns a number in a cell that changes between calls, such as an annealed temperature, into a run-time parameter.
 
 Otherwise each new value would be a new graph, and would be compiled again.
 """
@@ -18,7 +18,7 @@ _history: dict[Hashable, list[Node | None]] = {}
 
 @lru_cache(maxsize=64)
 def _structure(graph: Graph) -> tuple[list[Node], list[Node | None]]:
-    """A graph's constants, and their history among the graphs that differ from it in nothing else."""
+    """Return a graph's constants, and the record of which have varied among otherwise identical graphs (None if so)."""
     numbers = {each: number for number, each in enumerate(walk(graph.states))}
     nodes = tuple(
         (each.op, tuple(map(numbers.get, each.args)), each.width, each.op != "constant" and each.attr)

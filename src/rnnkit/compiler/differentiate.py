@@ -1,4 +1,4 @@
-"""Derives the backward step from the forward one, and chooses what the forward step must save for it."""
+"""Differentiates the graph of a cell's time step in reverse mode, and chooses the activations to save for that."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ Piece = tuple[int, Node]  # a contribution to some columns of a gradient, and th
 
 
 class Gradients(NamedTuple):
-    """The backward step, in terms of `gradient` and `carry` nodes and of the forward step's nodes."""
+    """The backward graph of one RNN time step: the gradients that it computes, and the activations that it needs."""
 
     states: tuple[Node, ...]
     parameters: dict[int, Node]  # by operand; to be summed over all positions
@@ -44,7 +44,7 @@ def _assembled(pieces: Sequence[Piece], width: int) -> Node:
 
 
 def _passed_on(result: Node, gradient: Node) -> list[tuple[Node, Piece]]:
-    """Backpropagate through one node: each argument, with the contribution to its gradient."""
+    """Backpropagate through one graph node. Returns each argument with (first column, gradient contribution)."""
     first = result.args[0]
     match result.op:
         case "slice":
@@ -64,7 +64,7 @@ def _passed_on(result: Node, gradient: Node) -> list[tuple[Node, Piece]]:
 
 
 def _worth_saving(roots: Sequence[Node], required: Sequence[Node]) -> tuple[Node, ...]:
-    """Choose few forward values to save, from which those that `roots` use can be recomputed cheaply."""
+    """Choose few activations to save for the backward pass, from which it can cheaply recompute the others."""
     backward: set[Node] = set()
     order = walk(roots)
     for each in order:
@@ -91,7 +91,7 @@ def _worth_saving(roots: Sequence[Node], required: Sequence[Node]) -> tuple[Node
 
 
 def differentiate(graph: Graph) -> Gradients:
-    """Reverse-mode differentiation of one step."""
+    """Build the backward graph of one RNN time step by reverse-mode automatic differentiation."""
     pieces: defaultdict[Node, list[Piece]] = defaultdict(list)
     for kind, results in (("gradient", graph.outputs), ("carry", graph.states)):
         for number, result in enumerate(results):

@@ -1,6 +1,6 @@
-"""Writes the time loop for a schedule. The forward and the backward pass are both this one kernel.
+"""Generates the kernel that runs a recurrent layer over all time steps, for both the forward and the backward pass.
 
-A task takes some sequences, a block at a time, through all their steps, with no barrier. A block's sequences are
+A thread takes its sequences through all their steps, in blocks of up to 64, with no barrier. A block's sequences are
 sorted by length, so those that are active at a step are always its first.
 """
 
@@ -14,8 +14,8 @@ from rnnkit.kernels.builder import Builder, Count, Variable
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.values import Floats, Int, Ints, Value
 
-_BLOCK = 64  # sequences
-_CHUNK = 96  # positions whose hoisted products are done together
+_BLOCK = 64  # sequences that a thread runs together
+_CHUNK = 96  # tokens whose input matmuls are done in one call
 
 Rows = tuple[Value, Value, Value | None]  # the first row, the stride, and an index that picks rows
 
@@ -29,7 +29,7 @@ def scan_workspace_size(schedule: Schedule) -> int:
 
 
 class _StepEmitter:
-    """Emits the stages of one time step, given where its rows are."""
+    """Emits the elementwise loops of one RNN time step, and tracks the addresses of the buffers that the step uses."""
 
     def __init__(self, b: Builder, schedule: Schedule, workspace: Value) -> None:
         self.b = b
@@ -57,7 +57,7 @@ class _StepEmitter:
         return first + place.offset, stride, index
 
     def prefetch_list(self, rows: Value, reverse: Value) -> Value | int:
-        """List the rows of the tape that are needed next, for the step's products to prefetch.
+        """List the rows of saved activations and gradients needed next, for this time step's matmuls to prefetch.
 
         The forward pass writes them after its products. The backward pass reads them before those of its next step.
         """
@@ -107,7 +107,7 @@ class _StepEmitter:
 
 
 def _own_sequences(b: Builder, lengths: Value, batch: Value, total: Value, part: Value, parts: Value) -> list[Variable]:
-    """A task's share of the batch: its first sequence, the number of positions before that, and its end."""
+    """Divide sequences among threads by token count. Returns this one's first, the tokens before it, and its stop."""
     first, before, stop, seen = (b.variable(0) for _ in range(4))
     for sequence in b.range(batch):
         # A sequence belongs to the task whose equal share of the positions holds its middle.
@@ -124,10 +124,10 @@ def _own_sequences(b: Builder, lengths: Value, batch: Value, total: Value, part:
 def _chunks(
     b: Builder, lengths: Value, layouts: list[tuple[Value, Value]], size: Value, reverse: Value
 ) -> Iterator[tuple[Value, Value, Value, Value, list[Value]]]:
-    """Loop over a block's steps in chunks.
+    """Emit a loop over the time steps of `size` sequences, in chunks of consecutive steps with at most 96 tokens.
 
-    Gives the steps done before, the chunk's steps, the active sequences at each, its positions, and their rows in
-    each of the `layouts`, which are pairs of starts and times.
+    Yields the number of earlier steps, the chunk's number of steps, the number of active sequences at each, its number
+    of tokens, and those tokens' row indices in each of `layouts`, which are pairs of sequence and time offsets.
     """
     counts, positions = b.array("i64", _CHUNK), [b.array("i64", _CHUNK) for _ in layouts]
     longest, done, active = lengths[0], b.variable(0), b.variable(1)
@@ -156,7 +156,7 @@ def scan(
     workspace: Floats, multiply: Int, multiply_workspace: Floats, work_queue: Ints, workers: Int, min_work: Int,
     visited: Ints, *, schedule: Schedule,
 ) -> None:  # fmt: skip
-    """Run one direction of a layer over share `part` of the sequences.
+    """Run one direction of a recurrent layer over all time steps, for the sequences of thread `part` of `parts`.
 
     The further arguments are the address and stride of each of `schedule.arrays`; "initial" ones may be null. `layout`
     is the `Layout.table` of the inputs, and `output_layout` that of the outputs or their gradients. `multiply` is the

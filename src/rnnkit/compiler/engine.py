@@ -1,4 +1,4 @@
-"""Runs a traced step over a batch, under autograd: compiled where the kernels apply, and in PyTorch elsewhere."""
+"""Runs a traced RNN cell over a batch under autograd: in compiled kernels, or in PyTorch for higher derivatives."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -37,9 +37,9 @@ def without_autocast() -> AbstractContextManager[Any]:
 
 
 class Plan:
-    """How a graph is run on batches of one size.
+    """The compiled programs, thread split and allocators that run one recurrent layer on batches of one size.
 
-    Its tensors come in one list: x; each direction's masks and operands; the initial states, if they are given.
+    Its tensors come in one list: x; each direction's masks and parameters; the initial states, if they are given.
     """
 
     def __init__(
@@ -86,7 +86,7 @@ class Plan:
         states: tuple[Sequence[Tensor | None], Sequence[Tensor]],
         *more: int,
     ) -> None:
-        """Run a pass. `slots` come from `Layout.slots`, and `states` are the initial and the final states."""
+        """Run a compiled forward or backward pass. `slots` describe the batch; `states` are (initial, final)."""
         ends, count = [], len(self.graph.states)
         for direction in range(self.directions):
             ends.append(0 if tape is None else tape.data_ptr() + direction * tape.nbytes // 2)
@@ -103,7 +103,7 @@ _plan = lru_cache(maxsize=1024)(Plan)
 
 
 def _is_transposed(tensor: Tensor) -> bool:
-    """Whether this is a padded batch that is contiguous only with its time and batch axes swapped."""
+    """Tell whether a 3-D tensor is contiguous only with its first two axes, time and batch, swapped."""
     if tensor.is_contiguous() or tensor.ndim != 3:
         return False
     rows, _, width = tensor.shape
@@ -111,7 +111,7 @@ def _is_transposed(tensor: Tensor) -> bool:
 
 
 def _buffers(plan: Plan, tensors: Sequence[Tensor], contiguous: Callable[[Tensor], Tensor]) -> list[Tensor]:
-    """The tensors as the kernels read them. The input may stay transposed, unless masks share its layout."""
+    """Make a layer's tensors contiguous for the kernels. A transposed input is kept as it is if there are no masks."""
     x, *others = tensors
     stays = len(plan.graph.inputs) == 1 and _is_transposed(x) and can_use_kernel(x)
     return [x if stays else contiguous(x), *map(contiguous, others)]
@@ -192,7 +192,7 @@ def _in_pytorch(plan: Plan, layout: Layout, tensors: Sequence[Tensor]) -> list[T
 
 
 class Scan(torch.autograd.Function):
-    """A compiled layer as an autograd function. Its forward pass records a tape for the backward pass."""
+    """The autograd function of a compiled recurrent layer. Its forward pass saves activations in one buffer."""
 
     @staticmethod
     def forward(ctx: Any, job: tuple[Plan, Layout, bool], *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -239,12 +239,12 @@ def run(
     stacked: bool,
     transposed: bool = False,
 ) -> Results:
-    """Run one or two directions of a graph over a non-empty batch, whose tensors pass `can_use_kernel`.
+    """Run one compiled recurrent layer, in one or two directions, over a non-empty batch of float32 CPU tensors.
 
-    `own` has each direction's masks and then its operands. States are a (batch, size) tensor for each direction and
+    `own` has each direction's masks and then its parameters. States are a (batch, size) tensor for each direction and
     state or, if `stacked`, a (directions, batch, size) tensor for each state; `initial` may be empty, for zeros.
-    Gives the outputs, with the directions side by side, and the final states. If `transposed`, the batch is padded,
-    and the outputs have their time and batch axes swapped in memory.
+    Returns the outputs, with the directions side by side, and the final states. If `transposed`, the batch is padded,
+    and the outputs have their time and batch axes swapped in memory. All tensors must pass `can_use_kernel`.
     """
     plan = _plan(graph, directions, stacked, layout.size, precision, host(), threads())
     tensors = _buffers(plan, (x, *own, *initial), Tensor.contiguous)

@@ -1,4 +1,4 @@
-"""What PyTorch's functions mean in terms of the primitives.
+"""Defines each PyTorch function that a compiled cell may call, in terms of the compiler's primitive graph operations.
 
 The keys are the names that `torch`, `torch.nn.functional` and `Tensor` share, and the parameters are named as theirs
 are. Traced values and parameter vectors arrive as nodes.
@@ -17,7 +17,7 @@ from rnnkit.compiler.primitives import sign
 
 
 class UnsupportedError(Exception):
-    """A step does something that is not compiled. The message names it."""
+    """Raised when a recurrent cell does something that cannot be compiled. The message names what it does."""
 
 
 def _across_features(dim: int | Sequence[int] | None, keepdim: bool = True) -> None:
@@ -32,7 +32,7 @@ def _where(condition: Term, input: Term, other: Term) -> Node:
 
 
 def _below(x: Term, limit: Term, replacement: Term) -> Node:
-    """`replacement` where x <= limit, and x elsewhere, also where it is NaN."""
+    """Build the graph for `where(x <= limit, replacement, x)`, which lets NaN pass through."""
     return _where(apply("le", x, limit), replacement, x)
 
 
@@ -124,7 +124,7 @@ def _tensor_split(input: Node, sizes: int | Sequence[int], dim: int = 0) -> tupl
 
 
 def _new_width(input: Node, sizes: Sequence[Any]) -> int:
-    """The width in a requested shape. Its first size must be -1 or the batch size, which is not a plain int."""
+    """Return the feature count that a `view` or `expand` asks for. Its first size must be -1 or the batch size."""
     rows, width = sizes[0] if len(sizes) == 1 else sizes
     if type(rows) is int and rows != -1:
         raise UnsupportedError("to another number of rows")
@@ -192,7 +192,7 @@ def _dropout(input: Node, p: float = 0.5, training: bool = True) -> Node:
 
 
 def _same(input: Node, *_: object, **__: object) -> Node:
-    """A copy or a conversion. The tracer checks the type and the device of every result."""
+    """Translate a tensor copy or cast as the identity. The tracer checks the dtype and device of every result."""
     return input
 
 

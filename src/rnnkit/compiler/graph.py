@@ -1,8 +1,8 @@
-"""One time step as a graph. Each node is a row of `width` numbers for every sequence; width 1 broadcasts.
+"""The compiler's intermediate representation: one time step of a recurrent cell as a graph of (batch, width) values.
 
 Nodes are interned, so equal expressions are one object. The constructors keep a normal form: slices reach down to
 values that lie in memory, and concatenations rise to the top. Everything between is elementwise and of one width,
-which is what lets it become a single loop.
+which is what lets it become a single loop. Width 1 broadcasts.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 
 class Weight(NamedTuple):
-    """Identifies the columns from `start` on of an operand, which is laid out like a linear layer's weight."""
+    """Identifies a matmul's weights: the columns from `start` on of the cell's (out, in) parameter number `operand`."""
 
     operand: int
     start: int
@@ -24,7 +24,7 @@ class Weight(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Node:
-    """One operation of a step.
+    """One operation in the graph of an RNN cell's time step. Its result has `width` features per sequence.
 
     `op` is a key of `primitives.PRIMITIVES`, or one of the following, with what `attr` holds: input, state, parameter,
     gradient, carry (an index; the last two are the gradients of an output and of a state); constant (its hexadecimal
@@ -69,7 +69,7 @@ class Node:
 
     @property
     def base(self) -> Node:
-        """What a slice is cut from; any other node is its own base."""
+        """The node that this one slices, or this node itself if it is not a slice."""
         return self.args[0] if self.op == "slice" else self
 
     @property
@@ -81,7 +81,7 @@ Term = Node | float
 
 
 class Graph(NamedTuple):
-    """A traced time step. Input 0 is the layer's input; any others are masks, which get no gradient."""
+    """The computation graph of an RNN cell's time step. Input 0 is the data; others are masks, without gradient."""
 
     inputs: tuple[int, ...]  # widths
     per_sequence: frozenset[int]  # the inputs that have a row for each sequence, not for each position
@@ -96,7 +96,7 @@ _CACHED_NODES = 4096  # bounded, since a step may use a new number on every call
 
 
 def node(op: str, args: tuple[Node, ...], width: int, attr: Hashable = None) -> Node:
-    """The interned node with these fields."""
+    """Create a graph node, or return the existing one with the same fields, so that equal expressions are shared."""
     key = op, args, width, attr
     if found := _interned.get(key):
         return found
@@ -113,7 +113,7 @@ def widen(value: Node, width: int) -> Node:
 
 
 def segments(value: Node) -> list[tuple[int, Node]]:
-    """The pieces of a concatenation, and where each starts."""
+    """List the nodes that a concatenation joins, as (first column, node). Any other node is its own only segment."""
     pieces = value.args if value.op == "concat" else (value,)
     return list(zip(accumulate((piece.width for piece in pieces), initial=0), pieces, strict=False))
 
@@ -125,7 +125,7 @@ def concat(values: Iterable[Node]) -> Node:
 
 @lru_cache(_CACHED_NODES)
 def cut(value: Node, start: int, stop: int) -> Node:
-    """Slice a node to the columns from `start` to `stop`, of which there is at least one."""
+    """Slice a graph node to the feature columns from `start` to `stop`, of which there is at least one."""
     width = stop - start
     if width == value.width:
         return value
@@ -140,7 +140,7 @@ def cut(value: Node, start: int, stop: int) -> Node:
 
 
 def apply(op: str, *terms: Term) -> Node:
-    """Apply the elementwise primitive `op` to nodes or numbers."""
+    """Build the graph node that applies the elementwise operation `op`, such as "add", to nodes or numbers."""
     return _apply(op, tuple(map(constant, terms)))
 
 
@@ -164,7 +164,7 @@ def add_all(terms: Sequence[Node]) -> Node:
 
 
 def total(value: Node) -> Node:
-    """The sum of a row."""
+    """Build the graph node that sums `value` over its features, giving width 1."""
     return add_all([piece if piece.width == 1 else node("sum", (piece,), 1) for _, piece in segments(value)])
 
 
@@ -173,7 +173,7 @@ def is_layer_input(value: Node) -> bool:
 
 
 def linear(value: Node, operand: int, width: int) -> Node:
-    """Multiply by a weight matrix. Pieces of the layer's input get separate products, which can be hoisted."""
+    """Build `value @ W.T` for weight number `operand`. Input columns get their own matmul, to leave the time loop."""
     runs: list[tuple[int, list[Node]]] = []
     for at, piece in segments(value):
         if not runs or is_layer_input(piece) or is_layer_input(runs[-1][1][-1]):
@@ -183,7 +183,7 @@ def linear(value: Node, operand: int, width: int) -> Node:
 
 
 def walk(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
-    """The roots and all they depend on, arguments first, without going below a node that `stop` accepts."""
+    """List `roots` and their dependencies in topological order, without descending below nodes that `stop` accepts."""
     seen: dict[Node, None] = {}
 
     def visit(current: Node) -> None:

@@ -1,4 +1,4 @@
-"""Where the sequences of a batch lie among the rows of the caller's array.
+"""Index tables that locate each time step of each sequence among the rows of a batch's tensor.
 
 Step t of a sequence is row `times[t] + starts[sequence]`. That covers padded tensors either way round, a
 PackedSequence and sequences laid end to end, so no input is ever sorted, packed or copied.
@@ -20,14 +20,14 @@ Size = tuple[int, int, int]  # sequences, positions, and the steps of the longes
 
 
 class Layout:
-    """The table from which kernels find each step's rows. Its builder has checked that they lie within the array."""
+    """An index table that maps (sequence, time step) to a row of a batch's tensor. Its creator checks the bounds."""
 
     padding: tuple[int, list[int], bool]  # the arguments of `padded`, if that made this layout
 
     def __init__(
         self, order: Sequence[int], lengths: Sequence[int], starts: Iterable[int], times: Iterable[int], rows: int = 0
     ) -> None:
-        """`order` lists the sequences, longest first; `lengths` and `starts` are in that order."""
+        """Build the table. `order` lists the sequences, longest first; `lengths` and `starts` are in that order."""
         self.size: Size = len(order), sum(lengths), lengths[0] if lengths else 0
         self.batch, self.total, self.longest = self.size
         self.padded = self.total < rows
@@ -35,7 +35,7 @@ class Layout:
         self.address = self.table.buffer_info()[0]
 
     def slots(self, transposed_input: bool = False, transposed_output: bool = False) -> tuple[int, int, int, int]:
-        """The first arguments of a program: the addresses of the input's and the output's table, `batch` and `total`.
+        """Return what kernels need of a batch: its input's and output's index table addresses, size and token count.
 
         A padded batch is transposed if its time and batch axes lie in memory in the other order.
         """
@@ -56,13 +56,13 @@ class Layout:
         return self._columns()[0]
 
     def steps(self) -> list[Integers]:
-        """For each time step, the rows of the sequences that have not ended, in `order`."""
+        """List, for each time step, the tensor rows of the sequences that have not ended, longest sequence first."""
         _, lengths, starts, times = self._columns()
         active = np.searchsorted(-lengths, -np.arange(self.longest))
         return [time + starts[:count] for time, count in zip(times, active, strict=False)]
 
     def neighbours(self) -> tuple[Integers, Integers]:
-        """The rows of all positions but the last of each sequence, and the rows of the positions after them."""
+        """Return the tensor rows of all pairs of consecutive tokens in a sequence, as (earlier rows, later rows)."""
         _, lengths, starts, times = self._columns()
         lengths = (lengths - 1).clip(0)
         time = np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
@@ -89,13 +89,13 @@ def rectangular(steps: int, batch: int, batch_first: bool) -> Layout:
 
 
 def end_to_end(lengths: list[int]) -> Layout:
-    """The layout of a `Ragged` batch."""
+    """Build the index table for sequences of these lengths that are concatenated without padding, as in `Ragged`."""
     starts, (order, lengths) = [*accumulate(lengths, initial=0)], _longest_first(lengths)
     return Layout(order, lengths, map(starts.__getitem__, order), range(lengths[0] if lengths else 0))
 
 
 def packed(batch_sizes: list[int], order: Sequence[int]) -> Layout:
-    """The layout of a PackedSequence."""
+    """Build the table that locates each sequence's time steps in a PyTorch PackedSequence."""
     rising, ranks = batch_sizes[::-1], range(len(order))
     lengths = [len(rising) - bisect_left(rising, rank + 1) for rank in ranks]
     return Layout(order, lengths, ranks, accumulate(batch_sizes, initial=0))

@@ -1,4 +1,4 @@
-"""Builds the programs of a layer's forward and backward passes, which pack the weights anew on each call.
+"""Builds the programs of kernel calls for an RNN layer's forward and backward passes, which repack weights each run.
 
 A program depends on the graph and on how the work is split, but not on the batch, so it is built once. Each function
 lists, in order, the addresses that its program is run with after the five of `assemble`.
@@ -19,11 +19,11 @@ from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.target import Target, use
 from rnnkit.kernels.values import Floats, Int, Ints
 
-_ROWS = 48  # of the tape, multiplied while the next are fetched
+_ROWS = 48  # gradient rows that are multiplied while the next ones are prefetched
 
 
 class Setting(NamedTuple):
-    """Everything that a pass's program depends on."""
+    """The configuration that an RNN layer's forward and backward programs are built for, and their cache key."""
 
     graph: Graph
     reverse: tuple[bool, ...]  # for each direction
@@ -40,7 +40,7 @@ def bind_inputs(graph: Graph, addresses: list[int]) -> Arrays:
 
 
 def bind_outputs(graph: Graph, area: str, addresses: list[int], direction: int, directions: int) -> Arrays:
-    """Locate one direction's columns in the outputs, which hold the directions side by side."""
+    """Return the address and row stride of one RNN direction's columns in each output, which holds all directions."""
     return {
         (area, number): (address + 4 * direction * output.width, directions * output.width)
         for number, (address, output) in enumerate(zip(addresses, graph.outputs, strict=True))
@@ -52,10 +52,10 @@ def bind_states(graph: Graph, area: str, addresses: list[int]) -> Arrays:
 
 
 def _bind(assembly: Assembly, setting: Setting, area: str) -> tuple[list[Arrays], list[list[int]]]:
-    """Reserve the arguments that both passes take.
+    """Reserve the run-time arguments common to an RNN layer's forward and backward programs, and return their places.
 
-    They are the outputs and the input; then each direction's masks and operands; then each direction's tape and its
-    initial and final states.
+    They are the outputs and the input; then each direction's masks and parameters; then each direction's saved
+    activations and its initial and final states.
     """
     graph, directions = setting.graph, len(setting.reverse)
     outputs, x = assembly.slots(len(graph.outputs)), assembly.slots(1)
@@ -73,7 +73,7 @@ def _bind(assembly: Assembly, setting: Setting, area: str) -> tuple[list[Arrays]
 
 @lru_cache(maxsize=512)
 def forward(setting: Setting, taped: bool) -> tuple[Program, int]:
-    """The forward program and its workspace size. It takes the arguments that `_bind` lists."""
+    """Build an RNN layer's forward program; return it and its scratch size. If `taped`, it saves activations."""
     graph, reverse, weights, thread_plan, _ = setting
     schedule = training_of(graph).forward if taped else inference(graph)
     assembly = Assembly()
@@ -87,7 +87,7 @@ def forward(setting: Setting, taped: bool) -> tuple[Program, int]:
 
 @kernel
 def _add_rows(b: Builder, result: Floats, rows: Floats, stride: Int, count: Int, width: Int) -> None:
-    """The sum of `count` rows, which is zero if there are none."""
+    """Write the sum of `count` rows of a matrix to the vector `result`. With no rows, this fills it with zeros."""
     for at, lanes in b.vectors(width):
         total = b.variable(b.splat(0.0))
         for row in b.range(count):
@@ -101,7 +101,7 @@ def _multiply_share(
     weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, visited: Ints,
     accumulate: Int, workspace: Floats,
 ) -> None:  # fmt: skip
-    """Multiply a share of the rows of `deltas` by a matrix, and scatter the results to the rows `visited`."""
+    """Compute an RNN's input gradient: multiply this thread's rows of `deltas` by `weights`, into rows `visited`."""
     first, stop = b.share(rows, part, parts)
     for row in b.range(first, stop, _ROWS):
         height = b.min(stop - row, _ROWS)
@@ -113,7 +113,7 @@ def _multiply_share(
 
 
 class _Backward:
-    """Assembles the backward pass: the time loop, then one product over all positions for each gradient."""
+    """Assembles an RNN layer's backward pass: the loop over time, then matmuls for the weight and input gradients."""
 
     def __init__(self, setting: Setting, wanted: tuple[bool, ...]) -> None:
         self.graph, reverse, self.weights, self.plan, _ = setting
@@ -198,10 +198,11 @@ class _Backward:
 
 @lru_cache(maxsize=512)
 def backward(setting: Setting, wanted: tuple[bool, ...]) -> tuple[Program, int]:
-    """The backward program and its workspace size. `wanted` flags the input, then each direction's operands.
+    """Build the program of kernel calls for an RNN layer's backward pass, and return it with its scratch size.
 
-    It takes the arguments that `_bind` lists, with gradients for outputs and states; scratch space for an int64 per
-    position; the input's gradient; then each direction's deltas and its operands' gradients.
+    `wanted` flags the gradients to compute: the input's, then those of each direction's parameters. The program takes
+    the arguments that `_bind` lists, with gradients for outputs and states; scratch for an int64 per token; the
+    input's gradient; then, for each direction, a buffer for its matmuls' gradients and its parameters' gradients.
     """
     with use(setting.target):  # autograd may be on another thread
         return _Backward(setting, wanted).assembly.finish()

@@ -1,4 +1,4 @@
-"""Runs a step in ordinary PyTorch: for other devices and types, for higher derivatives, and as the reference."""
+"""Runs an RNN cell over sequences in ordinary PyTorch: for other devices and dtypes, higher derivatives, and tests."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +15,7 @@ PlainStep = Callable[[Sequence[Tensor], Sequence[Tensor]], tuple[Sequence[Tensor
 
 
 def interpreted(graph: Graph, operands: Sequence[Tensor]) -> PlainStep:
-    """A graph as a function of tensors."""
+    """Turn a cell's traced graph into a PyTorch function `(inputs, states) -> (outputs, new states)`."""
     nodes = walk([*graph.outputs, *graph.states])
 
     def step(inputs: Sequence[Tensor], states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
@@ -50,7 +50,7 @@ def interpreted(graph: Graph, operands: Sequence[Tensor]) -> PlainStep:
 
 
 def _on_whole_batch(step: PlainStep, sequences: Tensor, batch: int) -> PlainStep:
-    """Wrap `step` so that it gets a row for every sequence. Rows not in `sequences` copy the first that is."""
+    """Wrap an RNN time step so that it always gets `batch` rows. Inactive sequences get a copy of an active row."""
     source = sequences.new_zeros(batch).index_copy(0, sequences, torch.arange(len(sequences), device=sequences.device))
 
     def filled(inputs: Sequence[Tensor], states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
@@ -69,7 +69,7 @@ def loop(
     reverse: bool,
     whole_batch: bool = False,
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Run one direction. Gives the outputs, laid out as `inputs[0]` is, and the final (batch, size) states.
+    """Run an RNN cell over time in a Python loop. Returns outputs laid out like `inputs[0]`, and the final states.
 
     `step` gets the sequences that have not ended, in the caller's order. With `whole_batch` it always gets a row for
     every sequence, so that it may use a tensor of its own that has one too.

@@ -1,4 +1,4 @@
-"""The elementwise primitives: for each, its value in PyTorch, its machine code, and its derivative."""
+"""The compiler's elementwise operations, each with its PyTorch reference, its LLVM code and its derivative."""
 
 import math
 from collections.abc import Callable
@@ -34,7 +34,7 @@ def _extreme(larger: bool, reference: Callable[..., Tensor]) -> Primitive:
 
 
 def _comparison(reference: Callable[..., Tensor], emit: Callable[..., Value]) -> Primitive:
-    """A comparison whose result is 1.0 for true and 0.0 for false."""
+    """Define an elementwise comparison whose result is 1.0 for true and 0.0 for false, and which has no gradient."""
     return Primitive(
         lambda a, c: reference(a, c).to(a.dtype), lambda a, c: a.builder.select(emit(a, c), 1.0, 0.0), None
     )

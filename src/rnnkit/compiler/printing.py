@@ -1,4 +1,4 @@
-"""Shows what the compiler makes of a step."""
+"""Formats a compiled RNN cell as text for `Recurrent.explain`: its graph, its schedule, its LLVM IR or its assembly."""
 
 from typing import Literal
 

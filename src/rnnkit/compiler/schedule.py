@@ -1,4 +1,4 @@
-"""Orders a step into matrix products and fused elementwise loops, and assigns memory to the values between them."""
+"""Schedules an RNN cell's graph as matmuls and fused elementwise loops, and assigns memory to the values between."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,14 +14,16 @@ Array = tuple[str, int | Weight]
 
 
 class Place(NamedTuple):
-    """Where in a row a value lies. The areas, by what they have a row for:
+    """The memory location of a value in a compiled RNN: a buffer (`area` and `number`) and an offset in its rows.
 
-    a position of the caller's batch    input, output, gradient
+    The areas, by what they have a row for:
+
+    a token of the caller's batch       input, output, gradient
     a sequence of the caller's batch    mask
-    a position, in the order of work    tape (saved for the backward pass), deltas (gradients of products)
-    a position of the current chunk     hoisted
+    a token, in the order of work       tape (activations saved for the backward pass), deltas (gradients of matmuls)
+    a token of the current chunk        hoisted (results of matmuls that need only the input)
     a sequence of the current block     state, next (the new states), work
-    nothing: there is one row           parameter, sums (a task's share of the parameters' gradients)
+    nothing: there is one row           parameter, sums (one thread's sum of the vector parameters' gradients)
     """
 
     area: str
@@ -36,7 +38,7 @@ OWN_AREAS = ("hoisted", "state", "next", "work")
 
 
 class Product(NamedTuple):
-    """A matrix product, with the places of its input and its result."""
+    """A scheduled matrix multiplication: its graph node, and the memory locations of its input and its result."""
 
     node: Node
     source: Place
@@ -44,27 +46,27 @@ class Product(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The depth that is summed over, and the columns of the result."""
+        """The size of this matrix multiplication's weights, as (input features, output features)."""
         return self.node.args[0].width, self.node.width
 
 
 @dataclass
 class Loop:
-    """A fused elementwise loop. A `sum` node is reduced along the row, and a write to `sums` accumulates."""
+    """A fused elementwise loop over `width` features, with the graph nodes that it reads from and writes to memory."""
 
     width: int
-    writes: list[tuple[Node, Place]] = field(default_factory=list)
+    writes: list[tuple[Node, Place]] = field(default_factory=list)  # a `sum` is reduced; the area `sums` accumulates
     reads: dict[Node, Place] = field(default_factory=dict)
 
 
 def computed(value: Node) -> Node:
-    """What a loop computes in each lane in order to write `value`."""
+    """Return the node that a fused loop evaluates per element to get `value`: a sum's argument, or else `value`."""
     return value.args[0] if value.op == "sum" else value
 
 
 @dataclass(eq=False)
 class Schedule:
-    """The stages of one time step, in the order in which the kernel runs them."""
+    """The execution plan for one time step of an RNN cell: its matmuls and fused elementwise loops, in order."""
 
     hoisted: list[Product]  # they need only the input, so each is done for many steps at once
     stages: list[Product | Loop]
@@ -77,12 +79,12 @@ class Schedule:
 
     @cached_property
     def weights(self) -> dict[Array, tuple[Weight, int, int]]:
-        """The distinct right-hand factors, with their depth and columns."""
+        """The distinct weight matrices that a time step multiplies by, each with its input and output size."""
         return {weight_array(each): (each.node.attr, *each.shape) for each in self.products}
 
     @cached_property
     def arrays(self) -> list[Array]:
-        """The arrays that the kernel takes as arguments, in order."""
+        """The buffers whose addresses and strides the RNN's kernel takes as arguments, in order."""
         places = [place for each in self.products for place in (each.source, each.result)]
         for loop in (stage for stage in self.stages if isinstance(stage, Loop)):
             places += [*loop.reads.values(), *(place for _, place in loop.writes)]
@@ -92,12 +94,12 @@ class Schedule:
 
     @cached_property
     def size(self) -> int:
-        """The number of multiply-adds per position."""
+        """The number of multiply-adds that the cell's matrix multiplications take per token."""
         return sum(each.shape[0] * each.shape[1] for each in self.products)
 
     @cached_property
     def recurrent_size(self) -> int:
-        """The number of weights that every step reads."""
+        """The number of weights that are read at every time step, which excludes those applied to the input alone."""
         return self.size - sum(each.shape[0] * each.shape[1] for each in self.hoisted)
 
 
@@ -126,7 +128,7 @@ class _Scheduler:
         return Place(area, 0, self.arenas[area].take(value.width))
 
     def _home(self, value: Node, writes: list[tuple[Node, Place]]) -> Place:
-        """A place where a value is stored whole and can be read back. One is added to `writes` if needed."""
+        """Return the memory location that `writes` stores `value` in, adding a write to scratch if there is none."""
         for written, place in writes:
             if written is value and place.area != "sums":
                 return place
@@ -148,7 +150,7 @@ class _Scheduler:
             self.products.append(Product(value, source, self.places[value]))
 
     def _loops(self) -> dict[tuple[int, int], Loop]:
-        """Group the writes into loops, by level and width."""
+        """Group the values to be stored into fused elementwise loops, keyed by (dependency level, width)."""
         loops: dict[tuple[int, int], Loop] = {}
         copies = []
         needed = {product.source for product in self.products}
@@ -190,14 +192,17 @@ class _Scheduler:
 
 
 def _copy(value: Node) -> Node:
-    """Wrap a sum that is only copied, so that the loop does not compute it again."""
+    """Wrap a sum node in a no-op, so that a fused loop copies its stored result and does not reduce it again."""
     return node("broadcast", (value,), 1) if value.op == "sum" else value
 
 
 def schedule(
     graph: Graph, kind: str, states: tuple[Node, ...], given: dict[Node, Place], writes: list[tuple[Node, Place]]
 ) -> Schedule:
-    """Schedule a step that computes `states` and `writes`. `kind` is the op of the nodes for the old states."""
+    """Order one forward or backward time step into matmuls and fused loops that compute `states` and `writes`.
+
+    `given` locates the values already in memory. `kind` is the op of the incoming states: "state" or "carry".
+    """
     arena = Arena()
     spans = [(arena.take(new.width), new.width) for new in states]
     for number, width in enumerate(graph.inputs):
@@ -219,5 +224,5 @@ def outputs(graph: Graph) -> list[tuple[Node, Place]]:
 
 @cache
 def inference(graph: Graph) -> Schedule:
-    """The schedule of the forward step when no tape is recorded."""
+    """Schedule a cell's forward time step for inference, which saves no activations for a backward pass."""
     return schedule(graph, "state", graph.states, {}, outputs(graph))

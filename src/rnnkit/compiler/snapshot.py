@@ -1,4 +1,4 @@
-"""A stack of layers whose weights are fixed: packed once, and run as one program."""
+"""Runs a stack of recurrent layers for inference: weights are packed once, and all layers run in one native call."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Layer(NamedTuple):
 
 class Snapshot:
     def __init__(self, layers: Sequence[Layer], precision: Precision, stacked: bool) -> None:
-        """If `stacked`, one tensor holds a state for all layers and directions, as in torch.nn."""
+        """Pack the RNN layers' weights. If `stacked`, a state tensor spans all layers and directions."""
         self._stacked = stacked
         self.graphs = [layer.graph for layer in layers]
         self.directions = len(layers[0].operands)
@@ -45,10 +45,10 @@ class Snapshot:
         return arrays
 
     def _share_buffers(self) -> tuple[list[int], list[int]]:
-        """The buffer that each layer writes, the last layer's being 0, and each buffer's width.
+        """Assign reusable output buffers to the RNN layers. Returns each layer's buffer index, and the buffers' widths.
 
-        With one direction, a layer whose input goes only into hoisted products has read a row before it writes it, so
-        it can work in place. Any other takes turns with the layer before it.
+        The last layer writes buffer 0. A one-directional layer whose input goes only into matmuls reads a row before it
+        writes it, so it can work in place. Any other takes turns with the layer before it.
         """
         widths, homes = [self.directions * self.graphs[-1].states[0].width], [0]
         for graph in self.graphs[:0:-1]:
@@ -61,7 +61,7 @@ class Snapshot:
         return homes, widths
 
     def output_shapes(self, positions: Sequence[int]) -> list[tuple[int, ...]]:
-        """The shape of the output, then those of the buffers between layers."""
+        """Return the shapes of the RNN's output and of the buffers between its layers, given their leading axes."""
         return [(*positions, width) for width in self._widths]
 
     def state_shapes(self, batch: int) -> list[tuple[int, ...]]:
@@ -70,7 +70,7 @@ class Snapshot:
         return [(batch, state.width) for graph in self.graphs for state in graph.states * self.directions]
 
     def program(self, layout: Layout) -> tuple[Program, int]:
-        """The program for a layout of this size, and its workspace size.
+        """Return the cached program that runs all the RNN's layers on a batch of this size, and its scratch size.
 
         It takes the input, the initial states, the output, the final states, the buffers between layers, and
         each direction's masks.
@@ -84,7 +84,7 @@ class Snapshot:
         return self._programs[key]
 
     def _state_slots(self, assembly: Assembly, batch: int) -> list[list[int]]:
-        """Reserve arguments for the states, and return their addresses for each layer and direction."""
+        """Reserve program arguments for the RNN's states, and return their placeholders by layer and direction."""
         graphs = [graph for graph in self.graphs for _ in range(self.directions)]
         if not self._stacked:
             return [assembly.slots(len(graph.states)) for graph in graphs]

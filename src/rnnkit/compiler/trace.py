@@ -1,10 +1,10 @@
-"""Traces a step by running it on real tensors of one row, while watching every operation that it performs.
+"""Traces one time step of an RNN cell into a graph, by running it on one-row tensors and watching each operation.
 
 The step cannot tell these tensors from any others, and PyTorch itself shows each result's type and which results share
 memory. An operation on a *traced* tensor, one that depends on the input or the state, becomes a node of the graph.
-Any other, such as `weight_norm` or the sigmoid of a parameter, runs under autograd and its result becomes an operand.
-That is only right if it would give the same result at every step, so it may neither draw random numbers nor write to
-a tensor that outlives the step. Nothing is patched, so other threads are not disturbed.
+Any other, such as `weight_norm` or the sigmoid of a parameter, runs under autograd and its result becomes an *operand*,
+which the graph reads like a parameter. That is only right if it is the same at every step, so it may neither draw
+random numbers nor write to a tensor that outlives the step. Nothing is patched, so other threads are not disturbed.
 """
 
 import sys
@@ -42,7 +42,7 @@ _UNSEEN_EFFECTS = {"set", "register_hook", "retain_grad", "requires_grad_", "bac
 
 
 class Trace(NamedTuple):
-    """A step's graph, the tensors that it reads, and its gates by variable name."""
+    """The result of tracing an RNN cell: its graph, the parameter tensors that it reads, and its gates by name."""
 
     graph: Graph
     operands: list[Tensor]
@@ -51,7 +51,7 @@ class Trace(NamedTuple):
 
 @cache
 def _parse(function: Callable[..., Any]) -> tuple[str, bool, bool]:
-    """A function's plain name, whether it works in place, and whether its first two arguments are swapped."""
+    """Return a PyTorch function's canonical name, whether it is in-place, and whether it swaps its two arguments."""
     name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__  # type: ignore[attr-defined]
     bare = name.strip("_")
     form = bare[0] if name.startswith("__") and bare[1:] in OPERATORS else ""
@@ -69,7 +69,7 @@ def _leaves(values: Iterable[Any]) -> list[Any]:
 
 
 def _storages(values: Iterable[Any]) -> set[int]:
-    """The identity of the memory behind each dense tensor."""
+    """Return the ids of the storages behind the dense tensors in `values`, to detect tensors that share memory."""
     return {x.untyped_storage()._cdata for x in _leaves(values) if isinstance(x, Tensor) and x.layout is torch.strided}
 
 
@@ -102,7 +102,7 @@ class _Tracer(TorchFunctionMode):
         return self._traced[id(value)][1] or self.refuse("a tensor after a view of it was changed in place")
 
     def variables(self) -> Iterator[tuple[str, Node]]:
-        """The local variables of the function `named_in` that hold traced tensors."""
+        """Yield the name and graph node of each local variable of the cell's `forward` that holds a traced tensor."""
         for name, value in self._frame.f_locals.items() if self._frame else ():
             if traced := self._traced.get(id(value), (None, None))[1]:
                 yield name, traced
@@ -152,14 +152,14 @@ class _Tracer(TorchFunctionMode):
             _push_on_torch_dispatch_stack(watcher)
 
     def _read(self, arguments: Iterable[Any]) -> set[int]:
-        """Mark the storages of a node's arguments as read-only, since the graph reads them later, and return them."""
+        """Forbid later writes to the untraced tensors that a graph node reads. Return its arguments' storage ids."""
         storages = _storages(arguments)
         for storage in storages:
             self._local.pop(storage, None)
         return storages
 
     def _new_rows(self, name: str, run: Callable[[], Tensor], given: list[Any]) -> Tensor:
-        """Trace a call such as `x.new_zeros(batch, n)`, whose result has a row for each sequence."""
+        """Trace a call that creates a tensor from the batch size, such as `x.new_zeros(batch, n)`."""
         numbers = [each for each in given if isinstance(each, int | float)]
         uses = [at for at, each in enumerate(numbers) if each is self._batch]
         if name not in _REPEATING or uses != [0] or (row := run()).dim() != 2:
@@ -171,7 +171,7 @@ class _Tracer(TorchFunctionMode):
         return result
 
     def _operation(self, name: str, run: partial[Any], given: list[Any], nodes: Any, in_place: bool) -> Any:
-        """Run an operation on traced tensors, and map each of its results to the node that it was translated to."""
+        """Run a PyTorch operation on traced tensors, and record which graph node each resulting tensor stands for."""
         if self._named_in and not self._frame:
             self._frame = sys._getframe()
             while self._frame and self._frame.f_code is not self._named_in:
@@ -194,7 +194,7 @@ class _Tracer(TorchFunctionMode):
         return results
 
     def _prepare_write(self, name: str, target: Tensor) -> None:
-        """Check that an in-place operation changes `target` alone, apart from the tensor it was split from."""
+        """Refuse an in-place operation on an input, state, parameter or view; else invalidate overlapping tensors."""
         if not _storages([target]) <= self._writable:
             raise UnsupportedError(f"{name} in place on an input, a state, a parameter or a view")
         start = target.data_ptr()
@@ -216,7 +216,7 @@ class _Tracer(TorchFunctionMode):
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        """Sees each operator that `__torch_function__` did not translate, also inside TorchScript and extensions."""
+        """Check an untraced ATen operator: refuse randomness, lasting writes, and traced tensors in non-Python code."""
         kwargs, name = kwargs or {}, operator._schema.name.partition("::")[2]
         if any(id(each) in self._traced for each in _leaves((*args, *kwargs.values()))):
             self.refuse(f"{name} inside code that is not Python")
@@ -243,7 +243,7 @@ def trace(
     batch: int = 1,
     like: Tensor = FLOAT32,
 ) -> Trace:
-    """Trace `step` for inputs and states of the given widths, or raise UnsupportedError.
+    """Trace one time step of an RNN cell into a graph, given its input and state widths, or raise UnsupportedError.
 
     Its gates are the local variables of the function `named_in` that hold a sigmoid or a tanh. The step is given
     tensors of the type and device of `like`, by default float32 on the CPU, and is told that there are `batch` rows.

@@ -1,4 +1,4 @@
-"""Schedules a step's forward and backward passes, and lays out the tape and the gradient buffers between them."""
+"""Schedules an RNN cell's forward and backward passes, and lays out its saved activations and gradient buffers."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from rnnkit.kernels.memory import Arena
 
 
 class Run(NamedTuple):
-    """Consecutive columns of a product's gradient that are also consecutive in the deltas."""
+    """A range of columns of a matmul's output gradient that is stored contiguously, at `offset` in a buffer's row."""
 
     column: int
     width: int
@@ -20,7 +20,10 @@ class Run(NamedTuple):
 
 
 class Training:
-    """A graph's forward and backward schedules, with the layout of the tape, the deltas and the sums."""
+    """An RNN cell's forward and backward schedules, with the layouts of the buffers that training needs.
+
+    `tape` holds saved activations, `deltas` the gradients of matmul outputs, and `sums` those of vector parameters.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.gradients = gradients = differentiate(graph)
@@ -48,7 +51,7 @@ class Training:
         self.backward = schedule(graph, "carry", gradients.states, given, [*self.deltas.items(), *self.sums.items()])
 
     def _lay_out_deltas(self) -> None:
-        """Place the products' gradients. A hoisted product may share pieces with the others, which are stored whole."""
+        """Assign buffer offsets to the matmuls' output gradients. Input matmuls reuse columns that others store."""
         gradients = self.gradients
         borrowing = [each for each in self.input_products if each.attr.operand in self.tiled]
         whole = [gradient for product, gradient in gradients.products.items() if product not in borrowing]

@@ -1,4 +1,4 @@
-"""Translates one call of a PyTorch function into nodes of the graph, and collects the tensors that it reads."""
+"""Translates a traced cell's PyTorch calls into nodes of the compiler's graph, and collects the parameters read."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ PRODUCTS = "linear", "matmul", "addmm"
 
 
 class Translator:
-    """Translates calls into nodes. Each untraced tensor that a call reads becomes one of the `operands`.
+    """Translates PyTorch calls into graph nodes, and collects the parameters and constants they read in `operands`.
 
     `node_of` returns the node of a tensor that depends on the input or the state, and None for any other value.
     """
@@ -25,7 +25,7 @@ class Translator:
         self._numbers: dict[tuple[int, str], tuple[int, Tensor]] = {}  # holding a tensor keeps its id unique
 
     def __call__(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """The node of each result. Raises UnsupportedError for a function or arguments that have no translation."""
+        """Translate a call of the PyTorch function `name` into a graph node per result, or raise UnsupportedError."""
         try:
             named = {KEYWORDS.get(key, key): value for key, value in kwargs.items()}
             if name in PRODUCTS:
@@ -72,7 +72,7 @@ class Translator:
         return self._numbers[key][0]
 
     def term(self, value: Any) -> Any:
-        """An argument with a node in place of each tensor in it."""
+        """Replace each tensor in a PyTorch call's argument by its graph node. An untraced one becomes a parameter."""
         if isinstance(value, (list, tuple)):
             return tuple(map(self.term, value))
         if not isinstance(value, Tensor):

@@ -1,4 +1,4 @@
-"""One AdamW update of all of a model's parameters: first the norm of the gradient, then the new weights.
+"""Kernels for one AdamW update of all of a model's parameters: first the gradient's norm, then the new weights.
 
 Each parameter is described by a `RECORD`. Its moments are stored row by row, the mean and then the square, so that a
 row of an embedding table touches few cache lines. A dense parameter is one long row.
@@ -42,7 +42,7 @@ def _parameters(records: Value, count: Value) -> Iterator[_Parameter]:
 
 @kernel
 def sum_squares(b: Builder, part: Int, parts: Int, records: Ints, count: Int, totals: Ints) -> None:
-    """Sum the squares of all gradients. `totals` receives a float64 for each part."""
+    """Sum the squares of all gradients, for their norm. Each thread writes its float64 subtotal to `totals[part]`."""
     total = b.variable(b.value(0.0).to("double"))
     for parameter in _parameters(records, count):
         first, stop = b.share(parameter.height * parameter.width, part, parts)
@@ -60,7 +60,7 @@ def update(
     b: Builder, part: Int, parts: Int, records: Ints, count: Int,
     scale: Float, mean_rate: Float, square_rate: Float, epsilon: Float,
 ) -> None:  # fmt: skip
-    """Update weights and moments from the gradient times `scale`. The two rates are 1 - beta1 and 1 - beta2."""
+    """Apply AdamW to each parameter, with its gradient times `scale`. The two rates are 1 - beta1 and 1 - beta2."""
 
     def step(parameter: _Parameter, weights: Value, means: Value, gradient: Value, size: Value) -> None:
         squares = means + parameter.width

@@ -1,6 +1,7 @@
-"""Dot-product attention between two ragged batches, whose lengths have been checked.
+"""Kernels for multi-head dot-product attention between two batches of unpadded, variable-length sequences.
 
-A row of queries, keys or values is `heads` runs of `size` numbers. A head of one row fits in registers.
+A row of queries, keys or values is `heads` runs of `size` numbers, each of which fits in registers. The caller has
+checked the lengths.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from rnnkit.kernels.values import Floats, Int, Ints, Value
 
 
 class _Place(NamedTuple):
-    """One head of one query, and the keys of its sequence, as offsets."""
+    """The memory offsets of one attention head of one query, and of the keys that this query attends to."""
 
     query: Value
     first_key: Value
@@ -21,7 +22,7 @@ class _Place(NamedTuple):
     stride: Value
 
     def rows(self) -> Iterator[tuple[Value, Value]]:
-        """The number and the offset of each key."""
+        """Emit a loop over the keys that the query attends to, yielding each key's index and memory offset."""
         for key in self.keys.builder.range(self.keys):
             yield key, self.first_key + key * self.stride
 
@@ -29,7 +30,7 @@ class _Place(NamedTuple):
 def _places(
     query_lengths: Value, key_lengths: Value, batch: Value, heads: Value, size: int, part: Value, parts: Value
 ) -> Iterator[_Place]:
-    """Loop over one part's queries and heads. A sequence's head has one owner, so key gradients do not race."""
+    """Emit a loop over this thread's (query, head) pairs. One thread owns a sequence's head, to avoid races."""
     b, stride = batch.builder, heads * size
     first_query, first_key = b.variable(0), b.variable(0)
     for sequence in b.range(batch):
@@ -43,7 +44,7 @@ def _places(
 
 
 class _Head(NamedTuple):
-    """Vector operations on `size` numbers, unrolled."""
+    """Emits unrolled SIMD operations on the `size` features of one attention head."""
 
     b: Builder
     size: int
@@ -60,18 +61,18 @@ class _Head(NamedTuple):
             self.b.store(row + at, vector, count)
 
     def products(self, results: Value, vectors: list[Value], matrix: Value, place: _Place) -> None:
-        """The dot product of `vectors` with each of the sequence's rows."""
+        """Write to `results` the dot product of `vectors` with each key or value of the sequence in `matrix`."""
         for key, at in place.rows():
             first, *others = map(Value.__mul__, vectors, self.load(matrix + at), strict=True)
             results[key] = self.b.reduce(sum(others, first))
 
     def weigh(self, weights: Value, query: list[Value], keys: Value, place: _Place) -> Value:
-        """Write the query's unnormalised softmax weights, and return the factor that normalises them."""
+        """Write a query's unnormalised attention weights, and return the factor that makes them sum to 1."""
         self.products(weights, query, keys, place)
         return 1.0 / self.b.max(exponentiate(weights, weights, place.keys, largest(weights, place.keys)), 1.0)
 
     def mix(self, weights: Value, matrix: Value, place: _Place) -> list[Value]:
-        """The weighted sum of the sequence's rows."""
+        """Sum the sequence's keys or values in `matrix`, each multiplied by its entry in `weights`."""
         sums = [self.b.variable(self.b.splat(0.0)) for _ in self._spans()]
         for key, at in place.rows():
             for total, vector in zip(sums, self.load(matrix + at), strict=True):
@@ -79,7 +80,7 @@ class _Head(NamedTuple):
         return [total.get() for total in sums]
 
     def scatter_add(self, matrix: Value, weights: Value, vectors: list[Value], place: _Place) -> None:
-        """Adds `vectors`, times its weight, to each of the sequence's rows."""
+        """Add `vectors` times `weights[key]` to the row of each of the sequence's keys in the gradient `matrix`."""
         for key, at in place.rows():
             weight, row = weights[key], matrix + at
             self.store(row, [old + new * weight for old, new in zip(self.load(row), vectors, strict=True)])
@@ -90,7 +91,7 @@ def attend(
     b: Builder, part: Int, parts: Int, results: Floats, queries: Floats, keys: Floats, values: Floats,
     query_lengths: Ints, key_lengths: Ints, batch: Int, heads: Int, workspace: Floats, longest: Int, *, size: int,
 ) -> None:  # fmt: skip
-    """Compute attention. `workspace` has `longest` floats per part, at least the largest number of keys."""
+    """Compute scaled dot-product attention. `workspace` has `longest` floats per thread, at least one for each key."""
     head, weights = _Head(b, size), workspace + part * longest
     for place in _places(query_lengths, key_lengths, batch, heads, size, part, parts):
         factor = head.weigh(weights, [each * size**-0.5 for each in head.load(queries + place.query)], keys, place)
@@ -103,9 +104,9 @@ def gradients(
     queries: Floats, keys: Floats, values: Floats, query_lengths: Ints, key_lengths: Ints, batch: Int, heads: Int,
     workspace: Floats, longest: Int, *, size: int,
 ) -> None:  # fmt: skip
-    """Backpropagate through `attend`, recomputing its weights.
+    """Compute the gradients of attention's queries, keys and values, recomputing the attention weights.
 
-    `for_keys` and `for_values` start at 0. `workspace` has `2 * longest` floats per part.
+    `for_keys` and `for_values` start at 0. `workspace` has `2 * longest` floats per thread.
     """
     head, weights = _Head(b, size), workspace + 2 * part * longest
     slopes = weights + longest

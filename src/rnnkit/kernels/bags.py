@@ -1,6 +1,6 @@
-"""Embedding bags: sums of a table's rows, and the sparse gradient of the table.
+"""Kernels for embedding bags: sums of an embedding table's rows, and the sparse gradient of the table.
 
-Bags lie end to end in `rows`. `lengths` has their sizes, or is null for one row per bag. `weights` may be null.
+`rows` has all bags' indices, concatenated. `lengths` has the bags' sizes, or is null for 1 each. `weights` may be null.
 """
 
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ def _entry(values: Value, index: Value, absent: float) -> Value:
 
 
 def _members(lengths: Value, first: Value, stop: Value, start: Value) -> Iterator[tuple[Value, Value]]:
-    """Each bag from `first` to `stop` with each of its positions in `rows`, which begin at `start`."""
+    """Emit a loop over the embedding bags `first` to `stop`, yielding (bag, entry number), counted from `start`."""
     b = lengths.builder
     position = b.variable(start)
     for bag in b.range(first, stop):
@@ -59,7 +59,7 @@ def _add_row(total: Value, source: Value, weight: Value, width: Value) -> None:
 
 
 def _is_malformed(height: Value, rows: Value, size: Value, lengths: Value, bags: Value) -> Value:
-    """Whether a row is outside the table, or the lengths do not add up to `size`."""
+    """Test whether an embedding index is outside the table, or the bags' lengths are not a valid split of `size`."""
     b = rows.builder
     total, wrong = b.variable(0), b.variable(_count_out_of_range(rows, size, height))
     for bag in b.range(bags):
@@ -74,7 +74,7 @@ def sum_bags(
     b: Builder, part: Int, parts: Int, sums: Floats, table: Floats, height: Int, width: Int,
     rows: Ints, size: Int, lengths: Ints, bags: Int, weights: Floats, failed: Ints,
 ) -> None:  # fmt: skip
-    """Sum each bag's weighted rows. If the bags are malformed, set `failed` and read nothing from the table."""
+    """Sum the weighted embeddings of each bag of indices. Invalid indices or lengths only set `failed`."""
     first, stop = b.share(bags, part, parts)
     start = b.variable(0)
     for bag in b.range(first):
@@ -90,7 +90,7 @@ def sum_bags(
 
 
 def merge_workspace_size(height: int) -> int:
-    """Floats that `merge_rows` needs: per 64 rows of the table, a bitmap and the count of earlier set bits."""
+    """Return the scratch floats needed to coalesce a table's gradient: a bitmap and a count per 64 table rows."""
     return 4 * (height // 64 + 1)
 
 
@@ -99,9 +99,9 @@ def merge_rows(
     b: Builder, part: Int, parts: Int, distinct: Ints, sums: Floats, found: Ints, height: Int, width: Int,
     gradients: Floats, rows: Ints, size: Int, lengths: Ints, bags: Int, weights: Floats, workspace: Ints,
 ) -> None:  # fmt: skip
-    """Add each bag's gradient to each of its rows, which are listed once each in ascending order. It has one part.
+    """Compute an embedding table's sparse gradient from the `gradients` of its bags, on one thread.
 
-    `found` receives their number, or is left alone if the bags are malformed.
+    `distinct` gets the rows used, ascending, `sums` their gradients, and `found` their number, unless input is invalid.
     """
     with b.when(~_is_malformed(height, rows, size, lengths, bags)):
         words, used = height // 64 + 1, b.variable(0)
@@ -124,7 +124,7 @@ def merge_rows(
 
 @kernel
 def check_merged(b: Builder, part: Int, parts: Int, failed: Ints, rows: Ints, size: Int, height: Int) -> None:
-    """Sets `failed` unless the rows ascend and lie in the table. It has one part."""
+    """Set `failed` unless the indices `rows` strictly ascend and lie in 0..height - 1. It runs on one thread."""
     wrong, last = b.variable(0), b.variable(-1)
     for position in b.range(size):
         wrong.add((rows[position] <= last.get()).to("i64"))

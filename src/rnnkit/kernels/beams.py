@@ -1,4 +1,4 @@
-"""One step of beam search: the likeliest ways to continue each item's hypotheses, without a softmax or a sort."""
+"""The kernel that extends a beam search by one token, finding the top continuations without a softmax or a sort."""
 
 import math
 
@@ -11,7 +11,7 @@ from rnnkit.kernels.values import Floats, Int, Ints, Value
 
 
 def _insert(best: Value, choices: Value, last: Value, score: Value, choice: Value) -> None:
-    """Insert into a descending list, whose last entry drops out. Of equal scores, the earlier stays ahead."""
+    """Insert a candidate into a top-k list sorted by score, dropping the last entry. Ties keep their order."""
     b = best.builder
     with b.when(score > best[last]):
         place = b.variable(last)
@@ -26,7 +26,7 @@ def continuations(
     b: Builder, part: Int, parts: Int, best: Floats, choices: Ints, width: Int, logits: Floats, rows: Int,
     classes: Int, log_probs: Floats, counts: Ints, wanted: Ints, closing: Ints, batch: Int, end: Int, barred: Int,
 ) -> None:  # fmt: skip
-    """Find each item's `wanted` best continuations, from its `counts` rows of `logits` and their `log_probs`.
+    """Select each item's `wanted` best one-token extensions of its `counts` beam hypotheses, one per row of `logits`.
 
     `best` (batch, width) starts at -inf and receives their log probabilities; `choices` receives row x classes + token.
     The token `barred` is never chosen, and only `end` where an item is `closing`.

@@ -1,4 +1,4 @@
-"""Writes one LLVM module: loops, branches, vectors and memory, in a form that reads like Python."""
+"""A builder that generates one module of LLVM IR (loops, branches, SIMD vectors, memory) from Python-like code."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ Count = Value | int | None
 
 @dataclass(slots=True)
 class Variable:
-    """A value that changes in a loop or a branch. It ends up in a register."""
+    """A mutable variable in generated code. It is allocated on the stack, and LLVM promotes it to a register."""
 
     slot: Value
     type: Type
@@ -30,7 +30,7 @@ class Variable:
 
 
 class Builder:
-    """Collects instructions. `for i in b.range(n)` and `with b.when(c)` write their Python body once."""
+    """Generates LLVM IR as text. `for i in b.range(n)` emits a loop and `with b.when(c)` a branch, around the body."""
 
     further_arguments: Value  # the words that a call passed after the kernel's declared parameters
 
@@ -62,7 +62,7 @@ class Builder:
         return Value(self, result, name)
 
     def define(self, name: str, body: Callable[..., None], types: Sequence[Type], linkage: str = "internal") -> None:
-        """Write the function `name`, whose instructions `body(builder, *parameters)` gives."""
+        """Define the LLVM function `name`, whose instructions are emitted by calling `body(builder, *parameters)`."""
         self._definitions[name] = ""  # a function precedes those that it calls, so the entry comes first
         outer = self._body, self._slots
         self._body, self._slots = [], []
@@ -73,7 +73,7 @@ class Builder:
         self._body, self._slots = outer
 
     def subroutine(self, name: str, body: Callable[..., None], *arguments: Value) -> None:
-        """Call a function of this module, which is written on first use."""
+        """Emit a call to the internal LLVM function `name`, and define it from `body` on first use."""
         if name not in self._definitions:
             self.define(name, body, [argument.type for argument in arguments])
         self.write(f"call void @{name}({', '.join(map(str, arguments))})")
@@ -92,7 +92,7 @@ class Builder:
     # Values
 
     def value(self, operand: Operand, like: Type | None = None) -> Value:
-        """A number or a scalar as a value of type `like`; by default int is i64 and float is float."""
+        """Convert a Python number to an IR constant of type `like` (default i64 or float), or broadcast a scalar."""
         if not isinstance(operand, Value):
             like = like or Type("float" if isinstance(operand, float) else "i64")
             return Value(self, like, like.literal(operand))
@@ -104,7 +104,7 @@ class Builder:
         return self.value(first, like), self.value(second, like)
 
     def splat(self, operand: Operand, lanes: int | None = None) -> Value:
-        """A vector with the same number in every lane."""
+        """Broadcast a scalar to every lane of a SIMD vector."""
         lanes = lanes or self.lanes
         if not isinstance(operand, Value):
             return self.value(operand, Type("float" if isinstance(operand, float) else "i32", lanes))
@@ -115,12 +115,12 @@ class Builder:
         return self.shuffle(first, first, [0] * lanes)
 
     def iota(self, lanes: int | None = None) -> Value:
-        """The i32 vector 0, 1, 2, ..."""
+        """Return the constant i32 vector of lane indices: 0, 1, 2, ..."""
         lanes = lanes or self.lanes
         return Value(self, Type("i32", lanes), "<" + ", ".join(f"i32 {lane}" for lane in range(lanes)) + ">")
 
     def shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
-        """The given lanes of the two vectors laid end to end."""
+        """Build a vector from the given lanes of the concatenation of `first` and `second`."""
         picks = ", ".join(f"i32 {lane}" for lane in lanes)
         result = Type(first.type.scalar, len(lanes))
         return self.emit(result, f"shufflevector {first}, {second}, <{len(lanes)} x i32> <{picks}>")
@@ -135,21 +135,21 @@ class Builder:
         return self.emit(first.type, f"select {condition}, {first}, {second}")
 
     def min(self, value: Operand, limit: Operand) -> Value:
-        """The smaller of the two; `value` if either is NaN."""
+        """Emit the elementwise minimum of two values. The result is `value` if either is NaN."""
         value, limit = self.unify(value, limit)
         return self.select(limit < value, limit, value)
 
     def max(self, value: Operand, limit: Operand) -> Value:
-        """The larger of the two; `value` if either is NaN."""
+        """Emit the elementwise maximum of two values. The result is `value` if either is NaN."""
         value, limit = self.unify(value, limit)
         return self.select(limit > value, limit, value)
 
     def apply(self, name: str, *arguments: Value) -> Value:
-        """An LLVM intrinsic whose arguments and result have one type, such as sqrt, fabs or copysign."""
+        """Emit a call to an LLVM intrinsic whose arguments and result have one type, such as sqrt or fabs."""
         return self.intrinsic(f"llvm.{name}.{arguments[0].type.suffix}", arguments[0].type, *arguments)
 
     def reduce(self, vector: Value, combine: Callable[[Value, Value], Value] = Value.__add__) -> Value:
-        """The sum of a vector's lanes, or what `combine` makes of them."""
+        """Reduce the lanes of a SIMD vector to one scalar with `combine`, by default addition."""
         while (half := vector.type.lanes // 2) > 1:
             low, high = (self.shuffle(vector, vector, range(start, start + half)) for start in (0, half))
             vector = combine(low, high)
@@ -170,12 +170,12 @@ class Builder:
         return Value(self, Type(scalar, pointer=True), name)
 
     def mask(self, count: Value | int, lanes: int | None = None) -> Value:
-        """True in the first `count` lanes. The count may be negative or larger than the vector."""
+        """Build a SIMD mask that is true in the first `count` lanes. `count` may be negative or exceed `lanes`."""
         lanes = lanes or self.lanes
         return self.iota(lanes) < self.max(self.min(count, lanes), 0).to("i32")
 
     def load(self, pointer: Value, count: Count = None, lanes: int | None = None, fill: float = 0) -> Value:
-        """A vector from memory. Lanes past `count` are not read, and hold `fill`."""
+        """Emit a load of a SIMD vector from memory. Lanes past `count` are not read, and hold `fill`."""
         result = Type(pointer.type.scalar, lanes or self.lanes)
         if count is None:
             return self.emit(result, f"load {result}, {pointer}, align 1")
@@ -183,7 +183,7 @@ class Builder:
         return self.intrinsic(f"llvm.masked.load.{result.suffix}.p0", result, pointer, mask, self.value(fill, result))
 
     def store(self, pointer: Value, value: Value, count: Count = None) -> None:
-        """Write a scalar or a vector. Lanes past `count` are not written."""
+        """Emit a store of a scalar or a SIMD vector to memory. Lanes past `count` are not written."""
         if count is None:
             self.write(f"store {value}, {pointer}, align 1")
         else:
@@ -211,7 +211,7 @@ class Builder:
         self.write(f"br label %{after}\n{after}:")
 
     def either(self, condition: Value) -> Iterator[bool]:
-        """`for holds in b.either(c)` writes its body twice: for when `c` holds, and for when it does not."""
+        """Emit an if/else. `for holds in b.either(c)` runs its body once per branch, with True and then False."""
         then, otherwise, after = self._name(), self._name(), self._name()
         self.write(f"br {condition}, label %{then}, label %{otherwise}\n{then}:")
         yield True
@@ -220,7 +220,7 @@ class Builder:
         self.write(f"br label %{after}\n{after}:")
 
     def switch(self, value: Value, cases: Sequence[int]) -> Iterator[int]:
-        """`for case in b.switch(value, cases)` writes its body for each case; the one equal to `value` runs."""
+        """Emit a switch on `value`. `for case in b.switch(value, cases)` runs its body once to emit each case."""
         labels, after = {case: self._name() for case in cases}, self._name()
         table = " ".join(f"{value.type} {case}, label %{label}" for case, label in labels.items())
         self.write(f"switch {value}, label %{after} [{table}]")
@@ -232,7 +232,7 @@ class Builder:
 
     @contextmanager
     def repeat(self, condition: Callable[[], Value]) -> Iterator[None]:
-        """A while loop."""
+        """Emit a while loop around the body of a `with` block. `condition` emits the loop's test."""
         test, body, after = self._name(), self._name(), self._name()
         self.write(f"br label %{test}\n{test}:")
         self.write(f"br {condition()}, label %{body}, label %{after}\n{body}:")
@@ -240,7 +240,7 @@ class Builder:
         self.write(f"br label %{test}\n{after}:")
 
     def range(self, start: Operand, stop: Operand | None = None, step: Operand = 1) -> Iterator[Value]:
-        """A counted loop, with a positive step."""
+        """Emit a counted loop like Python's `range`, yielding its index. `step` must be positive."""
         if stop is None:
             start, stop = 0, start
         counter = self.variable(start)
@@ -250,7 +250,7 @@ class Builder:
             counter.set(index + step)
 
     def vectors(self, size: Value | int, lanes: int | None = None) -> Iterator[tuple[Value, Count]]:
-        """Offsets and counts that cover `size` elements: a loop over whole vectors, then the part that is left."""
+        """Emit a SIMD loop over `size` elements. Yields (offset, None) for full vectors, (offset, count) for a tail."""
         lanes = lanes or self.lanes
         rest = size % lanes
         whole = size - rest
@@ -264,5 +264,5 @@ class Builder:
             yield self.value(whole), rest
 
     def share(self, size: Operand, part: Value, parts: Value) -> tuple[Value, Value]:
-        """The start and stop of share `part`, when `size` items are divided into `parts` near-equal shares."""
+        """Split `size` items into `parts` near-equal ranges, and return the start and stop of range number `part`."""
         return part * size // parts, (part + 1) * size // parts

@@ -18,12 +18,12 @@ _ORDINARY = Tensor, torch.nn.Parameter
 
 
 def is_tracing() -> bool:
-    """Whether something is tracing or transforming PyTorch's operations, and would miss a kernel's work."""
+    """Tell whether a JIT tracer, dispatch mode or functorch transform is active, which would miss a native kernel."""
     return bool(_is_tracing() or _len_torch_dispatch_stack() or _are_functorch_transforms_active())
 
 
 def _in_memory(tensors: Iterable[Tensor | None], dtype: torch.dtype) -> bool:
-    """Whether each tensor's memory holds its values."""
+    """Tell whether each tensor is a plain CPU tensor of `dtype` whose values can be read through its data pointer."""
     size = dtype.itemsize
     for each in tensors:
         if each is None:
@@ -49,7 +49,7 @@ def _require_storage(tensor: Tensor, stored: int) -> None:
 
 
 def can_use_kernel(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> bool:
-    """Whether these are real, dense CPU tensors of `dtype`, and nothing traces or transforms their operations."""
+    """Tell whether native code may read these tensors: they are dense, on the CPU, of `dtype`, and not being traced."""
     transformed = torch.compiler.is_compiling() or forward_ad._current_level >= 0 or is_tracing()
     return not transformed and _in_memory(tensors, dtype)
 
@@ -71,7 +71,7 @@ def save(ctx: Any, *tensors: Tensor | None) -> None:
 
 
 def saved(ctx: Any) -> tuple[Any, ...]:
-    """The saved tensors, checked to have their earlier shapes. Their type, strides and values may have changed.
+    """Return the tensors saved for the backward pass, after checking that their shapes have not changed.
 
     Autograd notices no change that is made through `.data`, through NumPy or by a hook on saved tensors.
     """
@@ -89,6 +89,6 @@ def _launcher(kernel: Kernel, parts: int, *arguments: type) -> tuple[Program, li
 
 
 def launch_parallel(kernel: Kernel, parts: int, *arguments: Argument) -> None:
-    """Run, in parallel, every part of a kernel whose first two parameters are `part` and `parts`."""
+    """Run a kernel as `parts` parallel tasks. Each gets its index, the number of tasks, and then `arguments`."""
     program, converters = _launcher(kernel, parts, *map(type, arguments))
     program(*map(operator.call, converters, arguments, strict=True))

@@ -1,4 +1,4 @@
-"""The loops of a linear-chain CRF: forward and backward sums, and Viterbi.
+"""Kernels for a linear-chain CRF: the forward-backward algorithm, the loss and its gradients, and Viterbi decoding.
 
 The states are the tags and then a boundary, so that a sequence of n tokens is a path of n + 1 steps from the boundary
 back to it. Rows over the states are padded to `width`, with -inf for scores and 0 for probabilities.
@@ -19,13 +19,13 @@ from rnnkit.kernels.softmax import exponentiate, largest
 from rnnkit.kernels.target import host
 from rnnkit.kernels.values import Float, Floats, Int, Ints, Value
 
-_SUMMED_POSITIONS = 256  # whose counts are added up in float32 before they join the float64 totals
+_SUMMED_POSITIONS = 256  # tokens whose transition counts are summed in float32 before joining the float64 totals
 _TINY = 1e-25  # a sum above this has lost nothing that matters to terms below 1e-38
-_MAX_VECTORS = 8  # of a row that are summed in registers
+_MAX_VECTORS = 8  # SIMD vectors of a row that are summed in registers at a time
 
 
 def layout(tags: int) -> tuple[int, int]:
-    """The `width` of a row, and the `vectors` in each of its equal blocks."""
+    """Return the padded width of a row of CRF state scores, and how many SIMD vectors of it are summed at a time."""
     lanes = host().lanes
     blocks = math.ceil((tags + 1) / (lanes * _MAX_VECTORS))
     vectors = math.ceil((tags + 1) / (lanes * blocks))
@@ -37,13 +37,13 @@ def tables_size(width: int) -> int:
 
 
 def workspace_size(width: int, longest: int) -> int:
-    """The number of workspace floats that one part needs."""
+    """Return the scratch floats that one thread needs to run the CRF on sequences of up to `longest` tokens."""
     return (3 * (longest + 2) + 3) * width
 
 
 @dataclass
 class _Tables:
-    """The transitions in the forms that the loops read. Each table has a row for each state."""
+    """Pointers to a CRF's transition matrix in four forms: log scores or their exponentials, by source or by target."""
 
     tags: Value
     width: Value
@@ -58,9 +58,9 @@ class _Tables:
 def prepare(
     b: Builder, part: Int, parts: Int, start: Floats, tags: Int, width: Int, transitions: Floats, allowed: Floats
 ) -> None:
-    """Fill the `_Tables` from `transitions` and the bytes of `allowed`, which are both (tags + 1, tags + 1).
+    """Precompute the CRF's transition tables at `start`: scores with -inf where not allowed, and exp(scores - max).
 
-    The weights are exp(scores - shift).
+    `transitions` and the byte mask `allowed` are both (tags + 1, tags + 1).
     """
     tables, states = _Tables(tags, width, start), tags + 1
     for source in b.range(states):
@@ -80,7 +80,7 @@ def prepare(
 
 
 class _Chain:
-    """Writes the loops over one sequence. Step 0 is the boundary, and so is step `length + 1`."""
+    """Emits the CRF's forward, backward and Viterbi loops for one sequence. Steps 0 and `length + 1` are its ends."""
 
     def __init__(self, tables: _Tables, vectors: int, emissions: Value, length: Value, workspace: Value) -> None:
         self.b, self.vectors, self.emissions, self.length = workspace.builder, vectors, emissions, length
@@ -89,15 +89,18 @@ class _Chain:
         self._steps = workspace + 3 * self.width
 
     def scores(self, step: Value) -> Value:
-        """The forward scores of a step, up to a constant."""
+        """Return a pointer to the CRF's forward log scores (log alpha) at a time step, up to a constant."""
         return self._steps + 3 * step * self.width
 
     def probabilities(self, step: Value) -> Value:
-        """exp(scores - their maximum)."""
+        """Return a pointer to the CRF's scaled forward probabilities at a time step: exp(scores - their maximum)."""
         return self.scores(step) + self.width
 
     def sums(self, step: Value) -> Value:
-        """The last step's probabilities times the weights; after `backward`, the marginals over that."""
+        """Return a pointer to the scaled probability of entering each CRF state at a time step, before its emission.
+
+        `backward` overwrites each with the state's marginal divided by it.
+        """
         return self.scores(step) + 2 * self.width
 
     def _row(self) -> Iterator[Value]:
@@ -119,7 +122,7 @@ class _Chain:
                 self._only_boundary(self.emitted, 0.0, -math.inf)
 
     def _product(self, result: Value, row: Value, table: Value, best: bool = False) -> None:
-        """A row times a table; if `best`, with max for the sum and + for the product."""
+        """Multiply a vector over the CRF's states by a transition matrix; if `best`, in the max-plus semiring."""
         b = self.b
         for block in b.range(0, self.width, self.vectors * b.lanes):
             totals = [b.variable(b.splat(-math.inf if best else 0.0)) for _ in range(self.vectors)]
@@ -132,14 +135,14 @@ class _Chain:
                 b.store(result + block + index * b.lanes, total.get())
 
     def _arrivals(self, step: Value, state: Value) -> Value:
-        """Put the score of reaching `state` from each state of the step before in `spare`, and give the largest."""
+        """Write to `spare` the score of entering `state` at `step` from each previous state, and return the best."""
         b, transitions = self.b, self.tables.scores_to + state * self.width
         for at in self._row():
             b.store(self.spare + at, b.load(self.scores(step - 1) + at) + b.load(transitions + at))
         return largest(self.spare, self.width)
 
     def _unsafe_states(self, sums: Value, relevant: Value, floor: float) -> Iterator[Value]:
-        """The states whose sums may have underflowed, among those whose `relevant` value is above `floor`."""
+        """Emit a loop over the CRF states whose `sums` may have underflowed and whose `relevant` exceeds `floor`."""
         b = self.b
         for at in self._row():
             unsafe = (b.load(sums + at) < _TINY) & (b.load(relevant + at) > floor)
@@ -155,7 +158,7 @@ class _Chain:
         return shift
 
     def forward(self) -> Value:
-        """The logarithm of the sum over all paths, in float64."""
+        """Run the CRF's forward algorithm, and return the log partition function in float64."""
         b, shift = self.b, self.tables.shift[0]
         total = b.variable(b.value(0.0).to("double"))
         self._only_boundary(self.scores(b.value(0)), 0.0, -math.inf)
@@ -174,7 +177,7 @@ class _Chain:
         return total.get() + self.scores(self.length + 1)[self.tags].to("double")
 
     def backward(self, counts: Value | None = None) -> Iterator[Value]:
-        """Run the backward recursion, after `forward`. Yields each position, last first, with its `marginals` ready.
+        """Run the CRF's backward algorithm after `forward`. Yields token indices, last first, with `marginals` set.
 
         A transition's expected count is its weight times the sum over steps of `probabilities(step - 1)[source]`
         times `sums(step)[target]`, plus what is added here to `counts[target, source]` for the unsafe sums.
@@ -207,7 +210,7 @@ class _Chain:
                 yield step - 2
 
     def viterbi(self, path: Value) -> None:
-        """Write the best path. It keeps no backpointers, and recomputes the choices along that one path."""
+        """Write the Viterbi path's tags to `path`. Backtracking recomputes each choice, without backpointers."""
         b = self.b
         self._only_boundary(self.scores(b.value(0)), 0.0, -math.inf)
         for step in b.range(1, self.length + 1):
@@ -234,9 +237,9 @@ def infer(
     b: Builder, part: Int, parts: Int, start: Floats, tags: Int, width: Int, emissions: Floats, lengths: Ints,
     batch: Int, tokens: Int, workspace: Floats, size: Int, totals: Ints, results: Floats, paths: Ints, *, vectors: int,
 ) -> None:  # fmt: skip
-    """Write the best tags to `paths` and their marginals to `results` or, without `paths`, all the marginals.
+    """Decode with a CRF: write the Viterbi tags to `paths` and their marginal probabilities to `results`.
 
-    `totals` receives each sequence's log-sum over paths, in float64.
+    If `paths` is null, `results` gets every tag's marginal. `totals` gets each sequence's log partition, in float64.
     """
     tables = _Tables(tags, width, start)
     for sequence, first, length in sequences(lengths, batch, tokens, part, parts):
@@ -259,10 +262,10 @@ def likelihood(
     batch: Int, tokens: Int, workspace: Floats, size: Int, losses: Ints, paths: Ints,
     gradients: Floats, counts: Floats, product_workspace: Floats, product_size: Int, *, vectors: int,
 ) -> None:  # fmt: skip
-    """Each sequence's negative log-likelihood in float64 and, unless `gradients` is null, the gradients of their sum.
+    """Compute each sequence's CRF negative log-likelihood in float64 and, unless `gradients` is null, the gradients.
 
-    `gradients` is for the emissions. `counts` is (parts, 4, width, width): the sum over parts of its first
-    matrices, transposed, is the gradient of the transitions, and the others are working memory.
+    `gradients` is for the emissions. `counts` is (threads, 4, width, width): the sum over threads of its first
+    matrices, transposed, is the gradient of the transitions, and the others are scratch.
     """
     tables, square = _Tables(tags, width, start), width * width
     counts = counts + 4 * part * square
@@ -312,7 +315,7 @@ def transition_gradient(
     b: Builder, part: Int, parts: Int, result: Floats, counts: Floats, shares: Int, states: Int, width: Int,
     factor: Float,
 ) -> None:  # fmt: skip
-    """`factor` times the (states, states) gradient that `likelihood` left in `shares` parts. It has one part."""
+    """Sum the CRF transition gradients that `shares` threads left in `counts`, times `factor`, on one thread."""
     b.copy(result, None, states * states)
     for share in b.range(shares):
         for target in b.range(states):

@@ -1,4 +1,4 @@
-"""A linear layer's three products, each shared among threads. Every matrix is contiguous."""
+"""Multithreaded kernels for a linear layer's forward pass and gradients. Every matrix is contiguous."""
 
 from rnnkit.kernels import products, summation
 from rnnkit.kernels.builder import Builder
@@ -7,7 +7,7 @@ from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.values import Floats, Int
 
 _BLOCK = 96  # rows that are given their bias just before they are multiplied, while they stay in cache
-_SUMMED_COLUMNS = 1024  # of the bias's gradient, whose float64 totals are on the stack
+_SUMMED_COLUMNS = 1024  # bias gradients that are summed at a time, with float64 totals on the stack
 
 
 @kernel
@@ -15,7 +15,7 @@ def affine(
     b: Builder, part: Int, parts: Int, results: Floats, inputs: Floats, rows: Int, depth: Int,
     packed: Floats, columns: Int, bias: Floats, workspace: Floats, workspace_size: Int, *, precision: Precision,
 ) -> None:  # fmt: skip
-    """results = inputs times a packed matrix, plus `bias` unless that is null. A part is a share of the rows."""
+    """Compute results = inputs @ prepacked weights + `bias`, which may be null. Threads divide the rows."""
     first, stop = b.share(rows, part, parts)
     for start in b.range(first, stop, _BLOCK):
         height = b.min(stop - start, _BLOCK)
@@ -33,7 +33,7 @@ def affine_unpacked(
     b: Builder, part: Int, parts: Int, results: Floats, inputs: Floats, rows: Int, depth: Int,
     weights: Floats, columns: Int, bias: Floats, *, transposed: bool,
 ) -> None:  # fmt: skip
-    """Compute `affine` for a few rows and an unpacked matrix. A part is a share of the columns."""
+    """Compute results = inputs @ weights + `bias` for a few rows, without prepacking. Threads divide the columns."""
     first, stop = products.share_columns(b, columns, part, parts)
     with b.when(bias.given):
         for row in b.range(rows):
@@ -49,7 +49,7 @@ def parameter_gradients(
     b: Builder, part: Int, parts: Int, weights: Floats, bias: Floats, gradients: Floats, columns: Int,
     inputs: Floats, rows: Int, depth: Int, workspace: Floats, workspace_size: Int, *, precision: Precision,
 ) -> None:  # fmt: skip
-    """The gradients of the (columns, depth) weights and of the bias, for rows > 0. Either may be null."""
+    """Write a linear layer's gradients to `weights` (columns, depth) and `bias`; either may be null. Needs rows > 0."""
     with b.when(weights.given):
         products.weight_gradient(b.target, precision=precision).invoke(
             b, part, parts, gradients, columns, columns, inputs, depth, 0, rows, depth, weights, depth, 0,

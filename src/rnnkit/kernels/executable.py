@@ -18,7 +18,7 @@ _MAP_FIXED = 0x10
 
 
 def is_denied() -> bool:
-    """Whether this process is restricted in that way. If so, this also turns off PyTorch's use of oneDNN.
+    """Tell whether this process is forbidden to execute memory that it wrote. If so, also turn off PyTorch's oneDNN.
 
     oneDNN generates code too, so that every convolution would fail. PyTorch has kernels of its own for them.
     """
@@ -34,7 +34,7 @@ is_denied()  # a network may run a convolution before it loads a kernel
 
 
 def remap(start: int, size: int) -> None:
-    """Replace the pages that hold this code by an executable copy. The address stays, so the code remains linked."""
+    """Replace the pages of JIT code at `start` by an executable file mapping of the same bytes, at the same address."""
     first = start - start % mmap.PAGESIZE
     pages = ctypes.string_at(first, -(-(start + size - first) // mmap.PAGESIZE) * mmap.PAGESIZE)
     signature = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_size_t, c_int, c_int, c_int, c_long, use_errno=True)

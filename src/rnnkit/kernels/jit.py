@@ -1,4 +1,4 @@
-"""Turns LLVM text into machine code in this process, through a cache on disk."""
+"""JIT-compiles LLVM IR to machine code and loads it into this process, with a cache on disk."""
 
 import hashlib
 import os
@@ -62,14 +62,14 @@ def _optimised(text: str, target: Target, machine: llvm.TargetMachine) -> llvm.M
 
 
 def assembly(text: str, target: Target) -> str:
-    """The assembly code for any target, whether or not this processor can run it."""
+    """Compile LLVM IR to an assembly listing for `target`, whether or not this processor can run it."""
     with _lock:
         machine = _machine(target)
         return str(machine.emit_assembly(_optimised(text, target, machine)))
 
 
 def fingerprint(text: str, target: Target) -> str:
-    """A cache key: the hash of everything that the machine code depends on."""
+    """Hash LLVM IR with the LLVM version and the target processor, as the cache key of its machine code."""
     parts = (llvmlite.__version__, str(llvm.llvm_version_info), target.triple, target.cpu, _features(target), text)
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:40]
 
@@ -83,7 +83,7 @@ def cache_folder() -> Path:
 
 @cache
 def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    """A private folder that is removed when the process ends."""
+    """Create a private cache folder for a user who has no home folder. It is removed when the process ends."""
     return tempfile.TemporaryDirectory(prefix="rnnkit-", ignore_cleanup_errors=True)
 
 
@@ -92,7 +92,7 @@ def _seal(name: str, code: bytes) -> bytes:
 
 
 def _read_cached(name: str) -> bytes | None:
-    """The stored code, unless it is missing, damaged, or could have been written by another user."""
+    """Read machine code from the disk cache. None if it is missing, damaged, or writable by another user."""
     with suppress(OSError), open(cache_folder() / name, "rb") as file:
         status = os.fstat(file.fileno())
         seal, code = file.read(32), file.read()
@@ -111,7 +111,7 @@ def _write_cached(name: str, code: bytes) -> None:
 
 
 def load(text: str, target: Target, symbols: Mapping[str, int]) -> int:
-    """The address of the module's entry, its first function. `symbols` has the addresses of those that it calls."""
+    """Compile LLVM IR, or read it from the cache, link it to `symbols`, and return its entry function's address."""
     name = fingerprint(text, target)
     with _lock:
         machine = _machine(target)

@@ -27,7 +27,7 @@ _SLOT_SHIFT = 50
 
 
 def slot(index: int) -> int:
-    """A placeholder, in a call, for argument `index` of `Program.__call__`. Offsets may be added to it."""
+    """Return a placeholder that a `Program` replaces by its run-time argument `index`. Offsets may be added to it."""
     return (index + 1) << _SLOT_SHIFT
 
 
@@ -66,9 +66,9 @@ def _run_tasks(b: Builder, first: Value, stop: Value, context: Value) -> None:
 
 @kernel
 def dispatch(b: Builder, parallel_for: Int, phases: Int, program: Ints) -> None:
-    """Run an encoded program.
+    """Interpret an encoded `Program`: run its phases in order, and each phase's tasks on PyTorch's thread pool.
 
-    A phase is its size in words, the number of its tasks, where each begins, and their calls, ended by a zero.
+    A phase is encoded as its size in words, its number of tasks, their offsets, and each one's calls, ended by a zero.
     """
     context = b.array("i64", 2)
     context[1] = b.further_arguments.to("i64")  # the slots
@@ -96,13 +96,13 @@ def _packer(slots: int) -> Callable[..., bytes]:
 
 
 class _Threads:
-    """The address of `torch_parallel_for`. A forked child has none of its parent's threads, and runs serially."""
+    """Holds the address of PyTorch's `torch_parallel_for`, or 0 in a forked child, which must run serially."""
 
     parallel_for = ctypes.cast(ctypes.CDLL(torch._C.__file__).torch_parallel_for, ctypes.c_void_p).value or 0
 
 
 def _use_one_thread() -> None:
-    """Run serially in a forked child, as a DataLoader does, since it would wait for the parent's threads."""
+    """Switch a forked child to one thread, as a DataLoader does, since the parent's thread pool is gone."""
     _Threads.parallel_for = 0
     torch.set_num_threads(1)
 
@@ -111,12 +111,12 @@ os.register_at_fork(after_in_child=_use_one_thread)
 
 
 def threads() -> int:
-    """How many tasks can run at once."""
+    """Return the number of threads that kernels may use: PyTorch's setting, or 1 in a forked child."""
     return torch.get_num_threads() if _Threads.parallel_for else 1
 
 
 class Program:
-    """Phases of calls, encoded once and run any number of times, from any thread."""
+    """A reusable list of kernel calls, grouped into sequential phases of parallel tasks, and run by one native call."""
 
     def __init__(self, *phases: Phase) -> None:
         self._words = array("q")
@@ -140,7 +140,7 @@ class Program:
         self._run(_packer(len(slots))(_Threads.parallel_for, self._phases, self._address, *slots))
 
     def bind(self, *slots: int, more: int) -> tuple[Callable[[bytes], None], Callable[..., bytes]]:
-        """Gives `run` and `pack`: while this program lives, `run(pack(*rest))` is a quicker `self(*slots, *rest)`."""
+        """Fix the leading arguments. Returns `run, pack`: `run(pack(*rest))` is a faster `self(*slots, *rest)`."""
         pack = _packer(len(slots) + more)
         return self._run, partial(pack, _Threads.parallel_for, self._phases, self._address, *slots)
 
@@ -150,5 +150,5 @@ class Program:
 
 
 def parts_for(work: float, grain: float) -> int:
-    """The number of threads to use for `work`, such that each gets at least `grain` of it."""
+    """Choose the number of threads for an amount of `work`, such that each gets at least `grain` of it."""
     return max(1, min(threads(), int(work / grain)))

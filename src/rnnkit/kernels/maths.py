@@ -1,4 +1,4 @@
-"""Elementary functions on float32 vectors or scalars, to within a few units in the last place.
+"""Emits exp, log, tanh and similar functions on float32 vectors or scalars, to a few units in the last place.
 
 NaN and infinity come out as they do in PyTorch. Denormal results are zero, as everywhere inside a kernel.
 """
@@ -29,7 +29,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _split_exp(x: Value, halved: bool = False) -> tuple[Value, Value]:
-    """exp(x) as a factor near 1 and a power of two, or half that power. It is 0 for an exponent of -127."""
+    """Compute exp(x) as a factor near 1 and a power of two, halved if `halved`. A power of 2^-127 becomes 0."""
     bias = ROUNDER + 127 - halved
     shifted = x * math.log2(math.e) + bias
     exponent = shifted - bias
@@ -58,7 +58,7 @@ def tanh(x: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    """x = m 2^e with m in [sqrt(1/2), sqrt(2)), and log m = 2 artanh((m - 1) / (m + 1))."""
+    """Compute ln x as e ln 2 + 2 artanh((m - 1) / (m + 1)), where x = m 2^e and m is in [sqrt(1/2), sqrt(2))."""
     b = x.builder
     bits = x.view("i32")
     exponent = (bits - 0x3F3504F3).signed_shift(23)
@@ -71,7 +71,7 @@ def log(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """log(1 + x), corrected for the rounding of the sum."""
+    """Compute log(1 + x), with a correction for the rounding of 1 + x that keeps it accurate for small x."""
     b = x.builder
     total = x + 1.0
     kept = total - 1.0
@@ -79,7 +79,7 @@ def log1p(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    """The Taylor series near zero, and elsewhere formula 7.1.26 of Abramowitz and Stegun."""
+    """Compute the error function: by its Taylor series near zero, elsewhere by Abramowitz and Stegun's 7.1.26."""
     b = x.builder
     square = x * x
     terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(7)]

@@ -1,4 +1,4 @@
-"""Working memory for kernels.
+"""Allocates the tensors and scratch memory that kernels use, from a pool that recycles large buffers.
 
 The C allocator hands large blocks back to the system at once, so that each training update would fault in every page
 of its buffers again, at about the cost of the arithmetic. Large blocks are kept here instead, up to a limit.
@@ -52,7 +52,7 @@ def _acquire(size: int) -> mmap.mmap:
 
 @lru_cache(maxsize=1024)
 def allocator(shape: tuple[int, ...], transposed: bool = False) -> Callable[[], Tensor]:
-    """Makes uninitialised float32 tensors of one shape, aligned to a cache line. Large ones are reused once freed.
+    """Return a function that allocates uninitialised, aligned float32 tensors of `shape`. Large ones are pooled.
 
     They are contiguous or, if `transposed`, would be contiguous with their first two axes swapped.
     """
@@ -85,7 +85,7 @@ _workspace = _Workspace()
 
 
 def workspace(size: int) -> tuple[int, object]:
-    """The address of `size` scratch floats for one call from this thread, and the object that keeps them alive."""
+    """Return the address of `size` floats of scratch, which this thread reuses, and the object that owns them."""
     if size > _workspace.size:
         memory = empty(size)
         if 4 * size > _MAX_KEPT_WORKSPACE:
@@ -106,5 +106,5 @@ class Arena:
         return start
 
     def stride(self) -> int:
-        """The size as a row stride: an odd number of cache lines, so that rows fall in different cache sets."""
+        """Return the size rounded up to an odd number of cache lines, a row stride that avoids cache set conflicts."""
         return self.size | 16

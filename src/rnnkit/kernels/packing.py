@@ -1,7 +1,7 @@
-"""Lays a matrix out for `tiles.block`.
+"""Packs weight matrices: rearranges them into the order in which the matrix multiplication kernel reads them.
 
-A packed matrix is a run of panels, each `target.panel` columns wide. A panel is a row of words for each step along
-the summed axis, then one more row, which for int8 holds the scale of each column. Missing columns are zero.
+A packed matrix is a series of panels, each `target.panel` columns wide. A panel has rows of 32-bit words along the
+summed axis, then one more row, which for int8 holds the scale of each column. Missing columns are zero.
 """
 
 from rnnkit.kernels.builder import Builder, Count
@@ -20,7 +20,7 @@ from rnnkit.kernels.values import Floats, Int, Ints, Operand, Value
 
 
 def packed_size(depth: int, columns: int, precision: Precision) -> int:
-    """The number of words in a packed matrix."""
+    """Return the number of 32-bit words that a (depth, columns) matrix takes once packed for multiplication."""
     panel = host().panel
     return -(-columns // panel) * panel * (count_words(depth, precision) + 1)
 
@@ -31,7 +31,7 @@ def count_panels(columns: Value) -> Value:
 
 
 def row_at(matrix: Value, stride: Value, index: Value, row: Operand) -> Value:
-    """A pointer to a row of a matrix, looked up through `index` unless that is null."""
+    """Return a pointer to `matrix[index[row]]`, or to `matrix[row]` if `index` is null."""
     b = matrix.builder
     place = b.variable(row)
     with b.when(index.given):
@@ -53,7 +53,7 @@ def pack_transposed(
     b: Builder, part: Int, parts: Int, packed: Floats, matrix: Floats, stride: Int, depth: Int, columns: Int,
     *, precision: Precision,
 ) -> None:  # fmt: skip
-    """Pack a (columns, depth) matrix, which is how a linear layer holds its weights."""
+    """Rearrange a linear layer's (columns, depth) weights into the column panels that the matmul kernel reads."""
     panel, in_word = b.target.panel, VALUES_IN_WORD[precision]
     words = count_words(depth, precision)
     first, stop = b.share(count_panels(columns), part, parts)
@@ -87,7 +87,7 @@ def pack(
     b: Builder, part: Int, parts: Int, packed: Floats, matrix: Floats, stride: Int, index: Ints, depth: Int,
     columns: Int, *, precision: Precision,
 ) -> None:  # fmt: skip
-    """Pack a (depth, columns) matrix, whose rows are picked by `index` if it is given. Not for int8."""
+    """Rearrange a (depth, columns) matrix into the matmul kernel's column panels. `index` may pick rows. No int8."""
     panel, in_word = b.target.panel, VALUES_IN_WORD[precision]
     words = count_words(depth, precision)
     first, stop = b.share(count_panels(columns), part, parts)

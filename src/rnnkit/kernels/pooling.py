@@ -1,4 +1,4 @@
-"""The maximum over each sequence of a ragged batch, whose lengths have been checked."""
+"""Kernels for max pooling over time in a batch of concatenated sequences. The caller has checked the lengths."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from rnnkit.kernels.values import Floats, Int, Ints, Value
 
 
 def sequences(lengths: Value, batch: Value, tokens: Value, part: Value, parts: Value) -> Iterator[tuple[Value, ...]]:
-    """The number, first token and length of each sequence that begins in this part's share of the tokens."""
+    """Emit a loop over the sequences assigned to thread `part` of `parts`, yielding (index, first token, length)."""
     b = lengths.builder
     first, stop = b.share(tokens + 1, part, parts)
     start = b.variable(0)
@@ -38,7 +38,7 @@ def gradients(
     b: Builder, part: Int, parts: Int, results: Floats, data: Floats, tokens: Int, width: Int, lengths: Ints,
     batch: Int, pooled: Floats, incoming: Floats,
 ) -> None:  # fmt: skip
-    """Route each `incoming` gradient to the first token that has the `pooled` value."""
+    """Backpropagate max pooling: route each `incoming` gradient to the first token that has the `pooled` maximum."""
     for sequence, first, length in sequences(lengths, batch, tokens, part, parts):
         for at, count in b.vectors(width):
             highest = b.load(pooled + sequence * width + at, count)

@@ -1,7 +1,7 @@
-"""How products are computed in float32, bfloat16 and int8.
+"""Emits the conversions and dot-product instructions for matrix multiplication in float32, bfloat16 and int8.
 
-Both factors are held in 32-bit words: one float32, two bfloat16 or four int8 values that are neighbours along the
-summed axis. One `dot` step multiplies two vectors of words, so the loops round it are the same for all three.
+Both matrices are held in 32-bit words: one float32, two bfloat16 or four int8 values that are neighbours along the
+summed axis. One `dot` multiplies two vectors of words, so the loops round it are the same for all three.
 """
 
 from typing import Literal
@@ -16,17 +16,17 @@ VALUES_IN_WORD: dict[Precision, int] = {"float32": 1, "bfloat16": 2, "int8": 4}
 
 
 def count_words[Size: (int, Value)](size: Size, precision: Precision) -> Size:
-    """The number of 32-bit words that hold `size` values."""
+    """Return the number of 32-bit words that hold `size` values of the given precision."""
     return (size + (VALUES_IN_WORD[precision] - 1)) // VALUES_IN_WORD[precision]
 
 
 def weight_offset(b: Builder) -> int:
-    """x86 multiplies unsigned by signed bytes, so there int8 weights are stored with 128 added."""
+    """Return the zero point of int8 weights: 128 with x86's VNNI, which needs one side unsigned, and otherwise 0."""
     return 128 if b.target.int8 and not b.target.arm else 0
 
 
 def to_bfloat16(values: Value) -> Value:
-    """Round to nearest even; the result is an i16 vector."""
+    """Convert a float32 vector to bfloat16, rounding to nearest even, and return its bits as an i16 vector."""
     b = values.builder
     if b.target.bfloat16:
         return values.to("bfloat").view("i16")
@@ -36,7 +36,7 @@ def to_bfloat16(values: Value) -> Value:
 
 
 def load_words(source: Value, count: Count, precision: Precision, scale: Value | None = None) -> Value:
-    """A vector of words from the next `count` floats, and zeros after them. int8 values are divided by `scale`."""
+    """Load `count` floats, convert them to `precision` and pack them in one zero-padded vector. int8 uses `scale`."""
     b = source.builder
     values = b.load(source, count, lanes=b.lanes * VALUES_IN_WORD[precision])
     if precision == "bfloat16":
@@ -48,7 +48,7 @@ def load_words(source: Value, count: Count, precision: Precision, scale: Value |
 
 
 def int8_scale(source: Value, size: Value) -> Value:
-    """The symmetric int8 quantisation scale of a row of floats. It is NaN if the row is not finite."""
+    """Compute the symmetric int8 quantisation scale of `size` floats, max |x| / 127. NaN if any is not finite."""
     b = source.builder
     largest = b.variable(b.splat(0))
     for at, count in b.vectors(size):  # magnitudes compare as their bits do, with NaN above infinity
@@ -58,7 +58,7 @@ def int8_scale(source: Value, size: Value) -> Value:
 
 
 def dot(total: Value, weights: Value, inputs: Value, precision: Precision) -> Value:
-    """Add the products of two vectors of words to `total`, which is i32 for int8 and float otherwise."""
+    """Multiply-accumulate two SIMD vectors of packed values into `total`, which is i32 for int8, else float32."""
     b, lanes = total.builder, total.type.lanes
     if precision == "float32":
         return b.apply("fmuladd", weights, inputs, total)

@@ -1,8 +1,8 @@
-"""Matrix products: rows times a weight matrix, and the gradient of that matrix.
+"""Kernels for matrix multiplication: input rows times a weight matrix, and the gradient of that matrix.
 
 `multiply` and `multiply_unpacked` take the same arguments, so a kernel can be handed either:
 
-    part, parts          this call computes one of `parts` shares of the columns
+    part, parts          this call computes slice `part` of the columns, which `parts` threads divide
     inputs, stride, index, rows, depth
                          the left factor; its rows are picked by `index` unless that is null
     weights, weight_stride, columns
@@ -57,7 +57,7 @@ def _convert_row(destination: Value, source: Value, depth: Value, precision: Pre
 
 
 def _rows_from(first: Value, matrix: Value, stride: Value, index: Value) -> tuple[Value, Value]:
-    """A matrix and its index without their first rows."""
+    """Skip the `first` rows of a matrix: advance its row `index` if there is one, and otherwise its pointer."""
     b = first.builder
     return b.select(index.given, matrix, matrix + first * stride), b.select(index.given, index + first, index)
 
@@ -68,7 +68,7 @@ def multiply(
     weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, result_index: Ints,
     accumulate: Int, backwards: Int, workspace: Floats, prefetch_list: Ints, *, precision: Precision,
 ) -> None:  # fmt: skip
-    """Rows times a packed matrix."""
+    """Multiply `inputs` (rows, depth) by prepacked `weights` (depth, columns). Threads divide the columns."""
     panel = b.target.panel
     words = count_words(depth, precision)
     panel_size = (words + 1) * panel
@@ -102,7 +102,7 @@ def multiply(
 
 
 def share_columns(b: Builder, columns: Value, part: Value, parts: Value) -> tuple[Value, Value]:
-    """A part's columns in `multiply_unpacked` and `weight_gradient`: whole cache lines."""
+    """Return the start and stop of the matrix columns that thread `part` of `parts` computes, in whole cache lines."""
     first, stop = b.share((columns + 15) >> 4, part, parts)
     return b.min(first << 4, columns), b.min(stop << 4, columns)
 
@@ -116,7 +116,7 @@ def _in_groups(b: Builder, count: Value, size: int, body: Callable[[list[Value]]
 
 
 def _sum_each(vectors: list[Value]) -> Value:
-    """The sum of each vector, as the lanes of one."""
+    """Sum each SIMD vector horizontally, and return the sums as the lanes of one vector."""
     b, count = vectors[0].builder, len(vectors)
     while len(vectors) > 1 or vectors[0].type.lanes > count:
         pairs = list(zip(vectors[::2], vectors[1::2] or vectors, strict=True))
@@ -131,11 +131,11 @@ def multiply_unpacked(
     weights: Floats, weight_stride: Int, columns: Int, results: Floats, result_stride: Int, result_index: Ints,
     accumulate: Int, backwards: Int, workspace: Floats, prefetch_list: Ints, *, transposed: bool,
 ) -> None:  # fmt: skip
-    """Multiply rows by an unpacked float32 matrix, (columns, depth) if `transposed`. It suits few rows."""
+    """Multiply a few input rows by float32 `weights` without prepacking. They are (columns, depth) if `transposed`."""
     first, stop = share_columns(b, columns, part, parts)
 
     def dot_products(column: Value, some: list[Value]) -> None:
-        """Four columns; past the last, it is read again and not written."""
+        """Add the dot products of the input rows `some` with up to four weight rows to the result, from `column` on."""
         sources = [row_at(inputs, stride, index, row) for row in some]
         factors = [weights + b.min(column + each, stop - 1) * weight_stride for each in range(4)]
         totals = [[b.variable(b.splat(0.0)) for _ in factors] for _ in some]
@@ -183,9 +183,9 @@ def weight_gradient(
     inputs: Floats, stride: Int, index: Ints, rows: Int, depth: Int, results: Floats, result_stride: Int,
     accumulate: Int, workspace: Floats, *, precision: Precision,
 ) -> None:  # fmt: skip
-    """results (columns, depth) = gradients (rows, columns) transposed, times inputs (rows, depth), for rows > 0.
+    """Compute a weight matrix's gradient: results (columns, depth) = gradients.T @ inputs, over rows > 0 examples.
 
-    A part is a share of the result's rows. `workspace` is this call's own `gradient_workspace_size` floats.
+    Threads divide the result's rows. `workspace` is this call's own `gradient_workspace_size` floats.
     """
     panel, max_rows = b.target.panel, _GRADIENT_WORDS * VALUES_IN_WORD[precision]
     packer = pack(b.target, precision=precision)
@@ -203,7 +203,7 @@ def weight_gradient(
         depth = b.select(rows.equals(1), 0, depth)
 
     def add_products(first_row: Value, first: Value, stop: Value, start: Value, width: Value) -> None:
-        """One span of rows, for the result's rows from `first` to `stop` and `width` of its columns from `start`."""
+        """Add gradients.T @ inputs over `span` rows from `first_row` to results[first:stop, start : start + width]."""
         for row in b.range(first_row, b.min(first_row + span, rows), max_rows):
             height = b.min(rows - row, max_rows)
             words = count_words(height, precision)

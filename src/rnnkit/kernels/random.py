@@ -11,14 +11,14 @@ from rnnkit.kernels.values import Float, Floats, Int, Value
 
 
 def _mix(bits: Value) -> Value:
-    """The finaliser of MurmurHash3: each input bit flips about half of the output bits."""
+    """Hash 32-bit integers with MurmurHash3's finaliser: each input bit flips about half of the output bits."""
     bits = (bits ^ bits >> 16) * 0x85EBCA6B
     bits = (bits ^ bits >> 13) * 0xC2B2AE35
     return bits ^ bits >> 16
 
 
 def random_bits(seed: Value, at: Value) -> Value:
-    """24 random bits in each lane of an i32 vector, for the elements from `at` on of the stream that `seed` names."""
+    """Generate 24 random bits per lane of an i32 vector, by hashing `seed` with the counters `at`, `at` + 1, ..."""
     key = (seed >> 32) + (at >> 32)
     return _mix(_mix((at.builder.iota() + at.to("i32")) ^ seed.to("i32")) + key.to("i32")) >> 8
 
@@ -37,14 +37,14 @@ def _drop(
 
 
 def new_seed() -> int:
-    """A seed from PyTorch's generator, small enough to be a kernel's argument."""
+    """Draw a random seed from PyTorch's generator, small enough to be passed as a kernel's argument."""
     return int(torch.randint(2**49, (), device="cpu"))
 
 
 def drop(result: Tensor, source: Tensor | None, probability: float, kept: float, seed: int) -> Tensor:
-    """Fill `result` with 0 at the given probability and `kept` elsewhere, times `source` if there is one.
+    """Write `source` with dropout applied to `result`: elements are zeroed with `probability`, or scaled by `kept`.
 
-    Both tensors are contiguous float32 on the CPU, and of one shape.
+    Without `source` it writes the mask itself. Both tensors are contiguous float32 on the CPU, and of one shape.
     """
     size, threshold = result.numel(), round(probability * 2**24)
     launch_parallel(_drop(), parts_for(size, 20_000), result, source, size, seed, threshold, kept)

@@ -1,4 +1,4 @@
-"""The loop that samples sequences from a network, one token at a time."""
+"""Kernels that sample tokens from logits with temperature, top-k and top-p, and run a whole generation loop."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _ONE = 0x3F800000  # the bits of 1.0
 
 
 def _sum_from(weights: Value, size: Value, floor: Value, term: Callable[[Value], Value | float]) -> Value:
-    """The sum of `term` over the weights that are at least `floor`, which is positive."""
+    """Sum `term(weight)` over the sampling weights that are at least the positive threshold `floor`."""
     b = weights.builder
     total = b.variable(b.splat(0.0))
     for at, count in b.vectors(size):
@@ -22,7 +22,7 @@ def _sum_from(weights: Value, size: Value, floor: Value, term: Callable[[Value],
 
 
 def _highest_floor(b: Builder, lowest: Value, enough: Callable[[Value], Value]) -> Value:
-    """The highest floor from `lowest` to 1 that keeps `enough`. Positive floats are ordered as their bits are."""
+    """Find the largest threshold from `lowest` to 1 for which `enough` holds, by bisection on the floats' bits."""
     low, high = b.variable(lowest.view("i32")), b.variable(b.value(_ONE + 1).to("i32"))
     with b.repeat(lambda: high.get() - low.get() > 1):
         middle = low.get() + (high.get() - low.get() >> 1)
@@ -60,7 +60,7 @@ def _draw(weights: Value, size: Value, top_k: Value, top_p: Value, uniform: Valu
 def _weigh(
     weights: Value, logits: Value, size: Value, inverse_temperature: Value, barred: Value, failed: Value
 ) -> None:
-    """Turn logits into sampling weights whose largest is 1. NaN or +inf sets `failed`."""
+    """Turn logits into unnormalised probabilities at a temperature, the largest being 1. NaN or +inf sets `failed`."""
     b = weights.builder
     b.copy(weights, logits, size)
     with b.when(barred >= 0):
@@ -78,7 +78,7 @@ def choose(
     b: Builder, part: Int, parts: Int, logits: Floats, classes: Int, weights: Floats, tokens: Ints, uniforms: Floats,
     rows: Int, inverse_temperature: Float, top_k: Int, top_p: Float, barred: Int, failed: Ints,
 ) -> None:  # fmt: skip
-    """Draw one of `tokens` from each row of `logits`, as a step of `generate` does. It has one part."""
+    """Sample one token per row of `logits` into `tokens`, with temperature, top-k and top-p, on one thread."""
     for row in b.range(rows):
         _weigh(weights, logits + row * classes, classes, inverse_temperature, barred, failed)
         tokens[row] = _draw(weights, classes, top_k, top_p, uniforms[row])
@@ -90,12 +90,12 @@ def generate(
     classes: Int, weights: Floats, tokens: Ints, uniforms: Floats, rows: Int, steps: Int,
     inverse_temperature: Float, top_k: Int, top_p: Float, barred: Int, end: Int, failed: Ints,
 ) -> None:  # fmt: skip
-    """Draw the `tokens` (steps + 1, rows) that are -1, after the first row, until every sequence has drawn `end`.
+    """Generate sequences token by token: fill in the -1 entries of `tokens` (steps + 1, rows) until each draws `end`.
 
-    A step copies each token's row of `table` to `inputs`, runs `calls`, which are ended by a zero and leave `logits`
-    (rows, classes), and draws with one of `uniforms` (steps, rows). The token `barred` is never drawn.
+    A step copies each token's row of the embedding `table` to `inputs`, runs the network (`calls`, ended by a zero) to
+    get `logits` (rows, classes), and samples with one of `uniforms` (steps, rows). The token `barred` is never drawn.
     `barred` and `end` may be -1. `end` and the tokens after it are left as -1.
-    `weights` is scratch for a row of logits. It has one part: the calls may use threads themselves.
+    `weights` is scratch for a row of logits. The loop runs on one thread, but the calls may use more.
     """
     step, going = b.variable(0), b.variable(1)
     with b.repeat(lambda: (step.get() < steps) & (going.get() > 0)):

@@ -1,4 +1,4 @@
-"""Softmax cross-entropy over the rows of a contiguous matrix."""
+"""Kernels for softmax cross-entropy and its gradient, over the rows of a contiguous matrix of logits."""
 
 import math
 
@@ -12,7 +12,7 @@ LOWEST = -3.4e38  # stands for the maximum of scores that are all -inf, so that 
 
 
 def largest(values: Value, size: Value) -> Value:
-    """The maximum of the values that are not NaN, and at least `LOWEST`."""
+    """Compute the maximum of `size` floats, ignoring NaN. It is finite even if all of them are -inf."""
     b = values.builder
     highest = b.variable(b.splat(LOWEST))
     for at, count in b.vectors(size):
@@ -21,7 +21,7 @@ def largest(values: Value, size: Value) -> Value:
 
 
 def exponentiate(results: Value | None, values: Value, size: Value, shift: Value) -> Value:
-    """The sum of exp(values - shift). The terms are stored if there is a place for them."""
+    """Compute the sum of exp(values - shift), and store the terms in `results` unless that is None."""
     b = values.builder
     total = b.variable(b.splat(0.0))
     for at, count in b.vectors(size):
@@ -37,7 +37,7 @@ def losses(
     b: Builder, part: Int, parts: Int, results: Floats, normalisers: Floats,
     logits: Floats, rows: Int, classes: Int, targets: Ints, smoothing: Float, failed: Ints,
 ) -> None:  # fmt: skip
-    """Compute each row's loss. A target out of range sets `failed`.
+    """Compute the softmax cross-entropy of each row of `logits`. A target out of range sets `failed`.
 
     `normalisers` receives each row's maximum and its sum of exp(logit - maximum).
     """
@@ -63,7 +63,7 @@ def gradients(
     b: Builder, part: Int, parts: Int, results: Floats, normalisers: Floats,
     logits: Floats, rows: Int, classes: Int, targets: Ints, smoothing: Float, factors: Floats,
 ) -> None:  # fmt: skip
-    """results = (softmax(logits) - the smoothed one_hot(targets)), each row times its factor."""
+    """Compute cross-entropy's gradient: softmax(logits) minus the smoothed one-hot target, times each row's factor."""
     for row in b.range(*b.share(rows, part, parts)):
         scores, result, factor = logits + row * classes, results + row * classes, factors[row]
         shift, scale, target = normalisers[2 * row], factor / normalisers[2 * row + 1], targets[row]

@@ -1,4 +1,4 @@
-"""The processors that code is generated for."""
+"""Describes the CPU instruction sets that kernels are compiled for, and selects the one in use."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from rnnkit.errors import OptionError
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """An instruction set, and the vector width and register tile that follow from it."""
+    """A CPU instruction set to compile for, with the SIMD width and matmul tile size that follow from it."""
 
     triple: str
     cpu: str
@@ -27,27 +27,27 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        """How many float32 values a vector holds."""
+        """The number of float32 values in one SIMD register."""
         return 16 if "avx512bw" in self.features else 8 if "avx2" in self.features else 4
 
     @property
     def tile_vectors(self) -> int:
-        """The width of a product's register tile, in vectors. The tile takes 24 of 32 registers, or 12 of 16."""
+        """The width in SIMD vectors of the matmul tile that is summed in registers (24 of 32, or 12 of 16)."""
         return 4 if self.lanes == 16 or self.arm else 2
 
     @property
     def panel(self) -> int:
-        """The number of columns in one panel of a packed matrix."""
+        """The number of columns in each strip (panel) into which a weight matrix is packed for multiplication."""
         return self.lanes * self.tile_vectors
 
     @property
     def bfloat16(self) -> bool:
-        """Whether there is a bfloat16 dot-product instruction."""
+        """Whether this instruction set has a bfloat16 dot-product instruction."""
         return bool(self.features & {"avx512bf16", "bf16"})
 
     @property
     def int8(self) -> bool:
-        """Whether there is an int8 dot-product instruction."""
+        """Whether this instruction set has an int8 dot-product instruction."""
         return bool(self.features & {"avx512vnni", "dotprod"}) or (self.lanes == 8 and "avxvnni" in self.features)
 
 
@@ -67,7 +67,7 @@ TARGETS = {
 
 @cache
 def runnable() -> dict[str, Target]:
-    """The targets that this processor can execute, by name. "native" uses everything it has."""
+    """Return the instruction sets that this processor can execute, by name. "native" uses all of its features."""
     features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     native = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
     narrower = {name: target for name, target in TARGETS.items() if target.features <= features}
@@ -89,13 +89,13 @@ _chosen: ContextVar[Target | None] = ContextVar("target", default=None)
 
 
 def host() -> Target:
-    """The target in force: the one given to `use`, else the one RNNKIT_TARGET names, else the processor's own."""
+    """Return the instruction set to compile for: the one set by `use`, else by RNNKIT_TARGET, else this CPU's own."""
     return _chosen.get() or _default()
 
 
 @contextmanager
 def use(target: str | Target) -> Iterator[None]:
-    """Generate and run code for another of the `runnable` targets."""
+    """Compile kernels for another instruction set, such as "avx2", inside a `with` block. This CPU must support it."""
     token = _chosen.set(_named(target) if isinstance(target, str) else target)
     try:
         yield

@@ -1,4 +1,4 @@
-"""The innermost loops of every matrix product: a tile of the result is summed in registers."""
+"""The micro-kernels of matrix multiplication, which accumulate a small tile of the result in registers."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,9 +14,9 @@ _MAX_PREFETCH_RUNS = 4
 
 
 def make_prefetch_list(b: Builder, runs: Sequence[tuple[Value, Operand, Value]]) -> Value:
-    """List up to four runs of cache lines that will be needed soon, each a start, a stride and a count.
+    """Build a list of up to four memory ranges to prefetch, each a start, a stride and a count of cache lines.
 
-    A product leaves the memory system idle, so it prefetches what it can of the list and removes that from it.
+    Matrix multiplication leaves the memory system idle, so it prefetches what it can of the list and removes that.
     """
     prefetch_list = b.array("i64", 3 * _MAX_PREFETCH_RUNS)
     write_arguments(prefetch_list, [word for run in runs for word in run] + [0] * 3 * (_MAX_PREFETCH_RUNS - len(runs)))
@@ -42,7 +42,7 @@ def _tile(
     b: Builder, places: Value, step: Value, depth: Value, panel: Value, columns: Value, accumulate: Value, ahead: Value,
     prefetched: Value, prefetch_stride: Value, *, rows: int, vectors: int, precision: Precision,
 ) -> None:  # fmt: skip
-    """Multiply one tile. `places` has the addresses of the input rows, then from `tile_rows` on, the result rows."""
+    """Emit the matmul micro-kernel for one register tile. `places` has pointers to its input and result rows."""
     inputs = [places[row].pointing_to("float") for row in range(rows)]
     zero = b.splat(0 if precision == "int8" else 0.0)
     totals = [[b.variable(zero) for _ in range(vectors)] for _ in range(rows)]
@@ -83,7 +83,7 @@ def _tile(
 
 
 def _lines_ahead(b: Builder) -> int:
-    """Lines prefetched in a step: enough that two tiles fetch the whole of the next panel."""
+    """Return the cache lines of upcoming weights to prefetch per inner matmul iteration: half a packed row."""
     return max(1, b.target.panel // LINE // 2)
 
 
@@ -93,9 +93,10 @@ def block(
     results: Floats, result_stride: Int, result_index: Ints, accumulate: Int, following: Floats,
     prefetch_list: Ints, *, precision: Precision,
 ) -> None:  # fmt: skip
-    """Multiply `rows` rows of `depth` words by one packed panel, prefetching `following` and `prefetch_list`.
+    """Multiply `rows` input rows by one `panel` (a strip of columns) of a prepacked weight matrix.
 
-    A row's words lie `step` apart. Rows lie `stride` apart, and are picked by `index` if it is given.
+    A row is `depth` 32-bit words, `step` apart. Rows lie `stride` apart, and are picked by `index` if it is given.
+    Meanwhile it prefetches the `following` weights and `prefetch_list`.
     """
     max_rows, max_vectors = b.target.tile_rows, b.target.tile_vectors
     places = b.array("i64", 2 * max_rows)

@@ -1,4 +1,4 @@
-"""Values inside a kernel: numbers, vectors and pointers whose Python operators write LLVM instructions."""
+"""Symbolic values for generating kernels: scalars, SIMD vectors and pointers whose operators emit LLVM IR."""
 
 import struct
 from collections.abc import Callable
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class Type(NamedTuple):
-    """An LLVM scalar, a vector of `lanes` of them, or a pointer to them."""
+    """An LLVM type: a scalar, a vector of `lanes` scalars, or a pointer to scalars."""
 
     scalar: str
     lanes: int = 1
@@ -27,7 +27,7 @@ class Type(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        """The type as it is spelled in the name of an intrinsic."""
+        """The type as it is spelled in the name of an LLVM intrinsic, such as "v8f32"."""
         scalar = {"float": "f32", "double": "f64", "bfloat": "bf16"}.get(self.scalar, self.scalar)
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
 
@@ -42,7 +42,7 @@ class Type(NamedTuple):
 
 
 def _operator(integer: str, floating: str = "", swap: bool = False) -> Callable[[Value, Operand], Value]:
-    """A binary method of `Value`, given its LLVM instruction for integers and for floats."""
+    """Make a binary operator method for `Value` that emits the given LLVM instruction for integers or for floats."""
 
     def method(self: Value, other: Operand) -> Value:
         left, right = self.builder.unify(self, other)[:: -1 if swap else 1]
@@ -58,7 +58,7 @@ _add, _subtract = _operator("add", "fadd contract"), _operator("sub", "fsub cont
 
 @dataclass(slots=True, eq=False)
 class Value:
-    """The result of an instruction. Python numbers and scalars are widened to the other operand's type.
+    """An LLVM value whose Python operators emit instructions. Numbers and scalars are broadcast to match vectors.
 
     Integers are signed and `>>` shifts zeros in. On a pointer, `+` and `[]` count in elements.
     """
@@ -135,12 +135,12 @@ class Value:
         return self.builder.emit(result, f"{instruction} {self} to {result}")
 
     def view(self, scalar: str, lanes: int | None = None) -> Value:
-        """The same bits as another type."""
+        """Reinterpret this value's bits as another scalar or vector type (a bitcast)."""
         result = Type(scalar, lanes or self.type.lanes)
         return self.builder.emit(result, f"bitcast {self} to {result}")
 
     def pointing_to(self, scalar: str) -> Value:
-        """This pointer, or this address, as a pointer to `scalar`."""
+        """Cast this pointer or integer address to a pointer to the type `scalar`."""
         result = Type(scalar, pointer=True)
         if self.type.pointer:
             return Value(self.builder, result, self.name)
@@ -148,7 +148,7 @@ class Value:
 
     @property
     def given(self) -> Value:
-        """Whether a pointer is not null."""
+        """A run-time boolean that is true if this pointer is not null."""
         return self.to("i64").differs(0)
 
 

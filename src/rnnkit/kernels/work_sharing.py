@@ -1,6 +1,6 @@
-"""Lets idle threads share one loop's matrix products, when there are too few rows to give each thread its own.
+"""Lets idle threads help with an RNN's matrix multiplications, when there are fewer sequences than threads.
 
-The leader posts each part of a call to a work queue, does its own, then takes back any part that no worker has claimed.
+The leader thread posts a slice of each call to a work queue, does its own, then takes back any that is unclaimed.
 So it never waits for a thread that has not started. The leader's task must precede its workers' in a phase.
 """
 
@@ -15,7 +15,7 @@ _ENTRY = 32  # words per worker: its status, a kernel's address, and that kernel
 
 
 def queue_size(workers: int) -> int:
-    """The size of a work queue, in floats."""
+    """Return the size, in floats, of the work queue through which `workers` threads divide a kernel call."""
     return 2 * _ENTRY * workers
 
 
@@ -61,7 +61,7 @@ def _share(b: Builder, work_queue: Value, workers: Value, address: Value, words:
 
 
 def share(work_queue: Value, workers: Value, address: Value, arguments: Sequence[Operand]) -> None:
-    """Divide among the workers a call of the kernel at `address`, whose first parameters are `part` and `parts`."""
+    """Emit a call of the kernel at `address` that is split among `workers` threads, and wait for all of it."""
     b, size = work_queue.builder, len(arguments) + 2
     assert size <= _ENTRY - 2
     words = b.array("i64", size)
@@ -71,14 +71,14 @@ def share(work_queue: Value, workers: Value, address: Value, arguments: Sequence
 
 @kernel
 def prepare(b: Builder, work_queue: Ints, workers: Int) -> None:
-    """Clear the work queue. This runs in a phase before the workers start."""
+    """Mark every worker thread's entry in the work queue as idle. This must run before the workers start."""
     for worker in b.range(workers):
         work_queue[worker * _ENTRY] = _IDLE
 
 
 @kernel
 def assist(b: Builder, work_queue: Ints, worker: Int) -> None:
-    """Spin on the work queue and run each part that is posted, until dismissed."""
+    """Run a worker thread: spin on its entry in the work queue and execute each posted call, until dismissed."""
     entry = work_queue + worker * _ENTRY
     status = b.variable(_IDLE)
     with b.repeat(lambda: status.get().differs(_DISMISSED)):
@@ -89,6 +89,6 @@ def assist(b: Builder, work_queue: Ints, worker: Int) -> None:
 
 @kernel
 def dismiss(b: Builder, work_queue: Ints, workers: Int) -> None:
-    """Make the workers return from `assist`. This is the leader's last call."""
+    """Tell the worker threads that spin on the work queue to exit. The leader thread calls this last."""
     for worker in b.range(1, workers):
         _set_status(work_queue + worker * _ENTRY, _DISMISSED)

@@ -1,4 +1,4 @@
-"""Layers for PyTorch."""
+"""PyTorch layers and functions that run on compiled CPU kernels: RNNs, a CRF, attention, losses and an optimizer."""
 
 from rnnkit.nn.adamw import AdamW
 from rnnkit.nn.attention import attend, attention_weights

@@ -1,4 +1,4 @@
-"""The optimizer of the training loop. It avoids `torch.optim`, whose import takes longer than a short training run."""
+"""The AdamW optimizer used for training. It avoids `torch.optim`, whose import outlasts a short training run."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -103,7 +103,7 @@ class AdamW:
         return norm
 
     def state_dict(self) -> dict[str, Any]:
-        """The update count and the moments of each parameter that has been updated, keyed by its position."""
+        """Return the update count and Adam moments of each parameter updated so far, keyed by its index."""
         return {
             str(number): {"steps": state.steps, "moments": state.moments}
             for number, state in enumerate(self._states)
@@ -117,7 +117,11 @@ class AdamW:
             state.moments = own and own["moments"].to(state.weights, copy=True).contiguous()
 
     def _settings(self, state: _State, rate_scale: float, limit: float | None) -> tuple[float, float, float, float]:
-        """The kernel's `kept`, `rate`, `correction` and `limit` for a parameter's next update."""
+        """Compute the scalar coefficients of a parameter's next AdamW update.
+
+        They are the weight decay factor, the bias-corrected learning rate, the bias correction for the root of the
+        second moment, and the value at which gradients are clipped.
+        """
         rate, step, (beta1, beta2) = state.rate * rate_scale, state.steps + 1, self.betas
         return 1 - rate * state.decay, rate / (1 - beta1**step), (1 - beta2**step) ** -0.5, limit or math.inf
 

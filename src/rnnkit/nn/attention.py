@@ -1,4 +1,4 @@
-"""Attention from one ragged batch to another, with no padding."""
+"""Multi-head dot-product attention between two batches of variable-length sequences, without padding."""
 
 from typing import Any
 
@@ -16,14 +16,14 @@ from rnnkit.kernels.memory import empty
 from rnnkit.nn.ragged import Ragged, checked_lengths
 from rnnkit.symbolic import Symbolic
 
-_GRAIN = 100_000  # multiplications that repay a thread
+_GRAIN = 100_000  # the minimum number of multiplications per thread
 _MAX_HEAD_SIZE = 1024  # the kernels unroll a head
 
 
 def attend(queries: Ragged, keys: Ragged, values: Tensor, heads: int = 1) -> Tensor:
-    """For each query, softmax(query . keys / sqrt(size)) . values over the keys of its own sequence; 0 if it has none.
+    """Compute scaled dot-product attention from each query to the keys of its own sequence; 0 if that has no keys.
 
-    All three are (tokens, heads x size), and each head works on its own columns. The result has the queries' shape.
+    Queries, keys and values are (tokens, heads x size), each head with its own columns. So is the result, per query.
     """
     if isinstance(values, Symbolic):
         return values.translate(attend, queries, keys, values, heads)
@@ -39,7 +39,7 @@ def attend(queries: Ragged, keys: Ragged, values: Tensor, heads: int = 1) -> Ten
 
 
 def attention_weights(queries: Ragged, keys: Ragged, heads: int = 1) -> Tensor:
-    """The weights that `attend` uses, padded to (batch, heads, queries, keys). Those past the last key are 0."""
+    """Compute the softmax weights that `attend` uses, padded to (batch, heads, queries, keys). Padding keys get 0."""
     query_sizes, key_sizes = _checked(queries, keys, heads)
     padded_queries, padded_keys = _padded(queries.data, query_sizes, heads), _padded(keys.data, key_sizes, heads)
     scores = padded_queries @ padded_keys.mT * padded_keys.shape[-1] ** -0.5
@@ -60,7 +60,7 @@ def _checked(queries: Ragged, keys: Ragged, heads: int) -> tuple[list[int], list
 
 
 def _padded(data: Tensor, sizes: list[int], heads: int) -> Tensor:
-    """Pad ragged rows and split their heads, to (batch, heads, longest, size)."""
+    """Pad concatenated sequences and split their attention heads, giving (batch, heads, longest, size)."""
     return pad_sequence(list(data.split(sizes)), batch_first=True).unflatten(2, (heads, -1)).transpose(1, 2)
 
 

@@ -1,4 +1,4 @@
-"""Look-ups in an embedding table, with a sparse gradient."""
+"""Embedding bags: sums of rows looked up in an embedding table, with a sparse gradient for the table."""
 
 from typing import Any
 
@@ -17,9 +17,9 @@ from rnnkit.symbolic import Symbolic
 
 
 def embedding_bag(table: Tensor, rows: Tensor, lengths: Tensor | None = None, weights: Tensor | None = None) -> Tensor:
-    """The sum of each bag of rows of `table` (height, width), as (bags, width). The table's gradient is sparse.
+    """Sum the embeddings in each bag (group) of indices, giving (bags, width). The table's gradient is sparse.
 
-    `rows` holds the bags end to end and `lengths` their sizes; without `lengths`, each row is a bag.
+    `rows` holds all bags' indices into `table` (height, width), and `lengths` the bags' sizes, by default 1 each.
     `weights` has a factor for each of `rows`.
     """
     if isinstance(rows, Symbolic):
@@ -43,7 +43,7 @@ def embedding_bag(table: Tensor, rows: Tensor, lengths: Tensor | None = None, we
 def merged(
     height: int, gradients: Tensor, rows: Tensor, lengths: Tensor | None = None, weights: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The distinct rows of contiguous bags, and for each the sum of its bags' `gradients` (bags, width)."""
+    """Coalesce an embedding bag's gradient: return the distinct table rows used, and the summed gradient of each."""
     size, (count, width) = rows.shape[0], gradients.shape
     distinct, sums, found = torch.empty_like(rows), empty(min(size, height), width), np.full(1, -1, np.int64)
     bag, workspace = (rows, size, lengths, count, weights), empty(bags.merge_workspace_size(height))
@@ -54,7 +54,7 @@ def merged(
 
 
 def is_merged(height: int, rows: Tensor) -> bool:
-    """Whether contiguous `rows` are already as `merged` gives them: ascending, and inside the table."""
+    """Check whether a sparse gradient's row indices are already coalesced: strictly ascending and in range."""
     failed = np.zeros(1, np.int64)
     launch_parallel(bags.check_merged(), 1, failed, rows, rows.shape[0], height)
     return not failed[0]

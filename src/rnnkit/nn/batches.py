@@ -1,4 +1,4 @@
-"""The forms that a batch of sequences may take. All that a kernel will rely on is checked here."""
+"""Validates the batches that recurrent layers accept (padded, PackedSequence or Ragged) before kernels read them."""
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ def _packed(x: PackedSequence) -> Layout:
 def read_batch[Batch: (Tensor, PackedSequence, Ragged)](
     x: Batch, lengths: Lengths | None, batch_first: bool, features: int
 ) -> tuple[Tensor, Layout]:
-    """The tensor that holds a batch, and where its sequences lie in it."""
+    """Validate a batch of sequences. Return its data tensor, and the layout that locates each time step in it."""
     if isinstance(x, PackedSequence | Ragged):
         if lengths is not None:
             raise OptionError(f"a {type(x).__name__} has its own lengths; lengths= is for padded input")
@@ -47,14 +47,14 @@ def read_batch[Batch: (Tensor, PackedSequence, Ragged)](
 
 
 def like[Batch: (Tensor, PackedSequence, Ragged)](x: Batch, data: Tensor) -> Batch:
-    """Wrap new data for the same sequences in the batch type of `x`."""
+    """Wrap `data` in the same kind of batch as `x` (Tensor, PackedSequence or Ragged), with the same lengths."""
     return x._replace(data=data) if isinstance(x, PackedSequence | Ragged) else data
 
 
 def reset_masks(reset: Tensor | PackedSequence | Ragged, x: Tensor, layout: Layout, directions: int) -> list[Tensor]:
-    """For each direction, a column that is 1 where the state is cleared before the step.
+    """Convert episode-start flags to a mask per RNN direction, which is 1 where the state is zeroed before the step.
 
-    A reset marks the start of an episode, so going backwards it takes effect one position earlier.
+    A flag marks the first step of an episode, so the backward direction's mask is shifted one step earlier.
     """
     marks = torch.as_tensor(reset.data if isinstance(reset, PackedSequence | Ragged) else reset, device=x.device)
     if marks.shape != x.shape[:-1]:
@@ -67,6 +67,6 @@ def reset_masks(reset: Tensor | PackedSequence | Ragged, x: Tensor, layout: Layo
 
 
 def as_float32(x: Tensor) -> Tensor:
-    """Convert to float32 what an earlier layer produced in lower precision under CPU autocast."""
+    """Convert a half-precision tensor to float32 if CPU autocast is on. Return any other tensor unchanged."""
     lowered = x.dtype in (torch.bfloat16, torch.float16) and x.is_cpu and torch.is_autocast_enabled("cpu")
     return x.float() if lowered else x

@@ -13,14 +13,14 @@ from rnnkit.kernels import beams
 from rnnkit.kernels.calls import as_buffer, launch_parallel
 from rnnkit.kernels.launch import parts_for
 
-_GRAIN = 20_000  # logits that repay a thread
+_GRAIN = 20_000  # the minimum number of logits per thread
 
 
 def beam_search(
     step: Callable[[Beams], Tensor], limits: Tensor, width: int, end: int, barred: int = -1,
     length_penalty: float = 1.0, n_best: int | None = None,
 ) -> Hypotheses:  # fmt: skip
-    """`width` hypotheses for each item, ranked by log probability / (tokens + 1) ** `length_penalty`.
+    """Run beam search with `width` hypotheses per item, ranked by log probability / (tokens + 1) ** `length_penalty`.
 
     `step` gives the logits (rows, classes) of the next token. A hypothesis that ends keeps its place in the beam, so
     the search narrows as it goes (Sutskever et al. 2014), and no item affects another. `limits` has each item's maximum
@@ -42,7 +42,7 @@ def beam_search(
 def _select(
     logits: Tensor, log_probs: Array, counts: Array, wanted: Array, closing: Array, width: int, end: int, barred: int
 ) -> tuple[Array, Array]:
-    """`decoding.best_continuations`, compiled."""
+    """Select each item's most probable one-token extensions of its beam: a compiled `decoding.best_continuations`."""
     logits, batch = as_buffer(logits), len(counts)
     best, choices = np.full((batch, width), -np.inf, np.float32), np.full((batch, width), -1, np.int64)
     launch_parallel(

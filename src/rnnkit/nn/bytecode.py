@@ -33,13 +33,13 @@ def _names(instruction: dis.Instruction) -> list[str]:
 
 
 def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The line and column at which an instruction's source starts, and those at which it ends."""
+    """Return the (line, column) at which a bytecode instruction's source text starts, and that at which it ends."""
     line, end_line, column, end_column = (each or 0 for each in instruction.positions or dis.Positions())
     return (line, column), (end_line, end_column)
 
 
 def _fused_target(write: dis.Instruction, earlier: list[dis.Instruction]) -> list[str]:
-    """The variable that a write goes to, when no instruction starts where the write does.
+    """Find the variable that a bytecode write modifies, when Python has fused its load with another variable's.
 
     In `log[0] = h`, one instruction loads both `h` and `log`, and it has only the position of `h`.
     """
@@ -50,7 +50,10 @@ def _fused_target(write: dis.Instruction, earlier: list[dis.Instruction]) -> lis
 
 @lru_cache(maxsize=4096)
 def instructions(code: CodeType) -> dict[int, tuple[list[str], list[str] | None]]:
-    """By offset, each instruction's names and, for a write, the names in its target, such as ["local self", ".log"]."""
+    """Map each bytecode offset in `code` to the names that its instruction uses and, for a write, its target.
+
+    The target of `self.log[0] = h` is ["local self", ".log"].
+    """
     found: dict[int, tuple[list[str], list[str] | None]] = {}
     expressions: dict[object, list[str]] = {}  # by line and column, which an expression shares with its first operand
     earlier: list[dis.Instruction] = []
@@ -70,6 +73,6 @@ def instructions(code: CodeType) -> dict[int, tuple[list[str], list[str] | None]
 
 @lru_cache(maxsize=4096)
 def mentions(code: CodeType) -> frozenset[str]:
-    """All the names in a function and in the functions that it defines."""
+    """Collect the variable, attribute and module names that a function's bytecode uses, nested functions included."""
     nested = [mentions(each) for each in code.co_consts if isinstance(each, CodeType)]
     return frozenset(name for names, _ in instructions(code).values() for name in names).union(*nested)

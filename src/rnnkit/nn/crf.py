@@ -21,14 +21,14 @@ from rnnkit.symbolic import Symbolic
 
 
 class Decoded(NamedTuple):
-    """For each token, its tag on the best path and the probability of that tag over all paths."""
+    """The result of CRF decoding: each token's tag on the Viterbi path, and that tag's marginal probability."""
 
     tags: Tensor
     confidences: Tensor
 
 
 class CRF(torch.nn.Module):
-    """The model of Lafferty, McCallum and Pereira (2001), on scores from a network as in Huang, Xu and Yu (2015).
+    """A linear-chain conditional random field (Lafferty et al. 2001) on a network's scores (Huang, Xu and Yu 2015).
 
         score(y) = sum of emissions[t, y_t] + sum of transitions[y_(t-1), y_t];  p(y) = exp(score(y)) / Z
 
@@ -66,7 +66,7 @@ class CRF(torch.nn.Module):
         return f"num_tags={self.num_tags}"
 
     def loss(self, emissions: Ragged, tags: Tensor) -> Tensor:
-        """-log p(tags), summed over the sequences. `tags` is int64 (tokens,), and must be legal."""
+        """Compute the negative log-likelihood of `tags`, summed over sequences. They are legal, int64 (tokens,)."""
         batch = _Batch(self, emissions)
         if tags.shape != batch.data.shape[:1] or tags.dtype is not torch.int64:
             got = f"{tags.dtype} of shape {tuple(tags.shape)}"
@@ -89,7 +89,7 @@ class CRF(torch.nn.Module):
         return loss
 
     def decode(self, emissions: Ragged) -> Decoded:
-        """The most probable legal tags, by Viterbi's algorithm, and their marginals. Not differentiable."""
+        """Find the most probable legal tags by Viterbi decoding, with their marginals. Not differentiable."""
         if isinstance(emissions.data, Symbolic):
             return emissions.data.translate(CRF.decode, self, emissions)
         batch = _Batch(self, emissions)
@@ -102,12 +102,12 @@ class CRF(torch.nn.Module):
         return decoded
 
     def marginals(self, emissions: Ragged) -> Ragged:
-        """The probability of each tag at each token, over all legal paths. Not differentiable."""
+        """Compute the probability of each tag at each token, over all legal tag sequences. Not differentiable."""
         return emissions._replace(data=_Batch(self, emissions).marginals())
 
 
 class _Batch:
-    """Checked emissions, with what the kernels need to work on them."""
+    """A validated batch of CRF emission scores, with the transitions and sizes that the CRF kernels need."""
 
     def __init__(self, layer: CRF, emissions: Ragged) -> None:
         data = emissions.data
@@ -126,7 +126,7 @@ class _Batch:
         return Lattice(self.data, torch.tensor(self.lengths, device=self.data.device), self.transitions, self.allowed)
 
     def arguments(self) -> tuple[Argument, ...]:
-        """What both kernels begin with."""
+        """Build the transition tables, and return the leading arguments of the CRF's inference and loss kernels."""
         size = crf.workspace_size(self.width, max(self.sizes, default=0))
         tables = empty(crf.tables_size(self.width)), self.tags, self.width
         launch_parallel(crf.prepare(), 1, *tables, self.transitions.contiguous(), self.allowed.contiguous())

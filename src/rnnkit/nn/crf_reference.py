@@ -1,4 +1,4 @@
-"""The CRF's recursions in plain PyTorch, for the devices and types that the kernels do not serve."""
+"""The CRF's forward-backward and Viterbi algorithms in plain PyTorch, for devices and dtypes that have no kernel."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class Lattice:
-    """All the paths through a ragged batch. The last row and column of `transitions` are the boundary's."""
+    """A batch's CRF trellis in plain PyTorch. The last row and column of `transitions` are start and end scores."""
 
     IMPOSSIBLE = 1e29  # an illegal move costs ten times this, since -inf would make gradients NaN
 
@@ -23,9 +23,9 @@ class Lattice:
         self.longest = max(self.lengths.tolist(), default=0)
 
     def _sweep(self, combine: Callable[[Tensor, int], Tensor], backward: bool = False) -> tuple[Tensor, Tensor]:
-        """The combined score of the paths that reach each tag of each token, less a constant for the token.
+        """Run the CRF's forward or backward recursion, reducing over paths with `combine` (logsumexp or max).
 
-        Also, for each sequence, the combined score of its whole paths.
+        Returns the score of reaching each tag at each token, up to a constant per token, and each sequence's total.
         """
         transitions = self.transitions.T if backward else self.transitions
         origins, ends, direction = (self.lasts, self.firsts, -1) if backward else (self.firsts, self.lasts, 1)
@@ -45,7 +45,7 @@ class Lattice:
         return arrivals, totals + combine(arrivals[ends] + self.emissions[ends] + transitions[:-1, -1], 1)
 
     def moves(self, tags: Tensor) -> tuple[Tensor, Tensor]:
-        """The source and the target of every transition that these tags make."""
+        """List the source and target tag of every transition in `tags`, including sequence starts and ends."""
         boundary = torch.full_like(self.lasts, len(self.transitions) - 1)
         sources = tags.roll(1).index_put([self.firsts], boundary)
         return torch.cat([sources, tags[self.lasts]]), torch.cat([tags, boundary])
@@ -55,7 +55,7 @@ class Lattice:
         return self._sweep(torch.logsumexp)[1].sum() - score
 
     def marginals(self) -> tuple[Tensor, Tensor]:
-        """log Z for each sequence, and the probability of each tag at each token."""
+        """Compute each sequence's log partition function, and the probability of each tag at each token."""
         before, totals = self._sweep(torch.logsumexp)
         after, _ = self._sweep(torch.logsumexp, backward=True)
         totals = totals.new_zeros(len(self.occupied)).masked_scatter(self.occupied, totals)

@@ -19,14 +19,14 @@ _ELMAN = cells.Elman, cells.ElmanRelu, cells.IRNN
 _BY_ACTIVATION: dict[Any, Any] = {torch.tanh: torch.rnn_tanh, torch.relu: torch.rnn_relu}
 
 PackedRun = Callable[[PackedSequence, list[Tensor]], Sequence[Tensor]]
-"""From a batch and its initial states to the output's data and the final states."""
+"""The type of a function that runs an RNN: (PackedSequence, initial states) -> (output data, *final states)."""
 
 
 _MAX_STEPS = 65_535  # cuDNN refuses longer sequences
 
 
 class _Override:
-    """Gives a process-wide setting of PyTorch a value for as long as any thread is inside this context."""
+    """A context manager that overrides a process-wide PyTorch setting for as long as any thread is inside it."""
 
     def __init__(self, read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
         self._read, self._write, self._value = read, write, value
@@ -59,12 +59,12 @@ _IEEE = {
 
 
 def full_precision(operation: str) -> AbstractContextManager[None]:
-    """Keeps cuDNN's "rnn" or "conv" from its default of TF32, unless the user has allowed TF32 in matrix products."""
+    """Return a context that turns off TF32 for cuDNN's "rnn" or "conv", unless the user allowed TF32 in matmuls."""
     return nullcontext() if torch.backends.cuda.matmul.fp32_precision == "tf32" else _IEEE[operation]
 
 
 def any_length(steps: int) -> AbstractContextManager[None]:
-    """Makes PyTorch's recurrent operators use their own GPU kernels where sequences are too long for cuDNN."""
+    """Return a context that disables cuDNN if sequences of `steps` time steps exceed its limit on length."""
     return _DISABLED if steps > _MAX_STEPS else nullcontext()
 
 
@@ -73,7 +73,7 @@ def serves(x: Tensor) -> bool:
 
 
 def operator_for(cell: Any) -> Any:
-    """The operator that computes this cell, or None: a subclass or a hook may change the equations."""
+    """Return the PyTorch RNN operator equal to `cell`, such as `torch.lstm`; None for a custom or hooked cell."""
     for module in cell.modules():
         is_standard = module is cell or type(module) is torch.nn.Linear
         if module._forward_hooks or module._forward_pre_hooks or not is_standard:
@@ -88,7 +88,7 @@ def operator_for(cell: Any) -> Any:
 def run_layer(
     directions: Sequence[Any], x: Tensor, initial: Sequence[tuple[Tensor, ...]], layout: Layout
 ) -> tuple[Tensor, list[tuple[Tensor, ...]]]:
-    """Run one layer of cells that have an operator. A direction's initial states are empty for zeros."""
+    """Run one layer on PyTorch's fused RNN operator, given a cell per direction. Empty initial states mean zeros."""
     operator, sizes = operator_for(directions[0]), directions[0].state_sizes
     weights = []
     for cell in directions:
@@ -117,7 +117,7 @@ def run_layer(
 def run_packed(
     run: PackedRun, x: Tensor, states: list[Tensor], layout: Layout, width: int
 ) -> tuple[Tensor, list[Tensor]]:
-    """Run sequences in any layout through an operator that takes only packed, non-empty ones.
+    """Pack a batch's non-empty sequences into a PackedSequence, call the RNN `run` on it, and unpack the results.
 
     Each state is (layers and directions, batch, size). The output is laid out as `x` is, with `width` features.
     """

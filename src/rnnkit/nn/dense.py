@@ -1,4 +1,4 @@
-"""A linear layer on rnnkit's own matrix products."""
+"""A linear layer that runs on rnnkit's compiled matrix multiplication kernels."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -18,11 +18,11 @@ from rnnkit.nn.substitutes import Substitute
 
 _MAX_UNPACKED_ROWS = 4  # up to here, packing the weights costs more than it saves
 _SMALL = 400_000  # multiplications below which the extra call for packing does not pay
-_GRAIN = 1_000_000  # multiplications that repay a thread
+_GRAIN = 1_000_000  # the minimum number of multiplications per thread
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear`. Under bfloat16 autocast the products use bfloat16, but the result stays float32."""
+    """Compute `x @ weight.T + bias`. Under bfloat16 autocast it multiplies in bfloat16, but returns float32."""
     if not (can_use_kernel(x, weight, bias) and _fit(x, weight, bias)):
         return torch.nn.functional.linear(x, weight, bias)  # which also reports shapes that do not fit
     if x.ndim != 2:
@@ -34,7 +34,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class Linear(torch.nn.Linear, metaclass=Substitute):
-    """A drop-in for `torch.nn.Linear` that computes with `linear`."""
+    """A drop-in replacement for `torch.nn.Linear` that uses rnnkit's matrix multiplication kernels on the CPU."""
 
     _original = torch.nn.Linear
 
@@ -42,12 +42,12 @@ class Linear(torch.nn.Linear, metaclass=Substitute):
         return linear(input, self.weight, self.bias)
 
     def freeze(self, precision: Literal["float32", "bfloat16"] = "float32") -> FrozenLinear:
-        """A snapshot for inference on the CPU. Later changes to the weights do not reach it."""
+        """Return an inference-only copy of this layer for the CPU. Later changes to the weights do not affect it."""
         return FrozenLinear(self.weight, self.bias, precision)
 
 
 class _Packed(NamedTuple):
-    """All that the kernel reads of a layer. The layout of `words` depends on the precision and the target."""
+    """A linear layer's bias, and its weights rearranged for the matmul kernel of one precision and processor."""
 
     words: Tensor
     depth: int
@@ -58,7 +58,7 @@ class _Packed(NamedTuple):
 
 
 class FrozenLinear(PackedModule):
-    """A linear layer with prepacked weights. A row's result is bitwise the same whatever rows come with it."""
+    """An inference-only linear layer with prepacked weights. A row's result is bitwise independent of its batch."""
 
     weight: Tensor
     bias: Tensor | None

@@ -1,4 +1,4 @@
-"""torch.nn's RNN, GRU and LSTM on the compiled engine.
+"""Drop-in replacements for torch.nn's RNN, GRU and LSTM that run on compiled CPU kernels.
 
 Whatever the kernels do not cover, wrong arguments included, is handed to the class in torch.nn, so those cases behave
 and fail exactly as they do there.
@@ -62,11 +62,11 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
         return self._run(input, hx, lengths)
 
     def freeze(self, precision: Precision = "float32") -> Frozen:
-        """A snapshot for inference, called like this layer. Later changes to the weights do not reach it."""
+        """Return an inference-only copy, called like this layer. Later changes to the weights do not affect it."""
         return FrozenDropIn(self, precision)
 
     def __prepare_scriptable__(self) -> torch.nn.Module:
-        """TorchScript gets the class in torch.nn, with the same parameters."""
+        """Give TorchScript the equivalent torch.nn layer to compile, which shares this layer's parameters."""
         twin = object.__new__(self._original)
         vars(twin).update(vars(self))
         return twin
@@ -99,7 +99,7 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
         return layers
 
     def _states(self, hx: Any, batch: int) -> list[Tensor] | None:
-        """The initial states as a list, which is empty for zeros, or None if `hx` is not valid."""
+        """Convert the initial state `hx` to a list of tensors: empty if `hx` is None, and None if it is invalid."""
         if hx is None:
             return []
         states = hx if self.mode == "LSTM" else [hx]
@@ -146,7 +146,7 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
         return like(input, x), tuple(final) if self.mode == "LSTM" else final[0]
 
     def _steps_on_gpu(self, input: Any) -> int:
-        """The number of time steps in an input that cuDNN would get, and 0 for any other."""
+        """Return the number of time steps in `input` if it is a batch on a GPU, and 0 otherwise."""
         if isinstance(input, PackedSequence):
             return len(input.batch_sizes) if cudnn.serves(input.data) else 0
         if isinstance(input, Tensor) and input.dim() == 3 and cudnn.serves(input):
@@ -162,7 +162,7 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
         return output.squeeze(axis), _each_state(final, lambda state: state.squeeze(1))
 
     def _packed(self, input: Any, x: Tensor, hx: Any, layout: Layout) -> tuple[Any, Any]:
-        """Run sequences of different lengths through torch.nn's own layer."""
+        """Run variable-length sequences through the original torch.nn layer, by way of a PackedSequence."""
         count, paired = self.num_layers * self._directions, self.mode == "LSTM"
         if hx is None:
             states = [x.new_zeros(count, layout.batch, size) for size in self._state_sizes]
@@ -180,26 +180,26 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
 
 
 def _each_state(hx: Any, function: Any) -> Any:
-    """Apply a function to a state, or to each of an LSTM's two."""
+    """Apply `function` to an RNN's hidden state, or to each of an LSTM's (h, c). None stays None."""
     if isinstance(hx, tuple | list):
         return tuple(map(function, hx))
     return hx if hx is None else function(hx)
 
 
 class RNN(_DropIn, torch.nn.RNN):
-    """`torch.nn.RNN`, compiled."""
+    """A drop-in replacement for `torch.nn.RNN` that runs on compiled kernels on the CPU."""
 
     _original = torch.nn.RNN
 
 
 class GRU(_DropIn, torch.nn.GRU):
-    """`torch.nn.GRU`, compiled."""
+    """A drop-in replacement for `torch.nn.GRU` that runs on compiled kernels on the CPU."""
 
     _original = torch.nn.GRU
 
 
 class LSTM(_DropIn, torch.nn.LSTM):
-    """`torch.nn.LSTM`, compiled."""
+    """A drop-in replacement for `torch.nn.LSTM` that runs on compiled kernels on the CPU."""
 
     _original = torch.nn.LSTM
 

@@ -1,4 +1,4 @@
-"""Snapshots of layers for inference. A call of one step is a few microseconds, so `forward` avoids all it can."""
+"""Inference-only copies of recurrent layers. One step takes microseconds, so `forward` minimises Python overhead."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -47,7 +47,7 @@ def _refreshed(layer: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Convert the tensors of an input or a state to what the kernels take, where that changes no value."""
+    """Convert the tensors of an RNN's input or state to plain contiguous float32, where that changes no value."""
     if isinstance(value, tuple | list):
         return list(map(_plain, value))
     if isinstance(value, Tensor) and value._is_zerotensor():  # which torch.nn.LSTM would misread
@@ -58,7 +58,10 @@ def _plain(value: Any) -> Any:
 
 
 class Stepper(NamedTuple):
-    """A `call` that takes one step from `states`, updates them and writes `output`. `held` keeps its memory alive."""
+    """An encoded kernel `call` that advances a frozen RNN by one time step, for use in a compiled sampling loop.
+
+    The call updates `states` in place and writes `output`. `held` keeps the memory that it uses alive.
+    """
 
     call: Call
     output: Tensor
@@ -67,13 +70,13 @@ class Stepper(NamedTuple):
 
 
 class PackedModule(torch.nn.Module, ABC):
-    """A module that computes with packed weights. Its `state_dict` is that of the layer that it was made from."""
+    """Base class of inference layers whose weights are prepacked for the kernels. `state_dict` has the originals."""
 
     _layer: Any  # a private copy, kept out of the module tree so that `train` and `to` leave it alone
 
     @abstractmethod
     def _pack(self, layer: Any) -> None:
-        """Keep `layer` as `_layer`, and pack its weights."""
+        """Store the source `layer` as `_layer`, and rearrange its weights for the matrix multiplication kernels."""
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         # These are copies, because a change in place would not reach the packed weights.
@@ -96,7 +99,7 @@ class PackedModule(torch.nn.Module, ABC):
 
 
 class Frozen(PackedModule):
-    """A snapshot of a recurrent layer, packed for one precision. It is called like the layer, and has no gradient."""
+    """An inference-only copy of a recurrent layer, called like the layer, with weights prepacked in one precision."""
 
     def __init__(self, layer: Any, precision: Precision, nesting: str, stacked: bool) -> None:
         super().__init__()
@@ -128,9 +131,9 @@ class Frozen(PackedModule):
         return self._snapshots[reset]
 
     def stepper(self, x: Tensor) -> Stepper | None:
-        """Prepare one step on the contents of the matrix `x`, from a zero state, for a kernel to call in a loop.
+        """Prepare a native call that runs one time step on whatever `x` (batch, features) holds when it is made.
 
-        None if the layer is not compiled.
+        The state starts at zero and carries over between calls. Returns None if the layer is not compiled.
         """
         if not (can_use_kernel(x) and x.is_contiguous() and x.shape[1:] == (self._layer.input_size,) and len(x)):
             raise OptionError(f"expected a contiguous float32 matrix of {self._layer.input_size} columns")
@@ -145,7 +148,7 @@ class Frozen(PackedModule):
         return Stepper(call, outputs[0], states, (snapshot, layout, tensors))
 
     def _general(self, input: Any, state: Any, lengths: Lengths | None, reset: Any) -> tuple[Any, Any] | None:
-        """Run the snapshot on any form of batch. Returns None if the uncompiled layer must run, or raise, instead."""
+        """Run the compiled layers on any kind of batch. Returns None if the original layer must handle the call."""
         x, layout = read_batch(input, lengths, self.batch_first, self._layer.input_size)
         x, snapshot = _plain(x), self._snapshot(reset is not None)
         if not (snapshot and layout.total and can_use_kernel(x)):
@@ -217,4 +220,4 @@ class FrozenDropIn(Frozen):
     __call__ = forward
 
     def flatten_parameters(self) -> None:
-        """Models call this on torch.nn's layers for cuDNN's sake. There is nothing to do."""
+        """Do nothing. This exists because models call it on torch.nn's recurrent layers, for cuDNN."""

@@ -13,13 +13,13 @@ from rnnkit.kernels.calls import as_buffer, can_use_kernel, launch_parallel, sav
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.memory import empty
 
-_GRAIN = 20_000  # logits that repay a thread
+_GRAIN = 20_000  # the minimum number of logits per thread
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
-    """-log softmax(logits)[target] for each row of `logits` (rows, classes), given int64 `targets` (rows,).
+    """Compute the softmax cross-entropy of each row of `logits` (rows, classes), given int64 `targets` (rows,).
 
-    With `smoothing`, that share of the target is spread evenly over all the classes.
+    `smoothing` is label smoothing: that fraction of the target's probability is spread evenly over all the classes.
     """
     if logits.ndim != 2 or targets.shape != logits.shape[:1] or targets.dtype is not torch.int64:
         raise OptionError(

@@ -1,4 +1,4 @@
-"""Recurrent dropout for any cell."""
+"""Applies recurrent dropout to any cell, by intercepting the matrix multiplications that read its state."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ _CUTS = ("chunk", "unsafe_chunk", "split", "tensor_split", "hsplit", "narrow", "
 
 
 class MaskedProducts(TorchFunctionMode):
-    """Masks a state wherever it enters a linear map, also inside a gated or joined value.
+    """Applies a dropout mask to an RNN state wherever it enters a matmul, also after gating or concatenation.
 
     Masking the state itself would also drop what a cell carries over unchanged, and scale it up at every step.
     """

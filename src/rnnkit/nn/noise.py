@@ -1,4 +1,4 @@
-"""Compiled dropout and random masks. PyTorch's own draw one number at a time on the CPU."""
+"""Compiled dropout and random masks, which are vectorised; PyTorch's CPU versions draw one number at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,7 @@ def scale_of_kept(probability: float) -> float:
 
 
 def random_mask(like: Tensor, shape: Sequence[int], probability: float, kept: float) -> Tensor:
-    """A random tensor that is 0 with the given probability and `kept` elsewhere."""
+    """Draw a dropout mask whose elements are 0 with the given probability, and have the value `kept` otherwise."""
     if can_use_kernel(like):
         return random.drop(like.new_empty(shape), None, probability, kept, random.new_seed())
     return (torch.rand(shape, device=like.device) >= probability).to(like.dtype) * kept

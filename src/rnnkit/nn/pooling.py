@@ -18,7 +18,7 @@ from rnnkit.symbolic import Symbolic
 
 
 def max_pool(batch: Ragged) -> Tensor:
-    """Each feature's largest value over the steps of a sequence, as (batch, features); 0 for an empty sequence.
+    """Max-pool each sequence over time, giving (batch, features). An empty sequence gives 0.
 
     The gradient goes to the first step that has that value.
     """

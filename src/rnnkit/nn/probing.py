@@ -1,4 +1,4 @@
-"""Runs a step on a few random rows, to learn what tracing cannot tell."""
+"""Runs an RNN cell on a few random inputs, to verify its traced graph and to detect per-sequence tensors in it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,14 +21,14 @@ _TOLERANCE = 1e-3  # relative to the largest value; the graph may round differen
 
 
 def _random_arguments(step: MaskedStep, rows: int, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """The input with its masks, and the states. The global random generator is not used."""
+    """Make random inputs, masks and states for one time step of a cell, without using the global random generator."""
     options: dict[str, Any] = {"generator": torch.Generator("cpu").manual_seed(0), "dtype": torch.float32}
     inputs = [torch.randn(rows, width, device="cpu", **options).to(like) for width in step.input_widths]
     return inputs, [torch.rand(rows, width, device="cpu", **options).to(like) for width in step.cell.state_sizes]
 
 
 def verify_trace(step: MaskedStep, traced: Trace, like: Tensor) -> None:
-    """Raise UnsupportedError unless a graph gives the step's values, and its gradients for the input and the states."""
+    """Check a traced graph against the real cell on random data, in values and gradients, or raise UnsupportedError."""
     interpreted = plain.interpreted(traced.graph, traced.operands)
 
     def results(function: Any) -> list[Tensor]:
@@ -52,7 +52,7 @@ def verify_trace(step: MaskedStep, traced: Trace, like: Tensor) -> None:
 
 
 class _OnCopies(TorchFunctionMode):
-    """Gives every operation copies of the tensors that were made elsewhere, so that it cannot change the originals."""
+    """A PyTorch function mode that replaces pre-existing tensors by copies, so that no operation can modify them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class _OnCopies(TorchFunctionMode):
 
 
 def _shallow_copy(module: Module) -> Any:
-    """A copy with attributes of its own and no hooks. Parametrized weights bypass the `parametrize.cached()` cache."""
+    """Copy a module tree without forward hooks, sharing its tensors. Parametrized weights are computed afresh."""
     twin: Any = object.__new__(type_before_parametrizations(module))
     vars(twin).update(vars(module), _forward_hooks={}, _forward_pre_hooks={})
     vars(twin).update(_parameters=dict(module._parameters), _buffers=dict(module._buffers))
@@ -86,7 +86,7 @@ def _shallow_copy(module: Module) -> Any:
 
 
 def needs_whole_batch(step: MaskedStep, batch: int, like: Tensor) -> bool:
-    """Whether the cell uses a tensor of its own that has a row for each sequence, such as a mask or a context.
+    """Detect whether a cell holds a tensor with a row per sequence, such as a mask, and so needs a fixed batch size.
 
     A copy of such a cell fails on one row more than the batch has, or slices that tensor to the number of rows.
     """

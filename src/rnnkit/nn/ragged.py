@@ -1,4 +1,4 @@
-"""A batch of sequences without padding."""
+"""`Ragged`, a batch of variable-length sequences that are concatenated instead of padded, and its validation."""
 
 import reprlib
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ Lengths = Tensor | Sequence[int] | np.ndarray
 
 
 class Ragged(NamedTuple):
-    """Sequences laid end to end: `data` is (tokens, features) and `lengths` is int64 (batch,)."""
+    """A batch of concatenated sequences, without padding: `data` is (tokens, features), `lengths` int64 (batch,)."""
 
     data: Tensor
     lengths: Tensor
@@ -29,7 +29,7 @@ def integers(values: Lengths, name: str) -> list[int]:
 
 
 def checked_lengths(batch: Ragged) -> list[int]:
-    """The lengths, once they are known to describe the data. Kernels get these: the caller's tensor may change."""
+    """Check that a batch's lengths add up to its tokens, and return them as a list that the caller cannot change."""
     lengths, tokens = integers(batch.lengths, "lengths"), batch.data.shape[0]
     if min(lengths, default=0) < 0 or sum(lengths) != tokens:
         found = f"{reprlib.repr(lengths)}, which add up to {sum(lengths)}"
@@ -38,5 +38,5 @@ def checked_lengths(batch: Ragged) -> list[int]:
 
 
 def first_rows(lengths: Tensor) -> Tensor:
-    """Where each sequence starts when sequences of these lengths are laid end to end."""
+    """Return the offset at which each sequence starts when sequences of these lengths are concatenated."""
     return lengths.cumsum(0) - lengths

@@ -37,9 +37,9 @@ class NotCompiledWarning(UserWarning):
 
 
 class Recording(NamedTuple):
-    """The result of `Recurrent.record`.
+    """The result of `Recurrent.record`: an RNN's output and final state, with its states and gates at every time step.
 
-    `states` and `gates` have an entry for each layer and direction, and each value has the input's form.
+    `states` and `gates` have an entry for each layer and direction, and each value has the input's batch format.
     """
 
     output: Any
@@ -49,7 +49,7 @@ class Recording(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """One direction of one layer."""
+    """The results of running one direction of one recurrent layer: outputs, final states and the gates' names."""
 
     outputs: Sequence[Tensor]  # the output; if recording, all the states and then the gates
     final: tuple[Tensor, ...]
@@ -57,7 +57,7 @@ class _Run(NamedTuple):
 
 
 class Recurrent(torch.nn.Module):
-    """Runs a cell over sequences: compiled for float32 on the CPU, else on cuDNN if it can, or in a PyTorch loop.
+    """A multi-layer RNN built from any cell: compiled for float32 on the CPU, else run on cuDNN or in a PyTorch loop.
 
     Args:
         cell: a built-in cell's name, or any callable `(input_size, hidden_size) -> Cell`.
@@ -115,7 +115,7 @@ class Recurrent(torch.nn.Module):
     def forward[Batch: (Tensor, PackedSequence, Ragged)](
         self, x: Batch, state: State | None = None, lengths: Lengths | None = None, reset: Any = None
     ) -> tuple[Batch, State]:
-        """The last layer's output at every position, and the state after each sequence's last step.
+        """Run the RNN. Returns the last layer's output at every time step, and each sequence's final state.
 
         Args:
             x: (time, batch, features), or (batch, time, features) if `batch_first`; a PackedSequence; or Ragged.
@@ -142,11 +142,11 @@ class Recurrent(torch.nn.Module):
         return Recording(like(x, output), [each.final for each in runs], states, gates)
 
     def freeze(self, precision: Precision = "float32") -> FrozenRecurrent:
-        """A snapshot for inference, called like this layer. Later changes to the weights do not reach it."""
+        """Return an inference-only copy, called like this layer. Later changes to the weights do not affect it."""
         return FrozenRecurrent(self, precision)
 
     def explain(self, stage: printing.Stage = "graph") -> str:
-        """The first cell's "graph", its "schedule", or its kernels as "llvm" or "assembly"."""
+        """Show as text how the first cell is compiled: its "graph", its "schedule", "llvm" IR or "assembly"."""
         try:
             return printing.explain(trace_step(self._steps(reset=False)[0][0]).graph, stage)
         except UnsupportedError as error:
@@ -158,7 +158,7 @@ class Recurrent(torch.nn.Module):
         return ", ".join([str(self.input_size), str(self.hidden_size), *chosen])
 
     def _steps(self, reset: bool) -> list[list[MaskedStep]]:
-        """The step function of each layer and direction."""
+        """Wrap each cell with its reset, dropout and zoneout settings, in a list indexed by layer and direction."""
         layers, size, cells = [], self.input_size, list(self.cells)
         for first in range(0, len(cells), self.directions):
             both = cells[first : first + self.directions]

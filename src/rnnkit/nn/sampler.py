@@ -1,4 +1,4 @@
-"""Draws sequences of tokens from recurrent layers, with the whole loop in machine code."""
+"""Samples token sequences from a recurrent language model, with the whole generation loop in machine code."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -18,7 +18,7 @@ from rnnkit.kernels.memory import empty
 from rnnkit.nn.frozen import FrozenRecurrent
 
 _ROWS = 64  # sequences that are drawn together
-_STEPS = 1024  # between returns to Python, where an interrupt is noticed
+_STEPS = 1024  # tokens generated between returns to Python, where an interrupt is noticed
 
 
 def _run(kernel: Kernel, *arguments: Argument) -> None:
@@ -29,7 +29,7 @@ def _run(kernel: Kernel, *arguments: Argument) -> None:
 
 
 def choose(logits: Tensor, choice: SamplingRule, random: np.random.Generator) -> np.ndarray:
-    """Sample a token from each row of `logits` (rows, classes), for a loop that is written in Python."""
+    """Sample one token from each row of `logits` (rows, classes), by the temperature, top-k and top-p in `choice`."""
     if logits.ndim != 2 or not logits.numel():
         raise OptionError(f"expected logits of shape (rows, classes), got {tuple(logits.shape)}")
     (rows, classes), logits = logits.shape, as_buffer(logits)
@@ -49,14 +49,14 @@ class Sampler:
             raise OptionError(f"layers from {taken} to {given} features do not fit a table of {tuple(table.shape)}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle without the cached steps, which hold addresses."""
+        """Pickle the embeddings and layers only, since the cached kernel calls hold raw memory addresses."""
         return type(self), (self._table, self._layers)
 
     @torch.inference_mode()
     def __call__(
         self, count: int, prefix: Sequence[int], length: int, choice: SamplingRule, random: np.random.Generator
     ) -> list[list[int]]:
-        """`count` continuations of `prefix`, which has at least one token, by up to `length` tokens each."""
+        """Sample `count` continuations of the non-empty token list `prefix`, each of up to `length` tokens."""
         named = [*prefix, *(token for token in (choice.barred, choice.end) if token is not None)]
         if not prefix or not all(0 <= token < len(self._table) for token in named):
             raise OptionError(f"expected a prefix of at least one token, and tokens from 0 to {len(self._table) - 1}")
@@ -90,7 +90,7 @@ class Sampler:
 
 
 class _Steps:
-    """One step of all the layers, from `values[0]` to `values[-1]`: as `calls` for the kernel, or else in PyTorch."""
+    """The buffers, states and kernel calls that advance all of a sampler's layers by one token, embedding to logits."""
 
     def __init__(self, layers: Sequence[FrozenRecurrent], rows: int, width: int, classes: int) -> None:
         self._layers = layers

@@ -48,7 +48,7 @@ _MAX_READ_AHEAD = 32  # functions that are read before the cell runs
 
 
 class _Stop(BaseException):
-    """Unwinds the cell's code. It is not an Exception, so that the cell does not catch it."""
+    """Raised to abort a cell's code before a side effect. It is not an Exception, so the cell does not catch it."""
 
 
 def _is_library(module: object) -> bool:
@@ -56,7 +56,7 @@ def _is_library(module: object) -> bool:
 
 
 def _is_stateful(value: Any) -> bool:
-    """Whether merely using a value may change it or give a new result, as with a clock, an iterator or a queue."""
+    """Tell whether merely using a value may change it or give a new result, as with a clock, iterator or queue."""
     if isinstance(value, ModuleType):
         return bool(_STATEFUL.match(value.__name__))
     owners = value.__mro__ if isinstance(value, type) else [value] if isroutine(value) else type(value).__mro__
@@ -79,7 +79,7 @@ def _differs(before: Any, after: Any) -> bool:
 
 
 class _Guard:
-    """The objects that one cell can reach, and the trace function that protects them."""
+    """Finds the Python objects that a cell's code can reach, and stops that code before it modifies any of them."""
 
     def __init__(self, cell: Module) -> None:
         self.forbidden = dict.fromkeys(_SETTERS, _MUTATION)  # names that must not be executed, each with the reason
@@ -95,7 +95,7 @@ class _Guard:
         self._search([("", cell)])
 
     def _search(self, roots: Iterable[tuple[str, Any]]) -> None:
-        """Visit all that these named values lead to, breadth first."""
+        """Record every object reachable from `roots`, which are (name, object) pairs, breadth first."""
         pending = list(roots)
         for name, value in pending:
             if type(value) not in _SKIPPED and (name, id(value)) not in self._reached:
@@ -106,7 +106,7 @@ class _Guard:
                 self.forbidden["getattr"] = self.forbidden[name]
 
     def _visit(self, name: str, value: Any) -> Iterable[tuple[str, Any]]:
-        """Record a value, and return what it refers to, each with the name under which code would reach it."""
+        """Record one object that the cell can reach, and return the objects that it refers to, with their names."""
         if isinstance(value, (dict, list, set, deque, numpy.ndarray)):
             self._containers.append((name, value))
         if isinstance(value, (dict, list, set, deque, tuple)):
@@ -124,7 +124,7 @@ class _Guard:
         return self._visit_class(name, value) if isinstance(value, type) else self._visit_object(name, value)
 
     def _visit_namespace(self, namespace: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-        """Yield the attributes that some code mentions, and set the others aside until some does."""
+        """Yield the attributes whose names occur in the bytecode read so far, and defer the others until theirs do."""
         for key, value in list(namespace.items()):
             if type(value) not in _SKIPPED:
                 if (name := f".{key}") in self._mentioned:
@@ -200,7 +200,7 @@ class _Guard:
         return self._on_event
 
     def run[T](self, function: Callable[[], T], always_trace: bool = False) -> tuple[T, list[str]]:
-        """The function's result, and the names of the containers that changed meanwhile."""
+        """Call `function`, refusing side effects. Return its result and the names of containers that changed."""
         self._before, previous = [_contents(each) for _, each in self._containers], sys.gettrace()
         writable = "store item" in self._mentioned and any(name in self._mentioned for name, _ in self._containers)
         risky = not self._mentioned.isdisjoint([*self.forbidden, "store attribute", "getattr"])

@@ -1,4 +1,4 @@
-"""A cell's step together with the masks for resets, recurrent dropout and zoneout."""
+"""Wraps one time step of a recurrent cell with state resets, recurrent dropout and zoneout."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -44,7 +44,7 @@ class MaskedStep:
 
     @property
     def input_widths(self) -> tuple[int, ...]:
-        """The widths of the input and of each mask."""
+        """The number of features in the cell's input, then in each reset, dropout and zoneout mask in use."""
         sizes = self.cell.state_sizes
         return self.input_size, *[1] * self.reset, *sizes[:1] * self._dropping, *sizes * self._zoning
 

@@ -4,7 +4,7 @@ from abc import ABCMeta
 
 
 class Substitute(ABCMeta):
-    """A class that names a torch.nn class as its `_original` equals that class, and has the same hash.
+    """A metaclass that makes a class compare and hash equal to the torch.nn class that it names as `_original`.
 
     `torch.ao.quantization` looks up `type(module)` in tables of torch.nn's classes, and much other code tests
     `type(module) == torch.nn.LSTM`. Both would silently skip an ordinary subclass. Further subclasses are ordinary.

@@ -1,4 +1,4 @@
-"""torch.nn's three cells, as the built-in equations on torch.nn's weights."""
+"""Computes torch.nn's RNN, GRU and LSTM cells with rnnkit's own equations, so that the compiler can trace them."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,7 +16,7 @@ _FUSED = {f"{mode.lower()}_cell": mode for mode in _EQUATIONS}
 
 
 def torch_step(mode: str, x: Any, states: Sequence[Any], weights: Sequence[Any]) -> Any:
-    """Run one step of a torch.nn cell. `weights` are two matrices, then any biases, then any projection."""
+    """Run one time step of a torch.nn RNN, GRU or LSTM. `weights` are two matrices, any biases, then any projection."""
     biases = weights[2:4] if len(weights) >= 4 else (None, None)
     maps = SimpleNamespace(
         input=partial(functional.linear, weight=weights[0], bias=biases[0]),
@@ -28,7 +28,7 @@ def torch_step(mode: str, x: Any, states: Sequence[Any], weights: Sequence[Any])
 
 
 class Unfused(TorchFunctionMode):
-    """Replaces the fused operators of `nn.RNNCell`, `nn.GRUCell` and `nn.LSTMCell` by their equations."""
+    """A function mode that expands the fused operators of torch.nn's RNN, GRU and LSTM cells into traceable ones."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None

@@ -1,4 +1,4 @@
-"""Decides whether a step's trace can be compiled in place of the step.
+"""Traces one time step of a recurrent cell into a graph, and decides whether that graph can safely replace the cell.
 
 It can if the step is a pure function of its input, states and parameters. On every trace, `compiler.trace` refuses side
 effects in PyTorch and `side_effects` those in Python. `probing.verify_trace` also checks each new graph once.
@@ -31,9 +31,9 @@ _verified: set[tuple[type, bool, Graph]] = set()
 def trace_step(
     step: MaskedStep, with_gates: bool = False, batch: int | None = None, like: Tensor | None = None
 ) -> Trace:
-    """Trace a step for `batch` sequences, by default for any number. Raises UnsupportedError if it cannot be compiled.
+    """Trace one time step of a cell into a graph, or raise UnsupportedError if the cell cannot be compiled.
 
-    The step gets tensors with the dtype and device of `like`, by default those of the cell's first weight matrix.
+    `batch` is the batch size, by default any. `like` gives the dtype and device, by default the first weight matrix's.
     """
     modules: list[Module] = [step.cell]
     for module in modules:  # the same as `Module.modules`, but several times faster

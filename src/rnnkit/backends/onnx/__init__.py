@@ -1,4 +1,4 @@
-"""Derives ONNX graphs from PyTorch modules by tracing them."""
+"""Exports PyTorch modules to ONNX, by running their code on symbolic tensors that record an ONNX graph."""
 
 from rnnkit.errors import require
 

@@ -26,10 +26,10 @@ from rnnkit.symbolic import Symbolic
 OPSET, IR_VERSION = 18, 8
 
 Dims = tuple[int | None, ...]
-"""The size of each axis, or None where it is known only when the graph runs."""
+"""A symbolic tensor's shape: the size of each axis, or None where it is known only when the ONNX graph runs."""
 
 TRANSLATIONS: dict[Hashable, Callable[..., Any]] = {}
-"""Translations, keyed by a PyTorch operation's name, "numpy." and a NumPy function's name, or a leaf function."""
+"""The function that emits ONNX nodes for each operation, keyed by PyTorch name, "numpy.NAME", or rnnkit function."""
 
 _VIEWS = {"getitem", "reshape", "view", "flatten", "ravel", "unflatten", "squeeze", "unsqueeze", "permute", "transpose"}
 _VIEWS |= {"t", "movedim", "expand", "expand_as", "narrow", "select", "split", "chunk", "unbind"}
@@ -37,7 +37,7 @@ _SMALL = 1024  # elements; shape inference sees constants up to this size, and l
 
 
 def translates[Function: Callable[..., Any]](*keys: Hashable) -> Callable[[Function], Function]:
-    """Registers a translation, by default under the function's own name."""
+    """Return a decorator that registers a function as the ONNX translation of `keys`, by default its own name."""
 
     def register(function: Function) -> Function:
         TRANSLATIONS.update(dict.fromkeys(keys or [function.__name__.strip("_")], function))
@@ -47,12 +47,12 @@ def translates[Function: Callable[..., Any]](*keys: Hashable) -> Callable[[Funct
 
 
 def unsupported(what: str) -> NoReturn:
-    """Refuse the export, and name the operation that prevents it."""
+    """Abort an ONNX export with an OptionError that names `what`, the operation that cannot be translated."""
     raise OptionError(f"this network cannot be exported, because it uses {what}")
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """Applies the translation of an operation. As in PyTorch, a name that ends in an underscore works in place."""
+    """Emit the ONNX nodes for the PyTorch or NumPy operation `name`. A trailing underscore means in place."""
     if name.endswith("_") and name[:-1] in TRANSLATIONS:
         if not isinstance(args[0], Value):
             unsupported(f"{name} to change a tensor in place that does not depend on the inputs")
@@ -74,24 +74,24 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _copies(index: Any) -> bool:
-    """Whether indexing with this makes a copy in PyTorch, and not a view."""
+    """Tell whether `tensor[index]` is advanced indexing, for which PyTorch returns a copy and not a view."""
     parts = index if type(index) is tuple else [index]
     return any(isinstance(part, list) or getattr(part, "ndim", 0) for part in parts)
 
 
 class Value(Symbolic):
-    """A tensor in the graph. It has the methods and operators of a `torch.Tensor`, as far as they are translated."""
+    """A symbolic tensor in an ONNX graph. It has the methods and operators of `torch.Tensor`, which add ONNX nodes."""
 
     device, is_cpu, is_cuda, requires_grad = torch.device("cpu"), True, False, False
 
     def __init__(self, name: str, dtype: torch.dtype, dims: Sequence[int | None]) -> None:
         self.name, self.dtype, self.dims = name, dtype, tuple(dims)
         self.aliases: list[Value] = [self]
-        """The values that would share their memory with this one in PyTorch."""
+        """The symbolic tensors that would share memory with this one in PyTorch, as views, including itself."""
         self.fill: Any = None
-        """The number that all elements equal, if they are known to."""
+        """The number that every element of this tensor is known to equal, as after `torch.full`, or else None."""
         self.packed_from: tuple[Value, Value] | None = None
-        """The padded batch and the lengths that these rows were taken from, if they were."""
+        """The (padded batch, lengths) that this tensor was made from by removing the padding, or else None."""
 
     def __repr__(self) -> str:
         return f"Value({self.name}, {self.dtype}, {self.dims})"
@@ -117,7 +117,7 @@ class Value(Symbolic):
         return call(name, *(args if dtype is None else [cast(each, dtype) for each in args]), **kwargs)
 
     def overwrite(self, new: Value) -> Value:
-        """Emulate an in-place update with `new`. Other views of the same memory would be stale, so they are barred."""
+        """Emulate an in-place update by rebinding this tensor to `new`. Its other views go stale, and are refused."""
         name, dims = cast(new, self.dtype).name, self.dims
         for alias in self.aliases:
             alias.name = ""
@@ -125,7 +125,7 @@ class Value(Symbolic):
         return self
 
     def shaped(self, dims: Sequence[int | None]) -> Value:
-        """Records the sizes of a new value, where ONNX's shape inference cannot tell them."""
+        """Set this symbolic tensor's static shape, where ONNX's shape inference cannot tell it, and return it."""
         self.dims = tuple(dims)
         return self
 
@@ -135,7 +135,7 @@ class Value(Symbolic):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """The sizes: an int for each fixed size, and a `Size` for each dynamic one."""
+        """The tensor's shape: an int for each static axis, and a symbolic `Size` for each dynamic one."""
         return tuple(map(self.size, range(self.ndim)))
 
     def size(self, dim: int | None = None) -> Any:
@@ -178,7 +178,7 @@ class Value(Symbolic):
 
 
 class Size(Value, torch.SymInt):  # type: ignore[misc]
-    """A dynamic size. It is a `SymInt` so that PyTorch's argument parser takes it as an int, as in `zeros(size, 3)`."""
+    """The symbolic size of a dynamic axis. It is a `SymInt`, so that PyTorch accepts it in `zeros(size, 3)`."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -205,7 +205,7 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert", "getit
 
 
 class Graph:
-    """Collects the nodes that are made inside `with graph.building():`. A subgraph has an `outer` graph."""
+    """An ONNX graph under construction, which collects the nodes made inside `with graph.building():`."""
 
     def __init__(self, int8: bool = False, outer: Graph | None = None) -> None:
         self.int8, self.outer = int8, outer
@@ -214,7 +214,7 @@ class Graph:
         self.outputs: list[onnx.ValueInfoProto] = []
         self.constants: dict[str, onnx.TensorProto] = outer.constants if outer else {}
         self.computed: dict[str, list[Value]] = {}
-        """The results of each distinct node, for common subexpression elimination."""
+        """The outputs of each distinct ONNX node added so far, for common subexpression elimination."""
         self._numbers: Iterator[int] = outer._numbers if outer else count()
 
     @contextmanager
@@ -233,7 +233,7 @@ class Graph:
         self.outputs.append(helper.make_value_info(name, type_proto(value.dtype, axes)))
 
     def proto(self) -> onnx.GraphProto:
-        """Builds the graph's protobuf without unused nodes. The outermost graph holds its subgraphs' constants too."""
+        """Build the ONNX protobuf, without unused nodes. The outermost graph holds its subgraphs' constants too."""
         needed, nodes = {each.name for each in self.outputs}, []
         for each in reversed(self.nodes):
             if not needed.isdisjoint(each.output):
@@ -263,7 +263,7 @@ def type_proto(dtype: Any, axes: Sequence[int | str | None]) -> onnx.TypeProto:
 
 
 def constant(value: Any, dtype: Any = None) -> Value:
-    """Adds an unquantized constant, stored once however often it is used. Python floats become float32."""
+    """Add an unquantized constant to the ONNX graph, stored once however often used. Python floats become float32."""
     if dtype is None and not isinstance(value, np.ndarray | Tensor) and np.asarray(value).dtype == np.float64:
         dtype = np.float32
     value = value.numpy(force=True) if isinstance(value, Tensor) else value
@@ -283,7 +283,7 @@ def _quantized(tensor: Tensor) -> Int8 | None:
 
 
 def weight(tensor: Tensor, *shape: int) -> Value:
-    """Adds a weight tensor, reshaped to `shape` if that is given. An int8 graph stores it quantized by row."""
+    """Add a weight tensor to the ONNX graph, reshaped to `shape` if given. An int8 export stores it quantized."""
     if (quantized := _quantized(tensor)) is None:
         return constant(tensor.reshape(shape or tensor.shape))
     values = constant(quantized.codes).float() * constant(quantized.scales).float()
@@ -291,7 +291,7 @@ def weight(tensor: Tensor, *shape: int) -> Value:
 
 
 def lookup(table: Any, rows: Value) -> Value:
-    """Gathers `table[rows]`. In an int8 graph only the gathered rows of a parameter are dequantized."""
+    """Emit ONNX nodes for the embedding lookup `table[rows]`. An int8 export dequantizes only the gathered rows."""
     if not isinstance(table, torch.nn.Parameter) or (quantized := _quantized(table)) is None:
         return op.Gather(table, rows)
     scales = constant(quantized.scales).float()
@@ -299,7 +299,7 @@ def lookup(table: Any, rows: Value) -> Value:
 
 
 def as_value(argument: Any) -> Value:
-    """Converts an argument to a `Value`: a parameter becomes a weight, and anything else an unquantized constant."""
+    """Convert an argument to a symbolic ONNX tensor: a parameter becomes a weight, and other data a constant."""
     if not isinstance(argument, Value):
         return weight(argument) if isinstance(argument, torch.nn.Parameter) else constant(argument)
     if not argument.name:
@@ -316,7 +316,7 @@ def cast(argument: Any, dtype: Any) -> Value:
 
 
 def node(kind: str, *arguments: Any, outputs: int | Sequence[Value] = 1, **attributes: Any) -> list[Value]:
-    """Adds an ONNX node and returns its results. `outputs` is their number, or values with their types and sizes."""
+    """Add an ONNX node of type `kind` and return its outputs. `outputs` is their number, or examples of their types."""
     graph, inputs = current.get(), [None if each is None else as_value(each) for each in arguments]
     sources = ["" if each is None else each.name for each in inputs]
     if (key := repr((kind, sources, attributes))) not in graph.computed:
@@ -347,7 +347,7 @@ def _typed(name: str, kind: Any) -> Value:
 
 
 class _Operators:
-    """`op.Name(*inputs, **attributes)` is the ONNX operator of that name, if it has one result."""
+    """A namespace in which `op.Name(*inputs, **attributes)` adds the ONNX node `Name` and returns its one output."""
 
     def __getattr__(self, kind: str) -> Callable[..., Value]:
         return lambda *arguments, **attributes: node(kind, *arguments, **attributes)[0]
@@ -357,14 +357,14 @@ op = _Operators()
 
 
 def vector(*numbers: int | Value) -> Value:
-    """Builds an int64 vector from numbers, some of which may be known only when the graph runs."""
+    """Build a 1-D int64 ONNX tensor, such as a shape, from ints and scalars that are known only at run time."""
     if not any(isinstance(each, Value) for each in numbers):
         return constant(numbers, np.int64)
     return op.Concat(*(op.Unsqueeze(cast(each, np.int64), [0]) for each in numbers), axis=0)
 
 
 def _subgraph(function: Callable[..., Sequence[Value]], like: Sequence[Value]) -> tuple[Any, Sequence[Value]]:
-    """Traces a function as a subgraph, on arguments with the types and sizes of `like`. Returns it and its results."""
+    """Trace `function` into an ONNX subgraph, on arguments typed and shaped as `like`. Return it and its outputs."""
     outer = current.get()
     inner = Graph(outer.int8, outer)
     with inner.building():
@@ -379,7 +379,7 @@ def _subgraph(function: Callable[..., Sequence[Value]], like: Sequence[Value]) -
 def scan(
     step: Callable[..., Sequence[Value]], states: Sequence[Value], sequences: Sequence[Value], reverse: bool = False
 ) -> list[Value]:
-    """Loops over the first axis of `sequences`. `step(*states, *slices)` gives the new states, then its outputs.
+    """Add an ONNX Scan over the first axis of `sequences`. `step(*states, *slices)` returns new states, then outputs.
 
     The results are the last states, then the outputs in the sequences' order.
     """
@@ -391,7 +391,7 @@ def scan(
 
 
 def branch(name: str, given: Callable[[], Sequence[Value]], missing: Callable[[], Sequence[Value]]) -> list[Value]:
-    """Adds an If node that runs `given` if a call has the optional input `name`, and `missing` otherwise."""
+    """Add an ONNX If node that runs `given` when the optional graph input `name` is fed, and `missing` otherwise."""
     (first, results), (second, _) = _subgraph(given, ()), _subgraph(missing, ())
     flag = Value(name, torch.bool, ())
     (test,) = node("OptionalHasElement", flag, outputs=[flag])

@@ -11,7 +11,7 @@ _MIN_PROBABILITY = 1e-300  # replaces a probability of 0, whose logarithm would 
 
 
 def decode(crf: CRF, emissions: Value, lengths: Value) -> tuple[Value, Value]:
-    """Translates `CRF.decode`. Returns the best legal tags (batch, time) and their marginal probabilities."""
+    """Emit CRF decoding as ONNX nodes. Returns the best legal tags (batch, time) and their marginal probabilities."""
     transitions = np.where(crf.allowed.numpy(), crf.transitions.numpy(force=True), np.float32(MASKED))
     scores, mask = emissions.transpose(0, 1), length_mask(lengths, emissions.size(1)).T[..., None]
     tags = _viterbi(transitions, scores, mask)
@@ -23,7 +23,7 @@ def decode(crf: CRF, emissions: Value, lengths: Value) -> tuple[Value, Value]:
 
 
 def _viterbi(transitions: Array, scores: Value, mask: Value) -> Value:
-    """Finds the best tags (time, batch, 1). Backtracking recomputes each predecessor, so none is stored."""
+    """Emit Viterbi decoding as two ONNX Scans, and return the best tags (time, batch, 1). It keeps no backpointers."""
     into = constant(transitions.T[:, :-1])  # (to, from); the last row leads to the boundary
 
     def forward(incoming: Value, emitted: Value) -> list[Value]:
@@ -41,7 +41,7 @@ def _viterbi(transitions: Array, scores: Value, mask: Value) -> Value:
 
 
 def _log_messages(transitions: Array, scores: Value, mask: Value, reverse: bool) -> Value:
-    """Computes the forward or backward log messages into each tag, up to a constant per token.
+    """Emit a CRF's forward or backward recursion in ONNX: the log score of reaching each tag, up to a token's constant.
 
     Each time step is a matrix product of probabilities, far faster than a log-sum-exp. float64 prevents underflow.
     """

@@ -21,7 +21,7 @@ def export_module(
     dtypes: Mapping[str, torch.dtype] | None = None,
     int8: bool = False,
 ) -> None:
-    """Trace a module in evaluation mode and write its graph. The module may hold any of rnnkit's layers.
+    """Export a PyTorch module, in evaluation mode, as an ONNX file. The module may hold any of rnnkit's layers.
 
     The graph's outputs are named by the keys of the dict that `forward` returns, and otherwise `output`. The tensors
     in a tuple or list add their positions to the name, as in `output_0`.
@@ -58,7 +58,7 @@ def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def export_layer(layer: Any, path: FilePath, *, lengths: bool = True, state: bool = True, int8: bool = False) -> None:
-    """Write a `Recurrent`, or a drop-in for torch.nn's layers, as it computes in evaluation mode.
+    """Export an rnnkit `Recurrent`, `RNN`, `GRU` or `LSTM` layer, in evaluation mode, as an ONNX file.
 
     The graph takes `input` and gives `output`, laid out as the layer's are, for any batch size and length.
 
@@ -88,7 +88,7 @@ def export_layer(layer: Any, path: FilePath, *, lengths: bool = True, state: boo
 
 
 def _run_recurrent(graph: Tracer, layer: Any, x: Any, lengths: Any, with_state: bool) -> tuple[Any, ...]:
-    """Trace a `Recurrent`. Returns its output, its final state by name, and the leading axes of that state."""
+    """Trace a `Recurrent` layer into ONNX. Returns its output, its final states by name, and their leading axes."""
     entries = state_sizes(layer) if with_state else []
     initial = [[graph.input(name, "float32", "batch", size) for name, size in each.items()] for each in entries]
     output, final = layer.forward(x, initial or None, lengths)

@@ -1,4 +1,4 @@
-"""Translations of the compiled layers, which a tracer cannot see into."""
+"""Translates rnnkit's compiled layers (RNNs, CRF, attention, pooling, embedding bags) into ONNX nodes for export."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def _segment_sums(values: Value, segments: Value, count: Any) -> Value:
 
 @translates(nn.embedding_bag)
 def _embedding_bag(table: Any, rows: Value, lengths: Value | None, weights: Value | None) -> Value:
-    """Translates `embedding_bag`. Uneven bags are cut into chunks that one matmul sums; scattering rows is slower."""
+    """Emit ONNX nodes that sum each bag's embeddings. Uneven bags are summed in chunks by matmul, for speed."""
     if lengths is None:
         return lookup(table, rows) if weights is None else lookup(table, rows) * weights[:, None]
     weights = full_like(rows, 1, dtype=torch.float32) if weights is None else weights
@@ -89,7 +89,7 @@ def _recurrent(layer: Any, x: Any, state: Any, lengths: Any, reset: Any = None) 
 
 @translates(nn.LSTM.forward)
 def _drop_in(layer: Any, x: Any, hx: Any, lengths: Any) -> tuple[Any, Any]:
-    """Translates the drop-in RNN, GRU and LSTM, which stack each state of all layers and directions in one tensor."""
+    """Translate rnnkit's RNN, GRU or LSTM into ONNX nodes, with states stacked by layer and direction."""
     if not isinstance(x, Ragged) and x.ndim != 3:
         unsupported(f"{type(layer).__name__} on input without a batch axis")
     paired = layer.mode == "LSTM"

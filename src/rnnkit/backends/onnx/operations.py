@@ -1,4 +1,4 @@
-"""Translations of arithmetic, reductions and PyTorch's feed-forward layers. Each has PyTorch's name and signature."""
+"""Translates PyTorch's arithmetic, reductions and feed-forward layers into ONNX nodes, with PyTorch's signatures."""
 
 import math
 from collections.abc import Sequence
@@ -98,7 +98,7 @@ def where(condition: Any, x: Any, other: Any) -> Value:
 
 @translates("clamp", "clip")
 def clamp(x: Value, min: Any = None, max: Any = None) -> Value:
-    """Clamps with Where nodes, since ONNX's Clip is not guaranteed to propagate NaN."""
+    """Translate `torch.clamp` into ONNX Where nodes, since ONNX's Clip is not guaranteed to propagate NaN."""
     x = x if min is None else where(x < min, min, x)
     return x if max is None else where(x > max, max, x)
 

@@ -1,4 +1,4 @@
-"""Conversions between ragged and padded batches. Networks compute on the first, and ONNX's RNNs take the second."""
+"""Emits ONNX nodes that convert between padded batches and concatenated (ragged) sequences without padding."""
 
 from typing import Any
 
@@ -6,16 +6,16 @@ from rnnkit.backends.onnx.builder import Value, as_value
 from rnnkit.backends.onnx.shapes import arange, cat, full
 
 MASKED = -1e30
-"""The score of a masked position. Unlike minus infinity, it gives no NaN when all positions are masked."""
+"""The logit given to padding and illegal choices. Unlike -inf, it gives no NaN when a whole row is masked."""
 
 
 def length_mask(lengths: Value, time: Any) -> Value:
-    """Builds a mask (batch, time) that is true within each sequence's length."""
+    """Emit ONNX nodes for a boolean mask (batch, time) that is true within each sequence's length."""
     return arange(time) < lengths[:, None]
 
 
 def packed(padded: Value, lengths: Value) -> Value:
-    """Converts a padded batch (batch, time, ...) to its rows without padding, end to end."""
+    """Emit ONNX nodes that strip the padding from a batch (batch, time, ...), giving (tokens, ...)."""
     rows = padded.flatten(0, 1)
     if not _all_ones(lengths):
         rows = rows[length_mask(lengths, padded.size(1)).flatten()]
@@ -24,7 +24,7 @@ def packed(padded: Value, lengths: Value) -> Value:
 
 
 def padded(rows: Value, lengths: Value, time: Any = None, fill: float | None = None) -> Value:
-    """Converts ragged rows to a padded batch (batch, time, ...). `time` defaults to the longest length, or 1.
+    """Emit ONNX nodes that pad concatenated sequences to (batch, time, ...). `time` defaults to the longest, or 1.
 
     The padding is `fill`. Without one it is zero, unless the rows come straight from a padded batch, which is reused.
     """

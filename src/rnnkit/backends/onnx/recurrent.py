@@ -1,4 +1,4 @@
-"""Translates a stack of recurrent layers."""
+"""Translates a stack of recurrent layers into ONNX nodes: RNN, GRU or LSTM operators where they fit, or else Scans."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from rnnkit.nn import Recurrent
 from rnnkit.nn.tracing import trace_step
 
 State = list[tuple[Value, ...]]
-"""For each layer and direction, a (batch, size) matrix for each of the cell's states."""
+"""An RNN's state during ONNX export: for each layer and direction, a tuple of symbolic (batch, size) tensors."""
 
 
 class _Direction(NamedTuple):
@@ -26,7 +26,7 @@ class _Direction(NamedTuple):
 
 
 def _directions(layer: Any) -> list[list[_Direction]]:
-    """Traces each direction of each layer of a `Recurrent` or a drop-in in evaluation mode."""
+    """Collect the cell graph and weights of each layer and direction of an RNN module, for export to ONNX."""
     if not isinstance(layer, Recurrent):
         if (layers := layer._snapshot_layers()) is None:
             raise OptionError(f"this {type(layer).__name__} cannot be exported: its weights do not fit its sizes")
@@ -42,7 +42,10 @@ def _directions(layer: Any) -> list[list[_Direction]]:
 
 
 def time_major(layer: Any, x: Value, lengths: Value, initial: State | None = None) -> tuple[Value, State]:
-    """Translates the layers on (time, batch, features). Padding gives zeros, and an empty row keeps its state."""
+    """Emit the ONNX nodes that run an RNN module on `x` (time, batch, features). Returns its output and final state.
+
+    The output is zero past each length, and a sequence of length 0 keeps its initial state.
+    """
     mask = (arange(x.size(0))[:, None] < lengths)[..., None]
     final: State = []
     for both in _directions(layer):

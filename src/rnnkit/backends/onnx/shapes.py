@@ -1,4 +1,4 @@
-"""Translations of the operations that create, reshape and index tensors. Each has PyTorch's name and signature."""
+"""Translates the PyTorch operations that create, reshape and index tensors into ONNX nodes, with their signatures."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def _fixed(sizes: Sequence[Any]) -> list[int | None]:
 
 
 def promoted(*operands: Any, floating: bool = False) -> list[Value]:
-    """Casts the operands to their common type by PyTorch's promotion rules. With `floating`, integers become float."""
+    """Cast ONNX values to their common dtype by PyTorch's promotion rules. With `floating`, integers become float."""
 
     def rank(each: Any) -> tuple[int, bool]:
         dtype = as_value(each).dtype
@@ -84,7 +84,7 @@ def arange(start: Any, end: Any = None, step: Any = 1, *, dtype: Any = None, dev
 
 @translates()
 def expand(x: Any, *size: Any) -> Value:
-    """Broadcasts to a size. Like ONNX's Expand, it keeps an axis for which the size 1 is given."""
+    """Translate `Tensor.expand` into ONNX's Expand, which keeps any axis for which the size 1 or -1 is given."""
     x, sizes = as_value(x), [1 if isinstance(each, int) and each < 0 else each for each in _listed(size)]
     pairs = zip_longest(reversed(x.dims), reversed(_fixed(sizes)), fillvalue=1)
     dims = [own if new == 1 or (new is None and own != 1) else new for own, new in pairs]
@@ -96,7 +96,7 @@ translates("expand_as")(lambda x, other: expand(x, other.shape))
 
 @translates("reshape", "view")
 def reshape(x: Any, *shape: Any) -> Value:
-    """Reshapes. A size of -1 is resolved here, since ONNX cannot resolve it for an empty tensor."""
+    """Translate `torch.reshape` into ONNX. A size of -1 is computed explicitly, as ONNX cannot for an empty tensor."""
     x, sizes = as_value(x), _listed(shape)
     if -1 in (dims := _fixed(sizes)):
         missing = dims.index(-1)
@@ -200,13 +200,13 @@ def _is_advanced(part: Any) -> bool:
 
 
 def _coordinates(indices: Sequence[Any]) -> Value:
-    """Broadcasts index tensors together, and stacks them on a new last axis."""
+    """Broadcast index tensors together and stack them on a new last axis, as ONNX's GatherND takes them."""
     zeros = sum(cast(each, torch.int64) for each in indices) * 0
     return stack([zeros + each for each in indices], -1)
 
 
 def _without_masks(index: Any) -> list[Any]:
-    """Splits an index into its parts, and replaces each boolean mask by the coordinates of its true elements."""
+    """List the items of a tensor subscript, with each boolean mask replaced by the indices of its true elements."""
     parts: list[Any] = []
     for part in index if isinstance(index, tuple) else (index,):
         is_mask = _is_advanced(part) and as_value(part).dtype == torch.bool

@@ -1,4 +1,4 @@
-"""Translates the cells that match ONNX's RNN, GRU or LSTM operator."""
+"""Exports the built-in cells that match ONNX's own RNN, GRU or LSTM operator, as one such node per layer."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,12 +13,12 @@ from rnnkit.backends.onnx.builder import Value, node, op, weight
 class OperatorSpec(NamedTuple):
     operator: str
     gates: tuple[int, ...]
-    """The cell's gate for each of ONNX's gates, counted from 1. A negative number means one minus that gate."""
+    """For each gate in ONNX's order, its number in the cell's order, from 1. Negative means one minus that gate."""
     attributes: dict[str, Any]
 
 
 class Standard(NamedTuple):
-    """The weights of one direction of one layer that an ONNX operator can run, in the cell's own gate order."""
+    """The ONNX operator (RNN, GRU or LSTM) for one direction of one layer, and its weights in the cell's gate order."""
 
     spec: OperatorSpec
     input: Tensor
@@ -46,7 +46,7 @@ _MODES = {"LSTM": _LSTM, "GRU": _GRU, "RNN_TANH": _PLAIN[torch.tanh], "RNN_RELU"
 
 
 def of_cell(cell: Any) -> Standard | None:
-    """Returns a cell's operator and weights, or None if the cell is not standard or has been modified."""
+    """Return the ONNX recurrent operator that equals `cell`, with its weights. None for a custom or modified cell."""
     spec = _PLAIN.get(cell.activation) if type(cell) in _ELMAN else _GATED.get(type(cell))
     altered = "forward" in vars(cell) or any(type(part) is not nn.Linear for part in cell.children())
     if spec is None or altered or getattr(cell, "projection", None):
@@ -62,14 +62,14 @@ def of_cell(cell: Any) -> Standard | None:
 
 
 def of_drop_in(layer: Any) -> list[Standard | None]:
-    """Returns the operator and weights per layer and direction. Each is None with a projection, which ONNX lacks."""
+    """List the ONNX operator and weights for each layer and direction of an RNN, GRU or LSTM; None if it projects."""
     return [None if layer.proj_size else Standard(_MODES[layer.mode], *weights) for weights in layer.all_weights]
 
 
 def fused(
     weights: Sequence[Standard], x: Value, lengths: Value, initial: Sequence[Sequence[Value]] | None
 ) -> tuple[Value, list[list[Value]]]:
-    """Adds one node for a layer. Returns its outputs and each direction's final states.
+    """Add one ONNX RNN, GRU or LSTM node for a layer. Returns its outputs and each direction's final states.
 
     `x` is (time, batch, features), and no length may be 0.
     """

@@ -24,7 +24,7 @@ PRIMITIVES: dict[str, Callable[..., Value]] = {
 def scanned(
     graph: Graph, operands: Sequence[Tensor], x: Value, mask: Value, initial: Sequence[Value], reverse: bool
 ) -> tuple[Value, list[Value]]:
-    """Adds one direction of a layer, and returns its outputs and final states.
+    """Add an ONNX Scan that runs a traced cell over time in one direction. Returns its outputs and final states.
 
     `x` is (time, batch, features) and `mask` (time, batch, 1). Whatever does not depend on a state is computed before
     the loop, for all time steps at once.

@@ -54,7 +54,7 @@ class Tracer(GraphInterface):
 
 
 class _Tracing(TorchFunctionMode):
-    """Sends every PyTorch call on a symbolic value to its translation. Calls on constants alone run as usual."""
+    """A PyTorch function mode that turns calls on symbolic tensors into ONNX nodes. Other calls run as usual."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -71,7 +71,7 @@ def _is_symbolic(argument: Any) -> bool:
 
 
 def write_graph(path: FilePath, trace: Callable[[Tracer], None], int8: bool, state: State | None = None) -> None:
-    """Writes the graph that `trace` declares and computes as one file, with `state` as its metadata."""
+    """Run `trace` to record an ONNX graph, and write that to the file `path`, with `state` as its metadata."""
     graph = Graph(int8)
     with graph.building(), torch.no_grad(), _Tracing():
         trace(Tracer(graph))
