@@ -2,6 +2,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -94,3 +95,12 @@ def test_help_and_the_lower_layers_do_not_import_torch():
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "--minutes" in output
     assert output.endswith("False\n")
+
+
+def test_replaced_options_are_saved_and_whole_epochs_stay_integers(tmp_path):
+    model = rnnkit.train("tag", SENTENCES, **SMALL)
+    model.options = replace(model.options, text_column="body")
+    model.save(tmp_path / "model.rnn")
+    loaded = rnnkit.load(tmp_path / "model.rnn")
+    assert loaded.options.text_column == model.quantize().options.text_column == "body"
+    assert loaded.history.epochs[loaded.history.best_epoch - 1] == model.history.best

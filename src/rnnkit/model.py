@@ -51,7 +51,7 @@ class Model[T: AnyTask = AnyTask]:
     """
 
     def __init__(self, saved: SavedModel[Any], backend: Backend, cell: CellFactory | None = None) -> None:
-        self._record, self.backend, self._cell = replace(saved, weights={}), backend, cell
+        self._task, self.backend, self._cell = saved.task, backend, cell
         self.options: Options = saved.options
         self.history, self.int8 = saved.history, saved.int8
 
@@ -72,7 +72,7 @@ class Model[T: AnyTask = AnyTask]:
     @property
     def task(self) -> T:
         """The fitted task: its features, labels and tuned thresholds."""
-        return self._record.task
+        return self._task
 
     @property
     def network(self) -> Network:
@@ -207,9 +207,9 @@ class Model[T: AnyTask = AnyTask]:
             return self.nearest([queries], corpus, n)[0]
         return nearest(self.task.vectors(self.predict(queries)), self.task.vectors(self.predict(corpus)), n)
 
-    def _saved(self) -> SavedModel[Any]:
-        weights = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
-        return replace(self._record, weights=weights)
+    def _saved(self, with_weights: bool = True) -> SavedModel[Any]:
+        weights = {name: value.cpu().numpy() for name, value in self.network.state_dict().items() if with_weights}
+        return SavedModel(self.task.name, self.task, self.options, self.history, weights, self.int8)
 
     def save(self, path: FilePath) -> None:
         """Write the model as one file. A file already there stays whole if this fails."""
@@ -227,7 +227,7 @@ class Model[T: AnyTask = AnyTask]:
         from rnnkit.network.devices import float32_by_default
 
         with float32_by_default():
-            write_graph(path, network.trace, self.int8, to_state(self._record, self.int8))
+            write_graph(path, network.trace, self.int8, to_state(self._saved(with_weights=False), self.int8))
 
 
 def load[T: AnyTask = AnyTask](

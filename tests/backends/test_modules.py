@@ -46,6 +46,12 @@ FUNCTIONS = {
     "activations": lambda y: F.gelu(y) + F.silu(y) * F.elu(y) - F.softplus(y) + F.leaky_relu(y, 0.2).clamp(-0.1, 0.1),
     "padding": lambda y: F.normalize(F.pad(y, (1, 0, 0, 2)) + 0.1, dim=-1).log_softmax(1),
     "in place": _edited,
+    "shape in place": lambda y: (y[:, 0] * 1).unsqueeze_(1).sum(-1),
+    "no bias": nn.Sequential(nn.LayerNorm(6, bias=False), nn.LayerNorm(6, elementwise_affine=False)),
+    "default axis": lambda y: F.softmax(y, None, _stacklevel=3),
+    "integer mask": lambda y: y.masked_fill(torch.logical_not((y > 0).long()), 0),
+    "attributes": lambda y: -y if hasattr(y, "batch_sizes") or y.is_nested else y,
+    "global pooling": lambda y: F.max_pool1d(y.transpose(1, 2), y.size(1)),
     "dense": nn.Sequential(
         nn.LayerNorm(6), nn.Dropout(), nn.Linear(6, 5), nn.ReLU(inplace=True), rnnkit.nn.Linear(5, 2)
     ),
@@ -62,6 +68,7 @@ def assert_agree(module, path, inputs):
         np.testing.assert_allclose(result, wanted, atol=1e-4, rtol=0, strict=True)
 
 
+@pytest.mark.filterwarnings("ignore:Implicit dimension")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_module_exports_for_any_batch_size_and_length(name, tmp_path):
     module = Module(FUNCTIONS[name], Leaky if name == "pooling" else "gru")
@@ -102,9 +109,30 @@ def _aliased(y):
         (lambda y: y[len(y) - 1], "len"),
         (torch.fft.rfft, "no ONNX translation"),
         (_aliased, "another view"),
+        (lambda y: torch.zeros(6).__setitem__(slice(None), y[0, 0]), "in place"),
+        (lambda y: y * 2 if torch.is_tensor(y) else y, "computes differently"),
+        (lambda y: y.squeeze(1), "computes differently"),
+        (lambda y: F.normalize(y, p=torch.inf), "computes differently"),
     ],
 )
 def test_what_a_graph_cannot_express_is_refused(function, reason, tmp_path):
     with pytest.raises(rnnkit.OptionError, match=reason):
         rnnkit.export_module(Module(function), tmp_path / "m.onnx", {"x": ("batch", "time", 4)})
     assert not list(tmp_path.iterdir())
+
+
+class Streaming(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru, self.last = rnnkit.nn.GRU(4, 3), None
+
+    def forward(self, x, h):
+        y, self.last = self.gru(x, h)
+        return {"y": y, "h": self.last}
+
+
+def test_a_state_output_is_renamed_and_the_module_is_left_alone(tmp_path):
+    rnnkit.export_module(module := Streaming(), path := tmp_path / "m.onnx", {"x": ("t", "b", 4), "h": (1, "b", 3)})
+    assert module.last is None
+    assert [each.name for each in onnxruntime.InferenceSession(path).get_outputs()] == ["y", "next_h"]
+    assert_agree(module, path, {"x": torch.randn(5, 2, 4), "h": torch.randn(1, 2, 3)})

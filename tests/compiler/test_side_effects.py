@@ -318,7 +318,7 @@ def test_a_write_to_memory_shared_with_numpy_falls_back(function):
 
 def test_a_checkpoint_inside_a_step_falls_back():
     layer = layer_of(lambda c, h: checkpoint(lambda h: h * c.joint.bias.exp(), h, use_reentrant=False))
-    with pytest.warns(NotCompiledWarning, match="checkpoint"):
+    with pytest.warns(NotCompiledWarning, match="checkpoint|autograd.Function"):
         assert_matches_plain_loop(layer, torch.randn(5, 4, 3))
 
 

@@ -120,8 +120,7 @@ def test_a_wav_file_that_was_written_to_a_pipe_is_whole(tmp_path):
 
 def _encode(path, samples, format, codec, **options):
     with av.open(path, "w", format, options) as file:
-        stream = file.add_stream(codec, 16_000, layout="mono")
-        stream.codec_context.qscale, stream.codec_context.global_quality = True, 200  # a variable bitrate
+        stream = file.add_stream(codec, 16_000, {"flags": "+qscale", "global_quality": "200"}, layout="mono")  # VBR
         frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "fltp", "mono")
         frame.sample_rate = 16_000
         file.mux([*stream.encode(frame), *stream.encode()])

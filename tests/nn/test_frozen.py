@@ -59,7 +59,7 @@ def test_wrong_arguments_fail_as_in_the_layer():
     h, c = frozen(x)[1]
     with pytest.raises(RuntimeError, match="Expected hidden"):
         frozen(x, (h, c[:, :1]))
-    with pytest.raises(ValueError, match="dtype"):
+    with pytest.raises(ValueError, match=r"type.*float64"):
         frozen(x.double())
 
 

@@ -22,6 +22,16 @@ _FATAL_ONLY = 4  # the runtime's errors arrive as exceptions, and need not be pr
 _DTYPES = {"tensor(float)": np.float32, "tensor(int64)": np.int64}
 
 
+def open_session(graph: bytes) -> Any:
+    """Load a serialized ONNX model in ONNX Runtime, on the CPU."""
+    # ONNX Runtime's official builds send usage data to Microsoft unless this is set before they initialise.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    runtime = require("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    return runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
 class OnnxBackend(Backend):
     """Runs an exported model in ONNX Runtime, on padded arrays whose names and shapes it reads from the graph.
 
@@ -34,13 +44,10 @@ class OnnxBackend(Backend):
         self._start()
 
     def _start(self) -> None:
-        # ONNX Runtime's official builds send usage data to Microsoft unless this is set before they initialise.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        runtime = require("onnxruntime", "onnx")
-        options = runtime.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
         try:
-            self._session = runtime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
+            self._session = open_session(self._graph)
+        except ImportError:
+            raise
         except Exception as error:  # the runtime's exceptions share no other base
             raise ModelFileError(f"{self.path}: ONNX Runtime cannot open this model ({error})") from error
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()

@@ -29,10 +29,10 @@ def private_copy(layer: Any) -> Any:
     owner = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
     if "freeze" not in vars(owner):
         raise OptionError(f"{owner.__name__} has a forward of its own, which a snapshot would leave out")
-    return _refreshed(_deep_copy(layer).eval().requires_grad_(False).to("cpu", torch.float32))
+    return _refreshed(deep_copy(layer).eval().requires_grad_(False).to("cpu", torch.float32))
 
 
-def _deep_copy(layer: Any) -> Any:
+def deep_copy(layer: Any) -> Any:
     """Deep-copy a layer, including the non-leaf tensors of weight_norm and pruning that `deepcopy` refuses."""
     values = (value for module in layer.modules() for value in vars(module).values())
     flat = chain.from_iterable(value if isinstance(value, list) else [value] for value in values)
@@ -87,7 +87,7 @@ class PackedModule(torch.nn.Module, ABC):
         missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
     ) -> None:  # fmt: skip
         own = {key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(prefix)}
-        layer = _deep_copy(self._layer)
+        layer = deep_copy(self._layer)
         try:
             missing, unexpected = layer.load_state_dict(own, strict=False)
         except RuntimeError as error:

@@ -12,7 +12,7 @@ INTERRUPTED = "it was interrupted"
 class Epoch:
     """One entry of the training history: the losses and the validation score, usually at the end of an epoch."""
 
-    number: float
+    number: int | float
     """The number of epochs completed, which is fractional if validation ran in the middle of an epoch."""
     updates: Count
     seconds: float
@@ -32,7 +32,7 @@ class History:
     """The clipping threshold; 0 if there was none."""
     clip_by: str
     epochs: list[Epoch] = field(default_factory=list)
-    best_epoch: float = 0
+    best_epoch: int | float = 0
     """The number of the epoch whose weights were kept."""
     stopped: str = ""
     """Why training ended."""

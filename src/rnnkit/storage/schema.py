@@ -18,8 +18,6 @@ State = dict[str, Any]
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Positive = Annotated[int, Meta(ge=1, le=2**53)]
-Width = Annotated[int, Meta(ge=0, le=64)]
-"""An integer type for the length of a phrase in tokens, checked on loading to be from 0 to 64."""
 
 
 class _AbstractStructMeta(msgspec.StructMeta, ABCMeta):

@@ -90,7 +90,7 @@ def run(
 def _announce(prepared: Prepared, network: Network, processes: ProcessGroup, progress: Progress) -> None:
     task, architecture = prepared.task, prepared.options.architecture()
     unit, weights = task.features.preprocessor.unit, sum(parameter.numel() for parameter in network.parameters())
-    progress.say(f"unit: {unit}; {prepared.size:,} time steps; {architecture}; {weights:,} weights")
+    progress.say(f"unit: {unit}; {prepared.size:,} tokens or frames; {architecture}; {weights:,} weights")
     for name, value in task.describe().items():
         progress.say(f"{name}: {value}")
     if unseen := task.unseen(prepared.validation):

@@ -5,7 +5,6 @@ or a tensor. Every value has a known type and rank, and knows which of its sizes
 """
 
 import hashlib
-import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -62,10 +61,11 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     kwargs = {{"axis": "dim", "keepdims": "keepdim"}.get(key, key): value for key, value in kwargs.items()}
     in_place = kwargs.pop("inplace", False)
     try:
-        inspect.signature(TRANSLATIONS[name]).bind(*args, **kwargs)
-    except TypeError as error:
+        result = TRANSLATIONS[name](*args, **kwargs)
+    except OptionError:
+        raise
+    except (TypeError, ValueError, IndexError) as error:
         unsupported(f"{name} with arguments that have no ONNX translation ({error})")
-    result = TRANSLATIONS[name](*args, **kwargs)
     if name in _VIEWS and isinstance(args[0], Value) and not (name == "getitem" and _copies(args[1])):
         for view in result if isinstance(result, tuple) else [result]:
             view.aliases = args[0].aliases
@@ -83,6 +83,7 @@ class Value(Symbolic):
     """A symbolic tensor in an ONNX graph. It has the methods and operators of `torch.Tensor`, which add ONNX nodes."""
 
     device, is_cpu, is_cuda, requires_grad = torch.device("cpu"), True, False, False
+    is_nested, is_sparse, grad_fn = False, False, None
 
     def __init__(self, name: str, dtype: torch.dtype, dims: Sequence[int | None]) -> None:
         self.name, self.dtype, self.dims = name, dtype, tuple(dims)
@@ -97,7 +98,7 @@ class Value(Symbolic):
         return f"Value({self.name}, {self.dtype}, {self.dims})"
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") or not (name in TRANSLATIONS or hasattr(Tensor, name)):
             raise AttributeError(name)
         return partial(call, name, self)
 
@@ -106,7 +107,7 @@ class Value(Symbolic):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = function.__name__
+        name = function.__name__.replace("__setitem__", "setitem_")
         return call(name.strip("_") if name.startswith("_") else name, *args, **(kwargs or {}))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -118,7 +119,7 @@ class Value(Symbolic):
 
     def overwrite(self, new: Value) -> Value:
         """Emulate an in-place update by rebinding this tensor to `new`. Its other views go stale, and are refused."""
-        name, dims = cast(new, self.dtype).name, self.dims
+        name, dims = cast(new, self.dtype).name, new.dims
         for alias in self.aliases:
             alias.name = ""
         vars(self).update(vars(Value(name, self.dtype, dims)), aliases=[self])
@@ -319,6 +320,8 @@ def node(kind: str, *arguments: Any, outputs: int | Sequence[Value] = 1, **attri
     """Add an ONNX node of type `kind` and return its outputs. `outputs` is their number, or examples of their types."""
     graph, inputs = current.get(), [None if each is None else as_value(each) for each in arguments]
     sources = ["" if each is None else each.name for each in inputs]
+    while sources and not sources[-1]:  # ONNX Runtime crashes on some optional inputs that are named as missing
+        sources.pop()
     if (key := repr((kind, sources, attributes))) not in graph.computed:
         names = [graph.fresh_name(kind) for _ in (range(outputs) if isinstance(outputs, int) else outputs)]
         graph.nodes.append(proto := helper.make_node(kind, sources, names, **attributes))

@@ -3,14 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from rnnkit.backends.onnx.tracer import Tracer, write_graph
-from rnnkit.errors import OptionError
+from rnnkit.backends.onnx.builder import unsupported
+from rnnkit.backends.onnx.tracer import Tracer, graph_bytes, write_graph
+from rnnkit.backends.onnx_runtime import open_session
+from rnnkit.errors import MissingExtraError, OptionError
 from rnnkit.io.examples import FilePath
 from rnnkit.network.base import named_state, state_sizes
 from rnnkit.nn import GRU, LSTM, RNN, Recurrent
-from rnnkit.nn.frozen import private_copy
+from rnnkit.nn.frozen import deep_copy, private_copy
+
+_TRIAL_SIZES = 2, 33  # of the free axes, when a graph is compared with its module
 
 
 def export_module(
@@ -24,7 +29,8 @@ def export_module(
     """Export a PyTorch module, in evaluation mode, as an ONNX file. The module may hold any of rnnkit's layers.
 
     The graph's outputs are named by the keys of the dict that `forward` returns, and otherwise `output`. The tensors
-    in a tuple or list add their positions to the name, as in `output_0`.
+    in a tuple or list add their positions to the name, as in `output_0`. A key that is also an input's name gets the
+    prefix `next_`. The graph is compared with the module on random inputs, and is not written if they differ.
 
     Args:
         shapes: The shape of each input, by the name of its parameter in `forward`. A string names an axis of free size.
@@ -32,18 +38,43 @@ def export_module(
         int8: Quantize the weight matrices to int8.
     """
 
-    def trace(graph: Tracer) -> None:
-        inputs = {name: graph.input(name, (dtypes or {}).get(name, "float32"), *axes) for name, axes in shapes.items()}
-        for name, value in _named_tensors(module(**inputs), ""):
-            graph.output(name or "output", value)
+    types = dict.fromkeys(shapes, torch.float32) | dict(dtypes or {})
 
-    modes = {each: each.training for each in module.modules()}
-    module.eval()
-    try:
-        write_graph(path, trace, int8)
-    finally:
-        for each, training in modes.items():
-            each.training = training
+    def trace(graph: Tracer) -> None:
+        inputs = {name: graph.input(name, types[name], *axes) for name, axes in shapes.items()}
+        for name, value in _named_tensors(deep_copy(module).eval()(**inputs), ""):
+            graph.output(f"next_{name}" if name in inputs else name or "output", value)
+
+    _verify(graph_bytes(trace, int8=False), module, shapes, types)
+    write_graph(path, trace, int8)
+
+
+@torch.no_grad()
+def _verify(graph: bytes, module: Any, shapes: Mapping[str, Sequence[int | str]], types: Mapping[str, Any]) -> None:
+    """Refuse a graph whose outputs differ from the module's. Tracing cannot see all that Python code depends on."""
+    free = dict.fromkeys(axis for axes in shapes.values() for axis in axes if isinstance(axis, str))
+    random = torch.Generator().manual_seed(0)
+    for least in _TRIAL_SIZES:
+        sizes: dict[Any, int] = {axis: least + number for number, axis in enumerate(free)}
+        inputs = {}
+        for name, axes in shapes.items():
+            values = torch.randn([int(sizes.get(axis, axis)) for axis in axes], generator=random)
+            # The integers 1 and 2 are valid as tokens and as lengths.
+            offset = types[name] is not torch.bool
+            inputs[name] = (values if types[name].is_floating_point else (values > 0) + int(offset)).to(types[name])
+        arrays = {name: each.numpy().copy() for name, each in inputs.items()}
+        try:
+            expected = [each for _, each in _named_tensors(deep_copy(module).eval()(**inputs), "")]
+        except RuntimeError, ValueError, IndexError:  # the module itself does not take these inputs
+            continue
+        try:
+            for found, wanted in zip(open_session(graph).run(None, arrays), expected, strict=True):
+                np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-3, strict=True)
+        except MissingExtraError:
+            raise
+        except Exception as error:  # the runtime's exceptions share no other base
+            reason = " ".join(str(error).split())[:300]
+            unsupported(f"something that its ONNX graph computes differently, such as a test of a type ({reason})")
 
 
 def _named_tensors(result: Any, name: str) -> Iterator[tuple[str, Any]]:

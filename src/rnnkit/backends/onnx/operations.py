@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -24,7 +25,13 @@ _elementwise("LessOrEqual", "le", "less_equal")
 _elementwise("Greater", "gt", "greater")
 _elementwise("GreaterOrEqual", "ge", "greater_equal")
 _elementwise("Equal", "eq")
-_elementwise("MatMul", "matmul", "mm", "bmm")
+
+
+@translates("matmul", "mm", "bmm")
+def matmul(x: Any, other: Any) -> Value:
+    """Translate a matrix product. A vector becomes a column, since ONNX Runtime 1.24 fails on it with no rows."""
+    x, other = promoted(x, other)
+    return op.MatMul(x, other[:, None])[..., 0] if other.ndim == 1 else op.MatMul(x, other)
 
 
 def _unary(*names: str, floating: bool = False) -> None:
@@ -36,7 +43,8 @@ _unary("exp", "log", "sqrt", "sin", "cos", "tanh", "sigmoid", "erf", "reciprocal
 _unary("neg", "abs", "sign", "floor", "ceil", "round", "relu", "selu", "mish", "softsign")
 translates("ne")(lambda x, other: ~(as_value(x) == other))
 translates("isnan")(lambda x: op.IsNaN(x))
-translates("invert", "logical_not")(lambda x: op.Not(x) if x.dtype == torch.bool else op.BitwiseNot(x))
+translates("logical_not")(lambda x: ~x.bool())
+translates("invert")(lambda x: op.Not(x) if x.dtype == torch.bool else op.BitwiseNot(x))
 translates("lshift")(lambda x, bits: x * 2**bits)
 translates("rshift")(lambda x, bits: x // 2**bits)
 translates("square")(lambda x: x * x)
@@ -131,8 +139,15 @@ translates("all")(lambda x, dim=None, keepdim=False: ~(~x.bool()).any(dim, keepd
 translates("argmax")(lambda x, dim, keepdim=False: op.ArgMax(x, axis=dim % x.ndim, keepdims=keepdim))
 translates("argmin")(lambda x, dim, keepdim=False: op.ArgMin(x, axis=dim % x.ndim, keepdims=keepdim))
 translates("cumsum", "numpy.add.accumulate")(lambda x, dim=0: op.CumSum(_widened(x), dim))
-translates("softmax")(lambda x, dim, _stacklevel=3, dtype=None: op.Softmax(x.to(dtype=dtype), axis=dim))
-translates("log_softmax")(lambda x, dim, _stacklevel=3, dtype=None: op.LogSoftmax(x.to(dtype=dtype), axis=dim))
+
+
+def _softmax(kind: str, x: Value, dim: int | None, _stacklevel: int = 3, dtype: Any = None) -> Value:
+    default = 0 if x.ndim in (0, 1, 3) else 1  # PyTorch's choice
+    return node(kind, x.to(dtype=dtype), axis=default if dim is None else dim)[0]
+
+
+translates("softmax")(partial(_softmax, "Softmax"))
+translates("log_softmax")(partial(_softmax, "LogSoftmax"))
 
 
 class ValuesAndIndices(NamedTuple):
@@ -217,7 +232,13 @@ def conv(
 
 
 def _pooled(kind: str, x: Value, size: Any, stride: Any, padding: Any, ceil_mode: bool, **more: Any) -> Value:
-    window: dict[str, Any] = {"kernel_shape": _per_axis(x, size), "strides": _per_axis(x, stride or size)}
+    if isinstance(size, Value):  # global pooling; `export_module` refuses the graph if the window is anything else
+        reduce = x.amax if kind == "MaxPool" else x.mean
+        return reduce(2, True) if x.ndim == 3 else unsupported("pooling with a window whose size is free")
+    window: dict[str, Any] = {
+        "kernel_shape": _per_axis(x, size),
+        "strides": _per_axis(x, size if stride in (None, (), []) else stride),
+    }
     return node(kind, x, pads=_per_axis(x, padding) * 2, ceil_mode=ceil_mode, **window, **more)[0]
 
 

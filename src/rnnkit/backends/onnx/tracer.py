@@ -70,17 +70,22 @@ def _is_symbolic(argument: Any) -> bool:
     return any(map(_is_symbolic, argument)) if isinstance(argument, tuple | list) else isinstance(argument, Value)
 
 
-def write_graph(path: FilePath, trace: Callable[[Tracer], None], int8: bool, state: State | None = None) -> None:
-    """Run `trace` to record an ONNX graph, and write that to the file `path`, with `state` as its metadata."""
+def graph_bytes(trace: Callable[[Tracer], None], int8: bool) -> bytes:
+    """Run `trace` to record an ONNX graph, and return it as a serialized model."""
     graph = Graph(int8)
     with graph.building(), torch.no_grad(), _Tracing():
         trace(Tracer(graph))
     size = sum(each.ByteSize() for each in graph.constants.values())
     if size > limits.ONNX_BYTES:
-        raise ModelFileError(f"{path}: the model has {size / 2**30:.1f} GiB, and an ONNX file holds 2; try int8")
+        raise ModelFileError(f"the model has {size / 2**30:.1f} GiB, and an ONNX file holds 2; try int8")
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(graph.proto(), opset_imports=opsets, ir_version=IR_VERSION, producer_name="rnnkit")
-    content = model.SerializeToString()
+    return model.SerializeToString()
+
+
+def write_graph(path: FilePath, trace: Callable[[Tracer], None], int8: bool, state: State | None = None) -> None:
+    """Write the graph that `trace` records to the file `path`, with `state` as its metadata."""
+    content = graph_bytes(trace, int8)
     if state is not None:  # concatenated protocol buffers merge, so the metadata can hold the graph's checksum
         entry = StringStringEntryProto(key=KEY, value=state_as_text(state, content))
         content += ModelProto(metadata_props=[entry]).SerializeToString()
