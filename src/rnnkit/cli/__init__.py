@@ -19,7 +19,8 @@ _COMMANDS: list[Callable[..., None]]
 _COMMANDS = [demo, train, evaluate, predict, listen, nearest, decode, sample, info, inspect, export, quantize]
 
 
-def _app() -> App:
+def _app(arguments: Sequence[str]) -> App:
+    """Build the parser. To start quickly, it has the flags of only the command that the arguments name."""
     app = App(
         name="rnnkit",
         help="Train and run recurrent networks fast on a CPU.",
@@ -31,7 +32,10 @@ def _app() -> App:
         default_parameter=Parameter(negative_iterable=(), show_default=False),
     )
     for order, function in enumerate(_COMMANDS):
-        app.command(function, name="test" if function is evaluate else None, sort_key=order)
+        if (name := "test" if function is evaluate else function.__name__) in arguments:
+            app.command(function, name=name, sort_key=order)
+        else:
+            app.command(App(name, help=str(function.__doc__).splitlines()[0], sort_key=order))
     return app
 
 
@@ -43,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        _app()(arguments)
+        _app(sys.argv[1:] if arguments is None else arguments)(arguments)
         if sys.stdout is not None:
             sys.stdout.flush()
     except BrokenPipeError:

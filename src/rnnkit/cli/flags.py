@@ -46,11 +46,11 @@ if TYPE_CHECKING:
     type ReadingFlags = Any
     type SamplingFlags = Any
     type DecodingFlags = Any
-else:
-    TrainingFlags = _flags(Options)
-    ReadingFlags = _flags(Options, "Reading")
-    SamplingFlags = _flags(Sampling)
-    DecodingFlags = _flags(Decoding)
+else:  # an alias is evaluated on first use, so a command builds only its own flags
+    type TrainingFlags = _flags(Options)
+    type ReadingFlags = _flags(Options, "Reading")
+    type SamplingFlags = _flags(Sampling)
+    type DecodingFlags = _flags(Decoding)
 
 Switch = Annotated[bool, Parameter(negative=())]
 Output = Annotated[str, Parameter(alias="-o")]

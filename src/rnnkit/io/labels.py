@@ -1,4 +1,4 @@
-"""Validation of a data set's labels as a whole."""
+"""Checks a data set's labels: refuses too few or too many, and points out spellings that look like mistakes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable

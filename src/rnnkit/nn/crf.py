@@ -33,8 +33,8 @@ class CRF(torch.nn.Module):
         score(y) = sum of emissions[t, y_t] + sum of transitions[y_(t-1), y_t];  p(y) = exp(score(y)) / Z
 
     Every path leaves from and returns to a boundary, whose scores are the last row and column of the parameter
-    `transitions` (tags + 1, tags + 1). It starts at zero. The masks `start` (tags,), `transitions` (from, to) and
-    `end` (tags,) are True for what is legal; an illegal path has no probability. Emissions are (tokens, tags).
+    `transitions` (tags + 1, tags + 1), which is initialised to zero. The constructor's arguments `start` (tags,),
+    `transitions` (from, to) and `end` (tags,) are masks of what is legal. Emissions are (tokens, tags).
     """
 
     allowed: Tensor

@@ -30,7 +30,7 @@ class Report:
 
     task: str
     facts: dict[str, Any]
-    """Summary facts for the page's header: architecture, weight count, input unit and the task's own details."""
+    """Summary facts for the page's header: architecture, weight count, kind of token or input, and task details."""
     history: History
     """Losses and the headline metric for each epoch; gradient norms for each update, and the clipping threshold."""
     scores: Scores

@@ -31,5 +31,5 @@ def to_int8(array: NDArray[Any]) -> Int8 | None:
 
 
 def stored_as_int8(array: NDArray[Any]) -> Any:
-    """Return the form in which an int8 model file stores an array: codes and scales, or the array itself."""
+    """Return an array as an int8 model file stores it: a large float matrix as codes and scales, any other as it is."""
     return quantized._asdict() if (quantized := to_int8(array)) else array

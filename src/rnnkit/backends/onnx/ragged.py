@@ -24,7 +24,7 @@ def packed(padded: Value, lengths: Value) -> Value:
 
 
 def padded(rows: Value, lengths: Value, time: Any = None, fill: float | None = None) -> Value:
-    """Emit ONNX nodes that pad concatenated sequences to (batch, time, ...). `time` defaults to the longest, or 1.
+    """Emit ONNX nodes that pad concatenated sequences to (batch, time, ...). `time` defaults to the longest length.
 
     The padding is `fill`. Without one it is zero, unless the rows come straight from a padded batch, which is reused.
     """

@@ -10,10 +10,14 @@ _TRANSCRIBER = "For answer: a transcribe model that turns spoken passages into t
 
 @dataclass(frozen=True)
 class AnswerOptions(FeatureOptions):
+    """The training options of `answer`."""
+
     hops: int = option(3, "Network", "Passes of the reader over the context. Default: 3 for text, else 1.", ge=1, le=16)
     transcriber: Any = option(None, "Training", _TRANSCRIBER, model_for="transcribe", saved=False)
 
 
 @dataclass(frozen=True)
 class AnswerDecoding(TopDecoding):
+    """The prediction options of `answer`."""
+
     transcriber: Any = option(None, "Decoding", _TRANSCRIBER, model_for="transcribe")

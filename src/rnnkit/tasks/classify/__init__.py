@@ -7,4 +7,6 @@ from rnnkit.options import FeatureOptions, option
 
 @dataclass(frozen=True)
 class ClassifyOptions(FeatureOptions):
+    """The training options of `classify`."""
+
     balance: bool = option(False, "Training", "Give every class the same total weight in the loss.")

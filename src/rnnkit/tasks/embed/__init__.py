@@ -7,4 +7,6 @@ from rnnkit.options import BeamDecoding, option
 
 @dataclass(frozen=True)
 class EmbedDecoding(BeamDecoding):
+    """The prediction options of `embed`."""
+
     reconstruct: bool = option(False, "Decoding", "Also decode each vector back to text or frames.")

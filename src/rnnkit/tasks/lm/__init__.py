@@ -7,5 +7,7 @@ from rnnkit.options import WindowOptions, option
 
 @dataclass(frozen=True)
 class LanguageModelOptions(WindowOptions):
+    """The training options of `lm`."""
+
     tied: bool = option(False, "Network", "Tie the output weights to the token embeddings.")
     stream: bool = option(False, "Network", "Read the data as one running text, not as one item per line.")

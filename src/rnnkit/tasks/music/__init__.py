@@ -7,4 +7,6 @@ from rnnkit.options import WindowOptions, option
 
 @dataclass(frozen=True)
 class MusicOptions(WindowOptions):
+    """The training options of `music`."""
+
     transpose: int = option(0, "Training", "Augment the music by shifts of up to this many semitones.", ge=0, le=24)

@@ -289,7 +289,7 @@ class Tag(Task[Tagged, Tagging]):
 
 
 def _token_offsets(tokenized: Tokenized, lengths: Array) -> tuple[list[str], Array, Array]:
-    """The text of each item, and the start and end offset of each token or time step within its item."""
+    """Each item's text, and each token's start and end in characters. A series has no text, and counts in rows."""
     if tokenized.preprocessor.kind != "text":
         starts = np.arange(lengths.sum()) - starts_of(lengths).repeat(lengths)
         return [""] * len(lengths), starts, starts + 1
