@@ -60,7 +60,8 @@ def _question_features(lexicon: Lexicon, stems: Array, queries: Rows, sentences:
     similarity = np.maximum(vectors @ context_vectors.T, query_stems == stems[sentences.values])
     in_sentence = _max_per_line(similarity, sentences)
     padded = np.pad(in_sentence, ((0, 0), (1, 1)))
-    in_window = np.maximum(in_sentence, 0.8 * np.maximum(padded[:, :-2], padded[:, 2:]))
+    in_neighbours = 0.8 * np.maximum(padded[:, :-2], padded[:, 2:])
+    in_window = np.maximum(in_sentence, in_neighbours)
     in_query = _max_per_line(query_stems == query_stems.T, queries)
 
     # Word weights (queries, words), like IDF: higher if rare in training, in the other queries and in this context.
@@ -141,7 +142,8 @@ def fit_weights(overlaps: Sequence[OverlapFeatures], correct: Rows) -> Array:
     weights = np.zeros(len(scales))
     for _ in range(_NEWTON_STEPS):
         probs = _row_softmax(Rows(x @ weights, features.lengths))
-        means = np.add.reduceat(x * probs[:, None], features.starts)
+        weighted = x * probs[:, None]
+        means = np.add.reduceat(weighted, features.starts)
         gradient = (probs - targets) @ x + _L2_PENALTY * weights
         hessian = (x.T * probs) @ x - means.T @ means + _L2_PENALTY * np.eye(len(weights))
         weights -= np.linalg.solve(hessian, gradient)

@@ -161,7 +161,8 @@ class NoteFeatures(Features):
         notes["start"] = ticks / ev.TICKS_PER_BEAT
         notes["duration"] = ev.TIMES[events[:, ev.DURATION]] / ev.TICKS_PER_BEAT
         if self.monophonic:
-            notes["duration"] = np.minimum(notes["duration"], np.diff(notes["start"], append=np.inf))
+            until_next = np.diff(notes["start"], append=np.inf)
+            notes["duration"] = notes["duration"].clip(max=until_next)
         notes["pitch"], notes["velocity"] = events[:, ev.PITCH], self.velocities[events[:, ev.VELOCITY]]
         notes["program"] = programs[events[:, ev.INSTRUMENT]]
         for field, name in zip((ev.VELOCITY, ev.INSTRUMENT), _BINNED_FIELDS, strict=True):

@@ -93,8 +93,9 @@ def midi_bytes(notes: Notes, tempo: float) -> bytes:
     """Encode notes as a MIDI file of type 1, with a track and a channel for each instrument."""
     mido = require("mido", "music")
     ticks = notes.copy()
-    ticks["start"] = np.rint(notes["start"] * _TICKS_PER_BEAT)
-    ticks["duration"] = np.maximum(np.rint((notes["start"] + notes["duration"]) * _TICKS_PER_BEAT) - ticks["start"], 1)
+    ends = (notes["start"] + notes["duration"]) * _TICKS_PER_BEAT
+    ticks["start"] = (notes["start"] * _TICKS_PER_BEAT).round()
+    ticks["duration"] = (ends.round() - ticks["start"]).clip(min=1)
     ticks = normalize_notes(ticks)
     tracks = [[mido.MetaMessage("text", text=SOFTWARE_TAG), mido.MetaMessage("set_tempo", tempo=mido.bpm2tempo(tempo))]]
     for number, program in enumerate(np.unique(ticks["program"]).tolist()):

@@ -58,8 +58,9 @@ def notes_of_roll(steps: Sequence[Iterable[int]]) -> Notes:
 
 def roll_of_notes(notes: Notes, beats: int = 0) -> list[list[int]]:
     """Convert notes to a piano roll of at least `beats` steps. A note is rounded to whole beats, at least one."""
-    starts = np.rint(notes["start"]).astype(int)
-    ends = np.maximum(np.rint(notes["start"] + notes["duration"]).astype(int), starts + 1)
+    releases = notes["start"] + notes["duration"]
+    starts, ends = notes["start"].round().astype(int), releases.round().astype(int)
+    ends = np.maximum(ends, starts + 1)
     sounding = np.zeros((ends.max(initial=beats), PITCHES), bool)
     for start, end, pitch in zip(starts.tolist(), ends.tolist(), notes["pitch"].tolist(), strict=True):
         sounding[start:end, pitch] = True
