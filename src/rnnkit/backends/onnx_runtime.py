@@ -133,8 +133,8 @@ def _length_buckets(lengths: Array, steps: int) -> Iterator[Array]:
     """Yield the indices of sub-batches of similar length, longest first, each of about `steps` padded tokens."""
     order = np.argsort(-lengths, kind="stable")
     while len(order):
-        longest = max(int(lengths[order[0]]), 1)
-        count = min(max(steps // longest, 1), _MAX_ITEMS)
+        longest: int = lengths.item(order[0])
+        count = min(max(steps // max(longest, 1), 1), _MAX_ITEMS)
         yield order[:count]
         order = order[count:]
 

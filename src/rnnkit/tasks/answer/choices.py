@@ -60,7 +60,8 @@ def _question_features(lexicon: Lexicon, stems: Array, queries: Rows, sentences:
     similarity = np.maximum(vectors @ context_vectors.T, query_stems == stems[sentences.values])
     in_sentence = _max_per_line(similarity, sentences)
     padded = np.pad(in_sentence, ((0, 0), (1, 1)))
-    in_neighbours = 0.8 * np.maximum(padded[:, :-2], padded[:, 2:])
+    before, after = padded[:, :-2], padded[:, 2:]
+    in_neighbours = np.maximum(before, after) * 0.8
     in_window = np.maximum(in_sentence, in_neighbours)
     in_query = _max_per_line(query_stems == query_stems.T, queries)
 
