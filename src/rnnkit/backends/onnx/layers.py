@@ -14,6 +14,7 @@ from rnnkit.io.examples import FilePath
 from rnnkit.network.base import named_state, state_sizes
 from rnnkit.nn import GRU, LSTM, RNN, Recurrent
 from rnnkit.nn.frozen import deep_copy, private_copy
+from rnnkit.storage.outputs import write_atomically
 
 _TRIAL_SIZES = 2, 33  # of the free axes, when a graph is compared with its module
 
@@ -45,8 +46,9 @@ def export_module(
         for name, value in _named_tensors(deep_copy(module).eval()(**inputs), ""):
             graph.output(f"next_{name}" if name in inputs else name or "output", value)
 
-    _verify(graph_bytes(trace, int8=False), module, shapes, types)
-    write_graph(path, trace, int8)
+    unquantized = graph_bytes(trace, int8=False)
+    _verify(unquantized, module, shapes, types)
+    write_atomically(path, graph_bytes(trace, int8=True) if int8 else unquantized)
 
 
 @torch.no_grad()
