@@ -5,11 +5,9 @@ from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rnnkit.batch import Array
 from rnnkit.errors import OptionError
-
-Array = NDArray[Any]
 
 NOT_FINITE = "cannot draw a token: the network's scores are NaN or infinite"
 

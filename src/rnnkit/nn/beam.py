@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from rnnkit import decoding
-from rnnkit.decoding import Array, Beams, Hypotheses
+from rnnkit.batch import Array
+from rnnkit.decoding import Beams, Hypotheses
 from rnnkit.errors import OptionError
 from rnnkit.kernels import beams
 from rnnkit.kernels.calls import as_buffer, launch_parallel
