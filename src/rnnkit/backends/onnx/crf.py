@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rnnkit.backends.onnx.builder import Value, constant, op, scan
+from rnnkit.backends.onnx.builder import Value, constant, op
+from rnnkit.backends.onnx.control_flow import scan
 from rnnkit.backends.onnx.ragged import MASKED, length_mask
 from rnnkit.batch import Array
 from rnnkit.nn import CRF

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from rnnkit.backends.onnx.builder import Value, constant, op, scan, weight
+from rnnkit.backends.onnx.builder import Value, constant, op, weight
+from rnnkit.backends.onnx.control_flow import scan
 from rnnkit.compiler.graph import Graph, Node, walk
 
 PRIMITIVES: dict[str, Callable[..., Value]] = {

@@ -8,7 +8,7 @@ from onnx import ModelProto, StringStringEntryProto, helper
 from torch.overrides import TorchFunctionMode
 
 from rnnkit import limits
-from rnnkit.backends.onnx import builder, leaves, operations, ragged  # noqa: F401  (they register the translations)
+from rnnkit.backends.onnx import builder, control_flow, leaves, operations, ragged  # noqa: F401  (they register the translations)
 from rnnkit.backends.onnx.builder import IR_VERSION, OPSET, Graph, Value, as_value, node, torch_dtype, type_proto
 from rnnkit.errors import ModelFileError
 from rnnkit.io.examples import FilePath
@@ -50,7 +50,7 @@ class Tracer(GraphInterface):
         return ragged.padded(rows, lengths, self._sizes.get(axis), fill)
 
     def branch(self, name: str, given: Callable[[], Sequence[Any]], missing: Callable[[], Sequence[Any]]) -> list[Any]:
-        return builder.branch(name, given, missing)
+        return control_flow.branch(name, given, missing)
 
 
 class _Tracing(TorchFunctionMode):
