@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rnnkit.backends.onnx.layers import export_layer, export_module
     from rnnkit.cells import Cell
     from rnnkit.model import Model, load
-    from rnnkit.nn import accelerate
+    from rnnkit.nn import accelerate, scan
     from rnnkit.report import inspect
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "inspect",
     "load",
     "nn",
+    "scan",
     "train",
 ]
 
@@ -39,6 +40,7 @@ _HOMES = {
     "export_module": "backends.onnx.layers",
     "inspect": "report",
     "load": "model",
+    "scan": "nn",
     "train": "api",
 }
 

@@ -7,7 +7,6 @@ from torch.nn import functional
 from toy_tasks import Leaky
 
 import rnnkit
-from rnnkit.backends.onnx import traced
 from rnnkit.cells import CELLS
 from rnnkit.compiler import primitives
 
@@ -34,6 +33,18 @@ class Everything(rnnkit.Cell):
         a = self.both(torch.cat([x, h], 1)) + self.back(torch.cat([wide.tanh(), last], 1))
         b = torch.where(a < 0.1, functional.gelu(a), functional.softplus(-a)) + (a <= h).float() * (a == a).float()
         c = torch.maximum(b, h.detach()).clamp(max=2) / (a.abs() + 1).sqrt() - (a.sigmoid() + 1).log() * (-a * a).exp()
+        c = (
+            c
+            + (
+                a.sin()
+                + h.cos().atan()
+                + (a.abs() + 1) ** h.tanh()
+                + (-a * a).expm1()
+                + (h > 0).float().round().floor()
+            )
+            / 9
+        )
+        c = c - torch.minimum(a, h).flip(1).cumsum(1).softmax(1).roll(1, 1)
         tail = self.tail.expand(x.shape[0], -1)
         return c.tanh(), torch.cat([c, tail], 1), x, total * 0.5 + c.mean(1, keepdim=True)
 
@@ -59,7 +70,7 @@ def assert_same_as_recurrent(layer, session):
         x = torch.randn(max(lengths) + 1, len(lengths), layer.input_size)
         x[torch.arange(len(x))[:, None] >= lengths] = torch.nan
         x = x.transpose(0, 1) if layer.batch_first else x
-        state = [tuple(torch.randn(len(lengths), size) for size in cell.state_sizes) for cell in layer.cells]
+        state = [tuple(torch.rand(len(lengths), *shape) for shape in cell.state_shapes) for cell in layer.cells]
         with torch.no_grad():
             output, final = layer.eval()(x, state, lengths)
         assert_agree(session, [x, lengths, *sum(state, ())], [output, *sum(final, ())], 1e-4)
@@ -74,8 +85,9 @@ def test_every_cell_agrees_with_onnx_runtime(cell, tmp_path):
     assert_same_as_recurrent(layer, session)
 
 
-def test_every_primitive_has_a_translation():
-    assert traced.PRIMITIVES.keys() == primitives.PRIMITIVES.keys()
+def test_the_cell_that_is_exported_uses_every_primitive():
+    used = rnnkit.nn.Recurrent(Everything, 3, 5).explain()
+    assert [name for name in primitives.PRIMITIVES if f"{name}(" not in used] == ["detach"]  # which is no code
 
 
 class Halved(rnnkit.cells.LSTM):

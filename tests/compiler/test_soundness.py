@@ -19,7 +19,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from rnnkit.cells import Cell
-from rnnkit.compiler import graph
+from rnnkit.compiler import graph, rules
 from rnnkit.kernels import jit
 from rnnkit.nn import NotCompiledWarning, Recurrent
 
@@ -125,7 +125,7 @@ def accumulates(cell, a, b):
 
 def swallows_errors(cell, a, b):
     with suppress(Exception):
-        return a + cell.level * b.cumsum(1)
+        return a + cell.level * b.sort(1)[0]
     return a
 
 
@@ -138,7 +138,7 @@ def without_gradient(cell, a, b):
 # Each is harmless while `cell.level` is 0, wherever that is possible, so that a check of the first trace misses it.
 # fmt: off
 HAZARDS = {
-    "torch noise": lambda c, a, b: a + c.level * torch.randn(a.shape),
+    "shared noise": lambda c, a, b: a + c.level * torch.randn(SIZE),
     "own torch generator": lambda c, a, b: a + c.level * torch.rand(SIZE, generator=c.torch_generator),
     "weight noise": lambda c, a, b: F.linear(a, c.matrix + c.level * torch.randn_like(c.matrix)),
     "weight dropout": lambda c, a, b: F.linear(a, F.dropout(c.matrix, 0.3, bool(c.level))),
@@ -241,7 +241,7 @@ def is_compiled_and_right(program, compiled_runs):
 # The tracer sees all that these do, so they need not fall back.
 UNDERSTOOD = {
     *("isinstance", "exact type", "dtype", "sum of booleans", "conversion to a boolean", "integers"),
-    *("edit of a clone", "accumulator"),
+    *("edit of a clone", "edit of a slice", "accumulator", "no_grad", "clipped gradient", "straight through"),
 }
 
 
@@ -310,7 +310,7 @@ def test_a_number_that_changes_on_every_call_compiles_once_more_and_leaks_nothin
             assert_agree(run(layer, x, lambda layer, x: layer(x)[0]), run(layer, x, hand_written_loop))
 
     def live_nodes():
-        for cached in (graph.cut, graph._apply):
+        for cached in (graph.view, graph._apply, rules._translate):
             cached.cache_clear()
         gc.collect()
         return len(graph._interned)

@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from rnnkit.cells import Cell
-from rnnkit.compiler.functions import FUNCTIONS
+from rnnkit.compiler import rules
 from rnnkit.nn import LSTM, NotCompiledWarning, Recurrent
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -108,27 +108,17 @@ def test_spelling_is_compiled(name, compiled_runs):
     assert compiled_runs == ["forward", "backward"]
 
 
-class StraightThrough(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.sign()
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient
-
-
 NOT_COMPILED = [
-    ("cumsum", lambda c, a, b: torch.cumsum(a, 1)),
-    ("softmax", lambda c, a, b: a.softmax(-1)),
+    ("sort", lambda c, a, b: torch.sort(a, 1)[0]),
+    ("linalg_solve", lambda c, a, b: torch.linalg.solve(c.matrix + 3 * torch.eye(SIZE), a.T).T),
     ("batch dimension", lambda c, a, b: a - b.mean(0, keepdim=True)),
     ("batch size", lambda c, a, b: a / a.size(0)),
     ("batch size", lambda c, a, b: a if a.size(0) == 1 else b),
     ("any", lambda c, a, b: a if (a > 0).any() else b),
-    ("autograd.Function", lambda c, a, b: StraightThrough.apply(a)),
-    ("sum with these arguments, dtype=", lambda c, a, b: a * b.sum(1, True, dtype=b.dtype)),
-    ("view to another", lambda c, a, b: a.reshape(1, -1).view_as(b)),
-    ("pow", lambda c, a, b: a.sigmoid() ** 0.3),
+    ("mixes or drops sequences", lambda c, a, b: a.T.reshape(-1).view_as(b)),
+    ("mixes or drops sequences", lambda c, a, b: a + b[0]),
+    ("across the sequences", lambda c, a, b: (a @ b.T) @ b / 9),
+    ("windows that overlap", lambda c, a, b: torch.cat([a, b[:, :1]], 1).unfold(1, 2, 1).sum(-1)),
 ]
 
 
@@ -140,13 +130,15 @@ def test_other_steps_warn_once_and_are_right(named, function, compiled_runs):
     with warnings.catch_warnings(action="error"):
         assert layer(x)[0].shape == (4, 3, SIZE)
     assert [each.filename for each in caught] == [oracles.__file__]
+    assert f"({__file__}, line {function.__code__.co_firstlineno}). " in str(caught[0].message)
     assert not compiled_runs
     assert_agree(layer.freeze()(x), layer(x))
 
 
 @pytest.mark.parametrize("name", ["detach", "neg"])
 def test_a_wrong_translation_is_noticed_in_values_or_gradients(name, monkeypatch):
-    monkeypatch.setitem(FUNCTIONS, name, lambda input: input)
+    monkeypatch.setitem(rules.RULES, name, lambda input: input)
+    monkeypatch.setattr(rules, "_translate", rules._translate.__wrapped__)
     with pytest.warns(NotCompiledWarning, match="cannot see"):
         assert_matches_plain_loop(layer_of(lambda c, a, b: a + 0.01 * getattr(b, name)()), torch.randn(4, 3, 4))
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from rnnkit.compiler import emit
+from rnnkit.compiler.lowering import lower
 from rnnkit.compiler.training import training_of
 from rnnkit.kernels import jit, launch, packing, products, tiles, work_sharing
 from rnnkit.kernels.builder import Builder
@@ -13,7 +14,7 @@ from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.target import TARGETS, host
 from rnnkit.kernels.values import Floats
 from rnnkit.nn import LSTM, Recurrent
-from rnnkit.nn.tracing import trace_step
+from rnnkit.nn.tracing import trace_cell
 
 
 @pytest.mark.parametrize(
@@ -34,9 +35,10 @@ def test_products_compile_for_aarch64(name, precision, instruction):
         assert set(re.findall(r"\b__\w+", assembly(each))) == set()  # no run-time library is linked
 
 
-def test_a_cell_compiles_for_aarch64():
+@pytest.mark.parametrize("cell", ["lstm-norm", "mamba"])
+def test_a_cell_compiles_for_aarch64(cell):
     neon = TARGETS["neon"]
-    training = training_of(trace_step(Recurrent("lstm-norm", 5, 19)._steps(reset=False)[0][0]).graph)
+    training = training_of(lower(trace_cell(Recurrent(cell, 5, 19)._steps(reset=False)[0][0]).graph).graph, (True,))
     for plan in (training.forward, training.backward):
         assert re.search(r"fmla\s+v\d+\.4s", jit.assembly(emit.scan(neon, schedule=plan).text, neon))
     assert "FPCR" in jit.assembly(launch.dispatch(neon).text, neon)

@@ -207,7 +207,7 @@ def test_mistakes_are_named(message, call):
 def test_explain_prints_each_stage():
     layer = Recurrent("gru-classic", 3, 5)
     assert "sigmoid(" in layer.explain()
-    assert layer.explain("schedule").count("each step: product") == 4
+    assert layer.explain("schedule").partition("each step:")[2].count("product") == 4
     assert "define external void @entry" in layer.explain("llvm")
     assert "entry:" in layer.explain("assembly")
 

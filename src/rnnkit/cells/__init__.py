@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
-from rnnkit.cells.base import Cell
+from rnnkit.cells.base import Cell, output_size_of
 from rnnkit.cells.elman import IRNN, Elman, ElmanRelu, ElmanSigmoid
 from rnnkit.cells.gru import GRU, ClassicGRU, SimpleGRU
 from rnnkit.cells.jordan import Jordan
+from rnnkit.cells.linear import DeltaNet, Mamba, MinGRU
 from rnnkit.cells.lstm import LSTM, CoupledLSTM, NormLSTM, PeepholeLSTM
+from rnnkit.cells.xlstm import MLSTM, SLSTM
 
 CellFactory = Callable[[int, int], Cell]  # (input_size, hidden_size) -> a cell
 
@@ -23,6 +25,11 @@ CELLS: dict[str, CellFactory] = {
     "lstm-peephole": PeepholeLSTM,
     "lstm-coupled": CoupledLSTM,
     "lstm-norm": NormLSTM,
+    "min-gru": MinGRU,
+    "slstm": SLSTM,
+    "mlstm": MLSTM,
+    "mamba": Mamba,
+    "delta-net": DeltaNet,
 }
 
 __all__ = [
@@ -30,15 +37,21 @@ __all__ = [
     "GRU",
     "IRNN",
     "LSTM",
+    "MLSTM",
+    "SLSTM",
     "Cell",
     "CellFactory",
     "ClassicGRU",
     "CoupledLSTM",
+    "DeltaNet",
     "Elman",
     "ElmanRelu",
     "ElmanSigmoid",
     "Jordan",
+    "Mamba",
+    "MinGRU",
     "NormLSTM",
     "PeepholeLSTM",
     "SimpleGRU",
+    "output_size_of",
 ]

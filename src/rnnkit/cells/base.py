@@ -1,25 +1,45 @@
-"""The base class of cells, and the weight initialisation that the built-in cells share."""
+"""The base class of cells, and the parts and weight initialisation that the built-in cells share."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 
 from rnnkit.errors import OptionError
 
+_HEAD_WIDTH = 32
+
 
 class Cell(torch.nn.Module):
     """Base class of recurrent cells. A subclass defines one time step of the network, in ordinary PyTorch.
 
-    `forward(x, *states)` takes a (batch, input_size) tensor and a (batch, size) tensor for each of `state_sizes`. It
-    returns the new states in the same order, as a tuple or, if there is only one, as a tensor. The first state is the
-    layer's output.
+    `forward(x, *states)` takes a (batch, input_size) tensor and a (batch, size) tensor for each of `state_sizes`, where
+    a size may also be a shape. It returns the new states in the same order, as a tuple or, if there is only one, as a
+    tensor. The first state is the layer's output. With `output_size`, it instead returns a (batch, output_size) tensor
+    before its states.
     """
 
-    def __init__(self, state_sizes: Sequence[int]) -> None:
+    own_output_size: int | None = None
+
+    def __init__(self, state_sizes: Sequence[int | Sequence[int]], output_size: int | None = None) -> None:
         super().__init__()
-        if not isinstance(state_sizes, Sequence) or not state_sizes or any(size < 1 for size in state_sizes):
-            raise OptionError(f"state_sizes must list one positive size for each state, not {state_sizes!r}")
-        self.state_sizes = tuple(map(int, state_sizes))
+        sizes = list(state_sizes) if isinstance(state_sizes, Sequence) else []
+        self.state_sizes = tuple(tuple(map(int, each)) if isinstance(each, Sequence) else int(each) for each in sizes)
+        if not sizes or any(size < 1 for shape in self.state_shapes for size in shape):
+            raise OptionError(f"state_sizes must list one positive size or shape for each state, not {state_sizes!r}")
+        if output_size is not None:
+            self.own_output_size = int(output_size)
+        if len(self.state_shapes[0]) != 1 if output_size is None else output_size < 1:
+            raise OptionError("a cell needs a positive output_size, unless its first state is a vector and its output")
+
+    @property
+    def state_shapes(self) -> tuple[tuple[int, ...], ...]:
+        """The shape of each state, without the batch axis."""
+        return tuple(each if isinstance(each, tuple) else (each,) for each in self.state_sizes)
+
+
+def output_size_of(cell: Cell) -> int:
+    return cell.own_output_size or cell.state_shapes[0][0]
 
 
 def input_map(input_size: int, hidden_size: int, biases: Sequence[float] = (0,)) -> torch.nn.Linear:
@@ -43,3 +63,30 @@ def recurrent_map(
         if bias:
             layer.bias.zero_()
     return layer
+
+
+def spread_time_scales(size: int, longest: float = 256) -> torch.Tensor:
+    """Return biases for a gate that keeps the state, so that its units forget over 2 to `longest` steps."""
+    return torch.linspace(0, math.log(longest - 1), size)
+
+
+def heads_for(hidden_size: int) -> tuple[int, int]:
+    """Divide about `hidden_size` units among the heads of a matrix memory. Returns their number and their width."""
+    return -(-hidden_size // _HEAD_WIDTH), min(hidden_size, _HEAD_WIDTH)
+
+
+class ShortConvolution(torch.nn.Module):
+    """A causal convolution of each unit over its last `width` values. A cell keeps the earlier ones as a state."""
+
+    sealed = True
+
+    def __init__(self, size: int, width: int = 4) -> None:
+        super().__init__()
+        self.state_shape = (width - 1, size)
+        self.weight = torch.nn.Parameter(torch.empty(width, size).uniform_(-(width**-0.5), width**-0.5))
+
+    def forward(self, x: torch.Tensor, window: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the convolution at this step, and the new window."""
+        values = [*window.unbind(1), x]
+        first, *others = (each * weight for each, weight in zip(values, self.weight.unbind(), strict=True))
+        return sum(others, first), torch.stack(values[1:], 1)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Literal, NamedTuple
 
-from rnnkit.compiler.emit import scan, scan_workspace_size
-from rnnkit.compiler.graph import Graph
+from rnnkit.compiler.emit import scan
 from rnnkit.compiler.layout import Size
-from rnnkit.compiler.schedule import Array, Schedule
+from rnnkit.compiler.stages import Array, Schedule
+from rnnkit.compiler.workspace import block_size, workspace_size
 from rnnkit.kernels import packing, products, work_sharing
 from rnnkit.kernels.kernel import Call
 from rnnkit.kernels.launch import Program, slot
@@ -22,6 +22,7 @@ INPUT_LAYOUT, OUTPUT_LAYOUT, BATCH, TOTAL, WORKSPACE = map(slot, range(5))
 
 _MIN_THREAD_WORK = 400_000  # the minimum number of multiply-adds per thread
 _READ_COST = 4  # a weight that is read for few rows costs as much as this many multiply-adds
+_OPERATION_COST = 3  # and an elementwise operation as much as this many
 _MIN_WORKER_WORK = 30_000  # the minimum number of multiply-adds per worker thread in one matmul
 _CACHED_WORDS = 150_000  # weights that a core can be expected to keep in its own cache
 _STREAMING_ROWS = 12  # rows that keep a core busy while larger weights stream past it
@@ -33,6 +34,7 @@ class ThreadPlan(NamedTuple):
     groups: int
     workers: int
     parallel: bool  # whether the directions run side by side
+    block: int  # the most sequences that a group runs together
 
     @property
     def threads(self) -> int:
@@ -43,12 +45,12 @@ def plan_threads(schedule: Schedule, size: Size, directions: int, precision: Pre
     """Choose how many threads an RNN layer's work justifies, and divide them among sequences, then within matmuls."""
     batch, total, longest = size
     in_word = VALUES_IN_WORD[precision]
-    cost = schedule.size / in_word + 64 * sum(width for _, width in schedule.states)
+    cost = schedule.size / in_word + _OPERATION_COST * schedule.operations
     available = min(threads, int(directions * cost * max(total, _READ_COST * longest) / _MIN_THREAD_WORK))
     each = max(1, available // directions)
     streaming = schedule.recurrent_size > _CACHED_WORDS * in_word
     groups = max(1, min(each, batch // _STREAMING_ROWS if streaming else batch))
-    return ThreadPlan(groups, each // groups, available > 1)
+    return ThreadPlan(groups, each // groups if schedule.size else 1, available > 1, block_size(schedule, longest))
 
 
 def weight_words(schedule: Schedule, precision: Precision) -> tuple[dict[Array, int], int]:
@@ -59,14 +61,14 @@ def weight_words(schedule: Schedule, precision: Precision) -> tuple[dict[Array, 
 
 
 def bind_operands(
-    graph: Graph, schedule: Schedule, operands: Sequence[int], weights: Weights, packed: int, parts: int
+    schedule: Schedule, operands: Sequence[int], weights: Weights, packed: int, parts: int
 ) -> tuple[Arrays, list[list[Call]]]:
     """Return the address and stride of each of a cell's parameters, and `parts` tasks that pack its weight matrices."""
     arrays: Arrays = {("parameter", number): (address, 0) for number, address in enumerate(operands)}
     tasks: list[list[Call]] = [[] for _ in range(parts)]
     starts = {} if weights == "unpacked" else weight_words(schedule, weights)[0]
     for array, (weight, depth, columns) in schedule.weights.items():
-        matrix, stride = operands[weight.operand] + 4 * weight.start, graph.operands[weight.operand][1]
+        matrix, stride = operands[weight.operand] + 4 * weight.start, weight.stride
         arrays[array] = matrix, stride
         if weights != "unpacked":
             address = packed + 4 * starts[array]
@@ -100,7 +102,6 @@ class Assembly:
 
     def with_operands(
         self,
-        graph: Graph,
         schedule: Schedule,
         operands: Sequence[Sequence[int]],
         weights: Weights,
@@ -110,7 +111,7 @@ class Assembly:
         """Add the calls that pack each RNN direction's weights, and return where its parameters will then be."""
         size = 0 if weights == "unpacked" else weight_words(schedule, weights)[1]
         parts, parallel = thread_plan.threads, thread_plan.parallel
-        bound = [bind_operands(graph, schedule, each, weights, self.workspace(size), parts) for each in operands]
+        bound = [bind_operands(schedule, each, weights, self.workspace(size), parts) for each in operands]
         own = [task for _, tasks in bound for task in tasks]
         self.phase([task + other for task, other in zip(own, beside, strict=True)] if beside else own, parallel)
         return [arrays for arrays, _ in bound]
@@ -128,19 +129,21 @@ class Assembly:
         descending: Sequence[bool],
         weights: Weights,
         thread_plan: ThreadPlan,
+        length: int = 0,
         visited: int = 0,
         inner: bool = False,
     ) -> None:
         """Add the kernel calls that run a recurrent layer over all time steps, for each direction and thread.
 
         The "sums" array, if any, has a row per group of sequences. An `inner` layer's input has the output's layout.
+        `length` is the size of the free axis.
         """
         layouts = OUTPUT_LAYOUT if inner else INPUT_LAYOUT, OUTPUT_LAYOUT
         depth = max((depth for _, depth, _ in schedule.weights.values()), default=0)
         backward = any(weight.backward for weight, _, _ in schedule.weights.values())
         multiply, multiply_workspace = self.multiplier(weights, depth, backward)
         min_work = _MIN_WORKER_WORK * (1 if weights == "unpacked" else VALUES_IN_WORD[weights])
-        groups, workers, parallel = thread_plan
+        groups, workers, parallel, block = thread_plan
         preparations: list[Call] = []
         tasks: list[list[Call]] = []
         for number, (arrays, down) in enumerate(zip(directions, descending, strict=True)):
@@ -151,8 +154,8 @@ class Assembly:
                     further += [address + 4 * stride * group if array[0] == "sums" else address, stride]
                 work_queue = self.workspace(work_sharing.queue_size(workers))
                 call = scan(schedule=schedule).call(
-                    group, groups, *layouts, BATCH, TOTAL, down,
-                    self.workspace(scan_workspace_size(schedule)), multiply,
+                    group, groups, *layouts, BATCH, TOTAL, down, block, length,
+                    self.workspace(workspace_size(schedule, block, length)), multiply,
                     self.workspace(multiply_workspace * workers), work_queue, workers, min_work,
                     0 if number else visited, further=further,
                 )  # fmt: skip

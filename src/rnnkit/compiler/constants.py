@@ -1,15 +1,16 @@
-"""Turns a number in a cell that changes between calls, such as an annealed temperature, into a run-time parameter.
+"""Turns a number in a step that changes between calls, such as an annealed temperature, into a run-time parameter.
 
 Otherwise each new value would be a new graph, and would be compiled again.
 """
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
-from rnnkit.compiler.graph import Graph, Node, node, walk
+from rnnkit.compiler.graph import Graph, Node, leaf, rewritten, walk
 from rnnkit.compiler.trace import Trace
 
 # For each structure of graph, the value that each of its constants has always had, or None if it has had several.
@@ -19,13 +20,13 @@ _history: dict[Hashable, list[Node | None]] = {}
 @lru_cache(maxsize=64)
 def _structure(graph: Graph) -> tuple[list[Node], list[Node | None]]:
     """Return a graph's constants, and the record of which have varied among otherwise identical graphs (None if so)."""
-    numbers = {each: number for number, each in enumerate(walk(graph.states))}
+    numbers = {each: number for number, each in enumerate(walk(graph.results))}
     nodes = tuple(
-        (each.op, tuple(map(numbers.get, each.args)), each.width, each.op != "constant" and each.attr)
+        (each.op, tuple(map(numbers.get, each.args)), each.shape, each.op != "constant" and each.attr)
         for each in numbers
     )
     constants = [each for each in numbers if each.op == "constant"]
-    return constants, _history.setdefault((graph.inputs, graph.operands, nodes), [*constants])
+    return constants, _history.setdefault((*graph[:3], nodes), [*constants])
 
 
 def with_changing_constants_as_operands(traced: Trace, like: Tensor) -> Trace:
@@ -35,12 +36,11 @@ def with_changing_constants_as_operands(traced: Trace, like: Tensor) -> Trace:
     changing = [each for each, before in zip(constants, history, strict=True) if before is None]
     if not changing:
         return traced
-    new = {each: node("parameter", (), 1, number) for number, each in enumerate(changing, len(traced.operands))}
-    for each in walk([*graph.states, *traced.gates.values()]):
-        if each not in new:
-            new[each] = node(each.op, tuple(map(new.__getitem__, each.args)), each.width, each.attr)
+    leaves = {each: leaf("parameter", number, 1) for number, each in enumerate(changing, len(traced.operands))}
     with torch.inference_mode(False):  # the trace may be cached, and used under autograd later
         values = [torch.full((1,), each.value, dtype=torch.float64).to(like) for each in changing]
-    states = tuple(map(new.__getitem__, graph.states))
-    graph = graph._replace(operands=(*graph.operands, *[(1,)] * len(values)), states=states, outputs=states[:1])
-    return Trace(graph, [*traced.operands, *values], {name: new[gate] for name, gate in traced.gates.items()})
+    graph = graph.with_results(rewritten(graph.results, leaves))._replace(
+        operands=(*graph.operands, *[1] * len(values))
+    )
+    gates = {name: replace(gate, node=rewritten([gate.node], leaves)[0]) for name, gate in traced.gates.items()}
+    return traced._replace(graph=graph, operands=[*traced.operands, *values], gates=gates)

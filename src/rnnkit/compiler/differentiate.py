@@ -1,113 +1,129 @@
-"""Differentiates the graph of a cell's time step in reverse mode, and chooses the activations to save for that."""
+"""Differentiates the graph of a time step in reverse mode."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from rnnkit.compiler.geometry import Geometry, Shape, contiguous, overlap
 from rnnkit.compiler.graph import (
     Graph,
     Node,
+    Piece,
     add_all,
-    concat,
-    constant,
-    cut,
-    is_layer_input,
+    apply,
+    filled,
+    join,
+    leaf,
     node,
-    segments,
-    total,
+    permute,
+    product,
+    reduce,
+    reshape,
+    rewritten,
+    unreduced,
+    view,
     walk,
-    widen,
 )
 from rnnkit.compiler.primitives import PRIMITIVES
 
-Piece = tuple[int, Node]  # a contribution to some columns of a gradient, and the first of those columns
-
 
 class Gradients(NamedTuple):
-    """The backward graph of one RNN time step: the gradients that it computes, and the activations that it needs."""
+    """The backward graph of one time step. It refers to the nodes of `without_gradient_rules(graph)`."""
 
     states: tuple[Node, ...]
-    parameters: dict[int, Node]  # by operand; to be summed over all positions
-    products: dict[Node, Node]  # the gradient of each product's result, from which its weight's follows
-    input: Node | None  # of the layer's input, except through the products that take it directly
-    saved: tuple[Node, ...]
+    leaves: dict[Node, Node]  # of inputs, contexts and parameters, except through products that read them directly
+    products: list[tuple[Node, Node]]  # each product and the gradient of its result, from which its weights' follows
 
 
-def _assembled(pieces: Sequence[Piece], width: int) -> Node:
-    edges = sorted({0, width} | {edge for at, piece in pieces for edge in (at, at + piece.width)})
-    columns = []
-    for start, stop in pairwise(edges):
-        terms = [cut(piece, start - at, stop - at) for at, piece in pieces if at <= start < at + piece.width]
-        columns.append(add_all(terms) if terms else widen(constant(0), stop - start))
-    return concat(columns)
+def reads_input(value: Node) -> bool:
+    """Tell whether a product multiplies a run of an input as it lies. That gradient is computed after the time loop."""
+    return value.attr.groups == 1 and value.args[0].base.op == "input" and value.args[0].geometry.is_contiguous
 
 
-def _passed_on(result: Node, gradient: Node) -> list[tuple[Node, Piece]]:
-    """Backpropagate through one graph node. Returns each argument with (first column, gradient contribution)."""
+def _assembled(pieces: Sequence[Piece], shape: Shape) -> Node:
+    """Add up contributions to parts of a gradient. Those that do not overlap are joined, not added."""
+    by_place: defaultdict[Geometry, list[Node]] = defaultdict(list)
+    for piece, place in pieces:
+        by_place[place].append(piece)
+    layers: list[list[Piece]] = []
+    for place, terms in by_place.items():
+        free = (layer for layer in layers if not any(overlap(place, other) for _, other in layer))
+        if (layer := next(free, None)) is None:
+            layers.append(layer := [])
+        layer.append((add_all(terms), place))
+    return add_all([join(shape, layer) for layer in layers]) if layers else filled(0, shape)
+
+
+def _through_view(place: Geometry, gradient: Node) -> Piece:
+    gradient = reduce("sum", gradient, [axis for axis, stride in enumerate(place.strides) if not stride])
+    place = place.picked(sorted(place.by_stride))
+    for axis, (size, stride) in enumerate(zip(place.shape, place.strides, strict=True)):
+        if stride < 0:
+            gradient = view(gradient, contiguous(gradient.shape).narrowed(axis, size - 1, size, -1))
+            place = place.narrowed(axis, size - 1, size, -1)
+    return permute(gradient, place.by_stride), place.picked(place.by_stride)
+
+
+def _passed_on(result: Node, gradient: Node) -> Iterable[tuple[Node, Node | None]]:
+    """Backpropagate through a node that is not a view. Returns arguments, each with its share of the gradient."""
     first = result.args[0]
     match result.op:
-        case "slice":
-            return [(first, (result.start, gradient))]
-        case "concat":
-            return [(piece, (0, cut(gradient, at, at + piece.width))) for at, piece in segments(result)]
+        case "join":
+            shares = [view(gradient, place) for place in result.attr]
+            if result.has_background:
+                shares[0] = join(result.shape, [(filled(0, place.shape), place) for place in result.attr[1:]], gradient)
+            return zip(result.args, shares, strict=True)
         case "sum":
-            return [(first, (0, widen(gradient, first.width)))]
-        case "broadcast":
-            return [(first, (0, total(gradient)))]
+            return [(first, unreduced(gradient, result))]
+        case "max":  # as in `torch.amax`, ties share the gradient evenly
+            largest = apply("eq", first, unreduced(result, result))
+            return [(first, largest * unreduced(gradient / reduce("sum", largest, result.attr), result))]
+        case "cumsum":
+            axis, from_end = result.attr
+            return [(first, node("cumsum", (gradient,), result.shape, (axis, not from_end)))]
         case "product":
-            back = node("product", (gradient,), first.width, result.attr._replace(backward=True))
-            return [] if is_layer_input(first) else [(first, (0, back))]
+            sizes = result.attr._replace(depth=result.attr.columns, columns=result.attr.depth, backward=True)
+            back = reshape(product(gradient, result.args[1], sizes), first.shape)
+            return [] if reads_input(result) else [(first, back)]
+        case "custom":
+            count, incoming = len(result.args) // 2, leaf("cotangent", result.attr, result.size)
+            shares = rewritten(result.args[1 + count :], {incoming: reshape(gradient, incoming.shape)})
+            return zip(result.args[1:], shares, strict=False)
     derivative = PRIMITIVES[result.op].derivative
-    terms = zip(result.args, derivative(gradient, result, *result.args) if derivative else (), strict=False)
-    return [(arg, (0, term if arg.width == result.width else total(term))) for arg, term in terms if term]
+    return zip(result.args, derivative(gradient, result, *result.args) if derivative else (), strict=False)
 
 
-def _worth_saving(roots: Sequence[Node], required: Sequence[Node]) -> tuple[Node, ...]:
-    """Choose few activations to save for the backward pass, from which it can cheaply recompute the others."""
-    backward: set[Node] = set()
-    order = walk(roots)
-    for each in order:
-        if each.op in ("gradient", "carry") or backward.intersection(each.args):
-            backward.add(each)
-    used = {arg for each in backward for arg in each.args} | set(roots)
-    saved = dict.fromkeys(required)
-    at_hand = {piece for each in required for _, piece in segments(each)}
+def _plain(roots: Iterable[Node]) -> list[Node]:
+    return rewritten(roots, {}, lambda each: each.args[0] if each.op in ("custom", "detach") else each)
 
-    def recomputed(each: Node) -> bool:
-        cheap = each.op in ("broadcast", "concat") or (each.op in PRIMITIVES and PRIMITIVES[each.op].cheap)
-        return cheap and each not in at_hand
 
-    for each in order:
-        if each in used and each not in backward:
-            sources = [source for source in walk([each], lambda n: not recomputed(n)) if not recomputed(source)]
-            free = ("input", "parameter", "constant")
-            missing = [s for s in sources if s not in at_hand and s.base not in at_hand and s.base.op not in free]
-            # Saving the sources costs no more than saving the value, and they may serve again.
-            for choice in missing if sum(source.width > 1 for source in missing) <= 1 else [each]:
-                saved[choice] = None
-                at_hand.update(piece for _, piece in segments(choice))
-    return tuple(saved)
+def without_gradient_rules(graph: Graph) -> Graph:
+    """Remove the nodes that matter only to differentiation, which would otherwise stand in the way of fusion."""
+    return graph.with_results(_plain(graph.results))
 
 
 def differentiate(graph: Graph) -> Gradients:
-    """Build the backward graph of one RNN time step by reverse-mode automatic differentiation."""
+    """Build the backward graph of one time step by reverse-mode automatic differentiation."""
     pieces: defaultdict[Node, list[Piece]] = defaultdict(list)
     for kind, results in (("gradient", graph.outputs), ("carry", graph.states)):
         for number, result in enumerate(results):
-            pieces[result].append((0, node(kind, (), result.width, number)))
+            pieces[result].append((reshape(leaf(kind, number, result.size), result.shape), contiguous(result.shape)))
     gradients = {}
-    for each in reversed(walk([*graph.outputs, *graph.states])):
-        if pieces[each]:
-            gradients[each] = _assembled(pieces[each], each.width)
-            for arg, piece in _passed_on(each, gradients[each]) if each.args else ():
-                pieces[arg].append(piece)
+    for each in reversed(walk(graph.results)):
+        if pieces[each] and each.sources:
+            gradient = gradients[each] = _assembled(pieces[each], each.shape)
+            if each.op == "view":
+                pieces[each.base].append(_through_view(each.attr, gradient))
+            elif each.args:
+                for arg, share in _passed_on(each, gradient):
+                    pieces[arg] += [(share, contiguous(arg.shape))] if share else []
 
-    old_states = [node("state", (), new.width, number) for number, new in enumerate(graph.states)]
-    states = tuple(gradients.get(old) or _assembled([], old.width) for old in old_states)
-    parameters = {each.attr: gradient for each, gradient in gradients.items() if each.op == "parameter"}
-    products = {each: gradient for each, gradient in gradients.items() if each.op == "product"}
-    direct = gradients.get(node("input", (), graph.inputs[0], 0))
-    roots = [*states, *parameters.values(), *products.values(), *([direct] if direct else [])]
-    factors = [product.args[0] for product in products if not is_layer_input(product.args[0])]
-    return Gradients(states, parameters, products, direct, _worth_saving(roots, factors))
+    old_states = [leaf("state", number, new.size) for number, new in enumerate(graph.states)]
+    states = _plain(gradients.get(old) or filled(0, old.shape) for old in old_states)
+    leaves = [each for each in gradients if each.op in ("input", "context", "parameter")]
+    products = [each for each in gradients if each.op == "product"]
+    return Gradients(
+        tuple(states),
+        dict(zip(leaves, _plain(map(gradients.__getitem__, leaves)), strict=True)),
+        list(zip(_plain(products), _plain(map(gradients.__getitem__, products)), strict=True)),
+    )

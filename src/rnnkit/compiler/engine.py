@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, lru_cache
-from itertools import chain
+from functools import cache, lru_cache, partial
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -12,8 +12,10 @@ from torch import Tensor
 from rnnkit.compiler import passes, plain, schedule
 from rnnkit.compiler.assemble import Weights, plan_threads
 from rnnkit.compiler.graph import Graph
+from rnnkit.compiler.interpreter import interpreted
 from rnnkit.compiler.layout import Layout, Size
 from rnnkit.compiler.training import Training, training_of
+from rnnkit.compiler.workspace import checkpoint_count
 from rnnkit.kernels.calls import as_buffer, can_use_kernel, save, saved
 from rnnkit.kernels.launch import Program, threads
 from rnnkit.kernels.memory import allocator, empty, workspace
@@ -39,42 +41,47 @@ def without_autocast() -> AbstractContextManager[Any]:
 class Plan:
     """The compiled programs, thread split and allocators that run one recurrent layer on batches of one size.
 
-    Its tensors come in one list: x; each direction's masks and parameters; the initial states, if they are given.
+    Its tensors come in one list: the first input; each direction's other inputs, contexts and parameters; the initial
+    states, if they are given.
     """
 
     def __init__(
         self,
         graph: Graph,
-        directions: int,
+        reverse: tuple[bool, ...],
         stacked: bool,
         size: Size,
+        length: int,
         precision: Precision,
         target: Target,
         threads: int,
     ) -> None:
-        batch, total, longest = size
+        (batch, total, longest), directions = size, len(reverse)
         thread_plan = plan_threads(schedule.inference(graph), size, directions, precision, threads)
         few = precision == "float32" and total <= _MAX_UNPACKED_POSITIONS and longest <= _MAX_UNPACKED_STEPS
         weights: Weights = "unpacked" if few else precision
-        self.setting = passes.Setting(graph, (False, True)[:directions], weights, thread_plan, target)
+        self.setting = passes.Setting(graph, reverse, weights, thread_plan, length, target)
         self.graph, self.directions, self.total = graph, directions, total
-        self.each = len(graph.inputs) - 1 + len(graph.operands)  # the tensors of a direction
-        self.first_state = 1 + directions * self.each
-        self.widths = [directions * output.width for output in graph.outputs]
+        self.checkpoints = checkpoint_count(batch, total)
+        each = len(graph.inputs) - 1 + len(graph.contexts) + len(graph.operands)
+        self.first_state = 1 + directions * each
+        # For each direction, the positions in the list of its inputs, contexts and parameters.
+        self.own = [[0, *range(1 + at * each, 1 + (at + 1) * each)] for at in range(directions)]
+        self.widths = [directions * output.size for output in graph.outputs]
         self.stacked, leading = stacked, (directions, batch) if stacked else (batch,)
-        self.states = [allocator((*leading, state.width)) for state in graph.states * (1 if stacked else directions)]
+        self.states = [allocator((*leading, state.size)) for state in graph.states * (1 if stacked else directions)]
+        self.forward = cache(partial(passes.forward, self.setting))
+        self.training = cache(self._training)
 
-    @cached_property
-    def training(self) -> Training:
-        return training_of(self.graph)
+    def _training(self, needed: tuple[bool, ...]) -> Training:
+        """Return the schedules that give the gradients of the tensors flagged as `needed`."""
+        count = len(self.graph.inputs) + len(self.graph.contexts)
+        return training_of(self.graph, tuple(any(needed[own[at]] for own in self.own) for at in range(count)))
 
-    @cached_property
-    def untaped(self) -> tuple[Program, int]:
-        return passes.forward(self.setting, False)
-
-    @cached_property
-    def taped(self) -> tuple[Program, int]:
-        return passes.forward(self.setting, True)
+    def tape(self, training: Training) -> Tensor:
+        """Allocate, for each direction, the saved activations of all tokens and then the checkpoints."""
+        checkpoints = self.checkpoints * training.forward.strides["checkpoints"] * bool(training.forward.checkpoints)
+        return empty(self.directions, self.total * training.tape_stride + checkpoints)
 
     def launch(
         self,
@@ -82,14 +89,15 @@ class Plan:
         slots: Sequence[int],
         tensors: Sequence[Tensor],
         outputs: Sequence[Tensor],
-        tape: Tensor | None,
+        taping: tuple[Training, Tensor] | None,
         states: tuple[Sequence[Tensor | None], Sequence[Tensor]],
         *more: int,
     ) -> None:
         """Run a compiled forward or backward pass. `slots` describe the batch; `states` are (initial, final)."""
         ends, count = [], len(self.graph.states)
         for direction in range(self.directions):
-            ends.append(0 if tape is None else tape.data_ptr() + direction * tape.nbytes // 2)
+            tape = taping[1].data_ptr() + direction * taping[1].nbytes // 2 if taping else 0
+            ends += [tape, tape + 4 * self.total * taping[0].tape_stride if taping else 0]
             first, half = (0, direction) if self.stacked else (direction * count, 0)
             for each in (*states[0][first : first + count], *states[1][first : first + count]):
                 ends.append(0 if each is None else each.data_ptr() + half * each.nbytes // 2)
@@ -111,14 +119,14 @@ def _is_transposed(tensor: Tensor) -> bool:
 
 
 def _buffers(plan: Plan, tensors: Sequence[Tensor], contiguous: Callable[[Tensor], Tensor]) -> list[Tensor]:
-    """Make a layer's tensors contiguous for the kernels. A transposed input is kept as it is if there are no masks."""
+    """Make a layer's tensors contiguous for the kernels. A transposed input is kept as it is if it is the only one."""
     x, *others = tensors
     stays = len(plan.graph.inputs) == 1 and _is_transposed(x) and can_use_kernel(x)
     return [x if stays else contiguous(x), *map(contiguous, others)]
 
 
 def _forward(
-    plan: Plan, layout: Layout, transposed: bool, tensors: Sequence[Tensor], tape: Tensor | None
+    plan: Plan, layout: Layout, transposed: bool, tensors: Sequence[Tensor], taping: tuple[Training, Tensor] | None
 ) -> tuple[Tensor, ...]:
     *positions, _ = tensors[0].shape
     outputs = [allocator((*positions, width), transposed)() for width in plan.widths]
@@ -128,7 +136,7 @@ def _forward(
     final = [allocate() for allocate in plan.states]
     initial: Sequence[Tensor | None] = tensors[plan.first_state :] or [None] * len(final)
     slots = layout.slots(_is_transposed(tensors[0]), transposed)
-    plan.launch(plan.untaped if tape is None else plan.taped, slots, tensors, outputs, tape, (initial, final))
+    plan.launch(plan.forward(taping and taping[0]), slots, tensors, outputs, taping, (initial, final))
     return *outputs, *final
 
 
@@ -138,10 +146,12 @@ def _backward(
     tensors: Sequence[Tensor],
     tape: Tensor,
     gradients: Sequence[Tensor | None],
-    needed: Sequence[bool],
+    needed: tuple[bool, ...],
 ) -> list[Tensor | None]:
-    graph, training, x = plan.graph, plan.training, tensors[0]
-    transposed = all(each is not None and _is_transposed(each) for each in gradients[: len(plan.widths)])
+    graph, training, x = plan.graph, plan.training(needed), tensors[0]
+    transposed = bool(plan.widths) and all(
+        each is not None and _is_transposed(each) for each in gradients[: len(plan.widths)]
+    )
     kept = len(plan.widths) if transposed else 0
     gradients = [*gradients[:kept], *(None if each is None else each.contiguous() for each in gradients[kept:])]
     of_outputs = [
@@ -151,41 +161,55 @@ def _backward(
     of_initial = [allocate() for allocate in plan.states]
     deltas, visited = empty(plan.directions, plan.total, training.deltas_stride), empty(2 * plan.total)
 
+    def of_input(number: int, like: Tensor) -> Tensor:
+        result = allocator(tuple(like.shape), _is_transposed(like))()
+        complete = number in training.set_by_products or ("input gradient", number) in training.written
+        return result if complete and not layout.padded else result.zero_()
+
     results: list[Tensor | None] = [None] * plan.first_state
-    wanted, more = [needed[0]], [visited.data_ptr(), 0]
-    if needed[0]:
-        results[0] = result = allocator(tuple(x.shape), _is_transposed(x))()
-        more[1] = (result if training.input_covered and not layout.padded else result.zero_()).data_ptr()
-    for direction in range(plan.directions):
+    results[0] = shared = of_input(0, x) if needed[0] else None
+    # The time loops of two directions run side by side, so they cannot write to one gradient.
+    second = (
+        of_input(0, x) if needed[0] and plan.directions == 2 and ("input gradient", 0) in training.written else None
+    )
+    wanted, more = [], [visited.data_ptr(), 0 if shared is None else shared.data_ptr()]
+    for direction, own in enumerate(plan.own):
         more.append(deltas.data_ptr() + direction * deltas.nbytes // 2)
-        for number, shape in enumerate(graph.operands):
-            at = (direction + 1) * plan.each + 1 - len(graph.operands) + number
-            wanted.append(needed[at] and number in training.reached)
-            more.append(0)
-            if wanted[-1]:
-                results[at] = result = allocator(shape)()
-                more[-1] = (result if number in training.tiled else result.zero_()).data_ptr()
+        positions = iter(own)
+        for kind, sizes in zip(("input", "context", "operand"), graph[:3], strict=True):
+            for number, at in zip(range(len(sizes)), positions, strict=False):
+                result = None
+                if not at:
+                    result = second if direction and second is not None else shared
+                elif kind == "operand":
+                    if needed[at] and number in training.reached:
+                        results[at] = result = allocator(tuple(tensors[at].shape))()
+                        result = result if number in training.covered else result.zero_()
+                elif needed[at] or (f"{kind} gradient", number) in training.written:
+                    like = tensors[at]
+                    results[at] = result = of_input(number, like) if kind == "input" else empty(*like.shape).zero_()
+                wanted.append(result is not None)
+                more.append(0 if result is None else result.data_ptr())
 
     states = gradients[len(of_outputs) :], of_initial
     slots = layout.slots(_is_transposed(x), transposed)
-    plan.launch(passes.backward(plan.setting, tuple(wanted)), slots, tensors, of_outputs, tape, states, *more)
-    if results[0] is not None and (direct := training.gradients.input):
-        columns = deltas.narrow(2, training.deltas[direct].offset, direct.width).sum(0)
-        rows = results[0].transpose(0, 1) if _is_transposed(x) else results[0]
-        rows.view(-1, direct.width).index_add_(0, visited.view(torch.int64), columns)
+    program = passes.backward(plan.setting, training, tuple(wanted))
+    plan.launch(program, slots, tensors, of_outputs, (training, tape), states, *more)
+    if shared is not None and second is not None:
+        shared += second
     return results + of_initial[: len(tensors) - plan.first_state]
 
 
 def _in_pytorch(plan: Plan, layout: Layout, tensors: Sequence[Tensor]) -> list[Tensor]:
-    (graph, reverse, *_), x = plan.setting, tensors[0]
+    graph, count = plan.graph, len(plan.graph.states)
     initial = tensors[plan.first_state :] or [allocate().zero_() for allocate in plan.states]
-    masks, count = len(graph.inputs) - 1, len(graph.states)
     runs = []
-    for direction, backwards in enumerate(reverse):
-        own = tensors[1 + direction * plan.each :][: plan.each]
+    for direction, backwards in enumerate(plan.setting.reverse):
+        own = (tensors[at] for at in plan.own[direction])
+        inputs, contexts, operands = (list(islice(own, len(sizes))) for sizes in graph[:3])
         states = [state[direction] for state in initial] if plan.stacked else initial[direction * count :][:count]
-        step = plain.interpreted(graph, own[masks:])
-        runs.append(plain.loop(step, [x, *own[:masks]], graph.per_sequence, states, layout, backwards))
+        step = interpreted(graph, operands, plan.setting.length)
+        runs.append(plain.loop(step, inputs, contexts, states, layout, inputs[0].shape[:-1], backwards))
     outputs, finals = zip(*runs, strict=True)
     final = map(torch.stack, zip(*finals, strict=True)) if plan.stacked else chain(*finals)
     return [*(torch.cat(each, -1) for each in zip(*outputs, strict=True)), *final]
@@ -196,12 +220,12 @@ class Scan(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, job: tuple[Plan, Layout, bool], *tensors: Tensor) -> tuple[Tensor, ...]:
-        plan = job[0]
-        tape = empty(plan.directions, plan.total, plan.training.tape_stride)
+        training = job[0].training(ctx.needs_input_grad[1:])
+        tape = job[0].tape(training)
         ctx.job = job
         save(ctx, tape, *tensors)
         ctx.set_materialize_grads(False)
-        return _forward(*job, tensors, tape)
+        return _forward(*job, tensors, (training, tape))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -230,23 +254,25 @@ _apply = super(torch.autograd.Function, Scan).apply
 
 def run(
     graph: Graph,
-    directions: int,
+    reverse: tuple[bool, ...],
     x: Tensor,
     own: Sequence[Tensor],
     initial: Sequence[Tensor],
     layout: Layout,
     precision: Precision,
-    stacked: bool,
+    stacked: bool = False,
     transposed: bool = False,
+    length: int = 0,
 ) -> Results:
-    """Run one compiled recurrent layer, in one or two directions, over a non-empty batch of float32 CPU tensors.
+    """Run a lowered graph, in each direction that `reverse` lists, over a non-empty batch of float32 CPU tensors.
 
-    `own` has each direction's masks and then its parameters. States are a (batch, size) tensor for each direction and
-    state or, if `stacked`, a (directions, batch, size) tensor for each state; `initial` may be empty, for zeros.
-    Returns the outputs, with the directions side by side, and the final states. If `transposed`, the batch is padded,
-    and the outputs have their time and batch axes swapped in memory. All tensors must pass `can_use_kernel`.
+    `x` is the first input, and `own` has each direction's other inputs, contexts and parameters. All but the parameters
+    have flat rows. States are a (batch, size) tensor for each direction and state or, if `stacked`, a (directions,
+    batch, size) tensor for each state; `initial` may be empty, for zeros. Returns the outputs, with the directions side
+    by side, and the final states. If `transposed`, the batch is padded, and the outputs have their time and batch axes
+    swapped in memory. `length` is the size of the free axis. All tensors must pass `can_use_kernel`.
     """
-    plan = _plan(graph, directions, stacked, layout.size, precision, host(), threads())
+    plan = _plan(graph, reverse, stacked, layout.size, length, precision, host(), threads())
     tensors = _buffers(plan, (x, *own, *initial), Tensor.contiguous)
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
         results = _apply((plan, layout, transposed), *tensors)

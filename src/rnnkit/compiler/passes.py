@@ -4,13 +4,17 @@ A program depends on the graph and on how the work is split, but not on the batc
 lists, in order, the addresses that its program is run with after the five of `assemble`.
 """
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from rnnkit.compiler.assemble import TOTAL, Arrays, Assembly, ThreadPlan, Weights
-from rnnkit.compiler.graph import Graph, Node, is_layer_input, segments
+from rnnkit.compiler.geometry import concrete
+from rnnkit.compiler.graph import Graph, segments
 from rnnkit.compiler.schedule import inference
-from rnnkit.compiler.training import Run, training_of
+from rnnkit.compiler.stages import Place
+from rnnkit.compiler.training import Term, Training
 from rnnkit.kernels import packing, products, tiles
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import Call, invoke_with, kernel
@@ -29,59 +33,63 @@ class Setting(NamedTuple):
     reverse: tuple[bool, ...]  # for each direction
     weights: Weights
     thread_plan: ThreadPlan
+    length: int  # of the free axis
     target: Target
 
 
-def bind_inputs(graph: Graph, addresses: list[int]) -> Arrays:
-    return {
-        ("mask" if number in graph.per_sequence else "input", number): (address, width)
-        for number, (address, width) in enumerate(zip(addresses, graph.inputs, strict=True))
-    }
+def bind_rows(area: str, addresses: Sequence[int], sizes: Iterable[int], length: int = 0) -> Arrays:
+    """Return the address and row stride of each of an area's arrays, whose rows are contiguous and have `sizes`."""
+    pairs = enumerate(zip(addresses, sizes, strict=True))
+    return {(area, number): (address, concrete(size, length)) for number, (address, size) in pairs}
 
 
 def bind_outputs(graph: Graph, area: str, addresses: list[int], direction: int, directions: int) -> Arrays:
     """Return the address and row stride of one RNN direction's columns in each output, which holds all directions."""
     return {
-        (area, number): (address + 4 * direction * output.width, directions * output.width)
+        (area, number): (address + 4 * direction * output.size, directions * output.size)
         for number, (address, output) in enumerate(zip(addresses, graph.outputs, strict=True))
     }
 
 
 def bind_states(graph: Graph, area: str, addresses: list[int]) -> Arrays:
-    return {(area, number): (addresses[number], state.width) for number, state in enumerate(graph.states)}
+    return bind_rows(area, addresses, (state.size for state in graph.states))
 
 
-def _bind(assembly: Assembly, setting: Setting, area: str) -> tuple[list[Arrays], list[list[int]]]:
-    """Reserve the run-time arguments common to an RNN layer's forward and backward programs, and return their places.
+def _bind(
+    assembly: Assembly, setting: Setting, area: str, training: Training | None
+) -> tuple[list[Arrays], list[list[int]]]:
+    """Reserve the run-time arguments common to the forward and backward programs, and return their places.
 
-    They are the outputs and the input; then each direction's masks and parameters; then each direction's saved
-    activations and its initial and final states.
+    They are the outputs and the first input; then each direction's other inputs, contexts and parameters; then each
+    direction's tape, its checkpoints, and its initial and final states.
     """
     graph, directions = setting.graph, len(setting.reverse)
     outputs, x = assembly.slots(len(graph.outputs)), assembly.slots(1)
     bound, operands = [], []
     for direction in range(directions):
-        arrays = bind_inputs(graph, x + assembly.slots(len(graph.inputs) - 1))
+        arrays = bind_rows("input", x + assembly.slots(len(graph.inputs) - 1), graph.inputs, setting.length)
+        arrays |= bind_rows("context", assembly.slots(len(graph.contexts)), graph.contexts, setting.length)
         bound.append(arrays | bind_outputs(graph, area, outputs, direction, directions))
         operands.append(assembly.slots(len(graph.operands)))
+    strides = (training.tape_stride, training.forward.strides["checkpoints"]) if training else (0, 0)
     for arrays in bound:
-        arrays["tape", 0] = assembly.slots(1)[0], training_of(graph).tape_stride
+        arrays["tape", 0], arrays["checkpoints", 0] = zip(assembly.slots(2), strides, strict=True)
         for end in ("initial", "final"):
             arrays |= bind_states(graph, end, assembly.slots(len(graph.states)))
     return bound, operands
 
 
 @lru_cache(maxsize=512)
-def forward(setting: Setting, taped: bool) -> tuple[Program, int]:
-    """Build an RNN layer's forward program; return it and its scratch size. If `taped`, it saves activations."""
-    graph, reverse, weights, thread_plan, _ = setting
-    schedule = training_of(graph).forward if taped else inference(graph)
+def forward(setting: Setting, training: Training | None) -> tuple[Program, int]:
+    """Build the forward program, and return it with its scratch size. For `training`, it saves activations."""
+    graph, reverse, weights, thread_plan, length, _ = setting
+    schedule = training.forward if training else inference(graph)
     assembly = Assembly()
-    bound, operands = _bind(assembly, setting, "output")
-    packed = assembly.with_operands(graph, schedule, operands, weights, thread_plan)
+    bound, operands = _bind(assembly, setting, "output", training)
+    packed = assembly.with_operands(schedule, operands, weights, thread_plan)
     for arrays, more in zip(bound, packed, strict=True):
         arrays |= more
-    assembly.scan(schedule, bound, reverse, weights, thread_plan)
+    assembly.scan(schedule, bound, reverse, weights, thread_plan, length)
     return assembly.finish()
 
 
@@ -113,96 +121,99 @@ def _multiply_share(
 
 
 class _Backward:
-    """Assembles an RNN layer's backward pass: the loop over time, then matmuls for the weight and input gradients."""
+    """Assembles the backward pass: the loop over time, then matmuls for the gradients of weights and inputs."""
 
-    def __init__(self, setting: Setting, wanted: tuple[bool, ...]) -> None:
-        self.graph, reverse, self.weights, self.plan, _ = setting
+    def __init__(self, setting: Setting, training: Training, wanted: tuple[bool, ...]) -> None:
+        graph, reverse, self.weights, self.plan, length, _ = setting
         self.precision: Precision = "float32" if self.weights == "unpacked" else self.weights
-        self.training = training = training_of(self.graph)
+        self.training = training
         self.assembly = assembly = Assembly()
-        bound, operands = _bind(assembly, setting, "gradient")
-        self.visited, self.input_gradient = assembly.slots(2)
+        bound, operands = _bind(assembly, setting, "gradient", training)
+        self.visited, shared = assembly.slots(2)
         self.tasks: list[list[Call]] = [[] for _ in range(self.plan.threads * len(reverse))]
         self.packers: list[list[Call]] = [[] for _ in self.tasks]
-        self.input_written = False
+        self.started: set[int] = set()  # the inputs' gradients that an earlier product has written
 
-        sums_size = training.sums_stride * self.plan.groups
+        sums_size, flags = training.sums_stride * self.plan.groups, iter(wanted)
         clearing = []
         for direction, arrays in enumerate(bound):
             arrays["deltas", 0] = assembly.slots(1)[0], training.deltas_stride
             arrays["sums", 0] = assembly.workspace(sums_size), training.sums_stride
             clearing.append(_add_rows().call(arrays["sums", 0][0], 0, 0, 0, sums_size))
-            results = assembly.slots(len(self.graph.operands))
-            mine = wanted[1 + direction * len(results) :]
-            self._operand_gradients(direction, arrays, {n: each for n, each in enumerate(results) if mine[n]})
-            for product in training.input_products if wanted[0] else ():
-                for run in training.runs[product]:
-                    self._input_gradient(arrays, operands[direction], product, run)
+            inputs, contexts, results = (assembly.slots(len(sizes)) for sizes in graph[:3])
+            arrays |= bind_rows("input gradient", inputs, graph.inputs, length)
+            arrays |= bind_rows("context gradient", contexts, graph.contexts, length)
+            of_inputs, _, of_operands = ([next(flags) for _ in sizes] for sizes in graph[:3])
+            self._operand_gradients(direction, arrays, {n: each for n, each in enumerate(results) if of_operands[n]})
+            for term in training.terms:
+                if term.factor.area == "input" and of_inputs[term.factor.number]:
+                    self._input_gradient(arrays, operands[direction], term, [shared, *inputs[1:]][term.factor.number])
 
         assembly.phase([clearing], parallel=False)
-        packed = assembly.with_operands(self.graph, training.backward, operands, self.weights, self.plan, self.packers)
+        packed = assembly.with_operands(training.backward, operands, self.weights, self.plan, self.packers)
         bound = [arrays | more for arrays, more in zip(bound, packed, strict=True)]
-        assembly.scan(training.backward, bound, [not each for each in reverse], self.weights, self.plan, self.visited)
+        descending = [not each for each in reverse]
+        assembly.scan(training.backward, bound, descending, self.weights, self.plan, length, self.visited)
         assembly.phase(self.tasks, self.plan.parallel)
 
     def _operand_gradients(self, direction: int, arrays: Arrays, results: dict[int, int]) -> None:
         training, parts = self.training, self.plan.threads
         tasks = self.tasks[direction * parts :][:parts]
-        for number, gradient in training.gradients.parameters.items():
+        for number, gradient in training.parameters.items():
             for at, piece in segments(gradient) if number in results else ():
                 sums, stride = arrays["sums", 0]
                 rows = sums + 4 * training.sums[piece].offset, stride, self.plan.groups
-                tasks[0].append(_add_rows().call(results[number] + 4 * at, *rows, piece.width))
-        chosen = [product for product in training.gradients.products if product.attr.operand in results]
-        size = products.gradient_workspace_size(max((each.args[0].width for each in chosen), default=0), self.precision)
+                tasks[0].append(_add_rows().call(results[number] + 4 * at, *rows, piece.size))
+        terms = [each for each in training.terms if each.weight.operand in results]
+        size = products.gradient_workspace_size(max((each.depth for each in terms), default=0), self.precision)
         workspaces = [self.assembly.workspace(size) for _ in tasks]
-        # Products of one size are dealt out whole where that is even, since each thread packs the inputs for itself.
-        # Products that add to the same numbers must be shared alike.
-        sizes = {(each.width, each.args[0].width) for each in chosen}
-        apart = len(sizes) == 1 and parts % len(chosen) == 0 and training.tiled.issuperset(results)
-        for number, product in enumerate(chosen):
-            workers = range(number, parts, len(chosen)) if apart else range(parts)
-            factor, (operand, start, _) = product.args[0], product.attr
-            if is_layer_input(factor):
-                inputs = arrays["input", 0][0] + 4 * factor.start, self.graph.inputs[0], self.visited
-            else:
-                inputs = arrays["tape", 0][0] + 4 * training.tape[factor].offset, training.tape_stride, 0
-            (deltas, stride), result_stride = arrays["deltas", 0], self.graph.operands[operand][1]
-            call = products.weight_gradient(precision=self.precision).call
-            for column, width, offset in training.runs[product]:
-                result = results[operand] + 4 * (column * result_stride + start), result_stride
-                arguments = deltas + 4 * offset, stride, width, *inputs, TOTAL, factor.width, *result
-                accumulate = operand not in training.tiled
-                for part, worker in enumerate(workers):
-                    tasks[worker].append(call(part, len(workers), *arguments, accumulate, workspaces[worker]))
+        # Each thread packs the factors for itself, so those of one size are dealt out whole where that is even.
+        work = Counter[tuple[Place, int]]()
+        for term in terms:
+            work[term.factor, term.depth] += term.columns * term.depth
+        apart = len(set(work.values())) == 1 and (parts % len(work) == 0 or len(work) % parts == 0)
+        for (operand, start, stride, _), columns, depth, delta, factor in terms:
+            (source, source_stride), (deltas, deltas_stride) = arrays[factor.area, factor.number], arrays["deltas", 0]
+            inputs = source + 4 * factor.offset, source_stride, self.visited if factor.area == "input" else 0
+            arguments = deltas + 4 * delta, deltas_stride, columns, *inputs, TOTAL, depth, results[operand] + 4 * start
+            workers = range(list(work).index((factor, depth)) % parts, parts, len(work)) if apart else range(parts)
+            accumulate = operand not in training.covered
+            if accumulate:  # terms that add to the same numbers must be shared alike, or else done by one thread
+                spans = {
+                    (each.weight.start // stride, each.columns) for each in terms if each.weight.operand == operand
+                }
+                workers = range(parts if len(spans) == 1 else 1)
+            for part, worker in enumerate(workers):
+                call = products.weight_gradient(precision=self.precision).call
+                tasks[worker].append(call(part, len(workers), *arguments, stride, accumulate, workspaces[worker]))
 
-    def _input_gradient(self, arrays: Arrays, operands: list[int], product: Node, run: Run) -> None:
-        factor, (operand, start, _), parts = product.args[0], product.attr, len(self.tasks)
-        stride = self.graph.operands[operand][1]
-        right = operands[operand] + 4 * (run.column * stride + start), stride
+    def _input_gradient(self, arrays: Arrays, operands: list[int], term: Term, gradient: int) -> None:
+        ((operand, start, stride, _), columns, depth, delta, factor), parts = term, len(self.tasks)
+        right = operands[operand] + 4 * start, stride
         if self.weights != "unpacked":
-            packed = self.assembly.workspace(packing.packed_size(run.width, factor.width, self.weights))
+            packed = self.assembly.workspace(packing.packed_size(columns, depth, self.weights))
             call = packing.pack(precision=self.weights).call
             for part, task in enumerate(self.packers):
-                task.append(call(part, parts, packed, *right, None, run.width, factor.width))
+                task.append(call(part, parts, packed, *right, None, columns, depth))
             right = packed, 0
-        multiply, size = self.assembly.multiplier(self.weights, run.width, backward=True)
-        left = arrays["deltas", 0][0] + 4 * run.offset, self.training.deltas_stride, TOTAL, run.width
-        result = self.input_gradient + 4 * factor.start, self.graph.inputs[0], self.visited
-        accumulate = self.input_written or not self.training.input_covered
+        multiply, size = self.assembly.multiplier(self.weights, columns, backward=True)
+        left = arrays["deltas", 0][0] + 4 * delta, self.training.deltas_stride, TOTAL, columns
+        result = gradient + 4 * factor.offset, arrays["input", factor.number][1], self.visited
+        accumulate = gradient in self.started or factor.number not in self.training.set_by_products
         for part, task in enumerate(self.tasks):
-            arguments = *left, *right, factor.width, *result, accumulate, self.assembly.workspace(size)
+            arguments = *left, *right, depth, *result, accumulate, self.assembly.workspace(size)
             task.append(_multiply_share().call(part, parts, multiply, *arguments))
-        self.input_written = True
+        self.started.add(gradient)
 
 
 @lru_cache(maxsize=512)
-def backward(setting: Setting, wanted: tuple[bool, ...]) -> tuple[Program, int]:
-    """Build the program of kernel calls for an RNN layer's backward pass, and return it with its scratch size.
+def backward(setting: Setting, training: Training, wanted: tuple[bool, ...]) -> tuple[Program, int]:
+    """Build the program of kernel calls for the backward pass, and return it with its scratch size.
 
-    `wanted` flags the gradients to compute: the input's, then those of each direction's parameters. The program takes
-    the arguments that `_bind` lists, with gradients for outputs and states; scratch for an int64 per token; the
-    input's gradient; then, for each direction, a buffer for its matmuls' gradients and its parameters' gradients.
+    `wanted` flags the gradients to compute: for each direction, those of its inputs, contexts and parameters. The
+    program takes the arguments that `_bind` lists, with gradients for outputs and states; scratch for an int64 per
+    token; the first input's gradient, which the products of all directions add to; then, for each direction, a buffer
+    for its products' gradients, and the gradients that `wanted` flags.
     """
     with use(setting.target):  # autograd may be on another thread
-        return _Backward(setting, wanted).assembly.finish()
+        return _Backward(setting, training, wanted).assembly.finish()

@@ -40,6 +40,11 @@ def _comparison(reference: Callable[..., Tensor], emit: Callable[..., Value]) ->
     )
 
 
+def _power_derivative(g: Node, y: Node, a: Node, c: Node) -> tuple[Node, Node]:
+    of_base = apply("where", apply("eq", c, 0), 0, g * (c * apply("pow", a, c - 1)))
+    return of_base, apply("where", apply("eq", a, 0) * apply("le", 0, c), 0, g * (y * apply("log", a)))
+
+
 def sign(x: Node) -> Node:
     return apply("lt", 0, x) - apply("lt", x, 0)
 
@@ -52,6 +57,8 @@ PRIMITIVES = {
     "neg": Primitive(torch.neg, Value.__neg__, lambda g, y, a: (-g,)),
     "abs": Primitive(torch.abs, lambda a: a.builder.apply("fabs", a), lambda g, y, a: (g * sign(a),)),
     "detach": Primitive(torch.detach, lambda a: a, None),
+    "floor": Primitive(torch.floor, lambda a: a.builder.apply("floor", a), None),
+    "round": Primitive(torch.round, lambda a: a.builder.apply("roundeven", a), None),
     "maximum": _extreme(True, torch.maximum),
     "minimum": _extreme(False, torch.minimum),
     "lt": _comparison(torch.lt, Value.__lt__),
@@ -67,6 +74,11 @@ PRIMITIVES = {
     "exp": Primitive(torch.exp, maths.exp, lambda g, y, a: (g * y,), cheap=False),
     "log": Primitive(torch.log, maths.log, lambda g, y, a: (g / a,), cheap=False),
     "log1p": Primitive(torch.log1p, maths.log1p, lambda g, y, a: (g / (a + 1),), cheap=False),
+    "expm1": Primitive(torch.expm1, maths.expm1, lambda g, y, a: (g * (y + 1),), cheap=False),
+    "pow": Primitive(torch.pow, maths.power, _power_derivative, cheap=False),
+    "sin": Primitive(torch.sin, maths.sin, lambda g, y, a: (g * apply("cos", a),), cheap=False),
+    "cos": Primitive(torch.cos, lambda a: maths.sin(a, 0.5), lambda g, y, a: (-g * apply("sin", a),), cheap=False),
+    "atan": Primitive(torch.atan, maths.atan, lambda g, y, a: (g / (a * a + 1),), cheap=False),
     "sqrt": Primitive(torch.sqrt, lambda a: a.builder.apply("sqrt", a), lambda g, y, a: (g / (y * 2),), cheap=False),
     "erf": Primitive(
         torch.erf, maths.erf, lambda g, y, a: (g * (apply("exp", -a * a) * (2 / math.sqrt(math.pi))),), cheap=False

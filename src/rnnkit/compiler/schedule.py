@@ -1,221 +1,139 @@
-"""Schedules an RNN cell's graph as matmuls and fused elementwise loops, and assigns memory to the values between."""
+"""Orders the work of a time step into passes of matrix products and fused loops."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 
-from rnnkit.compiler.graph import Graph, Node, Weight, is_layer_input, node, segments, walk
+from rnnkit.compiler import checkpoints
+from rnnkit.compiler.differentiate import without_gradient_rules
+from rnnkit.compiler.geometry import Shape, contiguous
+from rnnkit.compiler.graph import Graph, Node, leaf, walk
+from rnnkit.compiler.phases import REPLAY, Phase
+from rnnkit.compiler.placement import Job, Placement
+from rnnkit.compiler.primitives import PRIMITIVES
+from rnnkit.compiler.stages import ACCUMULATED_AREAS, LOCAL_AREAS, Access, Loop, Pass, Place, Schedule, Stage, Write
+from rnnkit.compiler.tiling import split_into_tiles
 from rnnkit.kernels.memory import Arena
 
-# An array that a kernel is given: an area and a number within it, or "weight" and a Weight.
-Array = tuple[str, int | Weight]
+
+def _fused(jobs: Sequence[Job], shape: Shape) -> Iterator[tuple[int, Loop]]:
+    """Gather writes of one shape into as few loops as their levels allow. Yields each loop with its level."""
+    while jobs:
+        deadline = min(job.latest for job in jobs)
+        ready = [job for job in jobs if job.earliest <= deadline]
+        jobs = [job for job in jobs if job.earliest > deadline]
+        yield (
+            max(job.earliest for job in ready),
+            Loop(shape, [job.work for job in ready if isinstance(job.work, Write)]),
+        )
 
 
-class Place(NamedTuple):
-    """The memory location of a value in a compiled RNN: a buffer (`area` and `number`) and an offset in its rows.
+class _Reader:
+    """Goes through the loops in order, and decides what each one reads from memory and what it computes."""
 
-    The areas, by what they have a row for:
+    def __init__(self, placement: Placement, limit: int) -> None:
+        self._placement, self._limit = placement, limit
+        self._written: dict[Node, list[tuple[Place, Phase]]] = defaultdict(list)
+        self._computed: dict[Node, tuple[Loop, Phase]] = {}
 
-    a token of the caller's batch       input, output, gradient
-    a sequence of the caller's batch    mask
-    a token, in the order of work       tape (activations saved for the backward pass), deltas (gradients of matmuls)
-    a token of the current chunk        hoisted (results of matmuls that need only the input)
-    a sequence of the current block     state, next (the new states), work
-    nothing: there is one row           parameter, sums (one thread's sum of the vector parameters' gradients)
-    """
-
-    area: str
-    number: int = 0
-    offset: int = 0
-
-    def shifted(self, by: int) -> Place:
-        return self._replace(offset=self.offset + by)
-
-
-OWN_AREAS = ("hoisted", "state", "next", "work")
-
-
-class Product(NamedTuple):
-    """A scheduled matrix multiplication: its graph node, and the memory locations of its input and its result."""
-
-    node: Node
-    source: Place
-    result: Place
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The size of this matrix multiplication's weights, as (input features, output features)."""
-        return self.node.args[0].width, self.node.width
-
-
-@dataclass
-class Loop:
-    """A fused elementwise loop over `width` features, with the graph nodes that it reads from and writes to memory."""
-
-    width: int
-    writes: list[tuple[Node, Place]] = field(default_factory=list)  # a `sum` is reduced; the area `sums` accumulates
-    reads: dict[Node, Place] = field(default_factory=dict)
-
-
-def computed(value: Node) -> Node:
-    """Return the node that a fused loop evaluates per element to get `value`: a sum's argument, or else `value`."""
-    return value.args[0] if value.op == "sum" else value
-
-
-@dataclass(eq=False)
-class Schedule:
-    """The execution plan for one time step of an RNN cell: its matmuls and fused elementwise loops, in order."""
-
-    hoisted: list[Product]  # they need only the input, so each is done for many steps at once
-    stages: list[Product | Loop]
-    states: list[tuple[int, int]]  # the offset and width of each
-    strides: dict[str, int]  # of the kernel's own areas
-
-    @cached_property
-    def products(self) -> list[Product]:
-        return self.hoisted + [stage for stage in self.stages if isinstance(stage, Product)]
-
-    @cached_property
-    def weights(self) -> dict[Array, tuple[Weight, int, int]]:
-        """The distinct weight matrices that a time step multiplies by, each with its input and output size."""
-        return {weight_array(each): (each.node.attr, *each.shape) for each in self.products}
-
-    @cached_property
-    def arrays(self) -> list[Array]:
-        """The buffers whose addresses and strides the RNN's kernel takes as arguments, in order."""
-        places = [place for each in self.products for place in (each.source, each.result)]
-        for loop in (stage for stage in self.stages if isinstance(stage, Loop)):
-            places += [*loop.reads.values(), *(place for _, place in loop.writes)]
-        given: list[Array] = [(place.area, place.number) for place in places if place.area not in OWN_AREAS]
-        ends: list[Array] = [(end, number) for end in ("initial", "final") for number in range(len(self.states))]
-        return list(dict.fromkeys([*given, *ends, *self.weights]))
-
-    @cached_property
-    def size(self) -> int:
-        """The number of multiply-adds that the cell's matrix multiplications take per token."""
-        return sum(each.shape[0] * each.shape[1] for each in self.products)
-
-    @cached_property
-    def recurrent_size(self) -> int:
-        """The number of weights that are read at every time step, which excludes those applied to the input alone."""
-        return self.size - sum(each.shape[0] * each.shape[1] for each in self.hoisted)
-
-
-def weight_array(product: Product) -> Array:
-    return f"weight {product.shape}", product.node.attr
-
-
-def _find(places: dict[Node, Place], value: Node) -> Place | None:
-    if value not in places and value.base in places:
-        return places[value.base].shifted(value.start)
-    return places.get(value)
-
-
-class _Scheduler:
-    def __init__(self, given: dict[Node, Place], writes: Iterable[tuple[Node, Place]]) -> None:
-        self.given = given
-        self.writes = list(writes)
-        self.arenas = {"hoisted": Arena(), "work": Arena()}
-        self.levels: dict[Node, int] = {}  # how many products or sums must be finished before a value is known
-        self.products: list[Product] = []
-        self.places = dict(given)  # of the values that no loop computes in its lanes
-        for each in walk([value for value, _ in self.writes], lambda value: bool(_find(given, value))):
-            self._visit(each)
-
-    def _take(self, value: Node, area: str = "work") -> Place:
-        return Place(area, 0, self.arenas[area].take(value.width))
-
-    def _home(self, value: Node, writes: list[tuple[Node, Place]]) -> Place:
-        """Return the memory location that `writes` stores `value` in, adding a write to scratch if there is none."""
-        for written, place in writes:
-            if written is value and place.area != "sums":
+    def _earlier(self, value: Node, phase: Phase) -> Place | None:
+        """Return where an earlier loop has left a value, and have it do so if that is cheaper than computing it again."""
+        for place, own in self._written[value]:
+            if own == phase or place.area not in LOCAL_AREAS:
                 return place
-        writes.append((value, self._take(value)))
-        return writes[-1][1]
+        loop, own = self._computed.get(value, (None, phase))
+        costly = not PRIMITIVES[value.op].cheap or (own == phase and value.size <= self._limit)
+        if loop and costly and (own == phase or not own.in_time):
+            place = self._placement.scratch(value, lasting=not own.in_time)
+            loop.writes.append(Write(value, Access(place, contiguous(value.shape))))
+            self._written[value].append((place, own))
+            return place
+        return None
 
-    def _visit(self, value: Node) -> None:
-        if _find(self.given, value):
-            self.levels[value] = 0
-            return
-        self.levels[value] = max((self.levels[arg] for arg in value.args), default=0)
-        if value.op == "product" and is_layer_input(value.args[0]):
-            self.places[value] = self._take(value, "hoisted")
-        elif value.op in ("product", "sum"):
-            self.levels[value] += 1
-            self.places[value] = self._home(value, self.writes)
-        if value.op == "product":
-            source = _find(self.places, value.args[0]) or self._home(value.args[0], self.writes)
-            self.products.append(Product(value, source, self.places[value]))
+    def visit(self, loop: Loop, phase: Phase) -> None:
+        def below(value: Node) -> Sequence[Node]:
+            if access := self._placement.access(value, phase):
+                loop.reads[value] = access
+            elif value.sources and (place := self._earlier(value, phase)):
+                loop.reads[value] = Access(place, contiguous(value.shape))
+            return value.args if value.sources and value not in loop.reads else ()
 
-    def _loops(self) -> dict[tuple[int, int], Loop]:
-        """Group the values to be stored into fused elementwise loops, keyed by (dependency level, width)."""
-        loops: dict[tuple[int, int], Loop] = {}
-        copies = []
-        needed = {product.source for product in self.products}
-        for whole, start in self.writes:
-            for at, value in segments(whole):
-                place = start.shifted(at)
-                if self.places.get(value) == place:
-                    if value.op == "sum":
-                        key = self.levels[value] - 1, computed(value).width
-                        loops.setdefault(key, Loop(key[1])).writes.append((value, place))
-                elif _find(self.places, value) and start not in needed:
-                    copies.append((value, place))
-                else:
-                    key = self.levels.get(value, 0), value.width
-                    loops.setdefault(key, Loop(key[1])).writes.append((_copy(value), place))
-        for value, place in copies:  # nothing waits for these, so they join a loop that is there anyway
-            level = max([self.levels.get(value, 0), *(level for level, width in loops if width == value.width)])
-            loops.setdefault((level, value.width), Loop(value.width)).writes.append((_copy(value), place))
-        return dict(sorted(loops.items()))
-
-    def stages(self) -> list[Product | Loop]:
-        by_level: defaultdict[int, list[Product | Loop]] = defaultdict(list)
-        first_in: dict[Node, Loop] = {}
-        for (level, _), loop in self._loops().items():
-            roots = [computed(value) for value, _ in loop.writes]
-            for value in walk(roots, lambda value: value in first_in or bool(_find(self.places, value))):
-                if place := _find(self.places, value):
-                    loop.reads[value] = place
-                elif value in first_in:  # an earlier loop had it, and now keeps it for this one
-                    loop.reads[value] = self._home(value, first_in[value].writes)
-            for value in walk(roots, loop.reads.__contains__):
-                if value.width > 1 and value.op != "broadcast" and value not in loop.reads:
-                    first_in[value] = loop
-            by_level[level].append(loop)
-        for product in self.products:
-            if product.result.area != "hoisted":
-                by_level[self.levels[product.node] - 1].append(product)
-        return [stage for level in sorted(by_level) for stage in by_level[level]]
+        for value in walk((each.value for each in loop.writes), below):
+            if value not in loop.reads:
+                self._computed[value] = loop, phase
+        for value, (place, geometry, _), reduction in loop.writes:
+            whole = geometry == contiguous(value.shape) and self._placement.holds(place, value)
+            if whole and not reduction and place.area not in ACCUMULATED_AREAS:
+                self._written[value].append((place, phase))
 
 
-def _copy(value: Node) -> Node:
-    """Wrap a sum node in a no-op, so that a fused loop copies its stored result and does not reduce it again."""
-    return node("broadcast", (value,), 1) if value.op == "sum" else value
+def _stages(placement: Placement, limit: int) -> dict[Phase, list[Stage]]:
+    writes: defaultdict[tuple[Phase, Shape], list[Job]] = defaultdict(list)
+    timed: list[tuple[Phase, int, Stage]] = []
+    for job in placement.jobs():
+        if isinstance(job.work, Write):
+            writes[job.phase, job.work.value.shape].append(job)
+        else:
+            timed.append((job.phase, job.earliest, job.work))
+    timed += [(phase, *each) for (phase, shape), jobs in writes.items() for each in _fused(jobs, shape)]
+    stages: defaultdict[Phase, list[Stage]] = defaultdict(list)
+    reader = _Reader(placement, limit)
+    for phase, _, stage in sorted(timed, key=lambda each: each[:2]):
+        stages[phase].append(stage)
+        if isinstance(stage, Loop):
+            reader.visit(stage, phase)
+    return stages
+
+
+def _replay(
+    graph: Graph, numbers: Sequence[int], known: Mapping[Node, Place], arenas: Mapping[str, Arena], limit: int
+) -> list[Stage]:
+    """Schedule the part of the forward step that advances the large states `numbers`, from small `known` values."""
+    given = {each: place for each, place in known.items() if place.area not in ("state", "work")}
+    writes = [(graph.states[number], Place("following", number)) for number in numbers]
+    return _stages(Placement(given, writes, arenas, limit), limit)[REPLAY]
 
 
 def schedule(
-    graph: Graph, kind: str, states: tuple[Node, ...], given: dict[Node, Place], writes: list[tuple[Node, Place]]
+    graph: Graph,
+    writes: Iterable[tuple[Node, Place]],
+    checkpointed: Sequence[int] = (),
+    carries: Sequence[Node] | None = None,
+    given: Mapping[Node, Place] = {},
 ) -> Schedule:
-    """Order one forward or backward time step into matmuls and fused loops that compute `states` and `writes`.
+    """Schedule a forward time step that also does `writes`, and saves the states `checkpointed` now and then.
 
-    `given` locates the values already in memory. `kind` is the op of the incoming states: "state" or "carry".
+    With `carries`, the gradients of the old states, it schedules the backward step. That finds the values `given` in
+    memory, and replays the checkpointed states.
     """
-    arena = Arena()
-    spans = [(arena.take(new.width), new.width) for new in states]
-    for number, width in enumerate(graph.inputs):
-        given[node("input", (), width, number)] = Place("mask" if number in graph.per_sequence else "input", number)
-    for number, shape in enumerate(graph.operands):
-        given[node("parameter", (), shape[0], number)] = Place("parameter", number)
-    for number, (offset, width) in enumerate(spans):
-        given[node(kind, (), width, number)] = Place("state", 0, offset)
-    new_states = [(new, Place("next", 0, offset)) for new, (offset, _) in zip(states, spans, strict=True)]
-    scheduler = _Scheduler(given, new_states + writes)
-    stages = scheduler.stages()
-    strides = {area: each.stride() for area, each in (scheduler.arenas | {"state": arena, "next": arena}).items()}
-    return Schedule([each for each in scheduler.products if each.result.area == "hoisted"], stages, spans, strides)
+    limit, sizes = checkpoints.largest_small_size(graph), [each.size for each in graph.states]
+    known, forward = dict(given), carries is None
+    for op, leaves in ("input", graph.inputs), ("context", graph.contexts), ("parameter", graph.operands):
+        known |= {leaf(op, number, size): Place(op, number) for number, size in enumerate(leaves)}
+    known |= {leaf("state", number, sizes[number]): Place("history", number) for number in checkpointed if not forward}
+    old = [leaf("state" if forward else "carry", number, size) for number, size in enumerate(sizes)]
+    known |= {each: Place("state", each.attr) for each in old}
+    states = dict(zip(old, graph.states if carries is None else carries, strict=True))
+    writes = [*((new, Place("next", each.attr)) for each, new in states.items()), *writes]
+
+    def replayed(numbers: Iterable[int]) -> tuple[list[int], list[Node]]:
+        return checkpoints.replayed(graph, (leaf("state", number, sizes[number]) for number in numbers), limit)
+
+    arenas = {"chunk": Arena(), "work": Arena()}
+    placement = Placement(known, writes, arenas, limit, states, () if forward else replayed(checkpointed)[1])
+    lasting = {each: place for each, place in placement.homes.items() if not placement.phases[each].in_time}
+    passes = []
+    for phase, stages in _stages(placement, limit).items():
+        passes.append(each := Pass(phase, stages, [state.attr for state in old if placement.phases[state] == phase]))
+        history = [n for n in checkpointed if not forward and placement.phases[leaf("state", n, sizes[n])] == phase]
+        if history:
+            each.replayed = replayed(history)[0]
+            each.replay = _replay(graph, each.replayed, known | lasting, arenas, limit)
+        split_into_tiles(each, sizes)
+    saved = Arena()
+    offsets = {number: saved.take(sizes[number]) for number in checkpointed}
+    strides = {area: each.stride() for area, each in (arenas | {"checkpoints": saved}).items()}
+    return Schedule(passes, sizes, strides, max(sizes, default=0) > limit, offsets, forward)
 
 
 def outputs(graph: Graph) -> list[tuple[Node, Place]]:
@@ -224,5 +142,6 @@ def outputs(graph: Graph) -> list[tuple[Node, Place]]:
 
 @cache
 def inference(graph: Graph) -> Schedule:
-    """Schedule a cell's forward time step for inference, which saves no activations for a backward pass."""
-    return schedule(graph, "state", graph.states, {}, outputs(graph))
+    """Schedule a forward time step for inference, which saves nothing for a backward pass."""
+    graph = without_gradient_rules(graph)
+    return schedule(graph, outputs(graph))

@@ -155,6 +155,15 @@ class Builder:
             vector = combine(low, high)
         return combine(self.lane(vector, 0), self.lane(vector, 1))
 
+    def reduce_each(self, vectors: list[Value], combine: Callable[[Value, Value], Value] = Value.__add__) -> Value:
+        """Reduce each vector's lanes, and return the results as one vector. Their number is a power of two."""
+        count = len(vectors)
+        while len(vectors) > 1 or vectors[0].type.lanes > count:
+            pairs = list(zip(vectors[::2], vectors[1::2] or vectors, strict=True))
+            lanes = vectors[0].type.lanes * min(2, len(vectors))
+            vectors = [combine(*(self.shuffle(*pair, range(odd, lanes, 2)) for odd in (0, 1))) for pair in pairs]
+        return vectors[0]
+
     def variable(self, initial: Operand) -> Variable:
         value = self.value(initial)
         variable = Variable(self.array(str(value.type), 1), value.type)
@@ -189,6 +198,22 @@ class Builder:
         else:
             mask = self.mask(count, value.type.lanes)
             self.intrinsic(f"llvm.masked.store.{value.type.suffix}.p0", Type("void"), value, pointer, mask)
+
+    def _strided(self, pointer: Value, stride: Operand, count: Count, lanes: int) -> tuple[Value, Value]:
+        offsets = self.iota(lanes).to("i64") * stride
+        pointers = self.emit(Type("ptr", lanes), f"getelementptr {pointer.type.scalar}, {pointer}, {offsets}")
+        return pointers, self.mask(lanes if count is None else count, lanes)
+
+    def gather(self, pointer: Value, stride: Operand, count: Count, lanes: int) -> Value:
+        """Emit a load of a SIMD vector whose elements lie `stride` apart. Lanes past `count` are zero."""
+        result = Type(pointer.type.scalar, lanes)
+        arguments = *self._strided(pointer, stride, count, lanes), self.value(0, result)
+        return self.intrinsic(f"llvm.masked.gather.{result.suffix}.v{lanes}p0", result, *arguments)
+
+    def scatter(self, pointer: Value, stride: Operand, value: Value, count: Count) -> None:
+        """Emit a store of a SIMD vector to elements that lie `stride` apart. Lanes past `count` are not written."""
+        name = f"llvm.masked.scatter.{value.type.suffix}.v{value.type.lanes}p0"
+        self.intrinsic(name, Type("void"), value, *self._strided(pointer, stride, count, value.type.lanes))
 
     def copy(self, destination: Value, source: Value | None, size: Value | int) -> None:
         """Copy `size` elements, or write zeros if there is no source."""

@@ -86,3 +86,45 @@ def erf(x: Value) -> Value:
     t = 1.0 / (b.apply("fabs", x) * 0.3275911 + 1.0)
     tail = t * _polynomial(t, (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)) * exp(-square)
     return b.select(square < 0.5, x * _polynomial(square, terms), b.apply("copysign", 1.0 - tail, x))
+
+
+def expm1(x: Value) -> Value:
+    """Compute exp(x) - 1, by its Taylor series near zero, where the subtraction would lose digits."""
+    b = x.builder
+    series = x * _polynomial(x, [1 / math.factorial(n) for n in range(1, 9)])
+    return b.select(b.apply("fabs", x) < 0.5, series, exp(x) - 1.0)
+
+
+def sin(x: Value, half_turns: float = 0) -> Value:
+    """Compute sin(x + π `half_turns`). The angle is reduced in float64, which is accurate to 1e-7 up to |x| = 1e9."""
+    b = x.builder
+    turns = x.to("double") * (1 / math.pi) + half_turns
+    nearest = b.apply("roundeven", turns)
+    angle = ((turns - nearest) * math.pi).to("float")
+    result = angle * _polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
+    return b.select(_is_whole(nearest * 0.5), result, -result)
+
+
+def _is_whole(x: Value) -> Value:
+    return x.builder.apply("floor", x).equals(x)
+
+
+def atan(x: Value) -> Value:
+    """Compute the arctangent: by its Taylor series, after a rotation that brings the angle within π/8 of zero."""
+    b = x.builder
+    size = b.apply("fabs", x)
+    steep, middle = size > math.tan(3 * math.pi / 8), size > math.tan(math.pi / 8)
+    above = b.select(steep, -1.0, b.select(middle, size - 1.0, size))
+    slope = above / b.select(steep, size, b.select(middle, size + 1.0, 1.0))
+    series = slope * _polynomial(slope * slope, [(-1) ** n / (2 * n + 1) for n in range(8)])
+    return b.apply("copysign", series + b.select(steep, math.pi / 2, b.select(middle, math.pi / 4, 0.0)), x)
+
+
+def power(x: Value, y: Value) -> Value:
+    """Compute x to the power y as exp(y ln |x|), with the signs and special cases of C's `pow`."""
+    b = x.builder
+    size = b.apply("fabs", x)
+    result = b.select(size.equals(1.0) & y.equals(y), 1.0, exp(y * log(size)))
+    whole = b.select(_is_whole(y * 0.5), result, b.apply("copysign", result, x))
+    result = b.select(_is_whole(y), whole, b.select((x < 0.0) & (x > -math.inf), math.nan, result))
+    return b.select(y.equals(0.0) | x.equals(1.0), 1.0, result)

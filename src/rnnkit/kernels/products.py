@@ -115,16 +115,6 @@ def _in_groups(b: Builder, count: Value, size: int, body: Callable[[list[Value]]
         body([at])
 
 
-def _sum_each(vectors: list[Value]) -> Value:
-    """Sum each SIMD vector horizontally, and return the sums as the lanes of one vector."""
-    b, count = vectors[0].builder, len(vectors)
-    while len(vectors) > 1 or vectors[0].type.lanes > count:
-        pairs = list(zip(vectors[::2], vectors[1::2] or vectors, strict=True))
-        lanes = vectors[0].type.lanes * min(2, len(vectors))
-        vectors = [b.shuffle(*pair, range(0, lanes, 2)) + b.shuffle(*pair, range(1, lanes, 2)) for pair in pairs]
-    return vectors[0]
-
-
 @kernel
 def multiply_unpacked(
     b: Builder, part: Int, parts: Int, inputs: Floats, stride: Int, index: Ints, rows: Int, depth: Int,
@@ -147,7 +137,7 @@ def multiply_unpacked(
                     total.add(values * weight)
         for row, row_totals in zip(some, totals, strict=True):
             result = row_at(results, result_stride, result_index, row) + column
-            sums = _sum_each([total.get() for total in row_totals])
+            sums = b.reduce_each([total.get() for total in row_totals])
             b.store(result, sums + b.load(result, stop - column, lanes=4), stop - column)
 
     def add_scaled_rows(some: list[Value]) -> None:

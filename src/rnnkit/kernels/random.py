@@ -1,13 +1,19 @@
-"""Dropout masks from a counter-based generator, so that a mask does not depend on the number of threads."""
+"""Dropout masks and noise from a counter-based generator, so that they do not depend on the number of threads."""
+
+import math
+from typing import Literal
 
 import torch
 from torch import Tensor
 
+from rnnkit.kernels import maths
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.calls import launch_parallel
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.launch import parts_for
 from rnnkit.kernels.values import Float, Floats, Int, Value
+
+Distribution = Literal["uniform", "normal"]
 
 
 def _mix(bits: Value) -> Value:
@@ -34,6 +40,27 @@ def _drop(
         with b.when(source.given):
             values.set(values.get() * b.load(source + at, count))
         b.store(result + at, values.get(), count)
+
+
+@kernel
+def _fill(
+    b: Builder, part: Int, parts: Int, result: Floats, size: Int, seed: Int, *, distribution: Distribution
+) -> None:
+    first, stop = b.share(size, part, parts)
+    for offset, count in b.vectors(stop - first):
+        at = first + offset
+        values = random_bits(seed, at).to("float") * 2.0**-24
+        if distribution == "normal":  # the Box-Muller transform
+            angle = random_bits(seed, at + size).to("float") * (2 * math.pi / 2**24)
+            values = b.apply("sqrt", maths.log(1.0 - values) * -2.0) * maths.sin(angle)
+        b.store(result + at, values, count)
+
+
+def fill(result: Tensor, distribution: Distribution) -> Tensor:
+    """Fill a contiguous float32 CPU tensor with uniform numbers in [0, 1) or standard normal ones, seeded by PyTorch."""
+    size = result.numel()
+    launch_parallel(_fill(distribution=distribution), parts_for(size, 20_000), result, size, new_seed())
+    return result
 
 
 def new_seed() -> int:

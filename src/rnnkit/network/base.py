@@ -183,11 +183,11 @@ def chunks(rows: Tensor, size: int) -> Sequence[Tensor]:
     return [rows] if isinstance(rows, Symbolic) else rows.split(size)
 
 
-def state_sizes(*layers: Recurrent | None) -> list[dict[str, int]]:
-    """Return, for each layer and direction, the sizes of its state tensors, keyed `state_{cell}_{tensor}`."""
+def state_sizes(*layers: Recurrent | None) -> list[dict[str, tuple[int, ...]]]:
+    """Return, for each layer and direction, the shapes of its state tensors, keyed `state_{cell}_{tensor}`."""
     cells = [cell for layer in layers if layer is not None for cell in layer.cells]
     return [
-        {f"state_{entry}_{part}": size for part, size in enumerate(cell.state_sizes)}
+        {f"state_{entry}_{part}": shape for part, shape in enumerate(cell.state_shapes)}
         for entry, cell in enumerate(cells)
     ]
 
@@ -197,7 +197,7 @@ def named_state(state: Iterable[Sequence[Tensor]]) -> NamedState:
     return {f"state_{entry}_{part}": value for entry, parts in enumerate(state) for part, value in enumerate(parts)}
 
 
-def nested_state(state: Mapping[str, Tensor], sizes: Sequence[Mapping[str, int]]) -> list[tuple[Tensor, ...]]:
+def nested_state(state: Mapping[str, Tensor], sizes: Sequence[Iterable[str]]) -> list[tuple[Tensor, ...]]:
     """Regroup a flat dict of state tensors into one tuple per layer and direction, as `sizes` lists them."""
     return [tuple(state[name] for name in entry) for entry in sizes]
 

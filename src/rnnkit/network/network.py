@@ -72,8 +72,9 @@ class Network(nn.Module):
             batch = Batch(self.encoder.declare_inputs(graph), {})
             if not (self.head.streams and self.causal):
                 return self.read(batch), batch
-            sizes = [pair for entry in (self.encoder.state_sizes, *self._stack_state) for pair in entry.items()]
-            state = {name: graph.input(name, "float32", "batch", size) for name, size in sizes}
+            shapes: dict[str, tuple[int, ...]] = {name: (size,) for name, size in self.encoder.state_sizes.items()}
+            shapes |= {name: shape for entry in self._stack_state for name, shape in entry.items()}
+            state = {name: graph.input(name, "float32", "batch", *shape) for name, shape in shapes.items()}
             encoder_output, state = self.step(batch.inputs, state)
             for name, value in state.items():
                 graph.output(f"next_{name}", value, "batch")

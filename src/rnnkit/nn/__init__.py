@@ -7,12 +7,14 @@ from rnnkit.nn.beam import beam_search
 from rnnkit.nn.crf import CRF, Decoded
 from rnnkit.nn.dense import Linear, linear
 from rnnkit.nn.dropins import GRU, LSTM, RNN, accelerate
+from rnnkit.nn.execution import NotCompiledError, NotCompiledWarning
 from rnnkit.nn.frozen import Frozen
 from rnnkit.nn.losses import cross_entropy
 from rnnkit.nn.noise import dropout
 from rnnkit.nn.pooling import max_pool
 from rnnkit.nn.ragged import Ragged
-from rnnkit.nn.recurrent import NotCompiledWarning, Recording, Recurrent
+from rnnkit.nn.recurrent import Recording, Recurrent
+from rnnkit.nn.scanning import scan
 
 __all__ = [
     "CRF",
@@ -23,6 +25,7 @@ __all__ = [
     "Decoded",
     "Frozen",
     "Linear",
+    "NotCompiledError",
     "NotCompiledWarning",
     "Ragged",
     "Recording",
@@ -36,4 +39,5 @@ __all__ = [
     "embedding_bag",
     "linear",
     "max_pool",
+    "scan",
 ]

@@ -1,5 +1,8 @@
 """Validates the batches that recurrent layers accept (padded, PackedSequence or Ragged) before kernels read them."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
@@ -21,20 +24,28 @@ def _packed(x: PackedSequence) -> Layout:
     return layouts.packed(sizes, order)
 
 
+def _has_axes(x: Tensor, leading: int, features: int | None) -> bool:
+    return x.dim() >= leading if features is None else x.dim() == leading + 1 and x.shape[leading] == features
+
+
 def read_batch[Batch: (Tensor, PackedSequence, Ragged)](
-    x: Batch, lengths: Lengths | None, batch_first: bool, features: int
+    x: Batch, lengths: Lengths | None, batch_first: bool, features: int | None
 ) -> tuple[Tensor, Layout]:
-    """Validate a batch of sequences. Return its data tensor, and the layout that locates each time step in it."""
+    """Validate a batch of sequences. Return its data tensor, and the layout that locates each time step in it.
+
+    If `features` is None, each position may have any shape.
+    """
+    wanted = "..." if features is None else features
     if isinstance(x, PackedSequence | Ragged):
         if lengths is not None:
             raise OptionError(f"a {type(x).__name__} has its own lengths; lengths= is for padded input")
-        if x.data.dim() != 2 or x.data.shape[1] != features:
-            raise OptionError(f"expected data of shape (positions, {features}), not {tuple(x.data.shape)}")
+        if not _has_axes(x.data, 1, features):
+            raise OptionError(f"expected data of shape (positions, {wanted}), not {tuple(x.data.shape)}")
         return x.data, _packed(x) if isinstance(x, PackedSequence) else layouts.end_to_end(checked_lengths(x))
-    if not isinstance(x, Tensor) or x.dim() != 3 or x.shape[2] != features:
+    if not isinstance(x, Tensor) or not _has_axes(x, 2, features):
         axes = "batch, time" if batch_first else "time, batch"
         found = tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__
-        raise OptionError(f"expected a tensor of shape ({axes}, {features}), not {found}")
+        raise OptionError(f"expected a tensor of shape ({axes}, {wanted}), not {found}")
     steps, batch = x.shape[batch_first], x.shape[not batch_first]
     if lengths is None:
         return x, layouts.rectangular(steps, batch, batch_first)
@@ -44,6 +55,33 @@ def read_batch[Batch: (Tensor, PackedSequence, Ragged)](
     if lengths and (min(lengths) < 0 or max(lengths) > steps):
         raise OptionError(f"lengths must lie between 0 and {steps}, but run from {min(lengths)} to {max(lengths)}")
     return x, layouts.padded(steps, lengths, batch_first)
+
+
+def read_batches(
+    batches: Sequence[Any], lengths: Lengths | None, batch_first: bool, features: int | None = None
+) -> tuple[list[Tensor], Layout]:
+    """Validate several batches of the same sequences. `features` applies to the first."""
+    if not batches:
+        raise OptionError("expected at least one input, since the inputs give the number of steps")
+    x, layout = read_batch(batches[0], lengths, batch_first, features)
+    tensors, leading = [x], 2 if isinstance(batches[0], Tensor) else 1
+    for each in batches[1:]:
+        data, own = read_batch(each, lengths, batch_first, None)
+        if isinstance(each, Tensor) != (leading == 2) or own.table != layout.table:
+            shapes = tuple(x.shape[:leading]), tuple(data.shape[:leading])
+            raise OptionError(f"all inputs must hold the same sequences in the same form, but have positions {shapes}")
+        tensors.append(data)
+    return tensors, layout
+
+
+def per_sequence(tensor: object, batch: int, name: str) -> Tensor:
+    """Validate a tensor that must have a row for each sequence."""
+    if not isinstance(tensor, Tensor) or tensor.shape[:1] != (batch,):
+        found = tuple(tensor.shape) if isinstance(tensor, Tensor) else type(tensor).__name__
+        raise OptionError(
+            f"expected {name} to be a tensor of shape ({batch}, ...), a row for each sequence, not {found}"
+        )
+    return as_float32(tensor)
 
 
 def like[Batch: (Tensor, PackedSequence, Ragged)](x: Batch, data: Tensor) -> Batch:

@@ -13,10 +13,11 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import PackedSequence
 
 from rnnkit.compiler import engine
-from rnnkit.compiler.functions import UnsupportedError
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.layout import Layout
-from rnnkit.compiler.snapshot import Layer
+from rnnkit.compiler.refusal import UnsupportedError
+from rnnkit.compiler.signature import Signature, Spec
+from rnnkit.compiler.snapshot import Layer, snapshot_layer
 from rnnkit.compiler.trace import trace
 from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import can_use_kernel
@@ -29,19 +30,19 @@ from rnnkit.nn.substitutes import Substitute
 from rnnkit.nn.torch_cells import torch_step
 from rnnkit.symbolic import Symbolic
 
-# For a mode, input size, state sizes and weights' shapes: the graph, and which weight each of its operands is.
+# For a mode, input size, state sizes and weights' shapes: the traced graph, and which weight each of its operands is.
 _graphs: dict[tuple[Any, ...], tuple[Graph, list[int]] | None] = {}
 
 
 def _trace(mode: str, input_size: int, sizes: tuple[int, ...], weights: list[Tensor]) -> tuple[Graph, list[int]] | None:
     weights = [each.detach() for each in weights]
 
-    def step(x: Any, _: object, states: Any) -> Any:
-        new = torch_step(mode, x, states, weights)
-        return new if mode == "LSTM" else (new,)
+    def step(inputs: Any, _: object, states: Any) -> Any:
+        new = torch_step(mode, inputs[0], states, weights)
+        return ([new[0]], new) if mode == "LSTM" else ([new], [new])
 
     try:
-        traced = trace(step, [input_size], sizes)
+        traced = trace(step, Signature((Spec((input_size,)),), (), tuple(Spec((size,)) for size in sizes)))
     except UnsupportedError:  # somebody has put in weights of the wrong shape
         return None
     return traced.graph, [list(map(id, weights)).index(id(operand)) for operand in traced.operands]
@@ -94,7 +95,7 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
                 _graphs[key] = _trace(self.mode, width, sizes, both[0])
             if not (traced := _graphs[key]) or shapes[0] != shapes[-1]:
                 return None
-            layers.append(Layer(traced[0], [[own[at] for at in traced[1]] for own in both]))
+            layers.append(snapshot_layer(traced[0], [[own[at] for at in traced[1]] for own in both], ()))
             width = directions * sizes[0]
         return layers
 
@@ -133,14 +134,16 @@ class _DropIn(torch.nn.RNNBase, metaclass=Substitute):
 
         finals, directions, precision = [], self._directions, engine.autocast_precision()
         transposed = bool(self.batch_first) and isinstance(input, Tensor) and not ragged  # as torch.nn's output is
-        for depth, (graph, operands) in enumerate(layers):
+        for depth, (graph, operands, _) in enumerate(layers):
             if depth:
                 x = functional.dropout(x, self.dropout, self.training)
             initial = (
                 states if len(layers) == 1 else [each.narrow(0, depth * directions, directions) for each in states]
             )
             own = [each for direction in operands for each in direction]
-            (x,), final = engine.run(graph, directions, x, own, initial, layout, precision, True, transposed)
+            (x,), final = engine.run(
+                graph, (False, True)[:directions], x, own, initial, layout, precision, True, transposed
+            )
             finals.append(final)
         final = finals[0] if len(layers) == 1 else [torch.cat(each) for each in zip(*finals, strict=True)]
         return like(input, x), tuple(final) if self.mode == "LSTM" else final[0]

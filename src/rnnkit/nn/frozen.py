@@ -181,9 +181,14 @@ class FrozenRecurrent(Frozen):
         super().__init__(layer, precision, nesting=f"[{', '.join(entries)}]", stacked=False)
         self.output_size: int = layer.output_size
 
-    def forward(self, x: Any, state: Any = None, lengths: Lengths | None = None, reset: Any = None) -> tuple[Any, Any]:
+    def forward(
+        self, x: Any, state: Any = None, lengths: Lengths | None = None, reset: Any = None, context: Any = None
+    ) -> tuple[Any, Any]:
         if is_dynamo_compiling():
-            return torch.compiler.disable(self.forward)(x, state, lengths, reset)
+            return torch.compiler.disable(self.forward)(x, state, lengths, reset, context)
+        if context is not None or type(x) is tuple:  # the packed weights serve a step that has neither
+            with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, self.precision == "bfloat16"):
+                return self._layer(x, state, lengths, reset, context)
         if type(x) is Ragged and lengths is None and reset is None and _is_one_sequence(x):
             axis = int(not self.batch_first)  # as a rectangle, it finds a call that is ready for its shape
             output, state = self.forward(x.data.unsqueeze(axis), state)

@@ -1,8 +1,8 @@
-"""Runs an RNN cell on a few random inputs, to verify its traced graph and to detect per-sequence tensors in it."""
+"""Runs a step on a few random inputs, to verify its traced graph and to detect per-sequence tensors in it."""
 
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -11,43 +11,101 @@ from torch.nn.utils.parametrize import type_before_parametrizations
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from rnnkit.compiler import plain
-from rnnkit.compiler.functions import UnsupportedError
-from rnnkit.compiler.trace import Trace
-from rnnkit.nn.side_effects import run_without_side_effects
-from rnnkit.nn.steps import MaskedStep
+from rnnkit.compiler.geometry import concrete
+from rnnkit.compiler.noise import Noise
+from rnnkit.compiler.plain import Step, Tensors
+from rnnkit.compiler.refusal import UnsupportedError
+from rnnkit.compiler.running import as_function
+from rnnkit.compiler.signature import Signature, Spec, flattened
+from rnnkit.compiler.trace import FLOAT32, Trace
+from rnnkit.nn.side_effects import HOOKS, run_without_side_effects
 
 _TOLERANCE = 1e-3  # relative to the largest value; the graph may round differently from the step
+_ROWS = 3
 
 
-def _random_arguments(step: MaskedStep, rows: int, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """Make random inputs, masks and states for one time step of a cell, without using the global random generator."""
-    options: dict[str, Any] = {"generator": torch.Generator("cpu").manual_seed(0), "dtype": torch.float32}
-    inputs = [torch.randn(rows, width, device="cpu", **options).to(like) for width in step.input_widths]
-    return inputs, [torch.rand(rows, width, device="cpu", **options).to(like) for width in step.cell.state_sizes]
+class OwnedStep(Protocol):
+    """A time step on flat lists of tensors. Its `owner` is the user's module or function, whose code it runs."""
+
+    owner: Any
+
+    @property
+    def signature(self) -> Signature: ...
+
+    def __call__(self, inputs: Tensors, contexts: Tensors, states: Tensors) -> tuple[Tensors, Tensors]: ...
 
 
-def verify_trace(step: MaskedStep, traced: Trace, like: Tensor) -> None:
-    """Check a traced graph against the real cell on random data, in values and gradients, or raise UnsupportedError."""
-    interpreted = plain.interpreted(traced.graph, traced.operands)
+def _random_arguments(signature: Signature, rows: int, like: Tensor, signed: bool = True) -> list[list[Tensor]]:
+    """Make random inputs, contexts and states for one time step, without using the global random generator."""
+    generator = torch.Generator("cpu").manual_seed(0)
 
-    def results(function: Any) -> list[Tensor]:
-        inputs, states = _random_arguments(step, 3, like)
-        sources = [each.requires_grad_() for each in (inputs[0], *states)]
-        new = torch.cat(list(function(inputs, states)), 1)
-        loss = (new * torch.linspace(1, 2, new.numel()).to(new).view_as(new)).sum()
-        return [new, *torch.autograd.grad(loss, sources, materialize_grads=True)] if loss.requires_grad else [new]
+    def draw(spec: Spec, signed: bool) -> Tensor:
+        dtype = torch.complex64 if spec.parts == 2 else torch.float32
+        values = (torch.randn if signed else torch.rand)(
+            rows, *spec.sizes(signature.length), dtype=dtype, device="cpu", generator=generator
+        )
+        values = values if spec.parts == 2 or not spec.dtype else values.abs() > 0.3
+        return values.to(like.device, spec.dtype or like.dtype)
+
+    return [[draw(spec, signed and at < 2) for spec in specs] for at, specs in enumerate(signature[:3])]
+
+
+def _noise(traced: Trace, rows: int, like: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    """Draw a trace's noise. Returns it with a leading axis of rows, as its graph takes it, and as its step does."""
+    generator, by_row, as_drawn = torch.Generator("cpu").manual_seed(1), [], []
+    for kind, each in traced.noise:
+        shape, axis = [concrete(size, traced.signature.length) for size in each.shape], each.batch or 0
+        draw = torch.rand if kind == "uniform" else torch.randn
+        by_row.append(draw(rows, *shape, dtype=torch.float32, device="cpu", generator=generator).to(like))
+        as_drawn.append(by_row[-1].movedim(0, axis).flatten(axis, axis + 1).clone())
+    return by_row, as_drawn
+
+
+def verify_trace(step: OwnedStep, traced: Trace, like: Tensor, batch: int | None) -> None:
+    """Check a traced graph against the real step on random data, in values and gradients, or raise UnsupportedError."""
+    rows = batch if batch and traced.knows_batch else _ROWS
+
+    def real(*arguments: Tensors) -> tuple[Tensors, Tensors]:
+        drawn = iter(_noise(traced, rows, like)[1])
+        with Noise(lambda *_: next(drawn), like):
+            return step(*arguments)
+
+    def graph(inputs: Tensors, *others: Tensors) -> tuple[Tensors, Tensors]:
+        return as_function(traced, like.dtype)([*inputs, *_noise(traced, rows, like)[0]], *others)
+
+    def results(function: Step, signed: bool) -> list[Tensor]:
+        arguments = _random_arguments(traced.signature, rows, like, signed)
+        sources = [
+            each.requires_grad_()
+            for some in arguments
+            for each in some
+            if each.is_floating_point() or each.is_complex()
+        ]
+        flat = flattened((each for some in function(*arguments) for each in some), 1, like.dtype)
+        loss = sum((each * torch.linspace(1, 2, each.numel()).to(each).view_as(each)).sum() for each in flat)
+        wanted = isinstance(loss, Tensor) and loss.requires_grad
+        return (
+            [*flat, *flattened(torch.autograd.grad(loss, sources, materialize_grads=True), 1, like.dtype)]
+            if wanted
+            else flat
+        )
 
     # These hooks hide the check from a checkpoint around the layer, whose recomputation would not repeat it.
     with torch.autocast("cpu", enabled=False), torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
-        try:
-            expected = results(lambda inputs, states: step(inputs[0], inputs[1:], states))
-        except Exception as error:  # the plain loop raises it again
-            raise UnsupportedError(f"something that fails on a batch ({error})") from error
-        actual = results(lambda *values: interpreted(*values)[1])
+        for signed in (True, False):  # some steps need positive inputs
+            try:
+                expected = results(real, signed)
+            except Exception as error:
+                if not signed:  # the plain loop raises it again
+                    raise UnsupportedError(f"something that fails on a batch ({error})") from error
+            else:
+                if not signed or all(each.isfinite().all() for each in expected):
+                    break
+        actual = results(graph, signed)
+    scale = max((float(each.detach().nan_to_num(0, 0, 0).abs().max()) for each in expected), default=0)
     for found, wanted in zip(actual, expected, strict=False):
-        scale = float(wanted.detach().nan_to_num(0, 0, 0).abs().max())
-        if not torch.allclose(found, wanted, rtol=0, atol=_TOLERANCE * scale + 1e-6, equal_nan=True):
+        own = max(float(wanted.detach().nan_to_num(0, 0, 0).abs().max()) * _TOLERANCE, scale * 1e-6)
+        if not torch.allclose(found, wanted, rtol=0, atol=own + 1e-6, equal_nan=True):
             raise UnsupportedError("something that tracing cannot see")
 
 
@@ -76,34 +134,37 @@ class _OnCopies(TorchFunctionMode):
 
 
 def _shallow_copy(module: Module) -> Any:
-    """Copy a module tree without forward hooks, sharing its tensors. Parametrized weights are computed afresh."""
+    """Copy a module tree without hooks, sharing its tensors. Parametrized weights are computed afresh."""
     twin: Any = object.__new__(type_before_parametrizations(module))
-    vars(twin).update(vars(module), _forward_hooks={}, _forward_pre_hooks={})
+    vars(twin).update(vars(module), **{kind: {} for kind in HOOKS})
     vars(twin).update(_parameters=dict(module._parameters), _buffers=dict(module._buffers))
     twin._modules = {name: each if each is None else _shallow_copy(each) for name, each in module._modules.items()}
     vars(twin).update({name: each() for name, each in twin._modules.get("parametrizations", {}).items()})
     return twin
 
 
-def needs_whole_batch(step: MaskedStep, batch: int, like: Tensor) -> bool:
-    """Detect whether a cell holds a tensor with a row per sequence, such as a mask, and so needs a fixed batch size.
+def needs_whole_batch(step: OwnedStep, batch: int, like: Tensor | None) -> bool:
+    """Detect whether a step holds a tensor with a row per sequence, such as a mask, and so needs a fixed batch size.
 
-    A copy of such a cell fails on one row more than the batch has, or slices that tensor to the number of rows.
+    A copy of such a step fails on one row more than the batch has, or slices that tensor to the number of rows.
     """
 
     def error_on(rows: int) -> Exception | None:
-        inputs, states = _random_arguments(step, rows, like)
+        arguments = _random_arguments(step.signature, rows, FLOAT32 if like is None else like)
         try:
-            run_without_side_effects(step.cell, lambda: twin(inputs[0], inputs[1:], states))
+            run_without_side_effects(twin.owner, lambda: twin(*arguments))
         except Exception as error:
             return error
         return None
 
     with _OnCopies() as mode:
-        twin = replace(step, cell=_shallow_copy(step.cell))
+        twin = copy.copy(step)
+        twin.owner = _shallow_copy(step.owner) if isinstance(step.owner, Module) else step.owner
         errors = error_on(batch), error_on(batch + 1)
     if type(errors[0]) is not type(errors[1]) or (batch in mode.slice_stops and batch + 1 in mode.slice_stops):
         return True
-    # A side effect may have stopped the step early. Then only the shapes of the cell's attributes can tell.
-    held = [each for module in step.cell.modules() for each in (*vars(module).values(), *module._buffers.values())]
+    # A side effect may have stopped the step early. Then only the shapes of a module's attributes can tell.
+    if not isinstance(step.owner, Module):
+        return bool(errors[0])
+    held = [each for module in step.owner.modules() for each in (*vars(module).values(), *module._buffers.values())]
     return bool(errors[0]) and any(torch.is_tensor(each) and each.ndim > 1 and len(each) == batch for each in held)

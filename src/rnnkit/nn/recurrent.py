@@ -2,38 +2,39 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from contextlib import suppress
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils._pytree import keystr, tree_flatten_with_path
 
-from rnnkit.cells import CELLS, Cell, CellFactory
-from rnnkit.compiler import engine, plain, printing
-from rnnkit.compiler.functions import UnsupportedError
+from rnnkit.cells import CELLS, Cell, CellFactory, output_size_of
+from rnnkit.compiler import engine, printing, running
 from rnnkit.compiler.layout import Layout
-from rnnkit.compiler.snapshot import Layer
+from rnnkit.compiler.plain import Tensors
+from rnnkit.compiler.refusal import UnsupportedError
+from rnnkit.compiler.running import Direction
+from rnnkit.compiler.signature import Spec, unflattened
+from rnnkit.compiler.snapshot import Layer, snapshot_layer
 from rnnkit.compiler.trace import Trace
 from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import can_use_kernel
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn import cudnn
-from rnnkit.nn.batches import as_float32, like, read_batch, reset_masks
+from rnnkit.nn.batches import as_float32, like, per_sequence, read_batches, reset_masks
+from rnnkit.nn.execution import NotCompiledWarning, compiled_traces, in_pytorch
 from rnnkit.nn.frozen import FrozenRecurrent
 from rnnkit.nn.noise import check_probability, dropout
-from rnnkit.nn.probing import needs_whole_batch
 from rnnkit.nn.ragged import Lengths, Ragged
-from rnnkit.nn.steps import MaskedStep
-from rnnkit.nn.tracing import trace_step
+from rnnkit.nn.steps import NO_EXTRAS, Extras, MaskedStep
+from rnnkit.nn.tracing import trace_cell
 from rnnkit.symbolic import Symbolic
 
 State = list[tuple[Tensor, ...]]
-
-
-class NotCompiledWarning(UserWarning):
-    """Warns that a cell runs in plain PyTorch: correctly, but slowly."""
 
 
 class Recording(NamedTuple):
@@ -51,7 +52,7 @@ class Recording(NamedTuple):
 class _Run(NamedTuple):
     """The results of running one direction of one recurrent layer: outputs, final states and the gates' names."""
 
-    outputs: Sequence[Tensor]  # the output; if recording, all the states and then the gates
+    outputs: Sequence[Tensor]  # the output; if recording, then all the states and then the gates
     final: tuple[Tensor, ...]
     gates: Sequence[str]
 
@@ -105,7 +106,7 @@ class Recurrent(torch.nn.Module):
             if not all(isinstance(each, Cell) for each in cells):
                 raise OptionError(f"cell must make an rnnkit.Cell, but made a {type(cells[0]).__name__}")
             self.cells.extend(cells)
-            self.output_size = sum(each.state_sizes[0] for each in cells)
+            self.output_size = sum(map(output_size_of, cells))
         self._warned = False
 
     @property
@@ -113,33 +114,47 @@ class Recurrent(torch.nn.Module):
         return 2 if self.bidirectional else 1
 
     def forward[Batch: (Tensor, PackedSequence, Ragged)](
-        self, x: Batch, state: State | None = None, lengths: Lengths | None = None, reset: Any = None
+        self,
+        x: Batch | tuple[Batch, ...],
+        state: State | None = None,
+        lengths: Lengths | None = None,
+        reset: Any = None,
+        context: Any = None,
     ) -> tuple[Batch, State]:
         """Run the RNN. Returns the last layer's output at every time step, and each sequence's final state.
 
         Args:
             x: (time, batch, features), or (batch, time, features) if `batch_first`; a PackedSequence; or Ragged.
+                In a tuple, further inputs may follow it. Each cell then gets a tuple, with those after its features.
             state: a tuple of (batch, size) tensors for each layer and direction. Zeros by default.
             lengths: for padded input. The output is zero past each length; a row of length 0 keeps its state.
             reset: true at each position that starts an episode, where the state is set to zero before the step.
+            context: a (batch, ...) tensor, or a tuple or dict of them, which each cell gets as the keyword `context`.
         """
         if isinstance(data := x.data if isinstance(x, Ragged) else x, Symbolic):
+            if context is not None:
+                raise OptionError("a layer that is given a context cannot be exported")
             return data.translate(Recurrent.forward, self, x, state, lengths, reset)
         run = torch.compiler.disable(self._stack) if torch.compiler.is_dynamo_compiling() else self._stack
-        output, runs = run(x, state, lengths, reset, False)
-        return like(x, output), [each.final for each in runs]
+        output, runs = run(x, state, lengths, reset, context, False)
+        return like(_features(x), output), [each.final for each in runs]
 
     def record[Batch: (Tensor, PackedSequence, Ragged)](
-        self, x: Batch, state: State | None = None, lengths: Lengths | None = None, reset: Any = None
+        self,
+        x: Batch | tuple[Batch, ...],
+        state: State | None = None,
+        lengths: Lengths | None = None,
+        reset: Any = None,
+        context: Any = None,
     ) -> Recording:
         """Run the layer, and also return every step's states and gates, all differentiable."""
-        output, runs = self._stack(x, state, lengths, reset, True)
+        output, runs = self._stack(x, state, lengths, reset, context, True)
         states, gates = [], []
         for run in runs:
-            values = [like(x, each) for each in run.outputs]
+            values = [like(_features(x), each) for each in run.outputs[1:]]
             states.append(tuple(values[: len(run.final)]))
             gates.append(dict(zip(run.gates, values[len(run.final) :], strict=True)))
-        return Recording(like(x, output), [each.final for each in runs], states, gates)
+        return Recording(like(_features(x), output), [each.final for each in runs], states, gates)
 
     def freeze(self, precision: Precision = "float32") -> FrozenRecurrent:
         """Return an inference-only copy, called like this layer. Later changes to the weights do not affect it."""
@@ -148,42 +163,41 @@ class Recurrent(torch.nn.Module):
     def explain(self, stage: printing.Stage = "graph") -> str:
         """Show as text how the first cell is compiled: its "graph", its "schedule", "llvm" IR or "assembly"."""
         try:
-            return printing.explain(trace_step(self._steps(reset=False)[0][0]).graph, stage)
+            return printing.explain(trace_cell(self._steps(reset=False)[0][0]).graph, stage)
         except UnsupportedError as error:
-            return f"not compiled, because it uses {error}"
+            return f"not compiled, because it uses {error.explanation()}"
 
     def extra_repr(self) -> str:
         options = ("bidirectional", "batch_first", "dropout", "recurrent_dropout", "zoneout")
         chosen = [f"{name}={getattr(self, name)}" for name in options if getattr(self, name)]
         return ", ".join([str(self.input_size), str(self.hidden_size), *chosen])
 
-    def _steps(self, reset: bool) -> list[list[MaskedStep]]:
+    def _steps(self, reset: bool, extras: Extras = NO_EXTRAS) -> list[list[MaskedStep]]:
         """Wrap each cell with its reset, dropout and zoneout settings, in a list indexed by layer and direction."""
         layers, size, cells = [], self.input_size, list(self.cells)
+        settings = reset, self.recurrent_dropout, self.zoneout, self.training, extras
         for first in range(0, len(cells), self.directions):
             both = cells[first : first + self.directions]
-            layers.append(
-                [MaskedStep(cell, size, reset, self.recurrent_dropout, self.zoneout, self.training) for cell in both]
-            )
-            size = sum(cell.state_sizes[0] for cell in both)
+            layers.append([MaskedStep(cell, size, *settings) for cell in both])
+            size = sum(map(output_size_of, both))
         return layers
-
-    def _warn(self, reasons: list[str]) -> None:
-        if reasons and not self._warned:
-            self._warned = True
-            warnings.warn(reasons[0], NotCompiledWarning, stacklevel=7)  # the line that called the layer
 
     def _snapshot_layers(self, reset: bool) -> list[Layer] | None:
-        layers = []
-        for steps in self._steps(reset):
-            traces = [each for step in steps if (each := _trace(step, [])) and can_use_kernel(*each.operands)]
-            if len(traces) < len(steps) or traces[0].graph != traces[-1].graph:
+        try:
+            layers = [list(map(trace_cell, steps)) for steps in self._steps(reset)]
+        except UnsupportedError:
+            return None
+        for traces in layers:
+            if traces[0].graph != traces[-1].graph or any(
+                each.noise or not can_use_kernel(*each.operands) for each in traces
+            ):
                 return None
-            layers.append(Layer(traces[0].graph, [each.operands for each in traces]))
-        return layers
+        return [
+            snapshot_layer(each[0].graph, [one.operands for one in each], each[0].signature.states) for each in layers
+        ]
 
     def _checked(self, state: State, batch: int) -> State:
-        expected = [[(batch, size) for size in cell.state_sizes] for cell in self.cells]
+        expected = [[(batch, *shape) for shape in cell.state_shapes] for cell in self.cells]
         nested = isinstance(state, tuple | list) and all(isinstance(entry, tuple | list) for entry in state)
         if not nested or not all(isinstance(each, Tensor) for entry in state for each in entry):
             raise OptionError("expected a state as the layer gives it: a tuple of tensors for each layer and direction")
@@ -194,102 +208,91 @@ class Recurrent(torch.nn.Module):
             )
         return [tuple(map(as_float32, entry)) for entry in state]
 
-    def _stack[Batch: (Tensor, PackedSequence, Ragged)](
-        self, batch: Batch, state: State | None, lengths: Lengths | None, reset: Any, recording: bool
+    def _stack(
+        self, batch: Any, state: State | None, lengths: Lengths | None, reset: Any, context: Any, recording: bool
     ) -> tuple[Tensor, list[_Run]]:
-        x, layout = read_batch(batch, lengths, self.batch_first, self.input_size)
-        x = as_float32(x)
+        several = _features(batch) is not batch
+        tensors, layout = read_batches(batch if several else [batch], lengths, self.batch_first, self.input_size)
+        x, *others = map(as_float32, tensors)
+        given, tree = ([], None) if context is None else tree_flatten_with_path(context)
+        contexts = [per_sequence(each, layout.batch, "context" + keystr(path)) for path, each in given]
+        specs = tuple(Spec.of(each, x.ndim - 1) for each in others) if several else None
+        extras = Extras(specs, tuple(Spec.of(each, 1) for each in contexts), tree)
         initial = [()] * len(self.cells) if state is None else self._checked(state, layout.batch)
         resets = [] if reset is None else reset_masks(reset, x, layout, self.directions)
         precision = engine.autocast_precision()
         runs: list[_Run] = []
         with engine.without_autocast():
-            for steps in self._steps(reset is not None):
-                x = dropout(x, self.dropout, self.training) if runs else x
-                masks = [resets[at : at + 1] + step.draw_masks(x, layout.batch) for at, step in enumerate(steps)]
-                states = initial[len(runs) : len(runs) + len(steps)]
-                x, more = self._layer(steps, x, masks, states, layout, precision, recording)
+            for steps in self._steps(reset is not None, extras):
+                x, directions = dropout(x, self.dropout, self.training) if runs else x, []
+                for at, step in enumerate(steps):
+                    zoneout, dropped = step.draw_masks(x, layout.batch)
+                    inputs = [x, *others, *resets[at : at + 1], *zoneout]
+                    directions.append(Direction(inputs, contexts + dropped, initial[len(runs) + at], bool(at)))
+                x, more = self._layer(steps, directions, layout, precision, recording)
                 runs += more
         return x, runs
 
     def _layer(
         self,
         steps: list[MaskedStep],
-        x: Tensor,
-        masks: list[list[Tensor]],
-        initial: Sequence[tuple[Tensor, ...]],
+        directions: list[Direction],
         layout: Layout,
         precision: Precision,
         recording: bool,
     ) -> tuple[Tensor, list[_Run]]:
-        if cudnn.serves(x) and not (recording or self.zoneout or any(masks)):
-            cells = [step.cell for step in steps]
+        x, *masks = *directions[0].inputs, *directions[0].contexts
+        if cudnn.serves(x) and not (recording or self.zoneout or masks):
+            cells = [step.owner for step in steps]
             kinds = {(cudnn.operator_for(cell), cell.state_sizes) for cell in cells}
             if len(kinds) == 1 and kinds.pop()[0]:
-                output, finals = cudnn.run_layer(cells, x, initial, layout)
+                output, finals = cudnn.run_layer(cells, x, [tuple(each.initial) for each in directions], layout)
                 return output, [_Run([], final, []) for final in finals]
 
-        compiled = layout.total > 0 and can_use_kernel(x, *chain(*initial, *masks))
-        reasons: list[str] = []
-        traces = [
-            _trace(step, reasons, recording, layout.batch, x) if compiled or recording else None for step in steps
-        ]
-        if recording:
-            traces = [each and _with_everything(each) for each in traces]
-        ready = [each for each in traces if each and compiled and can_use_kernel(*each.operands)]
-        if len(ready) < len(steps) or ready[0].graph != ready[-1].graph:
-            if len(ready) == len(steps):
-                reasons.append("the layer runs in plain PyTorch, not compiled, because its two directions differ")
-            directions = zip(steps, traces, masks, initial, (False, True), strict=False)
-            runs = [_in_pytorch(*each, x, layout, recording, reasons) for each in directions]
-            self._warn(reasons)  # only now, since a step with a mistake in it fails above
-            return torch.cat([run.outputs[0] for run in runs], -1), runs
-
-        own = [tensor for each, traced in zip(masks, ready, strict=True) for tensor in (*each, *traced.operands)]
-        given, count = [each for states in initial for each in states], len(ready[0].graph.states)
-        outputs, final = engine.run(ready[0].graph, len(steps), x, own, given, layout, precision, stacked=False)
-        halves = [each.chunk(len(steps), -1) for each in outputs if recording]
-        return outputs[0], [
-            _Run([each[at] for each in halves], tuple(final[at * count :][:count]), list(traced.gates))
-            for at, traced in enumerate(ready)
-        ]
+        trace = partial(_trace_everything if recording else trace_cell, batch=layout.batch, like=x)
+        traces, reason = compiled_traces(steps, directions, layout, trace)
+        if traces:
+            outputs, ends = running.run(traces, directions, layout, x.ndim - 1, precision)
+            halves = [each.chunk(len(steps), -1) for each in outputs if recording]
+            kept = [
+                list(unflattened((each[at] for each in halves), traced.outputs[: len(halves)], traced.signature.length))
+                for at, traced in enumerate(traces)
+            ]
+            return outputs[0], [
+                _Run(*run) for run in zip(kept, map(tuple, ends), (list(each.gates) for each in traces), strict=True)
+            ]
+        runs, remarks = zip(
+            *(_in_pytorch(*each, layout, recording) for each in zip(steps, directions, strict=True)), strict=True
+        )
+        if reason and not self._warned:  # only now, since a step with a mistake in it fails above
+            self._warned = True
+            warnings.warn(reason + max(remarks), NotCompiledWarning, stacklevel=6)  # the line that called the layer
+        return torch.cat([run.outputs[0] for run in runs], -1), list(runs)
 
 
-def _trace(
-    step: MaskedStep, reasons: list[str], with_gates: bool = False, batch: int | None = None, like: Tensor | None = None
-) -> Trace | None:
-    try:
-        return trace_step(step, with_gates, batch, like)
-    except UnsupportedError as error:
-        reasons.append(f"{type(step.cell).__name__} runs in plain PyTorch, not compiled, because it uses {error}")
-        return None
+def _features(x: Any) -> Any:
+    """Return the first of several inputs, or the only one."""
+    return x[0] if type(x) is tuple and x else x
 
 
-def _with_everything(traced: Trace) -> Trace:
-    return traced._replace(graph=traced.graph._replace(outputs=(*traced.graph.states, *traced.gates.values())))
+def _trace_everything(step: MaskedStep, batch: int, like: Tensor) -> Trace:
+    """Trace a cell so that its outputs go on with all its states and gates."""
+    traced = trace_cell(step, True, batch, like)
+    graph, gates = traced.graph, traced.gates.values()
+    outputs = *graph.outputs, *graph.states, *(each.node for each in gates)
+    specs = *traced.outputs, *traced.signature.states, *(Spec(each.shape[1:]) for each in gates)
+    return traced._replace(graph=graph._replace(outputs=outputs), outputs=specs)
 
 
-def _in_pytorch(
-    step: MaskedStep,
-    traced: Trace | None,
-    masks: list[Tensor],
-    initial: tuple[Tensor, ...],
-    reverse: bool,
-    x: Tensor,
-    layout: Layout,
-    recording: bool,
-    reasons: list[str],
-) -> _Run:
-    def own_forward(inputs: Sequence[Tensor], states: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-        new = step(inputs[0], inputs[1:], states)
-        return new if recording else new[:1], new
+def _in_pytorch(step: MaskedStep, direction: Direction, layout: Layout, recording: bool) -> tuple[_Run, str]:
+    def with_states(*arguments: Tensors) -> tuple[Tensors, Tensors]:
+        output, new = step(*arguments)
+        return [*output, *new], new
 
-    function = plain.interpreted(traced.graph, traced.operands) if traced and recording else own_forward
-    states = initial or [x.new_zeros(layout.batch, size) for size in step.cell.state_sizes]
-    ragged = 0 < layout.total < layout.batch * layout.longest
-    may_keep_rows = ragged and not traced and type(step.cell) not in CELLS.values()
-    whole_batch = may_keep_rows and needs_whole_batch(step, layout.batch, x)
-    if whole_batch and reasons:
-        reasons[0] += ". It keeps a row for each sequence, so it also gets filler rows for sequences that have ended"
-    outputs, final = plain.loop(function, [x, *masks], step.per_sequence, states, layout, reverse, whole_batch)
-    return _Run(outputs, tuple(final), list(traced.gates) if traced else [])
+    x, gates, function = direction.inputs[0], [], with_states if recording else None
+    with suppress(UnsupportedError):
+        if recording and not (traced := _trace_everything(step, layout.batch, x)).noise:  # only a trace has the gates
+            gates, function = list(traced.gates), running.as_function(traced, x.dtype)
+    initial = direction.initial or [x.new_zeros(layout.batch, *shape) for shape in step.owner.state_shapes]
+    outputs, final, remark = in_pytorch(step, direction._replace(initial=initial), layout, x.ndim - 1, function)
+    return _Run(outputs, tuple(final), gates), remark

@@ -15,6 +15,7 @@ import os
 import re
 import sys
 import threading
+import traceback
 from collections import UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -28,11 +29,13 @@ import numpy.random  # NumPy imports it lazily, and the search must find it amon
 import torch
 from torch.nn import Module
 
-from rnnkit.compiler.functions import UnsupportedError
+from rnnkit.compiler.purity import NO_WRITES
+from rnnkit.compiler.refusal import UnsupportedError, is_library, place_in
 from rnnkit.nn import bytecode
 
+HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+
 _MUTATION = "a change to the cell or to an object that it refers to"
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch", "rnnkit"}  # of their code, only `rnnkit.cells` is read
 _STATEFUL = re.compile(r"_?(time|datetime|random|numpy\.random|secrets|uuid|queue|multiprocessing|asyncio|socket)\b")
 _SKIPPED = {type(None), object, bool, int, float, str, torch.Tensor, torch.nn.Parameter}  # the tracer guards tensors
 _SETTERS = "store global", "setattr", "delattr", "vars", ".__setattr__", ".register_buffer", ".register_parameter"
@@ -51,8 +54,14 @@ class _Stop(BaseException):
     """Raised to abort a cell's code before a side effect. It is not an Exception, so the cell does not catch it."""
 
 
-def _is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES and not str(module).startswith("rnnkit.cells.")
+def has_hooks(modules: Iterable[Module]) -> bool:
+    """Tell whether calling any of these modules would run a hook."""
+    is_global = any(getattr(torch.nn.modules.module, f"_global{kind}") for kind in HOOKS)
+    return any(is_global or vars(module).get(kind) for module in modules for kind in HOOKS)
+
+
+def refused_hook(place: str = "") -> UnsupportedError:
+    return UnsupportedError("a hook", "Remove it, or use torch.nn.utils.parametrizations for a weight", place)
 
 
 def _is_stateful(value: Any) -> bool:
@@ -81,17 +90,18 @@ def _differs(before: Any, after: Any) -> bool:
 class _Guard:
     """Finds the Python objects that a cell's code can reach, and stops that code before it modifies any of them."""
 
-    def __init__(self, cell: Module) -> None:
+    def __init__(self, cell: object) -> None:
         self.forbidden = dict.fromkeys(_SETTERS, _MUTATION)  # names that must not be executed, each with the reason
         self._containers: list[tuple[str, Any]] = []
         self._before: list[Any] = []  # the contents of each container before the cell could change it
-        self._mentioned = {".forward"}
+        self._mentioned = {".forward", ".backward"}
         self._unmentioned: defaultdict[str, list[Any]] = defaultdict(list)  # the values of all other attributes
         self._unread: defaultdict[int, list[tuple[str, FunctionType]]] = defaultdict(list)  # by the id of their code
         self._functions_found = 0
         self._sources: set[int] = set()  # the id of each function's globals, which tells its frames from others
         self._reached: dict[tuple[str, int], Any] = {}
-        self._refusal = ""
+        self._refusal: UnsupportedError | None = None
+        self._hooked = False  # whether a module that it can reach has a hook
         self._search([("", cell)])
 
     def _search(self, roots: Iterable[tuple[str, Any]]) -> None:
@@ -113,6 +123,7 @@ class _Guard:
             items = value.values() if isinstance(value, dict) else value
             return [(name, each) for each in list(items)] if len(items) <= _MAX_SEARCHED_ITEMS else ()
         if isinstance(value, Module):
+            self._hooked = self._hooked or has_hooks([value])
             self._containers.append((".__dict__", vars(value)))
             own = vars(value).copy().items()  # another thread may be adding to it
             return [("", type(value)), *[(f".{key}", each) for key, each in own if "_hook" not in key]]
@@ -133,7 +144,7 @@ class _Guard:
                     self._unmentioned[name].append(value)
 
     def _visit_class(self, name: str, kind: type) -> Iterator[tuple[str, Any]]:
-        if not _is_library(kind.__module__):
+        if not is_library(kind.__module__):
             yield from self._visit_namespace(vars(kind))
             yield from ((name, base) for base in kind.__bases__)
             for key, each in vars(kind).copy().items():
@@ -152,7 +163,7 @@ class _Guard:
             yield from [("", type(value)), *((name, getattr(value, key, None)) for key in wrapped)]
 
     def _visit_function(self, name: str, function: FunctionType) -> Iterable[tuple[str, Any]]:
-        if not _is_library(function.__globals__.get("__name__")):
+        if not is_library(function.__globals__.get("__name__")):
             self._functions_found += 1
             if self._functions_found > _MAX_READ_AHEAD:
                 self._unread[id(function.__code__)].append((name, function))
@@ -160,7 +171,7 @@ class _Guard:
         return self._read_function(name, function)
 
     def _read_function(self, name: str, function: FunctionType) -> Iterator[tuple[str, Any]]:
-        code, library = function.__code__, _is_library(function.__globals__.get("__name__"))
+        code, library = function.__code__, is_library(function.__globals__.get("__name__"))
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self.forbidden[f"store {variable}"] = _MUTATION
             with suppress(ValueError):  # the variable has no value yet
@@ -188,6 +199,9 @@ class _Guard:
         if event == "call" and (unread := self._unread.pop(id(frame.f_code), None)):
             self._search(child for name, function in unread for child in self._read_function(name, function))
             self._before += [_contents(each) for _, each in self._containers[len(self._before) :]]
+        if frame.f_code is Module._call_impl.__code__ and has_hooks([frame.f_locals["self"]]):
+            self._refusal = refused_hook(place_in(traceback.walk_stack(frame)))
+            raise _Stop
         if id(frame.f_globals) not in self._sources:
             return None
         frame.f_trace, frame.f_trace_opcodes = self._on_event, True
@@ -195,7 +209,13 @@ class _Guard:
             names, target = bytecode.instructions(frame.f_code)[frame.f_lasti]
             reasons = [self.forbidden[name] for name in names if name in self.forbidden]
             if reasons or (target is not None and self._writes_to_reachable_object(frame, names, target)):
-                self._refusal = [*reasons, _MUTATION][0]
+                reason = [*reasons, _MUTATION][0]
+                remedy = (
+                    NO_WRITES
+                    if reason is _MUTATION
+                    else "Compute its values before the loop, and pass them as an input"
+                )
+                self._refusal = UnsupportedError(reason, remedy, place_in([(frame, frame.f_lineno)]))
                 raise _Stop
         return self._on_event
 
@@ -204,7 +224,7 @@ class _Guard:
         self._before, previous = [_contents(each) for _, each in self._containers], sys.gettrace()
         writable = "store item" in self._mentioned and any(name in self._mentioned for name, _ in self._containers)
         risky = not self._mentioned.isdisjoint([*self.forbidden, "store attribute", "getattr"])
-        if traced := always_trace or writable or risky or self._unread:
+        if traced := always_trace or writable or risky or self._unread or self._hooked:
             sys.settrace(self._on_event)
         try:
             with suppress(_Stop):
@@ -213,17 +233,17 @@ class _Guard:
             if traced:
                 sys.settrace(previous)
         if self._refusal:
-            raise UnsupportedError(self._refusal)
+            raise self._refusal
         pairs = zip(self._containers, self._before, strict=True)
         return result, [name for (name, each), contents in pairs if _differs(contents, _contents(each))]
 
 
-def run_without_side_effects[T](cell: Module, function: Callable[[], T]) -> T:
+def run_without_side_effects[T](cell: object, function: Callable[[], T]) -> T:
     """Call `function`, which runs the code of `cell`. Raises UnsupportedError if that code has a side effect."""
     guard = _Guard(cell)
     result, changed = guard.run(function)
     if changed and threading.active_count() == 1:
-        raise UnsupportedError(_MUTATION)
+        raise UnsupportedError(_MUTATION, NO_WRITES)
     if changed:  # perhaps by another thread: the cell is pure if it runs again without loading those containers
         guard.forbidden |= dict.fromkeys(changed, _MUTATION)
         result, _ = guard.run(function, always_trace=True)

@@ -13,7 +13,7 @@ from oracles import assert_agree, floats
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from rnnkit import nn
-from rnnkit.compiler import assemble, emit
+from rnnkit.compiler import assemble, workspace
 from rnnkit.kernels import calls, memory, packing, target
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
@@ -236,5 +236,5 @@ def test_a_workspace_that_is_too_small_is_caught(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(packing, "packed_size", lambda *shape: size(*shape) // 2)
         assert faults("after", lambda fence: linear(fence, "float32"))
-    monkeypatch.setattr(assemble, "scan_workspace_size", lambda schedule: emit.scan_workspace_size(schedule) // 2)
+    monkeypatch.setattr(assemble, "workspace_size", lambda *sizes: workspace.workspace_size(*sizes) // 2)
     assert faults("after", lambda fence: recurrent(fence, lstm, "float32"))

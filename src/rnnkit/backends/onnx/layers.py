@@ -123,7 +123,7 @@ def export_layer(layer: Any, path: FilePath, *, lengths: bool = True, state: boo
 def _run_recurrent(graph: Tracer, layer: Any, x: Any, lengths: Any, with_state: bool) -> tuple[Any, ...]:
     """Trace a `Recurrent` layer into ONNX. Returns its output, its final states by name, and their leading axes."""
     entries = state_sizes(layer) if with_state else []
-    initial = [[graph.input(name, "float32", "batch", size) for name, size in each.items()] for each in entries]
+    initial = [[graph.input(name, "float32", "batch", *shape) for name, shape in each.items()] for each in entries]
     output, final = layer.forward(x, initial or None, lengths)
     return output, named_state(final), ["batch"]
 

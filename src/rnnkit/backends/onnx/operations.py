@@ -39,7 +39,7 @@ def _unary(*names: str, floating: bool = False) -> None:
         translates(name)(lambda x, *, kind=name: node(kind.title(), *promoted(x, floating=floating))[0])
 
 
-_unary("exp", "log", "sqrt", "sin", "cos", "tanh", "sigmoid", "erf", "reciprocal", floating=True)
+_unary("exp", "log", "sqrt", "sin", "cos", "atan", "tanh", "sigmoid", "erf", "reciprocal", floating=True)
 _unary("neg", "abs", "sign", "floor", "ceil", "round", "relu", "selu", "mish", "softsign")
 translates("ne")(lambda x, other: ~(as_value(x) == other))
 translates("isnan")(lambda x: op.IsNaN(x))

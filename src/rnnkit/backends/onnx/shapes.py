@@ -98,7 +98,10 @@ translates("expand_as")(lambda x, other: expand(x, other.shape))
 def reshape(x: Any, *shape: Any) -> Value:
     """Translate `torch.reshape` into ONNX. A size of -1 is computed explicitly, as ONNX cannot for an empty tensor."""
     x, sizes = as_value(x), _listed(shape)
-    if -1 in (dims := _fixed(sizes)):
+    dims = _fixed(sizes)
+    if x.ndim and dims[:1] == [-1] and all(x.dims[1:]) and all(dims) and math.prod(x.shape[1:]) == math.prod(sizes[1:]):
+        return op.Reshape(x, [0, *sizes[1:]]).shaped([x.dims[0], *dims[1:]])  # 0 keeps the first axis as it is
+    if -1 in dims:
         missing = dims.index(-1)
         others = math.prod(sizes[:missing] + sizes[missing + 1 :])
         sizes[missing] = math.prod(x.shape) // (others.clamp(min=1) if isinstance(others, Value) else others)

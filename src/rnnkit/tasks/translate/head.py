@@ -220,7 +220,7 @@ class DecoderHead[D: BeamDecoding = TranslateDecoding](Head[D]):
         continues from the `next_` outputs of the call before. Each of those has a row for every hypothesis.
         """
         entries = base.state_sizes(*(cast(DecoderLayer, layer).recurrent for layer in self.layers))
-        sizes = {name: (size,) for entry in entries for name, size in entry.items()}
+        sizes = {name: shape for entry in entries for name, shape in entry.items()}
         shapes = {"previous": (), "position": (), **self._memory_shapes(), **sizes}
 
         def continued() -> list[Tensor]:

@@ -1,0 +1,1 @@
+"""Published recurrences, each written as one natural PyTorch step, and their speed under `rnnkit.scan`."""

@@ -1,0 +1,88 @@
+"""Runs traced steps over a batch of sequences, taking and giving tensors in the shapes that the step has for them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from rnnkit.compiler import engine
+from rnnkit.compiler.geometry import concrete
+from rnnkit.compiler.interpreter import interpreted
+from rnnkit.compiler.layout import Layout
+from rnnkit.compiler.lowering import lower
+from rnnkit.compiler.plain import Step, Tensors
+from rnnkit.compiler.refusal import UnsupportedError
+from rnnkit.compiler.signature import flattened, unflattened
+from rnnkit.compiler.trace import Trace
+from rnnkit.kernels import random
+from rnnkit.kernels.calls import can_use_kernel
+from rnnkit.kernels.memory import empty
+from rnnkit.kernels.precision import Precision
+
+_LARGEST_INTEGER = 2**24  # float32 holds all up to here
+
+
+class Direction(NamedTuple):
+    """One direction of a layer, with all that its step is given. `initial` may be empty, for zeros."""
+
+    inputs: Tensors
+    contexts: Tensors
+    initial: Tensors
+    reverse: bool
+
+
+def fit_kernels(tensors: Tensors) -> bool:
+    """Tell whether tensors are plain ones on the CPU, and in single precision where they are floating or complex."""
+    if can_use_kernel(*tensors):
+        return True
+    types = (
+        torch.float32 if each.is_floating_point() else torch.complex64 if each.is_complex() else each.dtype
+        for each in tensors
+    )
+    return all(can_use_kernel(each, dtype=dtype) for each, dtype in zip(tensors, types, strict=True))
+
+
+def require_exact(tensors: Tensors) -> None:
+    """Raise UnsupportedError unless tensors that `fit_kernels` convert to the kernels' float32 rows without loss."""
+    for each in tensors:
+        if not each.numel():
+            raise UnsupportedError("an empty tensor", "Leave it out")
+        small_integers = each.dtype is torch.int64 and each.abs().max() <= _LARGEST_INTEGER
+        if each.dtype not in (torch.float32, torch.complex64, torch.bool) and not small_integers:
+            raise UnsupportedError(f"a tensor of {each.dtype}, or large integers", "Convert it to float32 or bool")
+
+
+def as_function(traced: Trace, dtype: torch.dtype) -> Step:
+    """Turn a trace back into a PyTorch step in the floating type `dtype`. Its noise comes after its other inputs."""
+    step, (*_, states, length) = interpreted(traced.graph, traced.operands, traced.signature.length), traced.signature
+
+    def shaped(inputs: Tensors, contexts: Tensors, old: Tensors) -> tuple[Tensors, Tensors]:
+        outputs, new = step(*(flattened(each, 1, dtype) for each in (inputs, contexts, old)))
+        return list(unflattened(outputs, traced.outputs, length)), list(unflattened(new, states))
+
+    return shaped
+
+
+def run(
+    traces: Sequence[Trace], directions: Sequence[Direction], layout: Layout, leading: int, precision: Precision
+) -> tuple[Tensors, list[Tensors]]:
+    """Run one or two directions, whose traces have one graph and which share their first input, on compiled kernels.
+
+    Inputs have `leading` axes of positions. Returns the outputs, which have flat rows with the directions side by
+    side, and each direction's final states.
+    """
+    (graph, _, _, (_, _, states, length), _, noise, _), lowered = traces[0], lower(traces[0].graph)
+    own, initial, positions = [], [], directions[0].inputs[0].shape[:leading]
+    for traced, direction in zip(traces, directions, strict=True):
+        x, *inputs = flattened(direction.inputs, leading, torch.float32)
+        inputs += [random.fill(empty(*positions, concrete(each.node.size, length)), kind) for kind, each in noise]
+        contexts = flattened(direction.contexts, 1, torch.float32)
+        own += [*inputs, *lowered.tensors(contexts, traced.operands, x, layout.batch, length)]
+        initial += [lowered.stored(*each) for each in enumerate(flattened(direction.initial, 1, torch.float32))]
+    reverse, count = tuple(each.reverse for each in directions), len(graph.states)
+    outputs, final = engine.run(lowered.graph, reverse, x, own, initial, layout, precision, length=length)
+    restored = (
+        [lowered.restored(*each) for each in enumerate(final[at * count :][:count])] for at in range(len(reverse))
+    )
+    finals: list[Tensors] = [tuple(unflattened(each, states)) for each in restored]
+    return outputs, finals

@@ -1,0 +1,147 @@
+"""`scan`: runs any function or module over the time steps of a batch, compiled where it can be."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+from torch.utils._pytree import TreeSpec, keystr, tree_flatten, tree_flatten_with_path, tree_map
+
+from rnnkit.cells import Cell
+from rnnkit.compiler import engine, running
+from rnnkit.compiler.layout import Layout
+from rnnkit.compiler.plain import Tensors
+from rnnkit.compiler.running import Direction
+from rnnkit.compiler.signature import Signature, Spec, unflattened
+from rnnkit.compiler.trace import FLOAT32
+from rnnkit.errors import OptionError
+from rnnkit.nn.batches import as_float32, like, per_sequence, read_batches
+from rnnkit.nn.execution import NotCompiledError, NotCompiledWarning, compiled_traces, in_pytorch
+from rnnkit.nn.ragged import Lengths, Ragged
+from rnnkit.nn.torch_cells import Unfused
+from rnnkit.nn.tracing import trace_step
+
+
+def _is_batch(value: object) -> bool:
+    return isinstance(value, PackedSequence | Ragged)
+
+
+def _called(step: Callable[..., Any], x: Any, state: Any, *context: Any) -> Any:
+    """Call a step. Cells return only their states, and the first of those is their output."""
+    if isinstance(step, torch.nn.RNNCellBase):
+        new = step(x, state)
+        return new[0] if isinstance(new, tuple) else new, new
+    if isinstance(step, Cell):
+        several = isinstance(state, tuple | list)
+        result = step(x, *(state if several else [state]), **dict(zip(["context"], context, strict=False)))
+        results = result if isinstance(result, tuple | list) else (result,)
+        new = results[bool(step.own_output_size) :]
+        return results[0], new if several else new[0]
+    return step(x, state, *context)
+
+
+@dataclass
+class FunctionStep:
+    """A user's step, as a function of flat lists of tensors."""
+
+    owner: Any
+    signature: Signature
+    trees: tuple[TreeSpec, TreeSpec | None, TreeSpec]  # of the inputs, the context and the state
+    state_paths: Sequence[Any]
+    output: Any = None  # the last that it gave, for its structure
+
+    def __call__(self, inputs: Tensors, contexts: Tensors, states: Tensors) -> tuple[Tensors, Tensors]:
+        x, context, state = self.trees
+        old = state.unflatten(states if self.state_paths else [None] * state.num_leaves)
+        with Unfused():
+            result = _called(self.owner, x.unflatten(inputs), old, *([context.unflatten(contexts)] if context else []))
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise OptionError(f"a step must return (output, new state), not {_described(result)}")
+        new = {path: each for path, each in tree_flatten_with_path(result[1])[0] if each is not None}
+        shapes = {path: getattr(each, "shape", None) for path, each in new.items()}
+        if shapes != {path: each.shape for path, each in zip(self.state_paths, states, strict=True)}:
+            raise OptionError(f"a step must return a state like {_described(old)}, not {_described(result[1])}")
+        outputs = [each for each in tree_flatten(result[0])[0] if each is not None]
+        if not all(isinstance(each, Tensor) and each.shape[:1] == inputs[0].shape[:1] for each in outputs):
+            raise OptionError(f"a step's output must be tensors of shape (batch, ...), not {_described(result[0])}")
+        self.output = result[0]
+        return outputs, [new[path] for path in self.state_paths]
+
+
+def _described(value: Any) -> str:
+    return repr(
+        tree_map(lambda each: f"a tensor of {tuple(each.shape)}" if isinstance(each, Tensor) else each, value)
+    ).replace("'", "")[:300]
+
+
+def scan(
+    step: Callable[..., Any],
+    inputs: Any,
+    state: Any,
+    context: Any = None,
+    lengths: Lengths | None = None,
+    reverse: bool = False,
+    batch_first: bool = False,
+    strict: bool = False,
+) -> tuple[Any, Any]:
+    """Run `output, state = step(x, state)` over time, and return the stacked outputs and each sequence's final state.
+
+    Inputs, state, context and output are each a tensor, or a tuple or dict of tensors. For float32 on the CPU the step
+    is compiled, forward and backward. Tensors that it closes over get their gradients.
+
+    Args:
+        step: a function or a module. A `torch.nn.LSTMCell`, `GRUCell` or `RNNCell`, or a `Cell`, works as it is.
+        inputs: (time, batch, ...), or (batch, time, ...) if `batch_first`; a PackedSequence; or Ragged.
+        state: (batch, ...), before the first step.
+        context: (batch, ...), the same at every step. If it is given, the step is called as `step(x, state, context)`.
+        lengths: for padded input. The output is zero past each length; a row of length 0 keeps its state.
+        reverse: run from each sequence's last step to its first.
+        strict: raise NotCompiledError, in place of a warning, if the step cannot be compiled.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(scan)(step, inputs, state, context, lengths, reverse, batch_first, strict)  # type: ignore[no-any-return]
+    if not callable(step):
+        raise OptionError(f"step must be a function or a module, not {type(step).__name__}")
+    batches, input_tree = tree_flatten(inputs, _is_batch)
+    tensors, layout = read_batches(batches, lengths, batch_first)
+    pairs, state_tree = tree_flatten_with_path(state)
+    pairs = [] if all(each is None for _, each in pairs) else pairs
+    given, context_tree = tree_flatten_with_path(context) if context is not None else ([], None)
+    states, contexts = (
+        [per_sequence(each, layout.batch, name + keystr(path)) for path, each in some]
+        for name, some in (("state", pairs), ("context", given))
+    )
+    leading, direction = (
+        1 if _is_batch(batches[0]) else 2,
+        Direction([*map(as_float32, tensors)], contexts, states, bool(reverse)),
+    )
+    signature = Signature(
+        *(tuple(Spec.of(each, n) for each in some) for some, n in zip(direction, (leading, 1, 1), strict=False))
+    )
+    flat = FunctionStep(step, signature, (input_tree, context_tree, state_tree), [path for path, _ in pairs])
+    outputs, final = _run(flat, direction, layout, leading, strict)
+    remaining = iter(outputs)
+    stacked = tree_map(lambda each: each if each is None else like(batches[0], next(remaining)), flat.output)
+    return stacked, state_tree.unflatten(final) if pairs else state
+
+
+def _run(
+    step: FunctionStep, direction: Direction, layout: Layout, leading: int, strict: bool
+) -> tuple[Tensors, Tensors]:
+    precision = engine.autocast_precision()
+    with engine.without_autocast():
+        traces, reason = compiled_traces(
+            [step], [direction], layout, lambda each: trace_step(each, layout.batch, FLOAT32)
+        )
+        if traces:
+            outputs, (final,) = running.run(traces, [direction], layout, leading, precision)
+            return list(unflattened(outputs, traces[0].outputs, traces[0].signature.length)), final
+        if reason and strict:
+            raise NotCompiledError(reason.replace("runs in plain PyTorch, not compiled", "cannot be compiled"))
+        outputs, final, note = in_pytorch(step, direction, layout, leading)
+    if reason:  # only now, since a step with a mistake in it fails above
+        warnings.warn(reason + note, NotCompiledWarning, stacklevel=3)
+    return outputs, final
