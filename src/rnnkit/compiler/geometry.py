@@ -25,7 +25,7 @@ def coefficients(size: int) -> tuple[int, int]:
 
 def concrete(size: int, length: int) -> int:
     fixed, multiple = coefficients(size)
-    return fixed + multiple * length
+    return fixed + multiple * length if multiple else fixed  # an export's length is symbolic
 
 
 def is_free(size: int) -> bool:

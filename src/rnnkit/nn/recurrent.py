@@ -131,13 +131,12 @@ class Recurrent(torch.nn.Module):
             reset: true at each position that starts an episode, where the state is set to zero before the step.
             context: a (batch, ...) tensor, or a tuple or dict of them, which each cell gets as the keyword `context`.
         """
-        if isinstance(data := x.data if isinstance(x, Ragged) else x, Symbolic):
-            if context is not None:
-                raise OptionError("a layer that is given a context cannot be exported")
-            return data.translate(Recurrent.forward, self, x, state, lengths, reset)
+        first = _features(x)
+        if isinstance(data := first.data if isinstance(first, Ragged) else first, Symbolic):
+            return data.translate(Recurrent.forward, self, x, state, lengths, reset, context)
         run = torch.compiler.disable(self._stack) if torch.compiler.is_dynamo_compiling() else self._stack
         output, runs = run(x, state, lengths, reset, context, False)
-        return like(_features(x), output), [each.final for each in runs]
+        return like(first, output), [each.final for each in runs]
 
     def record[Batch: (Tensor, PackedSequence, Ragged)](
         self,

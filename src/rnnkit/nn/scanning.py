@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -23,6 +23,9 @@ from rnnkit.nn.execution import NotCompiledError, NotCompiledWarning, compiled_t
 from rnnkit.nn.ragged import Lengths, Ragged
 from rnnkit.nn.torch_cells import Unfused
 from rnnkit.nn.tracing import trace_step
+from rnnkit.symbolic import Symbolic
+
+Leaves = Sequence[tuple[Any, Any]]  # of a tuple or dict, each after its path
 
 
 def _is_batch(value: object) -> bool:
@@ -48,7 +51,7 @@ class FunctionStep:
     """A user's step, as a function of flat lists of tensors."""
 
     owner: Any
-    signature: Signature
+    signature: Signature = field(init=False)  # known once the tensors have been checked
     trees: tuple[TreeSpec, TreeSpec | None, TreeSpec]  # of the inputs, the context and the state
     state_paths: Sequence[Any]
     output: Any = None  # the last that it gave, for its structure
@@ -106,26 +109,36 @@ def scan(
     if not callable(step):
         raise OptionError(f"step must be a function or a module, not {type(step).__name__}")
     batches, input_tree = tree_flatten(inputs, _is_batch)
-    tensors, layout = read_batches(batches, lengths, batch_first)
     pairs, state_tree = tree_flatten_with_path(state)
     pairs = [] if all(each is None for _, each in pairs) else pairs
     given, context_tree = tree_flatten_with_path(context) if context is not None else ([], None)
+    flat = FunctionStep(step, (input_tree, context_tree, state_tree), [path for path, _ in pairs])
+    outputs, final = scan_leaves(flat, batches, given, pairs, lengths, bool(reverse), batch_first, strict)
+    remaining = iter(outputs)
+    stacked = tree_map(lambda each: each if each is None else like(batches[0], next(remaining)), flat.output)
+    return stacked, state_tree.unflatten(final) if pairs else state
+
+
+def scan_leaves(
+    step: FunctionStep, batches: Sequence[Any], given: Leaves, pairs: Leaves, lengths: Lengths | None,
+    reverse: bool, batch_first: bool, strict: bool,
+) -> tuple[Tensors, Tensors]:  # fmt: skip
+    """Do the work of `scan` on the leaves of its inputs, of its context (`given`) and of its state (`pairs`)."""
+    data = (each.data if isinstance(each, Ragged) else each for each in batches)
+    for each in (*data, *(leaf for _, leaf in (*given, *pairs)), lengths):
+        if isinstance(each, Symbolic):
+            return each.translate(scan_leaves, step, batches, given, pairs, lengths, reverse, batch_first)
+    tensors, layout = read_batches(batches, lengths, batch_first)
     states, contexts = (
         [per_sequence(each, layout.batch, name + keystr(path)) for path, each in some]
         for name, some in (("state", pairs), ("context", given))
     )
-    leading, direction = (
-        1 if _is_batch(batches[0]) else 2,
-        Direction([*map(as_float32, tensors)], contexts, states, bool(reverse)),
-    )
-    signature = Signature(
+    leading = 1 if _is_batch(batches[0]) else 2
+    direction = Direction([*map(as_float32, tensors)], contexts, states, reverse)
+    step.signature = Signature(
         *(tuple(Spec.of(each, n) for each in some) for some, n in zip(direction, (leading, 1, 1), strict=False))
     )
-    flat = FunctionStep(step, signature, (input_tree, context_tree, state_tree), [path for path, _ in pairs])
-    outputs, final = _run(flat, direction, layout, leading, strict)
-    remaining = iter(outputs)
-    stacked = tree_map(lambda each: each if each is None else like(batches[0], next(remaining)), flat.output)
-    return stacked, state_tree.unflatten(final) if pairs else state
+    return _run(step, direction, layout, leading, strict)
 
 
 def _run(
@@ -143,5 +156,5 @@ def _run(
             raise NotCompiledError(reason.replace("runs in plain PyTorch, not compiled", "cannot be compiled"))
         outputs, final, note = in_pytorch(step, direction, layout, leading)
     if reason:  # only now, since a step with a mistake in it fails above
-        warnings.warn(reason + note, NotCompiledWarning, stacklevel=3)
+        warnings.warn(reason + note, NotCompiledWarning, stacklevel=4)
     return outputs, final

@@ -74,9 +74,11 @@ def _decode(layer: nn.CRF, emissions: Any) -> Any:
 
 
 @translates(nn.Recurrent.forward)
-def _recurrent(layer: Any, x: Any, state: Any, lengths: Any, reset: Any = None) -> tuple[Any, State]:
-    if reset is not None:
-        unsupported("a recurrent layer with reset=")
+def _recurrent(
+    layer: Any, x: Any, state: Any, lengths: Any, reset: Any = None, context: Any = None
+) -> tuple[Any, State]:
+    if reset is not None or context is not None or type(x) is tuple:
+        unsupported("a recurrent layer with reset=, context= or several inputs")
     state = state and [list(map(as_value, entry)) for entry in state]
     if isinstance(x, Ragged):
         data, lengths = map(as_value, x)
