@@ -58,7 +58,7 @@ def _packed(problem: Problem, layer: Any) -> Contender:
 
 
 def _accelerated(problem: Problem) -> Any:
-    return rnnkit.nn.accelerate(copy.deepcopy(problem.layer))
+    return rnnkit.nn.accelerate(copy.deepcopy(problem.layer), quiet=True)
 
 
 def torch_layer(problem: Problem, bfloat16: bool = False) -> Contender:

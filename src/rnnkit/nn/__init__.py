@@ -4,9 +4,10 @@ from rnnkit.nn.adamw import AdamW
 from rnnkit.nn.attention import attend, attention_weights
 from rnnkit.nn.bags import embedding_bag
 from rnnkit.nn.beam import beam_search
+from rnnkit.nn.conversion import accelerate
 from rnnkit.nn.crf import CRF, Decoded
 from rnnkit.nn.dense import Linear, linear
-from rnnkit.nn.dropins import GRU, LSTM, RNN, accelerate
+from rnnkit.nn.dropins import GRU, LSTM, RNN
 from rnnkit.nn.execution import NotCompiledError, NotCompiledWarning
 from rnnkit.nn.frozen import Frozen
 from rnnkit.nn.losses import cross_entropy

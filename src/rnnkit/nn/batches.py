@@ -89,15 +89,23 @@ def like[Batch: (Tensor, PackedSequence, Ragged)](x: Batch, data: Tensor) -> Bat
     return x._replace(data=data) if isinstance(x, PackedSequence | Ragged) else data
 
 
+def reset_flags(reset: Any, x: Tensor) -> Tensor:
+    """Validate the flags that mark where episodes start, of which there is one for each position of `x`."""
+    try:
+        marks = torch.as_tensor(reset.data if isinstance(reset, PackedSequence | Ragged) else reset, device=x.device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise OptionError(f"expected reset to be booleans of shape {tuple(x.shape[:-1])} ({error})") from error
+    if marks.shape != x.shape[:-1]:
+        raise OptionError(f"expected reset of shape {tuple(x.shape[:-1])}, not {tuple(marks.shape)}")
+    return marks != 0
+
+
 def reset_masks(reset: Tensor | PackedSequence | Ragged, x: Tensor, layout: Layout, directions: int) -> list[Tensor]:
     """Convert episode-start flags to a mask per RNN direction, which is 1 where the state is zeroed before the step.
 
     A flag marks the first step of an episode, so the backward direction's mask is shifted one step earlier.
     """
-    marks = torch.as_tensor(reset.data if isinstance(reset, PackedSequence | Ragged) else reset, device=x.device)
-    if marks.shape != x.shape[:-1]:
-        raise OptionError(f"expected reset of shape {tuple(x.shape[:-1])}, not {tuple(marks.shape)}")
-    masks = [(marks != 0).to(x.dtype).flatten()]
+    masks = [reset_flags(reset, x).to(x.dtype).flatten()]
     if directions == 2:
         here, following = (torch.tensor(rows, device=x.device) for rows in layout.neighbours())
         masks.append(torch.zeros_like(masks[0]).index_copy(0, here, masks[0][following]))

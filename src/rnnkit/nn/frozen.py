@@ -206,21 +206,21 @@ class FrozenDropIn(Frozen):
     def __init__(self, layer: Any, precision: Precision) -> None:
         super().__init__(layer, precision, nesting="({}, {})" if layer.mode == "LSTM" else "{}", stacked=True)
 
-    def forward(self, input: Any, hx: Any = None, lengths: Lengths | None = None) -> tuple[Any, Any]:
+    def forward(self, input: Any, hx: Any = None, lengths: Lengths | None = None, reset: Any = None) -> tuple[Any, Any]:
         if is_dynamo_compiling():
-            return torch.compiler.disable(self.forward)(input, hx, lengths)
-        call = type(input) is Tensor and lengths is None and self._callers.get(input.shape)
+            return torch.compiler.disable(self.forward)(input, hx, lengths, reset)
+        call = type(input) is Tensor and lengths is None and reset is None and self._callers.get(input.shape)
         if call and (result := call(input, hx)):
             return result
         if isinstance(input, Tensor) and input.dim() == 2:
-            result = self._layer._unbatched(self, input, hx, lengths)
+            result = self._layer._unbatched(self, input, hx, lengths, reset)
         else:
             try:
-                result = self._general(input, hx, lengths, None)
+                result = self._general(input, hx, lengths, reset)
             except OptionError:  # the layer has torch.nn's words for it
                 result = None
         with torch.no_grad():
-            return result or self._layer(input, hx, lengths)
+            return result or self._layer(input, hx, lengths, reset)
 
     __call__ = forward
 

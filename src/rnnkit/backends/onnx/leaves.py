@@ -90,12 +90,12 @@ def _recurrent(
 
 
 @translates(nn.LSTM.forward)
-def _drop_in(layer: Any, x: Any, hx: Any, lengths: Any) -> tuple[Any, Any]:
+def _drop_in(layer: Any, x: Any, hx: Any, lengths: Any, reset: Any) -> tuple[Any, Any]:
     """Translate rnnkit's RNN, GRU or LSTM into ONNX nodes, with states stacked by layer and direction."""
     if not isinstance(x, Ragged) and x.ndim != 3:
         unsupported(f"{type(layer).__name__} on input without a batch axis")
     paired = layer.mode == "LSTM"
     state = None if hx is None else list(zip(*map(as_value, hx if paired else [hx]), strict=True))
-    output, final = _recurrent(layer, x, state, lengths)
+    output, final = _recurrent(layer, x, state, lengths, reset)
     stacked = tuple(map(stack, zip(*final, strict=True)))
     return output, stacked if paired else stacked[0]
