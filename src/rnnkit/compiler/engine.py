@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rnnkit.compiler import passes, plain, schedule
 from rnnkit.compiler.assemble import Weights, plan_threads
+from rnnkit.compiler.geometry import concrete
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.interpreter import interpreted
 from rnnkit.compiler.layout import Layout, Size
@@ -67,7 +68,7 @@ class Plan:
         self.first_state = 1 + directions * each
         # For each direction, the positions in the list of its inputs, contexts and parameters.
         self.own = [[0, *range(1 + at * each, 1 + (at + 1) * each)] for at in range(directions)]
-        self.widths = [directions * output.size for output in graph.outputs]
+        self.widths = [directions * concrete(output.size, length) for output in graph.outputs]
         self.stacked, leading = stacked, (directions, batch) if stacked else (batch,)
         self.states = [allocator((*leading, state.size)) for state in graph.states * (1 if stacked else directions)]
         self.forward = cache(partial(passes.forward, self.setting))

@@ -43,12 +43,12 @@ def bind_rows(area: str, addresses: Sequence[int], sizes: Iterable[int], length:
     return {(area, number): (address, concrete(size, length)) for number, (address, size) in pairs}
 
 
-def bind_outputs(graph: Graph, area: str, addresses: list[int], direction: int, directions: int) -> Arrays:
+def bind_outputs(
+    graph: Graph, area: str, addresses: list[int], direction: int, directions: int, length: int = 0
+) -> Arrays:
     """Return the address and row stride of one RNN direction's columns in each output, which holds all directions."""
-    return {
-        (area, number): (address + 4 * direction * output.size, directions * output.size)
-        for number, (address, output) in enumerate(zip(addresses, graph.outputs, strict=True))
-    }
+    rows = bind_rows(area, addresses, (output.size for output in graph.outputs), length)
+    return {key: (address + 4 * direction * size, directions * size) for key, (address, size) in rows.items()}
 
 
 def bind_states(graph: Graph, area: str, addresses: list[int]) -> Arrays:
@@ -69,7 +69,7 @@ def _bind(
     for direction in range(directions):
         arrays = bind_rows("input", x + assembly.slots(len(graph.inputs) - 1), graph.inputs, setting.length)
         arrays |= bind_rows("context", assembly.slots(len(graph.contexts)), graph.contexts, setting.length)
-        bound.append(arrays | bind_outputs(graph, area, outputs, direction, directions))
+        bound.append(arrays | bind_outputs(graph, area, outputs, direction, directions, setting.length))
         operands.append(assembly.slots(len(graph.operands)))
     strides = (training.tape_stride, training.forward.strides["checkpoints"]) if training else (0, 0)
     for arrays in bound:
