@@ -7,7 +7,6 @@ broadcasts stay at size 1 until an operation needs them whole.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -59,7 +58,14 @@ class Interpreter:
         return self.values[each].expand(-1, *self._shape(each)) if 0 in each.geometry.strides else self.values[each]
 
     def _flat(self, each: Node) -> Tensor:
-        return _shaped(self._whole(each), [concrete(each.size, self._length)])
+        return self._shaped(self._whole(each), [each.size])
+
+    def _shaped(self, rows: Tensor, shape: Sequence[int]) -> Tensor:
+        sizes = [concrete(size, self._length) for size in shape]
+        return rows if list(rows.shape[1:]) == sizes else rows.reshape(-1, *sizes)
+
+    def _positions(self, geometry: Geometry) -> Any:
+        return geometry.concrete(self._length).positions()
 
     def matrix(self, rows: Tensor) -> Tensor:
         """Return a weight matrix as a product uses it. An export overrides this, to store it."""
@@ -70,9 +76,9 @@ class Interpreter:
             case "constant":
                 return self._like.new_full((1,), each.value)
             case "view":
-                return self._view(self._flat(each.base), each.attr.concrete(self._length))
+                return self._view(each)
             case "join":
-                return _shaped(self._join(each), self._shape(each))
+                return self._shaped(self._join(each), each.shape)
             case "sum" | "max":
                 reduction = torch.sum if each.op == "sum" else torch.amax
                 return reduction(self._whole(each.args[0]), [axis + 1 for axis in each.attr])
@@ -80,25 +86,26 @@ class Interpreter:
                 value, axis = self._whole(each.args[0]), each.attr[0] + 1
                 return value.flip(axis).cumsum(axis).flip(axis) if each.attr[1] else value.cumsum(axis)
             case "product":
-                return _shaped(self._product(each), self._shape(each))
+                return self._shaped(self._product(each), each.shape)
             case "custom":
                 return self._custom(each)
         return PRIMITIVES[each.op].reference(*(self.values[arg] for arg in each.args))
 
     def _picked(self, flat: Tensor, positions: Any) -> Tensor:
-        return flat.index_select(1, torch.tensor(positions, device=self._like.device))
+        return flat.index_select(1, torch.as_tensor(positions, device=self._like.device))
 
-    def _view(self, flat: Tensor, geometry: Geometry) -> Tensor:
+    def _view(self, each: Node) -> Tensor:
+        flat, geometry = self._flat(each.base), each.geometry
         order = geometry.by_stride
         read = geometry.picked(order)
         if not read.is_contiguous:
-            flat = self._picked(flat, read.positions())
-        elif read.size < flat.shape[1]:
-            flat = flat[:, read.offset : read.offset + read.size]
+            flat = self._picked(flat, self._positions(read))
+        elif read.size < each.base.size:
+            flat = flat[:, concrete(read.offset, self._length) : concrete(read.offset + read.size, self._length)]
         if list(order) != sorted(order):
-            flat = _shaped(flat, read.shape).permute(0, *(1 + order.index(axis) for axis in sorted(order)))
+            flat = self._shaped(flat, read.shape).permute(0, *(1 + order.index(axis) for axis in sorted(order)))
         shape = [size if stride else 1 for size, stride in zip(geometry.shape, geometry.strides, strict=True)]
-        return _shaped(flat, shape)
+        return self._shaped(flat, shape)
 
     def _join(self, each: Node) -> Tensor:
         pieces = list(map(self._flat, each.args))
@@ -106,9 +113,9 @@ class Interpreter:
         joined = torch.cat([_with_rows(*pair, rows) for pair in zip(pieces, each.args, strict=True)], 1)
         if len(segments(each)) > 1:
             return joined
-        sources, start = np.empty(concrete(each.size, self._length), np.int64), 0
-        for place in (place.concrete(self._length) for place in each.attr):
-            sources[place.positions()] = contiguous(place.shape, start).positions()
+        sources, start = self._positions(contiguous([each.size])), 0  # the pieces overwrite all of them
+        for place in each.attr:
+            sources[self._positions(place)] = self._positions(contiguous(place.shape, start))
             start += place.size
         return self._picked(joined, sources)
 
@@ -116,8 +123,8 @@ class Interpreter:
         (vectors, weights), (groups, depth, columns, _) = map(self._flat, each.args), each.attr
         matrix = self.matrix(weights.reshape(-1, depth))
         if each.args[1].size == depth * columns:
-            return _shaped(vectors, [depth]) @ matrix.T
-        by_group = _shaped(vectors, [groups, depth]).transpose(0, 1)
+            return self._shaped(vectors, [depth]) @ matrix.T
+        by_group = self._shaped(vectors, [groups, depth]).transpose(0, 1)
         return (by_group @ matrix.reshape(groups, columns, depth).transpose(1, 2)).transpose(0, 1)
 
     def _custom(self, each: Node) -> Tensor:
@@ -137,10 +144,6 @@ class Interpreter:
 
         rows = max(map(len, (value, *inputs)))
         return _Custom.apply(rule, value.expand(rows, *value.shape[1:]), *inputs)
-
-
-def _shaped(rows: Tensor, shape: Sequence[int]) -> Tensor:
-    return rows if list(rows.shape[1:]) == list(shape) else rows.reshape(-1, *shape)
 
 
 def is_shared(each: Node) -> bool:

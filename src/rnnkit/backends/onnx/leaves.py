@@ -1,4 +1,4 @@
-"""Translates rnnkit's compiled layers (RNNs, CRF, attention, pooling, embedding bags) into ONNX nodes for export."""
+"""Translates rnnkit's other compiled layers (CRF, attention, pooling, embedding bags) into ONNX nodes for export."""
 
 from typing import Any
 
@@ -8,10 +8,8 @@ from rnnkit import nn
 from rnnkit.backends.onnx import crf
 from rnnkit.backends.onnx.builder import Value, as_value, lookup, translates, unsupported
 from rnnkit.backends.onnx.ragged import MASKED, length_mask, packed, padded
-from rnnkit.backends.onnx.recurrent import State, time_major
-from rnnkit.backends.onnx.shapes import arange, cat, full, full_like, index_add, repeat_interleave, stack
+from rnnkit.backends.onnx.shapes import arange, cat, full, full_like, index_add, repeat_interleave
 from rnnkit.batch import Rows
-from rnnkit.nn import Ragged
 
 _CHUNK = 8
 
@@ -71,31 +69,3 @@ def _attend(queries: Any, keys: Any, values: Value, heads: int) -> Value:
 def _decode(layer: nn.CRF, emissions: Any) -> Any:
     decoded = crf.decode(layer, padded(emissions.data, emissions.lengths, fill=0.0), emissions.lengths)
     return nn.Decoded._make(packed(each, emissions.lengths) for each in decoded)
-
-
-@translates(nn.Recurrent.forward)
-def _recurrent(
-    layer: Any, x: Any, state: Any, lengths: Any, reset: Any = None, context: Any = None
-) -> tuple[Any, State]:
-    if reset is not None or context is not None or type(x) is tuple:
-        unsupported("a recurrent layer with reset=, context= or several inputs")
-    state = state and [list(map(as_value, entry)) for entry in state]
-    if isinstance(x, Ragged):
-        data, lengths = map(as_value, x)
-        output, final = time_major(layer, padded(data, lengths).transpose(0, 1), lengths, state)
-        return x._replace(data=packed(output.transpose(0, 1), lengths)), final  # type: ignore[arg-type]
-    x = x.transpose(0, 1) if layer.batch_first else x
-    output, final = time_major(layer, x, full([x.size(1)], x.size(0)) if lengths is None else as_value(lengths), state)
-    return output.transpose(0, 1) if layer.batch_first else output, final
-
-
-@translates(nn.LSTM.forward)
-def _drop_in(layer: Any, x: Any, hx: Any, lengths: Any, reset: Any) -> tuple[Any, Any]:
-    """Translate rnnkit's RNN, GRU or LSTM into ONNX nodes, with states stacked by layer and direction."""
-    if not isinstance(x, Ragged) and x.ndim != 3:
-        unsupported(f"{type(layer).__name__} on input without a batch axis")
-    paired = layer.mode == "LSTM"
-    state = None if hx is None else list(zip(*map(as_value, hx if paired else [hx]), strict=True))
-    output, final = _recurrent(layer, x, state, lengths, reset)
-    stacked = tuple(map(stack, zip(*final, strict=True)))
-    return output, stacked if paired else stacked[0]

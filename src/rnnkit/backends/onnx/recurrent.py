@@ -1,77 +1,113 @@
-"""Translates a stack of recurrent layers into ONNX nodes: RNN, GRU or LSTM operators where they fit, or else Scans."""
+"""Translates scans and recurrent layers into ONNX nodes: RNN, GRU or LSTM operators where they fit, or else Scans."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
+from torch.utils._pytree import tree_flatten_with_path
 
+from rnnkit import nn
 from rnnkit.backends.onnx import standard
-from rnnkit.backends.onnx.builder import Value, op
-from rnnkit.backends.onnx.shapes import arange, full
+from rnnkit.backends.onnx.builder import Value, as_value, op, translates, unsupported
+from rnnkit.backends.onnx.sequences import Sequences, per_sequence
+from rnnkit.backends.onnx.shapes import full, stack
+from rnnkit.backends.onnx.steps import context_specs, exportable, input_specs, specs
 from rnnkit.backends.onnx.traced import scanned
 from rnnkit.compiler.graph import Graph
-from rnnkit.compiler.refusal import UnsupportedError
-from rnnkit.compiler.signature import Spec, unflattened
+from rnnkit.compiler.running import Direction
+from rnnkit.compiler.signature import Signature, Spec, unflattened
+from rnnkit.compiler.trace import FLOAT32
 from rnnkit.errors import OptionError
-from rnnkit.nn import Recurrent
-from rnnkit.nn.steps import MaskedStep
-from rnnkit.nn.tracing import trace_cell
+from rnnkit.nn.batches import like
+from rnnkit.nn.scanning import FunctionStep, Leaves, scan_leaves
+from rnnkit.nn.steps import Extras, MaskedStep
+from rnnkit.nn.tracing import trace_cell, trace_step
 
-State = list[tuple[Value, ...]]
-"""An RNN's state during ONNX export: for each layer and direction, a tuple of symbolic (batch, size) tensors."""
+State = list[tuple[Any, ...]]
+"""An RNN's state during ONNX export: for each layer and direction, a tuple of symbolic (batch, ...) tensors."""
 
 
-class _Direction(NamedTuple):
+@translates(scan_leaves)
+def _scan(
+    step: FunctionStep, batches: Any, given: Leaves, pairs: Leaves, lengths: Any, reverse: bool, batch_first: bool
+) -> tuple[list[Any], list[Any]]:
+    sequences, contexts = Sequences(batches, lengths, batch_first), per_sequence(given, "context")
+    states = per_sequence(pairs, "state")
+    of_states = specs(states, 1, "a state that has a free axis other than the batch")
+    step.signature = Signature(input_specs(sequences.inputs), context_specs(contexts), of_states)
+    traced, length = exportable(step, partial(trace_step, batch=sequences.inputs[0].dims[1], like=FLOAT32), contexts)
+    if any(each.parts > 1 for each in traced.outputs):
+        unsupported("a recurrence with a complex output; return the real and imaginary parts")
+    direction = Direction(sequences.inputs, contexts, states, reverse)
+    outputs, final = scanned(traced.graph, traced.operands, direction, sequences.mask, length)
+    restored: list[Any] = list(map(sequences.restored, outputs))
+    return list(unflattened(restored, traced.outputs, length)), list(unflattened(final, of_states))
+
+
+class _Cell(NamedTuple):
     graph: Graph
     operands: Sequence[Tensor]
     standard: standard.Standard | None
-    states: Sequence[Spec] = ()  # if they may be other than vectors
+    states: Sequence[Spec]
+    length: Any = 0  # of the contexts' free axis
 
 
-def _directions(layer: Any) -> list[list[_Direction]]:
-    """Collect the cell graph and weights of each layer and direction of an RNN module, for export to ONNX."""
-    if not isinstance(layer, Recurrent):
-        if (layers := layer._snapshot_layers()) is None:
-            raise OptionError(f"this {type(layer).__name__} cannot be exported: its weights do not fit its sizes")
-        specs = iter(standard.of_drop_in(layer))
-        return [[_Direction(graph, operands, next(specs)) for operands in both] for graph, both, _ in layers]
-    try:
-        return [list(map(_direction, steps)) for steps in layer._steps(reset=False)]
-    except UnsupportedError as error:
-        name = type(layer.cells[0]).__name__
-        raise OptionError(f"{name} cannot be exported, because it uses {error.explanation()}") from error
+def _cells(layer: Any, extras: Extras, contexts: Sequence[Value]) -> list[list[_Cell]]:
+    """Collect the cell graph and weights of each layer and direction of an RNN module."""
+
+    def of_step(step: MaskedStep) -> _Cell:
+        traced, length = exportable(step, trace_cell, contexts)
+        operator = None if step.zoneout else standard.of_cell(step.owner)
+        return _Cell(traced.graph, traced.operands, operator, traced.signature.states, length)
+
+    if isinstance(layer, nn.Recurrent):
+        return [list(map(of_step, steps)) for steps in layer._steps(False, extras)]
+    if (layers := layer._snapshot_layers()) is None:
+        raise OptionError(f"this {type(layer).__name__} cannot be exported: its weights do not fit its sizes")
+    operators, states = iter(standard.of_drop_in(layer)), [Spec((size,)) for size in layer._state_sizes]
+    return [[_Cell(graph, operands, next(operators), states) for operands in both] for graph, both, _ in layers]
 
 
-def _direction(step: MaskedStep) -> _Direction:
-    traced = trace_cell(step)
-    if traced.noise:
-        raise UnsupportedError("random numbers", "Draw them only in training")
-    return _Direction(
-        traced.graph, traced.operands, None if step.zoneout else standard.of_cell(step.owner), traced.signature.states
-    )
-
-
-def time_major(layer: Any, x: Value, lengths: Value, initial: State | None = None) -> tuple[Value, State]:
-    """Emit the ONNX nodes that run an RNN module on `x` (time, batch, features). Returns its output and final state.
-
-    The output is zero past each length, and a sequence of length 0 keeps its initial state.
-    """
-    mask = (arange(x.size(0))[:, None] < lengths)[..., None]
+@translates(nn.Recurrent.forward)
+def _recurrent(layer: Any, batch: Any, state: Any, lengths: Any, reset: Any, context: Any = None) -> tuple[Any, State]:
+    if reset is not None:
+        unsupported("a recurrent layer with reset=")
+    batches = batch if type(batch) is tuple else [batch]
+    sequences = Sequences(batches, lengths, layer.batch_first)
+    given, tree = ([], None) if context is None else tree_flatten_with_path(context)
+    contexts, (x, *others), mask = per_sequence(given, "context"), sequences.inputs, sequences.mask
+    extras = Extras(input_specs(others) if batches is batch else None, context_specs(contexts), tree)
     final: State = []
-    for both in _directions(layer):
-        given = initial and initial[len(final) : len(final) + len(both)]
-        given = given and [tuple(state.flatten(1) if state.ndim > 2 else state for state in each) for each in given]
-        states = given or [tuple(full((x.size(1), new.size), 0.0) for new in each.graph.states) for each in both]
-        specs = [each.standard for each in both if each.standard]
-        if len(specs) == len(both) and both[0].graph == both[-1].graph:
-            x, ends = standard.fused(specs, x, lengths.clamp(min=1), given)  # runtimes differ on a length of 0
+    for both in _cells(layer, extras, contexts):
+        initial = state and [tuple(map(as_value, each)) for each in state[len(final) : len(final) + len(both)]]
+        states = initial or [tuple(full((sequences.batch, *new.shape), 0.0) for new in each.states) for each in both]
+        operators = [each.standard for each in both if each.standard]
+        if len(operators) == len(both) and both[0].graph == both[-1].graph:
+            counts = full([sequences.batch], sequences.steps) if sequences.lengths is None else sequences.lengths
+            x, ends = standard.fused(operators, x, counts.clamp(min=1), initial)  # runtimes differ on a length of 0
             for new, old in zip(ends, states, strict=True):
-                final.append(tuple(op.Where(mask[0], *pair) for pair in zip(new, old, strict=True)))
+                pairs = zip(new, old, strict=True)
+                final.append(tuple(new if mask is None else (op.Where(mask[0], *pair) for pair in pairs)))
         else:
-            runs = [scanned(*each[:2], x, mask, states[at], reverse=at == 1) for at, each in enumerate(both)]
-            x = op.Concat(*(outputs for outputs, _ in runs), axis=-1)
-            final += [
-                tuple(unflattened(ends, each.states)) if each.states else tuple(ends)
-                for (_, ends), each in zip(runs, both, strict=True)
-            ]
-    return op.Where(mask, x, 0.0), final
+            outputs = []
+            for at, each in enumerate(both):
+                direction = Direction([x, *others], contexts, states[at], at == 1)
+                (output,), last = scanned(each.graph, each.operands, direction, mask, each.length)
+                outputs.append(output)
+                final.append(tuple(unflattened(last, each.states)))
+            x = op.Concat(*outputs, axis=-1)
+    output: Any = sequences.restored(x)
+    return like(batches[0], output), final
+
+
+@translates(nn.LSTM.forward)
+def _drop_in(layer: Any, x: Any, hx: Any, lengths: Any, reset: Any) -> tuple[Any, Any]:
+    """Translate rnnkit's RNN, GRU or LSTM into ONNX nodes, with states stacked by layer and direction."""
+    if not isinstance(x, nn.Ragged) and x.ndim != 3:
+        unsupported(f"{type(layer).__name__} on input without a batch axis")
+    paired = layer.mode == "LSTM"
+    state = None if hx is None else list(zip(*map(as_value, hx if paired else [hx]), strict=True))
+    output, final = _recurrent(layer, x, state, lengths, reset)
+    stacked = tuple(map(stack, zip(*final, strict=True)))
+    return output, stacked if paired else stacked[0]

@@ -48,6 +48,8 @@ for _name in ("float", "double", "long", "int", "bool"):
     translates(_name)(lambda x, *, name=_name: cast(x, getattr(torch, name)))
 translates("clone")(lambda x: op.Identity(x))
 translates("dim")(lambda x: x.ndim)
+translates("is_floating_point")(lambda x: x.dtype.is_floating_point)
+translates("is_complex")(lambda x: x.dtype.is_complex)
 translates("numel")(lambda x: math.prod(x.shape))
 
 

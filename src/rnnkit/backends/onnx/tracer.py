@@ -8,7 +8,7 @@ from onnx import ModelProto, StringStringEntryProto, helper
 from torch.overrides import TorchFunctionMode
 
 from rnnkit import limits
-from rnnkit.backends.onnx import builder, control_flow, leaves, operations, ragged  # noqa: F401  (they register the translations)
+from rnnkit.backends.onnx import builder, control_flow, leaves, operations, ragged, recurrent  # noqa: F401  (they register the translations)
 from rnnkit.backends.onnx.builder import IR_VERSION, OPSET, Graph, Value, as_value, node, torch_dtype, type_proto
 from rnnkit.errors import ModelFileError
 from rnnkit.io.examples import FilePath
