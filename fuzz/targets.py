@@ -17,10 +17,10 @@ import numpy as np
 import rnnkit
 from fuzz.repairs import REPAIRS
 from rnnkit.inputs.text.vectors import read_vectors
-from rnnkit.io import inputs, parts, readers
+from rnnkit.io import inputs, readers
 from rnnkit.io.examples import ReadOptions
+from rnnkit.io.formats import load_series
 from rnnkit.io.schemes import Scheme
-from rnnkit.io.series import load_series
 from rnnkit.storage.schema import from_state, to_state
 from rnnkit.tasks.answer import reader as questions
 from rnnkit.tasks.music import reader as music
@@ -81,7 +81,7 @@ def _training(read: Callable[..., Any], **options: Any) -> Reader:
 
 def _predicting(read: Callable[..., Any], **options: Any) -> Reader:
     """In parts of two lines, so that a small file is read as a long one is."""
-    return patch.object(parts, "PART_LINES", 2)(lambda path: list(read([path], ReadOptions(**options))))
+    return patch.object(inputs, "PART_LINES", 2)(lambda path: list(read([path], ReadOptions(**options))))
 
 
 def _tags(path: Path, **options: Any) -> None:

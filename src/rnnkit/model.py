@@ -2,9 +2,7 @@
 
 from __future__ import annotations  # or `inspect.signature` would look up the names that only type checkers import
 
-import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
 from importlib.util import find_spec
@@ -17,7 +15,8 @@ from rnnkit import limits
 from rnnkit.backends.onnx_runtime import OnnxBackend
 from rnnkit.batch import Array
 from rnnkit.errors import MissingExtraError, OptionError
-from rnnkit.io.examples import Dataset, FilePath, ReadOptions, Source
+from rnnkit.io.examples import Dataset, FilePath, ReadOptions, Source, collector_paused
+from rnnkit.io.inputs import is_table
 from rnnkit.neighbours import Neighbour, nearest
 from rnnkit.options import Decoding, Options, Sampling, TopDecoding, checked, flag
 from rnnkit.saved import SavedModel
@@ -107,21 +106,27 @@ class Model[T: AnyTask = AnyTask]:
         return self.in_pytorch(self._saved(), self._cell)  # type: ignore[arg-type]
 
     @overload
-    def predict[R](self: Predicting[R], inputs: SingleInput, **decoding: Unpack[DecodingArguments]) -> R: ...
+    def predict[R](self: Predicting[R], inputs: SingleInput, **options: Unpack[EvaluationArguments]) -> R: ...
     @overload
-    def predict[R](self: Predicting[R], inputs: Iterable[Any], **decoding: Unpack[DecodingArguments]) -> list[R]: ...
+    def predict[R](self: Predicting[R], inputs: Iterable[Any], **options: Unpack[EvaluationArguments]) -> list[R]: ...
     def predict[R](
-        self: Predicting[R], inputs: SingleInput | Iterable[Any], **decoding: Unpack[DecodingArguments]
+        self: Predicting[R], inputs: SingleInput | Iterable[Any], **options: Unpack[EvaluationArguments]
     ) -> R | list[R]:
         """Give a result for each input, in order. A lone string, path or dict is one input, and gets one result.
 
-        An input is text, a list of tokens, or for media a `Path` or an array.
+        An input is text, a list of tokens, or for media a `Path` or an array. A data frame or a list of dicts is read
+        as a table, with the columns of training unless the options name others.
         """
         if isinstance(inputs, str | PathLike | Mapping):
-            return self.predict([inputs], **decoding)[0]
-        options = self._decoding(decoding)
-        results = self._results(self.task.check_inputs(inputs), options)
-        top = options.top if isinstance(options, TopDecoding) else None
+            return self.predict([inputs], **options)[0]
+        reading, others = _reading_and_others(options)
+        decoding = self._decoding(others)
+        if is_table(inputs):
+            inputs = self.task.table_inputs(inputs, self.read_options(**reading))
+        else:
+            inputs = self.task.check_inputs(inputs)
+        results = self.task.returned(inputs, self._results(inputs, decoding))
+        top = decoding.top if isinstance(decoding, TopDecoding) else None
         return [result.top(top) for result in results] if top else results
 
     def _decoding(self, values: Mapping[str, Any]) -> Decoding:
@@ -134,15 +139,16 @@ class Model[T: AnyTask = AnyTask]:
         if size > _CHUNK_CHARACTERS:  # the features of all need not fit in memory
             middle = len(inputs) // 2
             return self._results(inputs[:middle], decoding) + self._results(inputs[middle:], decoding)
-        with _collector_paused():
+        with collector_paused():
             return self.task.predict(self.backend, inputs, decoding)
 
     def read_options(self, **reading: Unpack[ReadingArguments]) -> ReadOptions:
-        """Return the options for reading a data file: by default, the columns and label separator of training."""
+        """Return the options for reading a data file: by default those of training, except the encoding."""
         remembered = self.options.group("Reading") | {"encoding": None}
         if other := [name for name in reading if name not in remembered and hasattr(self.options, name)]:
             raise OptionError(f"{other[0]!r} is an option of training, not of reading")
-        return ReadOptions(**checked(Options, remembered | dict(reading)), kind=self.task.features.preprocessor.kind)
+        values = checked(Options, remembered | dict(reading))
+        return ReadOptions(**values, remembered=frozenset(values.keys() - reading.keys()), **self.task.reading())
 
     def examples(self, data: Source, **reading: Unpack[ReadingArguments]) -> list[Any]:
         """Read labelled data into a list of the task's examples, with the column settings used in training."""
@@ -153,8 +159,7 @@ class Model[T: AnyTask = AnyTask]:
 
     def evaluate(self, data: Source, **options: Unpack[EvaluationArguments]) -> Scores:
         """Compute the task's metrics on labelled data, with a confidence interval for the main one."""
-        reading = {name: value for name, value in options.items() if hasattr(Options, name)}
-        decoding: Any = {name: value for name, value in options.items() if name not in reading}
+        reading, decoding = _reading_and_others(options)
         dataset = self._read(data, reading)
         _, scores = self.assess(dataset.examples, **decoding)
         return scores | {"skipped": dict(dataset.skipped)} if dataset.skipped else scores
@@ -165,6 +170,7 @@ class Model[T: AnyTask = AnyTask]:
             list(map(self.task.input_of, examples)), self._decoding({**decoding, **self.task.scoring})
         )
         scores = self.task.scores(examples, results)
+        scores |= self.task.baseline(examples)
         if unseen := self.task.unseen(examples):
             scores["unseen_labels"] = unseen
         return results, scores
@@ -250,6 +256,11 @@ def load[T: AnyTask = AnyTask](
     return model if device == "cpu" else model.to(device)
 
 
+def _reading_and_others(options: Mapping[str, Any]) -> tuple[Any, Any]:
+    reading = {name: value for name, value in options.items() if hasattr(Options, name)}
+    return reading, {name: value for name, value in options.items() if name not in reading}
+
+
 def require_torch(purpose: str) -> None:
     if find_spec("torch") is None:
         raise MissingExtraError(f"{purpose} needs PyTorch: in rnnkit's folder, run pip install .")
@@ -275,15 +286,3 @@ def task_options(task: type[AnyTask], which: str, values: Mapping[str, Any]) -> 
         if values[name].task.name != wanted:
             raise OptionError(f"{flag(name)} must be a model for {wanted}, not for {values[name].task.name}")
     return values
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Pause the garbage collector, which would waste time scanning the many small objects of a prediction."""
-    if enabled := gc.isenabled():
-        gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -5,7 +5,7 @@ A task adds its own by subclassing `Options` or `Decoding`. The command line's f
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -65,9 +65,25 @@ class Options:
     resume: bool = option(False, "Training", "Continue from the checkpoint, if there is one.", saved=False)
 
     encoding: str = option("utf-8", "Reading", "The encoding of the text files.")
-    text_column: str | None = option(None, "Reading", "The column that holds the text, by name or number.")
-    label_column: str | None = option(None, "Reading", "The column that holds the target, by name or number.")
+    sheet: str | None = option(None, "Reading", "The sheet of a workbook, by name or number.")
+    text_column: str | list[str] | None = option(None, "Reading", "The input's column, by name or number. May repeat.")
+    feature_column: str | list[str] | None = option(
+        None, "Reading", "A column of numbers or categories beside the text, or a channel of a series. May repeat."
+    )
+    label_column: str | list[str] | None = option(
+        None, "Reading", "The target's column. May repeat, with a column of 0 and 1 for each label."
+    )
+    label_names: str | list[str] | None = option(
+        None, "Reading", "Names, separated by commas, for labels or tags that are numbers from 0 or 0/1 vectors."
+    )
     label_separator: str | None = option(None, "Reading", "The separator between several labels in one cell.")
+    id_column: str | list[str] | None = option(None, "Reading", "The column whose rows form one series or sentence.")
+    time_column: str | None = option(None, "Reading", "The column that orders the rows of a series.")
+    group_column: str | None = option(
+        None, "Reading", "The column, such as a speaker, whose rows stay on one side of the validation split."
+    )
+    ignore_column: str | list[str] | None = option(None, "Reading", "A column that is not read. May repeat.")
+    media_folder: str | None = option(None, "Reading", "The folder in which relative paths of media start.")
 
     def architecture(self) -> str:
         """Describe the recurrent layers in a few words."""
@@ -164,6 +180,11 @@ def value_type(declared: Field[Any]) -> Any:
     return declared.type if get_origin(declared.type) is Literal else (*get_args(declared.type), declared.type)[0]
 
 
+def repeats(declared: Field[Any]) -> bool:
+    """Whether an option may have a list of values."""
+    return list[str] in get_args(declared.type)
+
+
 def checked(options_class: Any, values: Mapping[str, Any]) -> dict[str, Any]:
     """Validate the options that a user set, and return them as plain values. None leaves an option unset."""
     declared = {each.name: each for each in fields(options_class)}
@@ -178,8 +199,11 @@ def _checked(declared: Field[Any], value: Any) -> Any:
 
     if "model_for" in declared.metadata:
         return value
+    if repeats(declared) and isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        values = list(map(str, value))
+        return values[0] if len(values) == 1 else values or None
     kind, plain = value_type(declared), value.item() if getattr(value, "ndim", 1) == 0 else value
-    if isinstance(value, os.PathLike) or declared.name.endswith("column"):
+    if isinstance(value, os.PathLike) or declared.name.endswith(("column", "sheet")):
         plain = str(value)
     expected = _TYPE_NAMES.get(kind) or "one of " + ", ".join(get_args(kind))
     try:

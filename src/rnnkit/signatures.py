@@ -3,6 +3,7 @@
 The classes in `options` and in each task's package declare and document the options. A test keeps these equal to them.
 """
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from rnnkit.io.examples import FilePath, Source
@@ -12,14 +13,25 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.model import Model
 
+type Columns = str | int | Iterable[str | int]
+"""One column or several, each by its name or by its number from 1."""
+
 
 class ReadingArguments(TypedDict, total=False):
-    """The keyword arguments that say how to read a data file: its encoding, columns and label separator."""
+    """The keyword arguments that say how to read a data file: its encoding, and the roles of its columns."""
 
     encoding: str
-    text_column: str | int
-    label_column: str | int
+    sheet: str | int
+    text_column: Columns
+    feature_column: Columns
+    label_column: Columns
+    label_names: str | Iterable[str]
     label_separator: str
+    id_column: Columns
+    time_column: str | int
+    group_column: str | int
+    ignore_column: Columns
+    media_folder: FilePath
 
 
 class TrainingArguments(ReadingArguments, total=False):
@@ -84,7 +96,7 @@ class DecodingArguments(TypedDict, total=False):
 
 
 class EvaluationArguments(ReadingArguments, DecodingArguments):
-    """The options of `Model.evaluate`."""
+    """The options of `Model.evaluate` and `Model.predict`."""
 
 
 class SamplingArguments(TypedDict, total=False):

@@ -16,7 +16,7 @@ import torch
 
 import rnnkit
 from rnnkit.cli import main
-from rnnkit.io import parts
+from rnnkit.io import inputs
 from rnnkit.tasks.music.notes import as_notes
 from rnnkit.tasks.music.pieces import Piece
 
@@ -77,7 +77,7 @@ def test_a_full_disk_is_a_message(model, tmp_path):
 
 @pytest.mark.parametrize("name", ["in.csv", "in.jsonl"])
 def test_memory_does_not_grow_with_the_file(model, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(parts, "PART_LINES", 200)
+    monkeypatch.setattr(inputs, "PART_LINES", 200)
     monkeypatch.setattr("rnnkit.io.files._BLOCK_BYTES", 4096)
     header, row = ("text,label\n", "good film,yes\n") if name == "in.csv" else ("", '{"text": "good film"}\n')
     peaks = []

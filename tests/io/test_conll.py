@@ -58,16 +58,20 @@ def test_conllu(write, name):
     [
         ("a.conll", "to O\n\nOslo\nnow O\n", r"line 3: expected 2 column\(s\).*found 1"),
         ("a.conll", "to O\nNew York B-x\nnow O\n", r"line 2: expected 2 column\(s\).*found 3"),
-        ("a.conll", "# id = 1\nto O\nnow O\n", "line 1: .*only CoNLL-U has comments"),
+        ("a.conll", "# id = 1\nto O\nnow O\n", "line 1: .*only CoNLL-U and .* have comments"),
         ("a.conllu", CONLLU + "5\tshort\n", "line 9: expected CoNLL-U's 10 columns"),
         ("a.txt", "one\ntwo\n", "line 1: expected a token and a tag"),
         ("a.tsv", "text\tlabel\na fine film\tgood\na dull film\tbad\n", "found whole texts\nExpected CoNLL"),
-        ("a.csv", "text,label\na,b\n", "cannot read a table\nExpected CoNLL"),
+        ("a.csv", "text,label\na,b\n", "--id-column\nExpected CoNLL"),
         ("a.conll", "a B-x\nb I-x\n\n" * 60 + "c O\nd 0\n", "line 181: .*token 2 of this sentence; found '0'"),
-        ("a.jsonl", '{"tokens": ["a", "b"], "tags": ["O"]}', r"line 1: expected a tag for each of 2 token\(s\)"),
-        ("a.jsonl", '{"tokens": "ab", "tags": ["O", "O"]}', "line 1: expected a list of tokens"),
-        ("a.jsonl", '{"tokens": ["a", "b"], "tags": "OO"}', "line 1: expected a list of tags"),
-        ("a.jsonl", '{"tokens": ["a"], "tags": [null]}', "line 1: expected a label"),
+        (
+            "a.jsonl",
+            '{"tokens": ["a", "b"], "tags": ["O"]}',
+            r"line 1, column 'tags': expected a tag for each of 2 token\(s\)",
+        ),
+        ("a.jsonl", '{"tokens": "ab", "tags": ["O", "O"]}', "line 1, column 'tokens': expected a list of tokens"),
+        ("a.jsonl", '{"tokens": ["a", "b"], "tags": "OO"}', "line 1, column 'tags': expected a list of tags"),
+        ("a.jsonl", '{"tokens": ["a"], "tags": [null]}', "line 1, column 'tags': expected a label"),
     ],
 )
 def test_faults_are_placed(write, name, content, message):

@@ -74,11 +74,11 @@ def test_the_wrong_format_shows_the_right_one(write, read, rows):
 def test_of_two_unnamed_texts_the_first_is_the_source(write, name, content):
     path = write(name, content)
     assert read_pairs(path).examples == [("cat", ("K AE T",)), ("house", ("HH AW S",))]
-    assert list(chain.from_iterable(read_inputs([path], layout=TRANSLATED))) == ["cat", "house"]
+    assert list(chain.from_iterable(read_inputs([path], schema=TRANSLATED))) == ["cat", "house"]
 
 
 def test_pairs_that_can_be_read_two_ways_are_refused(write):
     with pytest.raises(DataError, match="is a header or an example"):
         read_pairs(write("a.tsv", "German\tEnglish\nEin Hund rennt.\tA dog runs.\n"))
-    with pytest.raises(DataError, match="cannot tell which to read"):
+    with pytest.raises(DataError, match="cannot tell which of the columns"):
         read_pairs(write("a.tsv", "Go.\tVa !\tGeh!\nHi.\tSalut.\tHallo.\n"))

@@ -104,7 +104,7 @@ def test_an_empty_file_shows_the_expected_format(write, read, name, text):
         ("a.txt.gz", b"not compressed", "cannot be read"),
         ("a.txt.gz", gzip.compress(b"some text" * 50)[:-12], "cannot be read"),
         ("a.txt.xz", b"not compressed at all", "cannot be read"),
-        ("a.xlsx", b"PK", "save the sheet as CSV"),
+        ("a.xlsx", b"PK", "cannot be read as a workbook"),
     ],
 )
 def test_files_that_are_not_text(write, name, content, message):

@@ -5,7 +5,7 @@ from itertools import chain
 import pytest
 
 from rnnkit.errors import DataError
-from rnnkit.io import formats, parts
+from rnnkit.io import formats
 from rnnkit.io.examples import ReadOptions
 
 FILES = {
@@ -20,13 +20,15 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_the_same_records_and_the_same_errors(write, monkeypatch, name):
-    monkeypatch.setattr(parts, "PART_LINES", 7)
+def test_the_same_records_and_the_same_errors(write, name):
+    def read(content, size):
+        return list(formats.record_parts(write(name, content), formats.UNLABELLED, ReadOptions(), size))
+
     top, row, fault = FILES[name]
-    text, arguments = top + "".join(map(row.format, range(90))), (formats.UNLABELLED, ReadOptions())
-    found = list(parts.record_parts(path := write(name, text), *arguments))
+    text = top + "".join(map(row.format, range(90)))
+    found, (whole,) = read(text, 7), read(text, None)
     assert len(found) > 2
-    assert list(chain.from_iterable(found)) == formats.read_records(path, *arguments).examples
-    for read in (formats.read_records, lambda *given: list(parts.record_parts(*given))):
+    assert list(chain.from_iterable(part.examples for part in found)) == whole.examples
+    for size in 7, None:
         with pytest.raises(DataError, match=f"line {len(text.splitlines()) + 1}:"):
-            read(write(name, text + fault), *arguments)
+            read(text + fault, size)

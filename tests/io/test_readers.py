@@ -37,10 +37,10 @@ def test_several_labels(write, name, content, separator):
     assert dataset.examples == [Labelled("x", ("a", "b")), Labelled("y", ("a",))]
 
 
-def test_joined_labels_are_pointed_out():
-    dataset = readers.read_labelled([("x", "a"), ("y", "b"), ("z", "a;b")])
-    assert dataset.examples[2].labels == ("a;b",)
-    assert dataset.notes == ["'a;b' is read as one label; for several, give --label-separator ';'"]
+def test_a_few_joined_labels_are_pointed_out():
+    dataset = readers.read_labelled([("z", "a;b"), *[("x", "a"), ("y", "b")] * 5])
+    assert dataset.examples[0].labels == ("a;b",)
+    assert dataset.notes == ["'a;b' looks like several labels; to split it, give --label-separator ';'"]
 
 
 def test_a_folder_a_class(write, tmp_path):

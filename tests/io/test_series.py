@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from rnnkit.errors import DataError
 from rnnkit.io import formats
 from rnnkit.io.examples import ReadOptions
+from rnnkit.io.formats import load_series
 from rnnkit.io.inputs import read_inputs
 from rnnkit.io.readers import read_labelled, read_scored, read_tagged
-from rnnkit.io.series import load_series
 from rnnkit.io.uea import uea_records
 
 NAN = np.nan
@@ -97,8 +97,7 @@ def test_one_long_recording_is_cut_for_tagging(write):
 def test_tables_of_words_are_not_taken_for_series(write):
     rows = "".join(f"1,{word},4,{number % 2}\n" for number, word in enumerate(["a b c", "d e f", "g h i", "j k l"]))
     assert read_labelled(write("t.csv", "id,blurb,stars,label\n" + rows)).kind == "text"
-    with pytest.raises(DataError, match="cannot read a table"):
-        read_tagged(write("t.csv", "sentence_no,word,tag\n1,to,O\n1,Rome,B-city\n"))
+    assert read_tagged(write("t.csv", "sentence_no,word,tag\n1,to,O\n1,Rome,B-city\n")).kind == "text"
 
 
 @pytest.mark.parametrize(
@@ -112,10 +111,14 @@ def test_tables_of_words_are_not_taken_for_series(write):
         ("t.ts", TS + "(0,1),(0,2):(0,3):Up", "line 5: a channel repeats a time stamp"),
         ("t.ts", TS + "(1/2/20,1):(2/2/20,3):Up", "line 5: expected a time such as"),
         ("t.ts", "1,2:Up", "expected a line '@data'"),
-        ("t.csv", LONG.replace("x,2,3", "x,2,3o"), "line 4: expected a number in the series, found '3o'"),
+        ("t.csv", LONG.replace("x,2,3", "x,2,3o"), "line 4, column 'a': expected a finite number.* found '3o'"),
         ("t.csv", LONG.replace("-1,Up", "-1,down"), "line 2: expected one label for this series"),
-        ("t.csv", LONG.replace("x,1,", "x,1/2/24,"), "line 3: expected a time"),
-        ("t.jsonl", '{"series":[[1,2],[3]],"label":"a"}', "line 1: expected a series with as many numbers"),
+        ("t.csv", LONG.replace("x,1,", "x,1/2/24,"), "line 3, column 'time': expected a time"),
+        (
+            "t.jsonl",
+            '{"series":[[1,2],[3]],"label":"a"}',
+            "line 1, column 'series': expected a series with as many numbers",
+        ),
         ("t.npz", "not an archive", "cannot be read as a NumPy array"),
     ],
 )

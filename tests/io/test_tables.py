@@ -52,16 +52,17 @@ def test_forms_of_one_table(write, name, header, row):
 def test_the_summary_says_what_was_understood(write):
     path = write("a.csv", "My data\nlabel;review\nx;one \x1b[2J two\n;no label\nlabel;review\ny;\ny;three\n")
     assert read_labelled(path).summary() == [
-        f"{path}: CSV with semicolons (text in column 'review', target in column 'label'); read 5, kept 2, "
+        f"{path}: CSV with semicolons; read 5, kept 2, "
         "skipped 1 (repeated header), skipped 1 (no label), skipped 1 (no text)",
         "skipped 1 line(s) above the table, from 'My data'",
+        "columns: input: 'review'; label: 'label'",
         r"first example: 'one \x1b[2J two' -> 'x'",
     ]
 
 
 def test_two_readings_need_an_option(write):
     path = write("a.csv", table("words,verdict,mood\n", '"{text}",{label},calm'))
-    with pytest.raises(DataError, match=r"'words', 'verdict', 'mood'; pick with --text-column and --label-column"):
+    with pytest.raises(DataError, match=r"'verdict', 'mood' holds the label; .* --label-column verdict"):
         read_labelled(path)
     assert read_labelled(path, ReadOptions(label_column="Verdict")).examples == EXPECTED
     assert read_labelled(path, ReadOptions(text_column="1", label_column="2")).examples == EXPECTED
@@ -121,9 +122,9 @@ def test_a_long_field_is_whole_and_the_csv_module_is_left_as_it_was(write):
         ("a.conll", "to\tO\nOslo\tB-city\n", "cannot read CoNLL"),
         ("a.jsonl", '{"text": "a", "label": "x"}\n{"text": "b"\n', "line 2: expected one JSON object"),
         ("a.jsonl", '{"text": "a", "label": "x"}\n\n{"text": "b"}\n', "line 3: expected the field 'label'"),
-        ("a.jsonl", '{"text": "a", "kind": "x"}\n', "'text', 'kind'; pick one with --label-column"),
-        ("a.jsonl", '{"text": "\\ud83d", "label": "x"}\n', "line 1: .*lone surrogate"),
-        ("a.jsonl", '{"text": {}, "label": "x"}\n', "line 1: expected text"),
+        ("a.jsonl", '{"text": "a"}\n', "holds the label; add one"),
+        ("a.jsonl", '{"text": "\\ud83d", "label": "x"}\n', "line 1, column 'text': .*lone surrogate"),
+        ("a.jsonl", '{"text": {}, "label": "x"}\n', "line 1, column 'text': expected text"),
     ],
 )
 def test_faults_are_placed(write, name, content, message):
@@ -139,10 +140,10 @@ def test_numbers(write):
     assert values("4.5", " -2 ", "1e3", "−1", "NA", "") == [4.5, -2, 1000, -1]
     assert values("4,5", "1,234", "3") == [4.5, 1.234, 3]
     for cells in (("3", "1,234"), ("1.234", "4,5")):
-        with pytest.raises(DataError, match="line 3: cannot tell what the comma"):
+        with pytest.raises(DataError, match="line 3, column 'label': cannot tell what the comma"):
             values(*cells)
     for cell in ("good", "inf", "4 stars"):
-        with pytest.raises(DataError, match="line 2: expected a finite number"):
+        with pytest.raises(DataError, match="line 2, column 'label': expected a finite number"):
             values(cell)
 
 

@@ -9,8 +9,8 @@ import pytest
 from rnnkit import limits
 from rnnkit.errors import DataError
 from rnnkit.inputs.text.vectors import read_vectors
+from rnnkit.io.formats import load_series
 from rnnkit.io.readers import read_labelled
-from rnnkit.io.series import load_series
 from rnnkit.tasks.answer.reader import read_questions
 from rnnkit.tasks.music.reader import read_pieces
 
@@ -44,10 +44,10 @@ def read(reader, path, content):
 SPARSE = "id,time,sensor,value,label\n" + "".join(f"1,{at},s{at},1,a\n" for at in range(400))
 REFUSED = {
     "short-header.tsv": (read_labelled, "x\ty\n" + "a fine film\t\t1\n" * 2, "line 1: expected 3 col"),
-    "deep-list.csv": (read_labelled, f"text,label\na,['a'{'+-' * 3000}'a']", "line 2: expected a list of quoted"),
-    "nul.jsonl": (read_labelled, r'{"audio": "~\u0000/a.wav", "label": 1}', "line 1: expected audio"),
-    "surrogate.jsonl": (read_labelled, r'{"audio": "\ud800.wav", "label": 1}', "line 1: expected audio"),
-    "no-time.csv": (read_labelled, "id,t,x,label\n1,2,0,a\n1,nan,0,a\n1,1,0,a", "line 3: expected a time"),
+    "deep-list.csv": (read_labelled, f"text,label\na,['a'{'+-' * 3000}'a']", "line 2, .*expected a list of quoted"),
+    "nul.jsonl": (read_labelled, r'{"audio": "~\u0000/a.wav", "label": 1}', "line 1, .*expected audio"),
+    "surrogate.jsonl": (read_labelled, r'{"audio": "\ud800.wav", "label": 1}', "line 1, .*expected audio"),
+    "no-time.csv": (read_labelled, "id,t,x,label\n1,2,0,a\n1,nan,0,a\n1,1,0,a", "line 3, .*expected a time"),
     "sparse.csv": (read_labelled, SPARSE, "line 2: .* found 400 steps of 400 channels"),
     "sparse.ts": (read_labelled, f"@classLabel true\n@data\n{'1,' * 399}{'1:' * 400}a", "400 steps of 400 channels"),
     "hollow.npy": (load_series, npy((10**12, 0)), "found an empty array"),

@@ -81,43 +81,48 @@ def predict(
         model: The model file.
         files: Text with one input per line, tables, CoNLL files or media. Default: standard input.
         json: Print one JSON object per line.
-        output: Write to this file, not to standard output. A .npy file gets an embed model's vectors as one matrix.
+        output: Write to this file. A .csv, .tsv, .jsonl or .parquet file gets the input's columns and the results. A
+            .npy file gets an embed model's vectors as one matrix.
     """
     from rnnkit.cli.output import as_json, result_line, top_line, write
+    from rnnkit.cli.tables import with_results
+    from rnnkit.io.writing import WRITERS
     from rnnkit.model import task_options
     from rnnkit.storage.outputs import FileKind, atomic_writer, check_output
 
     options, loaded = given(decoding), rnnkit.load(model)
     chunks = loaded.task.read_inputs(files, loaded.read_options(**given(reading)))
     decoding_options = task_options(type(loaded.task), "decoding_class", options)  # loads any named model once
-    line: Callable[[Any], str] = top_line if "top" in options else partial(result_line, loaded.task)
-    if json or (output or "").lower().endswith(".jsonl"):
-        line = as_json
+    line: Callable[[Any], str] = (
+        as_json if json else top_line if "top" in options else partial(result_line, loaded.task)
+    )
     if output is None:
         for inputs in chunks:
             write(map(line, loaded.predict(inputs, **decoding_options)))
         return
-    as_matrix = output.lower().endswith(".npy")
-    kind = FileKind.ARRAY if as_matrix else FileKind.TEXT
+    suffix = "" if json else Path(output).suffix.lower()
+    kind = {".npy": FileKind.ARRAY, ".parquet": FileKind.PARQUET}.get(suffix, FileKind.TEXT)
     sources = ["/dev/stdin" if file == "-" else file for file in files or "-"]
     sources += [model, *(value for value in options.values() if isinstance(value, str))]
     check_output(output, kind, inputs=sources, training_data=loaded.history.sources)
 
-    def results() -> Iterator[list[Any]]:
+    def results() -> Iterator[tuple[list[Any], list[Any]]]:
         for inputs in chunks:
             if media := list(filter(None, map(loaded.task.input_path, inputs))):
                 check_output(output, kind, inputs=media)
-            yield loaded.predict(inputs, **decoding_options)
+            yield inputs, loaded.predict(inputs, **decoding_options)
 
     with atomic_writer(output) as file:
-        if as_matrix:
-            write_vectors(file, loaded.task, results())
-            return
-        for number, chunk in enumerate(results()):
-            content = "".join(f"{line(result)}\n" for result in chunk).encode()
-            if number == 0:  # refuse early, before the remaining predictions
-                check_output(output, kind, content)
-            file.write(content)
+        if suffix == ".npy":
+            write_vectors(file, loaded.task, (chunk for _, chunk in results()))
+        elif suffix in WRITERS:
+            WRITERS[suffix](file, (with_results(loaded.task, *each, "top" in options) for each in results()))
+        else:
+            for number, (_, chunk) in enumerate(results()):
+                content = "".join(f"{line(result)}\n" for result in chunk).encode()
+                if number == 0:  # refuse early, before the remaining predictions
+                    check_output(output, kind, content)
+                file.write(content)
 
 
 def info(model: str, /) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Group, Parameter, Token
 
 from rnnkit.errors import OptionError
-from rnnkit.options import Decoding, Options, Sampling, flag, value_type
+from rnnkit.options import Decoding, Options, Sampling, flag, repeats, value_type
 from rnnkit.tasks import TASKS
 
 _GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", "Reading", "Sampling", "Decoding")}
@@ -27,7 +27,7 @@ def _flags(base: type, group: str | None = None) -> Any:
     columns = []
     for name, option in _declared(base).items():
         if group in (None, option.metadata["group"]):
-            kind: Any = str if option.type is Any else value_type(option)
+            kind: Any = str if option.type is Any else list[str] if repeats(option) else value_type(option)
             settings = {"help": option.metadata["help"], "group": _GROUPS[option.metadata["group"]]}
             parameter = Parameter(name=flag(name), converter=whole_number if kind is int else None, **settings)
             columns.append((name, Annotated[kind | None, parameter], field(default=None)))

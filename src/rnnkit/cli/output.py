@@ -11,6 +11,7 @@ from rich.cells import cell_len
 from rnnkit.errors import Error
 from rnnkit.io.examples import printable
 from rnnkit.io.messages import escaped
+from rnnkit.io.writing import as_plain
 from rnnkit.options import flag
 from rnnkit.saved import SavedModel
 from rnnkit.tasks.base import AnyTask, Scores
@@ -18,14 +19,7 @@ from rnnkit.tasks.base import AnyTask, Scores
 _MAX_MATRIX_ROWS = 12
 
 
-def _as_plain(value: Any) -> Any:
-    """Convert an array to lists, or a result's dataclass to a dict, for JSON."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return {key: getattr(value, key) for key in value.__dataclass_fields__}
-
-
-_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_as_plain)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=as_plain)
 
 
 def write(lines: Iterable[str]) -> None:
@@ -52,7 +46,9 @@ def result_line(task: AnyTask, result: Any) -> str:
 
 def top_line(result: Any) -> str:
     """Format a result's labels and their probabilities as one tab-separated line, for `predict --top`."""
-    return "\t".join(f"{printable(label)}\t{probability:.4f}" for label, probability in result.probabilities.items())
+    return "\t".join(
+        f"{printable(str(label))}\t{probability:.4f}" for label, probability in result.probabilities.items()
+    )
 
 
 def score_lines(scores: Scores) -> Iterator[str]:

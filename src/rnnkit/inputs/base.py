@@ -37,6 +37,10 @@ class Preprocessor(Saved):
         """Return this preprocessor adapted to new inputs, for fine-tuning on them."""
         return self
 
+    def reading(self) -> dict[str, Any]:
+        """What a reader must know of the inputs that this preprocessor takes, as fields of `ReadOptions`."""
+        return {"kind": self.kind}
+
     def step_labels(self, sequence: Any, count: int) -> Iterable[str]:
         """Return a display label, such as a token or a time, for each of a sequence's `count` time steps."""
         return map(str, range(count))

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain, groupby, pairwise
 from numbers import Real
 from pathlib import Path
@@ -15,13 +16,14 @@ from numpy.typing import NDArray
 
 from rnnkit import limits
 from rnnkit.errors import DataError, require
-from rnnkit.io.examples import Media
+from rnnkit.io.examples import Media, Segment
 
 Samples = NDArray[np.float32]
 _Blocks = Iterator[tuple[Samples, int]]
 """An iterator of decoded audio: arrays of (samples, channels), each with its sample rate."""
 
 _MAX_AMPLITUDE = 1000  # floats may overshoot 1, but larger values are integers that were never scaled
+_MAX_OVERRUN = 1.0  # seconds by which a segment's rounded end may pass the end of its file
 _VALUES_AT_ONCE = 1 << 23
 _RAW = {"format": "RAW", "subtype": "PCM_16", "endian": "LITTLE", "channels": 1}
 _WRONG_SIZE = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -34,6 +36,8 @@ _OGG_PAGE = re.compile(rb"OggS\0([\0-\7])")  # and its flags, of which 2 marks t
 
 def rate_of(recording: Media) -> int | None:
     """Return a recording's sample rate, or None for a bare array."""
+    if isinstance(recording, Segment):
+        return rate_of(recording.path)
     if isinstance(recording, Path):
         return next((rate for _, rate in _blocks(recording, None, 1)), None)
     return checked_rate(recording[1]) if isinstance(recording, tuple) else None
@@ -43,7 +47,23 @@ def read_audio(recording: Media, default_rate: int) -> Iterable[tuple[Samples, i
     """Read a recording as chunks of (mono samples, sample rate). A bare array is taken to be at `default_rate`."""
     if isinstance(recording, Path):
         return stream_audio(recording)
+    if isinstance(recording, Segment):
+        return [_cut(recording)]
     return [(mono(recording[0] if isinstance(recording, tuple) else recording), rate_of(recording) or default_rate)]
+
+
+def _cut(segment: Segment) -> tuple[Samples, int]:
+    samples, rate = _decoded(segment.path, os.path.exists(segment.path) and segment.path.stat().st_mtime_ns)
+    seconds = len(samples) / rate
+    if segment.start >= seconds or (segment.end or 0) > seconds + _MAX_OVERRUN:
+        raise DataError(f"{segment}: the file ends after {seconds:g} s; a segment's start and end are in seconds")
+    return samples[round(segment.start * rate) : round((segment.end or seconds) * rate)], rate
+
+
+@lru_cache(maxsize=1)  # the segments of one file usually follow each other
+def _decoded(path: Path, modified: int) -> tuple[Samples, int]:
+    chunks, rates = zip(*stream_audio(path), strict=True)
+    return np.concatenate(chunks), rates[0]
 
 
 def stream_audio(source: Path | int, raw_rate: int | None = None) -> Iterator[tuple[Samples, int]]:

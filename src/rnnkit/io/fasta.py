@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rnnkit.errors import DataError
-from rnnkit.io.examples import Dataset, ReadOptions, show
-from rnnkit.io.records import Record, TableSchema, TargetType
+from rnnkit.io.examples import ReadOptions, show
+from rnnkit.io.records import Record, Records
+from rnnkit.io.table import TableSchema, TargetType
 
 SUFFIXES = (".fasta", ".fa", ".fas", ".fna", ".faa", ".ffn", ".frn")
 _RESIDUES = re.compile(r"[A-Z*.-]{8,}|[a-z*.-]{8,}|[ACGTUNacgtun]{8,}")
@@ -66,15 +67,15 @@ def entries(blocks: Iterable[list[str]], name: str) -> Iterator[list[Entry]]:
     yield found
 
 
-def fasta_records(lines: list[str], name: str, layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
+def fasta_records(lines: list[str], name: str, schema: TableSchema, options: ReadOptions) -> Records:
     """Parse FASTA into upper-case sequences, with targets from their headers or their lines of tags."""
     found = [entry for block in entries([lines], name) for entry in block]
-    if layout.target is TargetType.NONE:
+    if schema.target is TargetType.NONE:
         records = [Record(entry.place, untagged(entry)) for entry in found]
-    elif layout.target is TargetType.TAGS:
+    elif schema.target is TargetType.TAGS:
         records = _tagged(found, name)
-    elif layout.target in (TargetType.CLASS, TargetType.NUMBER):
-        keys = layout.target_names if options.label_column is None else (options.label_column,)
+    elif schema.target in (TargetType.CLASS, TargetType.NUMBER):
+        keys = options.listed("label_column") or schema.target_names
         key = next((key for key in keys if any(entry.field(key) for entry in found[:1000])), None)
         if found and key is None:
             raise DataError(
@@ -83,8 +84,8 @@ def fasta_records(lines: list[str], name: str, layout: TableSchema, options: Rea
             )
         records = [Record(entry.place, entry.sequence(), entry.field(str(key))) for entry in found]
     else:
-        raise DataError(f"{name}: this task cannot read FASTA\n{layout.expected}")
-    return Dataset(records, name, "FASTA", upper_case=True)
+        raise DataError(f"{name}: this task cannot read FASTA\n{schema.expected}")
+    return Records(records, name, "FASTA", upper_case=True)
 
 
 def untagged(entry: Entry) -> str:

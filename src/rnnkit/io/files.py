@@ -11,6 +11,7 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,11 @@ from rnnkit.errors import DataError, OptionError
 from rnnkit.io.arrays import ARRAY_SUFFIXES
 from rnnkit.io.media import SUFFIX_KINDS
 
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _BLOCK_BYTES = 1 << 20
 _NOT_TEXT = {
-    **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "a workbook; save the sheet as CSV (UTF-8)"),
+    **dict.fromkeys((*WORKBOOK_SUFFIXES, ".numbers"), "a workbook; save the sheet as CSV (UTF-8)"),
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "an archive; unpack it first"),
     **dict.fromkeys((".parquet", ".arrow", ".pkl"), "a binary table; save it as CSV or JSONL"),
     **dict.fromkeys((".pdf", ".doc", ".docx", ".rtf"), "a formatted document; save it as plain text"),
@@ -40,7 +42,18 @@ def extension(path: Path) -> str:
 
 def read_lines(path: Path, encoding: str) -> list[str]:
     """Read every line of a plain or compressed file, without line ends."""
-    return list(chain.from_iterable(file_lines(path, encoding)))
+    return list(Lines(path, encoding))
+
+
+@dataclass(frozen=True)
+class Lines:
+    """The lines of a file, which each iteration reads again, so that they need not fit in memory."""
+
+    path: Path
+    encoding: str
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(file_lines(self.path, self.encoding))
 
 
 def file_lines(path: Path, encoding: str) -> Iterator[list[str]]:

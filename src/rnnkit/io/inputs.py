@@ -2,8 +2,9 @@
 
 import io
 import json
+import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from itertools import chain, groupby, islice
@@ -11,52 +12,65 @@ from pathlib import Path
 from typing import Any, cast
 
 from rnnkit.errors import DataError
-from rnnkit.io import fasta, formats
-from rnnkit.io.examples import DEFAULT_OPTIONS, FilePath, Input, Kind, ReadOptions, show
+from rnnkit.io import conll, fasta, formats
+from rnnkit.io.examples import DEFAULT_OPTIONS, Fields, Input, Kind, ReadOptions, Source, show
 from rnnkit.io.files import extension, file_lines, stream_lines
-from rnnkit.io.media import SUFFIX_KINDS, as_media, is_media, suffix_of
-from rnnkit.io.parts import PART_LINES, record_parts
-from rnnkit.io.records import FASTTEXT_PREFIX, Record, TableSchema, TargetType, json_records, split_fasttext
-from rnnkit.io.values import as_text
+from rnnkit.io.header import count_names
+from rnnkit.io.media import SUFFIX_KINDS, as_media, is_media, suffix_of, wanted_kinds
+from rnnkit.io.messages import say
+from rnnkit.io.objects import is_frame, jsonl_table
+from rnnkit.io.records import Record, Records
+from rnnkit.io.table import TableSchema, TargetType, key_of
+from rnnkit.io.values import as_text, is_missing
 
+PART_LINES = 5000
 _STDIN = "standard input"
-_FILES_AT_ONCE = 256
 _BATCH_AXES = {"audio": 3, "series": 3, "image": 3, "video": 4}
 """Minimum number of axes, excluding colour, for an array to be a batch of inputs and not a single input."""
 
 
+class Chunk(list[Any]):
+    """Some inputs of `predict`, with the records that they come from, so that their table can be written back."""
+
+    def __init__(self, records: Records, convert: Callable[[Record, Kind], Any]) -> None:
+        super().__init__(convert(record, records.kind) for record in records.examples)
+        self.records = records
+
+
+def _input(record: Record, kind: Kind) -> Input:
+    if kind != "text":
+        return as_media("", kind, record.place) if record.input is None else record.input
+    if isinstance(record.input, Fields) or (isinstance(record.input, str) and record.input.isascii()):
+        return record.input
+    return "" if is_missing(record.input) else as_text(record.input, record.input_place)
+
+
 def read_inputs(
-    paths: Sequence[FilePath], options: ReadOptions = DEFAULT_OPTIONS, layout: TableSchema = formats.UNLABELLED
-) -> Iterator[list[Input]]:
-    """Yield inputs in chunks as they arrive, from files or, for `-` or no path, from standard input.
+    sources: Sequence[Source],
+    options: ReadOptions = DEFAULT_OPTIONS,
+    schema: TableSchema = formats.UNLABELLED,
+    convert: Callable[[Record, Kind], Any] = _input,
+) -> Iterator[list[Any]]:
+    """Yield inputs in chunks as they arrive, from files, tables in memory or, for `-` or no source, standard input.
 
-    Standard input and plain files hold JSONL, or else one text or media path per line. Tables give the column that
-    `layout` names, CoNLL files their tokens, and a folder its media files. Files are read lazily.
+    Standard input and plain files hold JSONL, or else one text or media path per line. Tables give the columns that
+    `schema` names, CoNLL files their tokens, and a folder its media files. `convert` makes an input of each record.
     """
-    kind = options.kind or "text"
-    layout = replace(layout, target=TargetType.NONE, kinds=(kind,))
-    files = [None if path == "-" else formats.existing_path(path) for path in paths]
-    for are_media, group in groupby(files or [None], lambda file: kind != "text" and _is_media_file(file)):
+    kinds = tuple(wanted_kinds(schema.kinds, options))
+    schema = replace(schema, target=TargetType.NONE, kinds=kinds)
+    paths = [_checked(source) for source in sources] or [None]
+    for are_media, group in groupby(paths, lambda path: "text" not in kinds and _is_media_file(path)):
         if are_media:
-            chunks: Iterable[list[Input]] = [[as_media(file, kind, str(file)) for file in group]]
+            files = [Record(str(file), as_media(file, kinds[0], str(file))) for file in group]
+            parts: Iterable[Records] = [Records(files, "", "", kind=kinds[0])]
         else:
-            chunks = chain.from_iterable(_file_inputs(file, layout, options) for file in group)
-        size = PART_LINES if kind == "text" else _FILES_AT_ONCE
-        yield from (chunk[start : start + size] for chunk in chunks for start in range(0, len(chunk), size))
+            parts = chain.from_iterable(_parts(source, schema, options) for source in group)
+        yield from (Chunk(part, convert) for part in parts if part.examples or part.table)
 
 
-def input_records(paths: Sequence[FilePath], options: ReadOptions, layout: TableSchema) -> Iterator[list[Record]]:
-    """Read multi-field inputs for prediction, such as questions, in chunks from files or JSONL on standard input."""
-    layout = replace(layout, target=TargetType.NONE)
-    files = [None if path == "-" else formats.existing_path(path) for path in paths]
-    for file in files or [None]:
-        if file is not None:
-            yield from record_parts(file, layout, options)
-            continue
-        start = 1
-        for lines in _standard_input(options):
-            yield json_records(lines, _STDIN, layout, options, start).examples
-            start += len(lines)
+def is_table(batch: object) -> bool:
+    """Whether the inputs of `predict` are rows with named columns: a data frame, or a list of dicts."""
+    return is_frame(batch) or (isinstance(batch, list | tuple) and bool(batch) and isinstance(batch[0], Mapping))
 
 
 def check_inputs(batch: Iterable[Any], kind: Kind = "text") -> list[Input]:
@@ -65,7 +79,9 @@ def check_inputs(batch: Iterable[Any], kind: Kind = "text") -> list[Input]:
         raise DataError(f"expected a list of inputs, found a {type(batch).__name__}: {show(batch)}")
     if kind == "text":
         return [
-            item if type(item) is str and (item.isascii() or item.isprintable()) else as_text(item, f"input {number}")
+            item
+            if (type(item) is str and (item.isascii() or item.isprintable())) or type(item) is Fields
+            else as_text(item, f"input {number}")
             for number, item in enumerate(batch, 1)
         ]
     if is_media(batch) and (isinstance(batch, tuple) or _axes(batch, kind) < _BATCH_AXES[kind]):
@@ -77,24 +93,25 @@ def _axes(array: Any, kind: Kind) -> int:
     return int(array.ndim - (kind in ("image", "video") and array.shape[-1] in (1, 3, 4)))
 
 
-def _standard_input(options: ReadOptions) -> Iterator[list[str]]:
-    return stream_lines(cast(io.BufferedIOBase, sys.stdin.buffer), _STDIN, options.encoding)
+def _checked(source: Source) -> Any:
+    if isinstance(source, str | os.PathLike):
+        return None if source == "-" else formats.existing_path(source)
+    return source
 
 
-def _is_media_file(file: Path | None) -> bool:
-    return file is not None and suffix_of(file) in SUFFIX_KINDS and not file.is_dir()
+def _is_media_file(source: Any) -> bool:
+    return isinstance(source, Path) and suffix_of(source) in SUFFIX_KINDS and not source.is_dir()
 
 
-def _file_inputs(file: Path | None, layout: TableSchema, options: ReadOptions) -> Iterator[list[Input]]:
-    (kind,) = layout.kinds
-    if file is None:
-        yield from _line_inputs(_standard_input(options), _STDIN, layout, options)
-    elif kind == "text" and extension(file) in fasta.SUFFIXES:
-        yield from _sequences(file_lines(file, options.encoding), str(file))
-    elif kind == "text" and extension(file) not in formats.STRUCTURED_SUFFIXES and not file.is_dir():
-        yield from _line_inputs(file_lines(file, options.encoding), str(file), layout, options)
-    else:
-        yield from (_inputs(records, kind) for records in record_parts(file, layout, options))
+def _parts(source: Any, schema: TableSchema, options: ReadOptions) -> Iterator[Records]:
+    if source is None:
+        blocks = stream_lines(cast(io.BufferedIOBase, sys.stdin.buffer), _STDIN, options.encoding)
+        return _line_parts(blocks, _STDIN, False, schema, options)
+    if isinstance(source, Path) and schema.kinds[0] == "text" and not source.is_dir():
+        is_fasta = extension(source) in fasta.SUFFIXES
+        if is_fasta or extension(source) not in formats.STRUCTURED_SUFFIXES:
+            return _line_parts(file_lines(source, options.encoding), str(source), is_fasta, schema, options)
+    return formats.record_parts(source, schema, options, PART_LINES)
 
 
 def is_batch(value: object) -> bool:
@@ -103,26 +120,38 @@ def is_batch(value: object) -> bool:
     return isinstance(value, Iterable) and not unordered_or_single
 
 
-def _line_inputs(
-    blocks: Iterator[list[str]], name: str, layout: TableSchema, options: ReadOptions
-) -> Iterator[list[Input]]:
-    """Parse blocks of lines as FASTA, JSONL or one input per line, as the first non-blank lines indicate."""
-    (kind,) = layout.kinds
+def _line_parts(
+    blocks: Iterator[list[str]], name: str, is_fasta: bool, schema: TableSchema, options: ReadOptions
+) -> Iterator[Records]:
+    """Parse blocks of lines as FASTA, CoNLL, JSONL or one input per line, as the first non-blank lines indicate."""
+    kind, known = schema.kinds[0], schema.names(options)
     top, blocks = _peek(blocks)
-    if kind == "text" and (fasta.is_fasta("", top) or (options.sequences and "".join(top[:1]).startswith(">"))):
-        yield from _sequences(blocks, name)
+    first = "".join(top[:1])
+    if kind == "text" and (is_fasta or fasta.is_fasta("", top) or (options.sequences and first.startswith(">"))):
+        for entries in fasta.entries(blocks, name):
+            yield Records([Record(entry.place, fasta.untagged(entry)) for entry in entries], name, "FASTA")
         return
-    is_jsonl, start = None, 1
-    for lines in blocks:
-        if is_jsonl is None:
-            is_jsonl = next((_is_json_input(line, layout, options) for line in lines if line.strip()), None)
+    if schema.per_token and conll.has_tags(top, options.labels):
+        yield from conll.conll_records(chain.from_iterable(blocks), name, "", schema, options, PART_LINES)
+        return
+    if any(count_names(first.split(delimiter), known) > 1 for delimiter in ",;\t"):
+        say(f"{name} starts like a table, but each line is read as one input; name a .csv or .tsv file instead")
+    names = {each.partition(".")[0] for each in (*schema.input_names, *options.listed("text_column"))}
+    is_jsonl, start = "question" in schema.extras or _is_json_input(first, names if kind == "text" else None), 1
+    for lines in (block[at : at + PART_LINES] for block in blocks for at in range(0, len(block), PART_LINES)):
         if is_jsonl:
-            yield _inputs(json_records(lines, name, layout, options, start).examples, kind)
-        elif kind == "text":
-            yield [split_fasttext(line)[0] if line.startswith(FASTTEXT_PREFIX) else line for line in lines]
+            yield from formats.table_records([jsonl_table(lines, name, schema, options, start)], schema, options)
         else:
-            yield [as_media(line, kind, f"{name}, line {number}") for number, line in enumerate(lines, start)]
+            places = (f"{name}, line {number}" for number in range(start, start + len(lines)))
+            records = [Record(place, _line_input(line, kind, place)) for place, line in zip(places, lines, strict=True)]
+            yield Records(records, name, "one input per line", kind=kind)
         start += len(lines)
+
+
+def _line_input(line: str, kind: Kind, place: str) -> Input:
+    if kind != "text":
+        return as_media(line, kind, place)
+    return formats.split_fasttext(line)[0] if line.startswith(formats.FASTTEXT_PREFIX) else line
 
 
 def _peek(blocks: Iterator[list[str]]) -> tuple[list[str], Iterator[list[str]]]:
@@ -131,29 +160,16 @@ def _peek(blocks: Iterator[list[str]]) -> tuple[list[str], Iterator[list[str]]]:
     top: list[str] = []
     for lines in blocks:
         read.append(lines)
-        top += islice(filter(str.strip, lines), 2)
+        top += islice(filter(str.strip, lines), 100)
         if len(top) != 1 or not top[0].startswith(">"):
             break
     return top, chain(read, blocks)
 
 
-def _sequences(blocks: Iterator[list[str]], name: str) -> Iterator[list[Input]]:
-    return ([fasta.untagged(entry) for entry in found] for found in fasta.entries(blocks, name))
-
-
-def _is_json_input(line: str, layout: TableSchema, options: ReadOptions) -> bool:
+def _is_json_input(line: str, names: set[str] | None) -> bool:
     """Whether a line is a JSON object with an input field. A text model reads any other JSON as plain text."""
     try:
         value = json.loads(line, strict=False)
     except ValueError, RecursionError:
         return False
-    names = (*layout.input_names, (options.text_column or "text").strip().casefold())
-    return isinstance(value, dict) and (
-        "text" not in layout.kinds or any(key.strip().casefold() in names for key in value)
-    )
-
-
-def _inputs(records: list[Record], kind: Kind) -> list[Input]:
-    if kind == "text":
-        return ["" if record.input is None else as_text(record.input, record.place) for record in records]
-    return [as_media("", kind, record.place) if record.input is None else record.input for record in records]
+    return isinstance(value, dict) and (names is None or any(key_of(key) in map(key_of, names) for key in value))

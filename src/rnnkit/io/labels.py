@@ -1,11 +1,102 @@
-"""Checks a data set's labels: refuses too few or too many, and points out spellings that look like mistakes."""
+"""Reads a data set's labels as what they stand for, refuses too few or too many, and points out likely mistakes."""
 
+import numbers
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from rnnkit import limits
 from rnnkit.errors import DataError
-from rnnkit.io.examples import show, show_all
+from rnnkit.io.examples import LabelType, ReadOptions, show, show_all
+from rnnkit.io.records import Record, Records
+from rnnkit.io.values import as_label, as_labels, canonical, is_list, is_missing, parsed, unwrapped
+
+_MISSING = frozenset(("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"))
+_SEPARATORS = ",;|#+/"
+
+
+def class_labels(records: Records, options: ReadOptions) -> list[tuple[str, ...] | None]:
+    """Return each record's labels, or None where it has none, and set the data set's `labels` and `label_type`."""
+    keys = [target if type(target := record.target) in (str, int) else _key(target) for record in records.examples]
+    firsts = dict(zip(reversed(keys), reversed(records.examples), strict=True))
+    distinct, names = {key: firsts[key] for key in dict.fromkeys(keys)}, label_names(options)
+    missing = _MISSING.difference(names, options.labels) if records.table and not records.table.typed else ()
+    cells = {key: _labels_in(record, options.label_separator, missing) for key, record in distinct.items()}
+    vectors = [list(map(canonical, each)) for each in cells.values() if each is not None]
+    width = len(vectors[0]) if vectors else 0
+    if width > 1 and all(len(each) == width and {*each} <= {"0", "1", "False", "True"} for each in vectors):
+        if len(names) != width:
+            record = next(distinct[key] for key, each in cells.items() if each)
+            raise DataError(
+                f"{record.target_place}: {show(record.target)} has a 0 or 1 for each of {width} labels; name them in "
+                f"order, as with --label-names {','.join(f'label{at + 1}' for at in range(width))}"
+            )
+        cells = {
+            key: each and [str(at) for at in range(width) if canonical(each[at]) in ("1", "True")]
+            for key, each in cells.items()
+        }
+    spellings = {canonical(label): label for label in options.labels}
+    labels: dict[Any, tuple[str, ...] | None] = dict.fromkeys(cells)
+    for key, each in cells.items():
+        if each is not None:
+            own = (named(label, names, distinct[key].target_place) for label in each)
+            labels[key] = tuple(dict.fromkeys(spellings.setdefault(canonical(label), label) for label in own))
+    records.labels = list(dict.fromkeys(label for each in labels.values() for label in each or ()))
+    records.label_type = "str" if names else label_type(record.target for record in distinct.values())
+    records.notes += label_notes(records.labels)
+    if options.label_separator is None and options.kind is None:
+        _check_joined(records, {labels[key]: count for key, count in Counter(keys).items()})
+    return list(map(labels.__getitem__, keys))
+
+
+def label_names(options: ReadOptions) -> list[str]:
+    """Return the names that --label-names gives one by one, or in one string with commas."""
+    names = options.listed("label_names")
+    return [as_label(name, "--label-names") for name in (names[0].split(",") if len(names) == 1 else names)]
+
+
+def named(label: str, names: Sequence[str], place: str) -> str:
+    """Replace a label that is a number by its name in `names`, which count from 0."""
+    if not names or not (number := canonical(label)).removeprefix("-").isdecimal():
+        return label
+    if len(number) > 9 or not 0 <= int(number) < len(names):
+        raise DataError(f"{place}: --label-names has names for 0 to {len(names) - 1}, but none for {show(label)}")
+    return names[int(number)]
+
+
+def label_type(targets: Iterable[Any]) -> LabelType:
+    """Tell whether labels, or lists of them, were all given as integers or all as booleans."""
+    lists = (target if is_list(target) or isinstance(target, set) else [target] for target in targets)
+    values = [value for each in lists for value in each if not is_missing(value)]
+    if flags := [isinstance(value, bool | np.bool_) for value in values].count(True):
+        return "bool" if flags == len(values) else "str"
+    return "int" if values and all(isinstance(value, numbers.Real) and value % 1 == 0 for value in values) else "str"
+
+
+def _key(target: Any) -> tuple[str]:
+    return (repr(target.tolist() if hasattr(target, "tolist") else target),)
+
+
+def _labels_in(record: Record, separator: str | None, missing: Collection[str]) -> list[str] | None:
+    target, place = record.target, record.target_place
+    if is_missing(target) or (isinstance(target, str) and target.strip() in missing):
+        return None
+    labels = as_labels(target, place, separator)
+    return [as_label(unwrapped(parsed(target, place)), place)] if labels is None else labels
+
+
+def _check_joined(records: Records, counts: Mapping[tuple[str, ...] | None, int]) -> None:
+    """Stop if over a tenth of the examples have a label that is other labels joined. Point out fewer in a note."""
+    known = set(records.labels)
+    for separator in _SEPARATORS:
+        parts = {label: {part.strip() for part in label.split(separator)} for label in records.labels}
+        if joined := [label for label, own in parts.items() if len(own) > 1 and own <= known]:
+            advice = f"{show(joined[0])} looks like several labels; to split it, give --label-separator '{separator}'"
+            if 10 * sum(counts.get((label,), 0) for label in joined) > len(records.examples):
+                raise DataError(f"{records.name}: {advice}, or give an empty separator to keep it whole")
+            records.notes.append(advice)
 
 
 def require_classes(labels: Iterable[str], name: str) -> None:
@@ -37,18 +128,9 @@ def unseen_labels(known: Iterable[str], found: Iterable[str]) -> list[str]:
 
 
 def label_notes(labels: Iterable[str]) -> list[str]:
-    """Warn of likely mistakes: labels that differ only in case, or one label that looks like several joined."""
-    distinct = dict.fromkeys(labels)
+    """Point out labels that differ only in case."""
     spellings = defaultdict(list)
-    for label in distinct:
+    for label in labels:
         spellings[label.casefold()].append(label)
-    notes = [
-        f"labels that differ only in case are kept apart: {show_all(twins)}"
-        for twins in spellings.values()
-        if len(twins) > 1
-    ][:10]
-    for separator in ",;|":
-        parts = {label: [part.strip() for part in label.split(separator)] for label in distinct if separator in label}
-        if joined := next((label for label in parts if all(part in distinct for part in parts[label])), None):
-            notes.append(f"{show(joined)} is read as one label; for several, give --label-separator '{separator}'")
-    return notes
+    twins = [each for each in spellings.values() if len(each) > 1]
+    return [f"labels that differ only in case are kept apart: {show_all(each)}" for each in twins[:10]]

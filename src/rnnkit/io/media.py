@@ -17,7 +17,7 @@ import numpy as np
 
 from rnnkit.errors import DataError
 from rnnkit.io.arrays import ARRAY_SUFFIXES, as_series, load_array
-from rnnkit.io.examples import Kind, Media, ReadOptions, show
+from rnnkit.io.examples import Kind, Media, ReadOptions, Segment, show
 from rnnkit.io.images import MULTI_FRAME_SUFFIXES, is_animated, is_image, pixels_of
 
 _SUFFIXES: dict[Kind, str] = {
@@ -50,10 +50,10 @@ _NUMBERS_IN_A_CELL = re.compile(r"\[[\s\[]*[-+.\dnN].*\]|[-+.\d][-+.\deE]*([\s,;
 
 
 def is_media(value: object) -> bool:
-    """Whether a value is a Path, an array of numbers, or samples with their rate."""
+    """Whether a value is a Path, a segment, an array of numbers, or samples with their rate."""
     if isinstance(value, np.ndarray):
         return value.ndim > 0 and value.dtype.kind in "biuf"
-    return isinstance(value, Path) or _is_recording(value)
+    return isinstance(value, Path | Segment) or _is_recording(value)
 
 
 def as_media(value: Any, kind: Kind, place: str, folder: Path = Path()) -> Media:
@@ -64,6 +64,8 @@ def as_media(value: Any, kind: Kind, place: str, folder: Path = Path()) -> Media
         return as_series(_cell_numbers(value.strip()), place)
     if isinstance(value, str | os.PathLike):
         return _as_path(value, kind, place, folder)
+    if isinstance(value, Segment) and kind == "audio":
+        return value
     if _is_recording(value):
         if kind == "audio":
             return np.asarray(value[0]), int(value[1])
@@ -180,7 +182,7 @@ def _plain_kind(value: Any, series: bool) -> Kind | None:
         if series and isinstance(value, str) and _NUMBERS_IN_A_CELL.fullmatch(value.strip()):
             return "series"
         return None if suffix in (*ARRAY_SUFFIXES, ".gif") else SUFFIX_KINDS.get(suffix, "text")
-    if _is_recording(value):
+    if isinstance(value, Segment) or _is_recording(value):
         return "audio"
     if is_image(value):
         return "image"

@@ -3,8 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +14,9 @@ from rnnkit.io import fasta, formats
 from rnnkit.io.examples import (
     BROKEN,
     DEFAULT_OPTIONS,
+    MEMORY,
     Dataset,
+    Fields,
     Input,
     Keyworded,
     Labelled,
@@ -22,16 +25,28 @@ from rnnkit.io.examples import (
     Source,
     Tagged,
     Text,
+    collector_paused,
     show,
     show_all,
 )
 from rnnkit.io.files import extension, files_under, read_lines
-from rnnkit.io.labels import label_notes
+from rnnkit.io.labels import class_labels, label_names, label_notes, label_type, named
 from rnnkit.io.media import is_media
-from rnnkit.io.records import MEMORY, Record, TableSchema, is_list
+from rnnkit.io.records import Record, Records
 from rnnkit.io.schemes import Scheme, stray_tags
-from rnnkit.io.series import load_series
-from rnnkit.io.values import as_label, as_labels, as_number, as_text, as_tokens, has_decimal_commas, is_missing
+from rnnkit.io.table import TableSchema
+from rnnkit.io.values import (
+    as_label,
+    as_labels,
+    as_number,
+    as_text,
+    as_tokens,
+    canonical,
+    has_decimal_commas,
+    is_list,
+    is_missing,
+    parsed,
+)
 
 _TOTALS = ("total", "total:", "grand total", "sum", "合计")
 
@@ -42,12 +57,23 @@ class SkipError(Exception):
 
 def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Tagged]:
     """Read sentences with one tag per token, or series with one tag per frame."""
-    known = cache(lambda tag: as_label(tag, ""))
+    return tagged_examples(formats.read_records(source, formats.TAGGED, options), options, label_names(options))
+
+
+def tagged_examples(records: Records, options: ReadOptions, names: list[str]) -> Dataset[Tagged]:
+    """Validate records of tokens or frames and their tags. `names` are those of tags that are numbers."""
+    spellings = {canonical(tag): tag for tag in options.labels}
+
+    def as_tag(value: Any, place: str) -> str:
+        tag = named(as_label(value, place), names, place)
+        return spellings.setdefault(canonical(tag), tag)
+
+    known = cache(lambda tag: as_tag(tag, ""))
     places: list[str] = []
 
     def series(record: Record) -> Any:
         try:
-            return load_series(record.input)
+            return formats.load_series(record.input)
         except DataError as error:
             if options.kind is not None or len(records.examples) == 1:
                 raise
@@ -55,53 +81,61 @@ def read_tagged(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
             raise SkipError(BROKEN) from error
 
     def example(record: Record) -> Tagged:
-        tokens = series(record) if is_media(record.input) else as_tokens(record.input, record.place)
-        if not is_list(record.target):
-            raise DataError(f"{record.place}: expected a list of tags, found {show(record.target)}")
-        if len(tokens) != len(record.target):
-            counts = f"{len(tokens)} {unit}(s), found {len(record.target)}"
-            raise DataError(f"{record.place}: expected a tag for each of {counts}")
+        tokens = series(record) if is_media(record.input) else as_tokens(record.input, record.input_place)
+        place, written = record.target_place, parsed(record.target, record.target_place)
+        if not is_list(written):
+            raise DataError(f"{place}: expected a list of tags, found {show(written)}")
+        if len(tokens) != len(written):
+            raise DataError(f"{place}: expected a tag for each of {len(tokens)} {unit}(s), found {len(written)}")
         if not len(tokens):
             raise SkipError(f"no {unit}s")
         try:
-            tags = list(map(known, record.target))
+            tags = list(map(known, written))
         except DataError, TypeError:
-            tags = [as_label(tag, record.place) for tag in record.target]  # raises, with the place
+            tags = [as_tag(tag, place) for tag in written]  # raises, with the place
         places.append(record.place)
         return Tagged(tokens, tags, None if is_missing(record.label) else as_label(record.label, record.place))
 
-    records = formats.read_records(source, formats.TAGGED, options)
     unit = "token" if records.kind == "text" else "step"
     dataset = convert(records, example, formats.TAGGED)
+    dataset.labels = list(spellings.values())
+    if unit == "step" and not names:
+        dataset.label_type = label_type(record.target for record in records.examples)
+    elif not (names or options.kind or records.upper_case) and all(map(str.isdecimal, spellings)):
+        raise DataError(
+            f"{places[0]}: the tags are numbers, which do not tell spans from the tokens outside them; give their "
+            "names from 0 on, separated by commas, with --label-names (such as O,B-PER,I-PER)"
+        )
     _check_tags(dataset, places)
     return dataset
 
 
+@collector_paused()
 def read_labelled(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Labelled]:
     """Read classification examples: texts or media, each with one label or a list of labels."""
+    records = formats.read_records(source, formats.LABELLED, options)
+    targets = iter(class_labels(records, options))
 
     def example(record: Record) -> Labelled:
-        text = input_of(record)
-        labels = as_labels(record.target, record.place, options.label_separator)
-        if labels is None and is_missing(record.target):
+        labels, input = next(targets), input_of(record)
+        if labels is None:
             raise SkipError("no label")
-        return Labelled(text, (as_label(record.target, record.place),) if labels is None else tuple(labels))
+        return Labelled(input, labels)
 
-    dataset = convert(formats.read_records(source, formats.LABELLED, options), example, formats.LABELLED)
-    dataset.notes += label_notes(label for example in dataset.examples for label in example.labels)
-    return dataset
+    return convert(records, example, formats.LABELLED)
 
 
+@collector_paused()
 def read_scored(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Scored]:
     """Read regression examples: texts or media, each with a number."""
     records = formats.read_records(source, formats.SCORED, options)
-    decimal_comma = has_decimal_commas(records.examples)
+    decimal_comma = has_decimal_commas(record.target for record in records.examples)
     if decimal_comma:
         records.notes.append("numbers have decimal commas")
 
     def example(record: Record) -> Scored:
         text = input_of(record)
-        value = as_number(record.target, record.place, decimal_comma)
+        value = as_number(record.target, record.target_place, decimal_comma)
         if value is None:
             raise SkipError("no number")
         if record is records.examples[-1] and records.name != MEMORY and str(text).casefold() in _TOTALS:
@@ -116,15 +150,15 @@ def read_keyworded(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Da
 
     def example(record: Record) -> Keyworded:
         text = _text(record)
-        keywords = as_labels(record.target, record.place, options.label_separator)
+        keywords = as_labels(record.target, record.target_place, options.label_separator)
         if keywords is None and is_missing(record.target):
             raise SkipError("no keywords")
         if keywords is None:
             raise DataError(
-                f"{record.place}: expected a list of keywords, found {show(record.target)}; "
+                f"{record.target_place}: expected a list of keywords, found {show(record.target)}; "
                 "if one string holds them all, say what separates them with --label-separator"
             )
-        return Keyworded(text if isinstance(text, str) else " ".join(text), keywords)
+        return Keyworded(text if isinstance(text, str) else " ".join(text), list(dict.fromkeys(keywords)))
 
     return convert(formats.read_records(source, formats.KEYWORDED, options), example, formats.KEYWORDED)
 
@@ -139,7 +173,7 @@ def read_stream(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
     if isinstance(source, str | os.PathLike) and extension(Path(source)) not in fasta.SUFFIXES:
         path = formats.existing_path(source)
         texts = {file: "\n".join([*read_lines(file, options.encoding), ""]) for file in files_under(path)}
-        records = Dataset([Record(str(file), text) for file, text in texts.items()], str(path), "running text")
+        records = Records([Record(str(file), text) for file, text in texts.items()], str(path), "running text")
     else:
         records = formats.read_records(source, formats.UNLABELLED, options)
 
@@ -153,30 +187,39 @@ def read_stream(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
 
 def input_of(record: Record) -> Input:
     """Return a record's media or its validated text. Raises `SkipError` if it has neither."""
-    return cast(Input, record.input) if is_media(record.input) else _text(record)
+    if type(input := record.input) is str and input.isascii() and not input.isspace() and input:  # the usual case
+        return input.strip(" \t")
+    if isinstance(input, Fields):
+        if not any(input.texts) and all(value is None for value in input.features.values()):
+            raise SkipError("no text")
+        return input
+    return cast(Input, input) if is_media(input) else _text(record)
 
 
 def _text(record: Record) -> Text:
     if is_missing(record.input):
         raise SkipError("no text")
-    text = as_text(record.input, record.place)
+    text = as_text(record.input, record.input_place)
     if not text:
         raise SkipError("no text")
     return text.strip(" \t") if isinstance(text, str) else text
 
 
-def convert[E](records: Dataset[Record], example: Callable[[Record], E], layout: TableSchema) -> Dataset[E]:
+def convert[E](records: Records, example: Callable[[Record], E], schema: TableSchema) -> Dataset[E]:
     """Validate records into examples by calling `example` on each, and count skips. Raises if none is left."""
-    dataset = cast(Dataset[E], replace(records, examples=[]))
-    for record in records.examples:
+    dataset = Dataset[E](**{each.name: getattr(records, each.name) for each in fields(Dataset)} | {"examples": []})
+    kept = [True] * len(records.examples)
+    for index, record in enumerate(records.examples):
         try:
             dataset.examples.append(example(record))
         except SkipError as reason:
             dataset.skipped[str(reason).replace("no text", f"no {records.kind}")] += 1
+            kept[index] = False
+    dataset.groups = records.groups and list(compress(records.groups, kept))
     if not dataset.examples:
         reasons = "".join(f"; skipped {count:,} ({reason})" for reason, count in dataset.skipped.items())
-        named = dataset.notes if dataset.skipped[BROKEN] else []
-        raise DataError("\n".join([f"{dataset.name}: no examples{reasons}", *named, layout.expected]))
+        broken = dataset.notes if dataset.skipped[BROKEN] else []
+        raise DataError("\n".join([f"{dataset.name}: no examples{reasons}", *broken, schema.expected]))
     return dataset
 
 

@@ -1,25 +1,25 @@
-"""Records, which are unvalidated inputs and targets, and their parsers for JSON, fastText and examples in memory."""
+"""Turns the rows of a table into records, which are inputs and targets that a task has yet to validate."""
 
-import json
-import os
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum
-from pathlib import Path
+from itertools import compress, count, pairwise, repeat
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rnnkit.errors import DataError
-from rnnkit.io.examples import Dataset, Kind, ReadOptions, show, show_all
-from rnnkit.io.media import MEDIA_KINDS, as_media, is_media, kind_of, media_column, resolve_kind, wanted_kinds
+from rnnkit.io.examples import Dataset, Fields, Kind, ReadOptions, show, show_all
+from rnnkit.io.paths import inputs_in, texts_in
+from rnnkit.io.roles import Roles, flags
+from rnnkit.io.table import Column, Table, TableSchema, TargetType, key_of
+from rnnkit.io.values import as_label, as_number, as_text, canonical, cell_text, has_decimal_commas, is_missing, parsed
 
-MEMORY = "examples in memory"
-_SEGMENT_STARTS = ("start", "offset", "start_time", "begin")
-FASTTEXT_PREFIX = "__label__"
-_FASTTEXT_LABEL = re.compile(rf"(?<![^ \t]){FASTTEXT_PREFIX}([^ \t]*)[ \t]*")
+_NO_EXTRAS: Mapping[str, Any] = MappingProxyType({})
+_FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True) | dict.fromkeys(("0", "false", "no", "n", ""), False)
 
 
 class Record(NamedTuple):
@@ -29,218 +29,143 @@ class Record(NamedTuple):
     input: Any
     target: Any = None
     label: Any = None  # of a whole tagged sentence
-    extras: Mapping[str, Any] = MappingProxyType({})  # unvalidated values of the fields in `TableSchema.extras`
+    extras: Mapping[str, Any] = _NO_EXTRAS  # the cells of the columns in `TableSchema.extras`
+    columns: tuple[str, str] = ("", "")  # what locates the input and the target within the row
+
+    @property
+    def input_place(self) -> str:
+        return self.place + self.columns[0]
+
+    @property
+    def target_place(self) -> str:
+        return self.place + self.columns[1]
 
 
-class TargetType(Enum):
-    """The type of target that a task predicts."""
+@dataclass
+class Records(Dataset[Record]):
+    """Records, with the table that they come from, if any."""
 
-    NONE = "nothing"
-    CLASS = "label"
-    NUMBER = "number"
-    PHRASES = "keywords"
-    TAGS = "tags"
-    TEXT = "text"
+    table: Table | None = None
+    steps: NDArray[Any] | None = None
+    """Where several rows make one record, (rows, 2) indices: of each row's record, and of its token or time step."""
 
-
-@dataclass(frozen=True)
-class TableSchema:
-    """The column names and the types of input and target that a task reads. Names are lower-case, preferred first."""
-
-    target: TargetType
-    input_names: tuple[str, ...]
-    target_names: tuple[str, ...]
-    expected: str  # the formats, with an example, for messages
-    kinds: tuple[Kind, ...] = ("text",)
-    extras: tuple[str, ...] = ()  # further fields or columns to read where they exist
-    in_order: bool = False  # whether, of two columns that no name tells apart, the first is the input
-
-    def extras_among(self, names: Iterable[Any]) -> dict[str, Any]:
-        """Find the task's optional columns among `names`, as a dict from lower-case name to the name as written."""
-        wanted = self.extras + (_SEGMENT_STARTS if "audio" in self.kinds else ())
-        return {key: name for name in names if (key := str(name).strip().casefold()) in wanted}
+    @classmethod
+    def of(cls, table: Table, roles: Roles, kind: Kind = "text") -> Self:
+        name = table.format + ("" if roles.row == "example" else f" with one {roles.row} per row")
+        notes = [*table.notes, *roles.notes]
+        return cls([], table.name, name, notes, table.skipped.copy(), kind, groups=group_names(roles), table=table)
 
 
-def is_list(value: object) -> bool:
-    """Whether a value is an ordered collection; a string is not one."""
-    if isinstance(value, np.ndarray):
-        return value.ndim > 0
-    return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
-
-
-def with_kind(dataset: Dataset[Record], column: object, layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
-    """Set `dataset.kind` (text, audio, ...) from its inputs, and convert any media to paths or arrays in place."""
-    if not dataset.examples:
-        return dataset
-    folder, inputs = Path(dataset.name).parent, [record.input for record in dataset.examples]
-    wanted = wanted_kinds(layout.kinds, options)
-    found = kind_of(column, inputs, wanted, folder)
-    if list(wanted) == ["text"] and isinstance(inputs[0], str) and not _names_media(column, inputs, folder):
-        found = "text"  # file names can be texts too
-    dataset.kind = resolve_kind(found, layout.kinds, options, dataset.name)
-    for index, (place, value, *_) in enumerate(dataset.examples):
-        if dataset.kind != "text":
-            blank = value is None or isinstance(value, float) or (isinstance(value, str) and not value.strip())
-            media = None if blank else as_media(value, dataset.kind, place, folder)
-            dataset.examples[index] = dataset.examples[index]._replace(input=media)
-        elif type(value) is not str and is_media(value):
-            raise DataError(f"{place}: expected text or a list of tokens, found {show(value)}")
-    if dataset.kind != "text":
-        _refuse_segments(dataset.examples)
-    return dataset
-
-
-def _refuse_segments(records: list[Record]) -> None:
-    starts: dict[Path, list[Any]] = {}
-    for record in (record for record in records if isinstance(record.input, Path)):
-        start = [record.extras.get(name) for name in _SEGMENT_STARTS]
-        if starts.setdefault(record.input, start) != start:
-            raise DataError(
-                f"{record.place}: expected a file for each example, found another segment of {show(record.input)}; "
-                "files are read whole, so cut them first"
-            )
-
-
-def _names_media(column: object, inputs: list[Any], folder: Path) -> bool:
-    return str(column).strip().casefold() in MEDIA_KINDS or os.path.isfile(folder / inputs[0])
-
-
-def memory_records(examples: Iterable[Any], layout: TableSchema, options: ReadOptions) -> Dataset[Record]:
-    """Parse examples in memory: `(input, target)` pairs, bare inputs if there is no target, or dicts as in JSONL."""
-    shape = "inputs" if layout.target is TargetType.NONE else f"(input, {layout.target.value}) pairs"
-    if not isinstance(examples, Iterable) or isinstance(examples, Mapping | bytes) or hasattr(examples, "columns"):
-        raise DataError(f"expected a path or a list of {shape}, found a {type(examples).__name__}")
-    placed = [(f"example {number}", example) for number, example in enumerate(examples, 1)]
-    if placed and isinstance(placed[0][1], Mapping):
-        return _object_records(placed, MEMORY, "dicts", layout, options)
-    if layout.target is TargetType.NONE:
-        return with_kind(Dataset([Record(*each) for each in placed], MEMORY, shape), "", layout, options)
-    sizes = (2, 3) if layout.target is TargetType.TAGS else (2,)
-    for place, example in placed:
-        if not is_list(example) or len(example) not in sizes:
-            raise DataError(f"{place}: expected one of a list of {shape}, found {show(example)}")
-    records = [Record(place, *example) for place, example in placed]
-    return with_kind(Dataset(records, MEMORY, shape), "", layout, options)
-
-
-def json_records(
-    lines: list[str], name: str, layout: TableSchema, options: ReadOptions, start: int = 1
-) -> Dataset[Record]:
-    """Parse JSONL, or one JSON array of objects. `start` is the line number of the first of `lines`.
-
-    Where there is no target, a blank line is a record without an input, so that results stay aligned with the lines.
-    """
-    if next((line for line in lines if line.strip()), "").lstrip().startswith("["):
-        values = _parse_json("\n".join(lines), name, start)
-        placed = [(f"{name}, item {number}", value) for number, value in enumerate(values, 1)]
-        return _object_records(placed, name, "JSON", layout, options)
-    numbered = [(number, line) for number, line in enumerate(lines, start) if line.strip()]
-    placed = [(f"{name}, line {number}", _parse_json(line, name, number)) for number, line in numbered]
-    dataset = _object_records(placed, name, "JSONL", layout, options)
-    if layout.target is TargetType.NONE:
-        filled, blank = iter(dataset.examples), dict.fromkeys(layout.extras)
-        dataset.examples = [
-            next(filled) if line.strip() else Record(f"{name}, line {number}", None, extras=blank)
-            for number, line in enumerate(lines, start)
-        ]
-    return dataset
-
-
-def split_fasttext(line: str) -> tuple[str, list[str]]:
-    """Split a line in fastText's format into its text and its labels."""
-    return _FASTTEXT_LABEL.sub("", line).strip(" \t"), _FASTTEXT_LABEL.findall(line)
-
-
-def fasttext_records(lines: list[str], name: str) -> Dataset[Record]:
-    """Parse fastText's format: one example per line, with `__label__` before each label."""
-    records = []
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            text, labels = split_fasttext(line)
-            target = labels if len(labels) > 1 else next(iter(labels), None)
-            records.append(Record(f"{name}, line {number}", text, target))
-    return Dataset(records, name, "fastText lines")
-
-
-def _parse_json(text: str, name: str, first_line: int) -> Any:
-    try:
-        return json.loads(text, strict=False)
-    except json.JSONDecodeError as error:
-        place = f"{name}, line {first_line + error.lineno - 1}"
-        raise DataError(f"{place}: expected one JSON object per line; {error.msg} (column {error.colno})") from error
-    except (RecursionError, ValueError) as error:
-        raise DataError(f"{name}, line {first_line}: expected one JSON object per line; {error}") from error
-
-
-def _object_records(
-    placed: list[tuple[str, Any]], name: str, format_name: str, layout: TableSchema, options: ReadOptions
-) -> Dataset[Record]:
-    dataset: Dataset[Record] = Dataset([], name, format_name)
-    for place, value in placed:
-        if not isinstance(value, Mapping):
-            raise DataError(f"{place}: expected an object with named fields, found {show(value)}\n{layout.expected}")
-    if not placed:
-        return dataset
-    keys = list(dict.fromkeys(key for _, value in placed for key in value))
-    media = _media_key(keys, [value for _, value in placed[:1000]], name, layout, options)
-    if layout.in_order and not media and len(keys) == 2 and _has_no_names(keys, layout, options):
-        picked = keys[: 1 if layout.target is TargetType.NONE else 2]
-    else:
-        picked = _picked_keys(keys, media, name, layout, options)
-    label = next((key for key in keys if key in ("label", "intent") and key not in picked), None)
-    extras = layout.extras_among(keys)
-    dataset.format += f" (fields {show_all(picked)})"
-    for place, value in placed:
-        if missing := [key for key in picked if key not in value]:
-            raise DataError(f"{place}: expected the field {show(missing[0])}, found {show_all(value) or 'none'}")
-        record = Record(place, *(value[key] for key in picked))
-        if extras:
-            record = record._replace(extras={extra: value[key] for extra, key in extras.items() if key in value})
-        dataset.examples.append(record._replace(label=value.get(label)) if layout.target is TargetType.TAGS else record)
-    return with_kind(dataset, picked[0], layout, options)
-
-
-def _has_no_names(keys: list[Any], layout: TableSchema, options: ReadOptions) -> bool:
-    known = (*layout.input_names, *layout.target_names, "id")
-    picks = options.text_column, options.label_column
-    return picks == (None, None) and not any(str(key).strip().casefold() in known for key in keys)
-
-
-def _picked_keys(keys: list[Any], media: Any, name: str, layout: TableSchema, options: ReadOptions) -> list[Any]:
-    """Return the key of the input field and, if the task has a target, the key of the target field."""
-    picked = [media or _pick_key(keys, layout.input_names, options.text_column, "--text-column", name, layout)]
-    if layout.target is TargetType.NONE:
-        return picked
-    if media and len(keys) == 2 and options.label_column is None:
-        return picked + [key for key in keys if key != media]
-    return [*picked, _pick_key(keys, layout.target_names, options.label_column, "--label-column", name, layout)]
-
-
-def _media_key(
-    keys: list[Any], objects: list[Mapping[Any, Any]], name: str, layout: TableSchema, options: ReadOptions
-) -> Any:
-    """Return the name of the JSON field that holds audio, video, series or images, or None if there is none."""
-    if options.text_column is not None:
-        return None
-    fields = [key for key in keys if str(key).strip().casefold() not in (*layout.target_names, *layout.extras)]
-    has_text = any(str(key).strip().casefold() in layout.input_names for key in keys)
-    columns = [[each.get(key) for each in objects] for key in fields]
-    kinds = wanted_kinds(layout.kinds, options)
-    index = media_column(fields, columns, kinds, has_text and "text" in kinds, Path(name).parent)
-    if index is None and not has_text:
-        return next((key for key in fields if key in MEDIA_KINDS), None)
-    return None if index is None else fields[index]
-
-
-def _pick_key(
-    keys: list[Any], names: tuple[str, ...], chosen: str | None, flag: str, name: str, layout: TableSchema
-) -> Any:
-    wanted = names if chosen is None else (str(chosen).strip().casefold(),)
-    for group in (wanted[:1], wanted[1:]):
-        matches = [key for key in keys if str(key).strip().casefold() in group]
-        if len(matches) == 1:
-            return matches[0]
-    raise DataError(
-        f"{name}: expected one field named {show(wanted[0])}, found {show_all(keys) or 'none'}; "
-        f"pick one with {flag}\n{layout.expected}"
+def row_records(table: Table, roles: Roles, schema: TableSchema, options: ReadOptions) -> Records:
+    """Make a record from each row."""
+    _require_fields(table, roles["input"] + roles["label"][:1] * (schema.target is not TargetType.NONE))
+    records = Records.of(table, roles)
+    records.kind, inputs = inputs_in(table, roles, schema, options, records.notes)
+    if roles["input"][1:] or roles["feature"]:
+        if records.kind != "text":
+            raise DataError(f"{table.name}: further columns can be read only beside text, not beside {records.kind}")
+        inputs = _fields(table, roles, options)
+    elif schema.per_token and records.kind == "text" and not table.typed and roles["input"][0].shape == "list":
+        inputs = [parsed(cell, table.place(row, roles["input"][0])) for row, cell in enumerate(inputs)]
+    targets = targets_in(table, roles, schema)
+    if schema.target is TargetType.TEXT:
+        targets = texts_in(table, roles["label"][0], options)
+    extras = {name: roles[name][0].cells for name in schema.extras if roles[name]}
+    where = [f", column {own[0]}" if own and own[0].key else "" for own in (roles["input"], roles["label"])]
+    prefix = table.row_prefix
+    parts = (
+        [f"{prefix}{line}" for line in table.lines],
+        inputs,
+        targets,
+        next((column.cells for column in roles["label of the whole"]), repeat(None)),
+        [dict(zip(extras, row, strict=True)) for row in zip(*extras.values(), strict=True)] or repeat(_NO_EXTRAS),
+        repeat(tuple(where)),
     )
+    records.examples = list(map(tuple.__new__, repeat(Record), zip(*parts, strict=False)))  # type: ignore[arg-type]
+    for column in roles["verdict"]:
+        kept = [is_missing(cell) or key_of(cell).startswith("accept") for cell in column.cells]
+        records.skipped.update([f"not accepted in {column}; {flags('ignore', column)} keeps them"] * kept.count(False))
+        records.examples = list(compress(records.examples, kept))
+        records.groups = records.groups and list(compress(records.groups, kept))
+    return records
+
+
+def token_records(table: Table, roles: Roles, schema: TableSchema) -> Records:
+    """Make a sentence from each run of rows with one id. A row with an empty id continues the sentence."""
+    if not roles["id"]:
+        advice = "give the column that tells the sentences apart with --id-column"
+        raise DataError(f"{table.name}: cannot read a table of tokens without sentences; {advice}\n{schema.expected}")
+    ids = list(zip(*(map(cell_text, column.cells) for column in roles["id"]), strict=True))
+    marked = [row for row, own in enumerate(ids) if not row or "".join(own).strip()]
+    starts = marked[:1] + [row for before, row in pairwise(marked) if ids[row] != ids[before]]
+    tokens, tags = list(map(cell_text, roles["input"][0].cells)), targets_in(table, roles, schema)
+    records, groups = Records.of(table, roles), group_names(roles)
+    for start, end in pairwise([*starts, len(ids)]):
+        label = next((column.cells[start] for column in roles["label of the whole"]), None)
+        records.examples.append(Record(table.place(start), tokens[start:end], tags[start:end], label))
+    records.groups = groups and [groups[start] for start in starts]
+    lengths = np.diff([*starts, len(ids)])
+    records.steps = np.stack(
+        [np.arange(len(starts)).repeat(lengths), np.arange(len(ids)) - np.repeat(starts, lengths)], 1
+    )
+    return records
+
+
+def targets_in(table: Table, roles: Roles, schema: TableSchema) -> Sequence[Any]:
+    """Return each row's target: its cell or, of several columns of 0 and 1, the names of those that are set."""
+    if schema.target is TargetType.NONE:
+        return [None] * len(table.lines)
+    if len(columns := roles["label"]) == 1:
+        return columns[0].cells
+    targets: list[list[str]] = [[] for _ in table.lines]
+    for column in columns:
+        for row, cell in enumerate(column.cells):
+            if (is_set := _FLAGS.get(canonical(cell_text(cell).strip()).lower())) is None:
+                raise DataError(f"{table.place(row, column)}: expected 0 or 1 in each label column, found {show(cell)}")
+            targets[row] += [column.name or str(column)] * is_set
+    return targets
+
+
+def numbers_in(table: Table, column: Column) -> NDArray[np.float64]:
+    """Parse a column of finite numbers, with NaN for a missing one."""
+    with suppress(ValueError, TypeError, OverflowError):
+        if (numbers := np.array(column.cells, np.float64)).ndim == 1 and not np.isinf(numbers).any():
+            return numbers
+    comma = has_decimal_commas(column.cells) or ("semicolons" in table.format and "." not in "".join(column.cells))
+    return np.array([as_number(cell, table.place(row, column), comma) for row, cell in enumerate(column.cells)], float)
+
+
+def numbered(columns: Sequence[Any], rows: int) -> NDArray[np.int64]:
+    """Number the distinct rows of these columns in order of appearance, and return each row's number."""
+    numbers: defaultdict[Any, int] = defaultdict(count().__next__)
+    keys = zip(*(map(str.strip, map(str, cells)) for cells in columns), strict=True) if columns else repeat((), rows)
+    return np.fromiter(map(numbers.__getitem__, keys), np.int64)
+
+
+def group_names(roles: Roles) -> list[str | None] | None:
+    return next(([cell_text(cell).strip() or None for cell in column.cells] for column in roles["group"]), None)
+
+
+def _require_fields(table: Table, columns: list[Column]) -> None:
+    """Refuse a JSON object that has other fields, but not these: it may spell them in another way."""
+    for column in columns if table.objects else ():
+        for row in (row for row, cell in enumerate(column.cells) if cell is None and "." not in column.name):
+            if (fields := (table.objects or ())[row]) and column.name not in fields:
+                raise DataError(f"{table.place(row)}: expected the field {column}, found {show_all(fields)}")
+
+
+def _fields(table: Table, roles: Roles, options: ReadOptions) -> list[Fields]:
+    """Combine the text and feature columns. A feature is a number if most of its cells are, and else a category."""
+
+    def cells(column: Column, convert: Any, empty: Any) -> list[Any]:
+        rows = enumerate(column.cells)
+        return [empty if is_missing(cell) else convert(cell, table.place(row, column)) for row, cell in rows]
+
+    texts = zip(*(cells(column, as_text, "") for column in roles["input"]), strict=True)
+    features = {}
+    for name, column in zip(options.listed("feature_column"), roles["feature"], strict=True):
+        if column.shape == "number" if options.numbers is None else name in options.numbers:
+            features[name] = [None if np.isnan(each) else each for each in numbers_in(table, column).tolist()]
+        else:
+            features[name] = cells(column, lambda cell, place: canonical(as_label(cell, place)), None)
+    return [Fields(own, {name: values[row] for name, values in features.items()}) for row, own in enumerate(texts)]

@@ -49,7 +49,9 @@ _SCHEMES = {
     "IOE2": _Letters("I", "I", "E", "E"),
 }
 _OPENING, _CLOSING, _PREFIXES = frozenset("BSUW"), frozenset("ELSUW"), frozenset("BIMELSUW")
-_STYLES = ("B-*", "B_*", "b-*", "*-B")  # how the prefix B and a label * are written
+_FORMS = [form.replace("-", joint) for joint in "-_.:" for form in ("B-*", "b-*", "*-B", "*-b")]
+_STYLES = [form + outside for outside in ("", " -", " _") for form in _FORMS]
+"""How the prefix B and a label * are written and, after a space, what stands for O."""
 _OUTSIDE = ("O", "")
 
 
@@ -74,7 +76,7 @@ class Scheme:
         for (_, tag), count in pairs.items():
             if tag is not None:
                 counts[tag] += count
-        for style in _STYLES:
+        for style in (style for style in _STYLES if len(style) == 3 or style[4] in counts):
             parsed = {tag: _parse(tag, style) for tag in counts}
             if kind := _best_kind(pairs, parsed):
                 return cls(kind if style == _STYLES[0] else f"{kind} {style}")
@@ -158,11 +160,11 @@ def stray_tags(tags: Collection[str]) -> list[str]:
 @lru_cache(maxsize=1 << 14)
 def _parse(tag: str, style: str) -> tuple[str, str] | None:
     """Split a tag into its prefix and label, or return None if it is not written in this style."""
-    if tag == "O" or (tag == "o" and style == "b-*"):
+    if tag == "O" or (style != RUNS and (tag == style[4:] != "" or (tag == "o" and style.islower()))):
         return _OUTSIDE
     if style == RUNS:
         return "I", tag
-    letter, joint, label = (tag[-1:], tag[-2:-1], tag[:-2]) if style == "*-B" else (tag[:1], tag[1:2], tag[2:])
+    letter, joint, label = (tag[-1:], tag[-2:-1], tag[:-2]) if style[0] == "*" else (tag[:1], tag[1:2], tag[2:])
     well_joined = len(tag) == 1 or (joint == style[1] and label != "")
     if well_joined and letter.upper() in _PREFIXES and letter.islower() == style.islower():
         return letter.upper(), label
@@ -174,10 +176,12 @@ def _write(letter: str, label: str, scheme: str) -> str:
     if scheme in (PLAIN, RUNS):
         return label or letter
     style = scheme.partition(" ")[2] or _STYLES[0]
+    if letter == "O" and style[4:]:
+        return style[4:]
     letter = letter.lower() if style.islower() else letter
     if not label:
         return letter
-    return f"{label}-{letter}" if style == "*-B" else f"{letter}{style[1]}{label}"
+    return f"{label}{style[1]}{letter}" if style[0] == "*" else f"{letter}{style[1]}{label}"
 
 
 def _alphabet(kind: str) -> list[str]:

@@ -1,30 +1,64 @@
-"""The stratified split of examples into training and validation sets."""
+"""The split of examples into training and validation sets, which share no input and no group."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
+from rnnkit.io.examples import Fields, Segment
 
-def split[E](
-    examples: Sequence[E], fraction: float, seed: int, key: Callable[[E], Hashable] | None = None
-) -> tuple[list[E], list[E]]:
-    """Shuffle and split examples into (training, validation), holding out `fraction` of each class given by `key`.
 
-    Every class keeps an example for training, so the validation set is empty if no class has two.
+def identity(input: Any) -> Hashable:
+    """Return a key that equal inputs share. Texts are equal if they differ only in case or spacing."""
+    if isinstance(input, str):
+        return " ".join(normalize("NFC", input).casefold().split())
+    if isinstance(input, list) and all(isinstance(token, str) for token in input):
+        return identity(" ".join(input))
+    if isinstance(input, tuple | list):
+        return tuple(map(identity, input))
+    if isinstance(input, Fields):
+        return identity(input.texts) if any(input.texts) else tuple(input.features.values())
+    if isinstance(input, np.ndarray):
+        return input.shape, hash(input.tobytes())
+    return input if isinstance(input, Path | Segment | int | float) else id(input)
+
+
+def held_out(
+    units: Sequence[Hashable],
+    count: int,
+    order: Sequence[int],
+    strata: Sequence[Hashable],
+    classes: Callable[[int], set[Hashable]],
+) -> set[int]:
+    """Choose about `count` examples for validation, and return their indices.
+
+    Args:
+        units: A key for each example. Examples with one key are held out together or not at all.
+        order: The indices of the examples, with those to hold out first. The first of a stratum is always kept.
+        strata: A key for each example, such as its label. Each is held out in proportion.
+        classes: Gives the labels in an example. Every label keeps an example for training.
     """
-    order = np.random.default_rng(seed).permutation(len(examples)).tolist()
-    classes = defaultdict(list)
+    members = defaultdict(list)
     for index in order:
-        classes[key(examples[index]) if key else None].append(index)
-    # Spread each class evenly over [0, 1]: any prefix of the merged order then holds the classes in proportion.
-    spread = sorted(
-        ((rank - 0.5) / len(members), index)
-        for members in classes.values()
-        for rank, index in enumerate(members)
-        if rank > 0
-    )
-    count = max(1, round(fraction * len(examples))) if fraction > 0 else 0
-    held = {index for _, index in spread[:count]}
-    train = [examples[index] for index in order if index not in held]
-    return train, [examples[index] for index in order if index in held]
+        members[units[index]].append(index)
+    by_stratum = defaultdict(list)
+    for unit in members.values():
+        by_stratum[strata[unit[0]] if len(unit) == 1 or len({strata[at] for at in unit}) == 1 else None].append(unit)
+    # Spread each stratum evenly over [0, 1]: any prefix of the merged order then holds the strata in proportion.
+    spread = [((rank + 0.5) / len(own), unit) for own in by_stratum.values() for rank, unit in enumerate(own[1:])]
+    left = Counter(label for index in order for label in classes(index))
+    held: set[int] = set()
+    for limit in 2 * count, len(units) // 2:  # a unit that is far too large is the last resort
+        for _, unit in sorted(spread):
+            taken = Counter(label for index in unit for label in classes(index))
+            if len(held) + len(unit) <= limit and all(left[label] > own for label, own in taken.items()):
+                held.update(unit)
+                left.subtract(taken)
+            if len(held) >= count:
+                break
+        if held:
+            break
+    return held

@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 
 from rnnkit.errors import DataError
 from rnnkit.io.arrays import as_series, as_time, missing_series
-from rnnkit.io.examples import Dataset, show, show_all
-from rnnkit.io.records import Record, TableSchema, TargetType
+from rnnkit.io.examples import show, show_all
+from rnnkit.io.records import Record, Records
+from rnnkit.io.table import TableSchema, TargetType
 
 SUFFIX = ".ts"
 _STAMPED = re.compile(r"\(([^(),]*),([^(),]*)\)")
 _CHANNEL = re.compile(r"((?:\([^()]*\)|[^:])*+):")  # a colon inside parentheses belongs to a time stamp
 
 
-def uea_records(lines: list[str], name: str, layout: TableSchema) -> Dataset[Record]:
+def uea_records(lines: list[str], name: str, schema: TableSchema) -> Records:
     """Parse a `.ts` file. Channels are aligned by time stamp, or else at their start, and gaps become NaN."""
     stripped = enumerate(map(str.strip, lines), 1)
     numbered = [(number, line) for number, line in stripped if line[:1] not in ("", "#", "%")]
@@ -26,9 +27,9 @@ def uea_records(lines: list[str], name: str, layout: TableSchema) -> Dataset[Rec
     header = {key: values for key, *values in (line.casefold().split() for _, line in numbered[:start])}
     labelled = any(header.get(key, [])[:1] == ["true"] for key in ("@classlabel", "@targetlabel"))
     classes = header.get("@classlabel", [])[1:]
-    if layout.target is TargetType.TAGS or not (labelled or layout.target is TargetType.NONE):
+    if schema.target is TargetType.TAGS or not (labelled or schema.target is TargetType.NONE):
         found = "a label for each series" if labelled else "neither '@classLabel true' nor '@targetLabel true'"
-        raise DataError(f"{name}: this task cannot read a .ts file with {found}\n{layout.expected}")
+        raise DataError(f"{name}: this task cannot read a .ts file with {found}\n{schema.expected}")
     records: list[Record] = []
     for number, line in numbered[start + 1 :]:
         place = f"{name}, line {number}"
@@ -40,7 +41,7 @@ def uea_records(lines: list[str], name: str, layout: TableSchema) -> Dataset[Rec
         if records and len(channels) != records[0].input.shape[1]:
             raise DataError(f"{place}: expected {records[0].input.shape[1]} channel(s) as above, found {len(channels)}")
         records.append(Record(place, _series(channels, place), label))
-    return Dataset(records, name, "UEA .ts", kind="series")
+    return Records(records, name, "UEA .ts", kind="series")
 
 
 def _series(channels: list[str], place: str) -> NDArray[np.float64]:

@@ -1,12 +1,16 @@
 """Validation of single values (texts, labels, numbers), shared by every format and by examples in memory."""
 
 import ast
+import json
 import math
 import numbers
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
+from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,11 +19,71 @@ from rnnkit.errors import DataError
 from rnnkit.io.arrays import MISSING_NUMBERS
 from rnnkit.io.examples import Text, show
 from rnnkit.io.media import is_media
-from rnnkit.io.records import Record, is_list
 
 _DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS_COMMA = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
-_LIST_IN_A_CELL = re.compile(r"""\[\s*(["'].*["']\s*)?\]""", re.DOTALL)
+_NESTED = re.compile(r"""\[\s*([-\d"'\[{(].*)?\]|\{\s*["'].*\}""", re.DOTALL)
+_SHAPES = re.compile(
+    r"(?P<time>\d{1,4}([-/.])\d\d?\2\d{1,4}([ T,].{0,24})?|\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?)"
+    r"|(?P<number>[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?)"
+    r"|(?P<file>[^\s]*\.[a-z][a-z\d]{1,3})"
+    r"|(?P<code>(?=.*\d)[\w#:/-]+)",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def is_list(value: object) -> bool:
+    """Whether a value is an ordered collection; a string is not one."""
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
+
+
+def is_prose(value: object) -> bool:
+    """Whether a cell is more than a short name: over 2 words or 40 characters, or a list of over 2 tokens."""
+    if isinstance(value, str):
+        return (len(value) > 40 or len(value.split()) > 2) and not _NESTED.fullmatch(value.strip())
+    return isinstance(value, list) and len(value) > 2 and isinstance(value[0], str)
+
+
+def shape_of(value: Any) -> str:
+    """Name what a cell looks like: "number", "time", "file", "code" (such as R_012), "list", "text", or "" if empty."""
+    if isinstance(value, str):
+        if (value := value.strip()).casefold() in MISSING_NUMBERS:
+            return ""
+        match = _SHAPES.fullmatch(value[:10_000])
+        return "list" if _NESTED.fullmatch(value) else str(match.lastgroup) if match else "text"
+    if isinstance(value, numbers.Number):
+        return "number"
+    return "time" if isinstance(value, date | time) else "file" if hasattr(value, "__fspath__") else "list"
+
+
+def cell_text(value: Any) -> str:
+    """Write a typed cell as a spreadsheet shows it: 3.0 as 3, and a date without a time of midnight."""
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def unwrapped(value: Any) -> Any:
+    """Return what an object wraps, as `{"choices": [...]}` or `{"text": ..., "start": ...}` do. Else return it."""
+    if isinstance(value, Mapping) and (len(value) == 1 or "text" in value):
+        return value.get("text", next(iter(value.values())))
+    return value
+
+
+def parsed(value: Any, place: str) -> Any:
+    """Parse a cell that holds a list or an object, as JSON or as Python prints it. Return any other as it is."""
+    if not isinstance(value, str) or not _NESTED.fullmatch(text := value.strip()):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, strict=False)
+    if re.fullmatch(r"\[[-+\d.e\s]+\]|\[(\s*'[^'\\]*')+\s*\]", text):  # NumPy prints no commas
+        text = "[" + ",".join(re.findall(r"'[^']*'|[^][\s]+", text)) + "]"
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        raise DataError(f"{place}: expected a list of quoted labels or of numbers, found {show(value)}") from error
 
 
 def is_missing(value: object) -> bool:
@@ -55,34 +119,33 @@ def as_label(value: Any, place: str) -> str:
     """Convert a class, tag or phrase to a string, stripped of outer spaces and normalised to NFC."""
     if isinstance(value, str) and (label := value.strip()):
         return label if label.isascii() else unicodedata.normalize("NFC", _valid_unicode(label, place))
-    if isinstance(value, bool | np.bool_):
-        return str(value)
+    if isinstance(value, bool | np.bool_ | date):
+        return cell_text(value)
     if isinstance(value, numbers.Integral):
         return str(int(value))
-    if isinstance(value, float | np.floating) and math.isfinite(value):
+    if isinstance(value, float | np.floating | Decimal) and math.isfinite(value):
         return str(int(value)) if value == int(value) else str(value)
     raise DataError(f"{place}: expected a label (a string or a number), found {show(value)}")
 
 
+def canonical(label: str) -> str:
+    """Return one spelling for the labels that are the same value: 1 for 1.0, and True for TRUE."""
+    return label.title() if label.lower() in ("true", "false") else re.sub(r"^(-?\d+)\.0+$", r"\1", label)
+
+
 def as_labels(value: Any, place: str, separator: str | None) -> list[str] | None:
-    """Parse a multi-label value (a list, a set, or a string of several) into distinct labels, or else return None."""
-    if isinstance(value, str) and _LIST_IN_A_CELL.fullmatch(value.strip()):
-        try:
-            value = ast.literal_eval(value.strip())  # how data frames write a list to CSV
-        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
-            raise DataError(f"{place}: expected a list of quoted labels, found {show(value)}") from error
-    elif isinstance(value, str) and separator:
+    """Parse a multi-label value (a list, a set, or a string of several) into its labels, or else return None."""
+    value = unwrapped(parsed(value, place))
+    if isinstance(value, str) and separator:
         value = value.split(separator)
     elif isinstance(value, AbstractSet):
         value = sorted(value, key=str)
-    if not is_list(value):
-        return None
-    return list(dict.fromkeys(as_label(item, place) for item in value if not is_missing(item)))
+    return [as_label(unwrapped(item), place) for item in value if not is_missing(item)] if is_list(value) else None
 
 
-def has_decimal_commas(records: Sequence[Record]) -> bool:
-    """Whether the targets use decimal commas: one like `4,5` (but not `1,234`) occurs, and none has a point."""
-    written = [record.target.strip() for record in records if isinstance(record.target, str)]
+def has_decimal_commas(cells: Iterable[Any]) -> bool:
+    """Whether cells use decimal commas: one like `4,5` (but not `1,234`) occurs, and none has a point."""
+    written = [cell.strip() for cell in cells if isinstance(cell, str)]
     certain = any(_DECIMAL_COMMA.fullmatch(value) and not _THOUSANDS_COMMA.fullmatch(value) for value in written)
     return certain and not any("." in value for value in written)
 

@@ -29,6 +29,7 @@ _MAX_FINGERPRINTS = 2000
 _MIN_LINE_FRACTION = 2 / 3  # labelled data may also have title rows and comments
 _TABS = "tab-separated columns"
 _CONLL_TAG = re.compile(r" (O|[BIES]-\S+)$")
+_RESULTS = re.compile(rb'[^{\n]*[,\t]prediction(_\d+)?(?=[,\t\n])|\{[^\n]*, "prediction(_\d+)?": ')  # the first line
 _PROBABILITIES = re.compile(rb"\t[01]\.\d{4}\b\t?")  # as `predict --top` prints them after each label
 
 
@@ -42,6 +43,7 @@ class FileKind(StrEnum):
     MIDI = "sampled music"
     PICTURE = "a picture of sampled music"
     ARRAY = "a NumPy array"
+    PARQUET = "a Parquet table of results"
     FOREIGN = "data that rnnkit did not write"
     TEXT = "text"
 
@@ -55,6 +57,7 @@ _SIGNATURES = {
     FileKind.MIDI: rb"MThd.{,54}rnnkit",
     FileKind.PICTURE: rb"\x89PNG.{,54}rnnkit",
     FileKind.ARRAY: rb"\x93NUMPY",
+    FileKind.PARQUET: rb"PAR1.*rnnkit predict",
     FileKind.FOREIGN: rb".*\x00",
 }
 
@@ -102,6 +105,9 @@ def _what_would_be_lost(old: bytes, kind: FileKind, new: bytes, suffix: str) -> 
         if after.get("int8") and before and not before.get("int8") and before.get("history") != after.get("history"):
             return "a trained model with the int8 copy of another"
     if new and kind is FileKind.TEXT:
+        if _RESULTS.match(old) or _RESULTS.match(new):
+            is_safe = _RESULTS.match(new) and (_RESULTS.match(old) or not _data_format(old, suffix))
+            return "" if is_safe else "a table of results" if _RESULTS.match(old) else "what looks like labelled data"
         found_format = _data_format(old, suffix)
         # Results such as keywords have a varying number of fields, so one tab shows that they may have been a table.
         same_table = found_format == _TABS and b"\t" in _PROBABILITIES.sub(b"", new)
@@ -116,9 +122,12 @@ def kind_of(head: bytes) -> FileKind:
 
 
 def _read_head(path: Path) -> bytes:
-    """Read the first bytes of a file. For a model, they include its whole safetensors header."""
+    """Read the first bytes of a file. For a model, they include its whole header. Parquet's last are added."""
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
+        if head.startswith(b"PAR1"):
+            file.seek(max(path.stat().st_size - 16 * _HEAD_BYTES, 0))
+            return head + file.read()
         header_size = int.from_bytes(head[:8], "little") if kind_of(head) is FileKind.MODEL else 0
         return head + file.read(min(header_size, path.stat().st_size))
 

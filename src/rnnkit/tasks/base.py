@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, Self
 
@@ -11,9 +11,13 @@ from rnnkit.errors import OptionError
 from rnnkit.inputs.base import Preprocessor, Tokenized
 from rnnkit.inputs.fitting import AnyFeatures, fit_features
 from rnnkit.inputs.media import MEDIA_PREPROCESSORS
+from rnnkit.inputs.text.rows import RowTokenizer
 from rnnkit.inputs.text.tokens import Tokenizer, choose_unit
-from rnnkit.io.examples import Dataset, FilePath, ReadOptions, Source, Text
+from rnnkit.io.examples import Dataset, Fields, ReadOptions, Segment, Source, Text
+from rnnkit.io.formats import UNLABELLED
 from rnnkit.io.inputs import check_inputs, read_inputs
+from rnnkit.io.split import identity
+from rnnkit.io.table import TableSchema
 from rnnkit.options import Decoding, FeatureOptions, Options, Unit
 from rnnkit.storage.schema import Saved
 from rnnkit.tasks import tasks_where
@@ -64,6 +68,8 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     """Prediction options that evaluation always sets, because the task's metrics depend on them."""
     label_noun: ClassVar[str] = "labels"
     """The plural noun for the task's labels in the report, such as "labels" or "characters"."""
+    input_schema: ClassVar[TableSchema] = replace(UNLABELLED, several_inputs=True)
+    """The columns that `predict` looks for in a table."""
 
     # Reading examples
 
@@ -87,6 +93,11 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         """The part of an example that `predict` would be given. By default that is its first field."""
         return example[0]  # type: ignore[index]
 
+    @classmethod
+    def identity(cls, example: Example) -> Hashable:
+        """A key that examples with equal inputs share. The validation split keeps them on one side."""
+        return identity(cls.input_of(example))
+
     @staticmethod
     def stratum(example: Example) -> Hashable:
         """The key by which the validation split is stratified."""
@@ -109,10 +120,11 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         """Create the tokenizer or media preprocessor for these inputs. `overrides` holds the user's options."""
         if data.kind != "text":
             return MEDIA_PREPROCESSORS[data.kind].fit(inputs)
-        tokenizer = cls.fit_tokenizer(inputs, overrides.get("unit"))
+        rows = inputs if isinstance(inputs[0], Fields) else []
+        tokenizer = cls.fit_tokenizer([text for row in rows for text in row.texts] or inputs, overrides.get("unit"))
         if data.upper_case:
             tokenizer.case = "upper"
-        return tokenizer
+        return RowTokenizer.of(tokenizer, rows) if rows else tokenizer
 
     @classmethod
     def fit_tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
@@ -157,15 +169,21 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         """Validate the inputs that were given to `predict` in Python."""
         return check_inputs(batch, self.features.preprocessor.kind)
 
-    def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Any]]:
+    def reading(self) -> dict[str, Any]:
+        """What the fitted task knows about its data, as fields of `ReadOptions`."""
+        return self.features.preprocessor.reading()
+
+    def read_inputs(self, sources: Sequence[Source], options: ReadOptions) -> Iterator[list[Any]]:
         """Read the inputs in the files that were given to `predict` on the command line, in chunks."""
-        preprocessor = self.features.preprocessor
-        of_fasta = type(preprocessor) is Tokenizer and preprocessor.case == "upper"
-        return read_inputs(paths, replace(options, sequences=of_fasta))
+        return read_inputs(sources, options, self.input_schema)
+
+    def table_inputs(self, table: Iterable[Any], options: ReadOptions) -> list[Any]:
+        """Read the inputs in a data frame or a list of dicts that was given to `predict` in Python."""
+        return [input for chunk in self.read_inputs([table], options) for input in chunk]
 
     def input_path(self, input: Any) -> Path | None:
         """Return the path of an input's media file, or None, so that the command line never overwrites it."""
-        return input if isinstance(input, Path) else None
+        return input.path if isinstance(input, Segment) else input if isinstance(input, Path) else None
 
     def predict(self, backend: Backend, inputs: Sequence[Any], decoding: D) -> list[Result]:
         """Tokenise and encode validated inputs, run the network on them, and return a result for each."""
@@ -191,6 +209,18 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Result]:
         """Turn the head's outputs into a result, which is a dataclass, for each input."""
 
+    def returned(self, inputs: Sequence[Any], results: list[Result]) -> list[Result]:
+        """Adapt results for the user, as by giving an empty input no label. Scoring does not call this."""
+        return results
+
+    def cells(self, input: Any, result: Result) -> dict[str, Any]:
+        """The columns that `predict` adds to an input's row of a table. By default they are the result's fields."""
+        return {each.name: getattr(result, each.name) for each in fields(result)}  # type: ignore[arg-type]
+
+    def step_cells(self, input: Any, result: Result) -> Sequence[dict[str, Any]]:
+        """The columns that `predict` adds to each row of an input that has a token or time step in each row."""
+        return [self.cells(input, result)] * len(input)
+
     def printed(self, result: Result) -> Sequence[str]:
         """The tab-separated fields of the line that `rnnkit predict` prints."""
         return list(map(str, astuple(result)))  # type: ignore[call-overload]
@@ -205,6 +235,10 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     @abstractmethod
     def scores(self, examples: Sequence[Example], results: Sequence[Result], interval: bool = True) -> Scores:
         """Compute the metrics. With `interval`, they may include a confidence interval."""
+
+    def baseline(self, examples: Sequence[Example]) -> Scores:
+        """The main metric of the best constant answer for these examples, under a name that says so."""
+        return {}
 
     def unseen(self, examples: Sequence[Example]) -> list[str]:
         """The labels in these examples that training lacked, and that are therefore never predicted."""

@@ -7,11 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, get_args
 
+import numpy as np
+
 from rnnkit.batch import Batch
 from rnnkit.errors import DataError, OptionError
 from rnnkit.inputs.base import Tokenized
 from rnnkit.io.examples import Dataset, ReadOptions, Source
-from rnnkit.io.split import split
+from rnnkit.io.split import held_out
 from rnnkit.options import Options, Unit
 from rnnkit.storage.schema import from_state, to_state
 from rnnkit.tasks import TASKS
@@ -21,6 +23,7 @@ from rnnkit.training.progress import Progress
 _VALID_FRACTION = 0.1
 _MAX_VALID_EXAMPLES = 2000
 _MIN_TO_HOLD_OUT = 50
+_OPTIONAL_IN_VALIDATION = frozenset({"group_column", "ignore_column", "sheet"})
 _MIN_TO_TUNE = 30  # tuning on fewer examples, or on the training data, makes a model overconfident
 _TIMED_EPOCHS_FACTOR = 3
 _MAX_SKIP_REASONS = 20
@@ -70,11 +73,17 @@ def prepare(
     requested = task_class.options_class(**overrides)
     large = task_class.out_of_core(data, requested, valid is None, progress.say)
     read, reading = task_class.reader(requested), ReadOptions(**requested.group("Reading"))
+    if initial is not None:
+        reading = replace(reading, **{name: value for name, value in initial.reading().items() if name != "kind"})
     training = _summarised(large.sample if large else read(data, reading), progress)
+    reading = replace(reading, labels=[*training.labels, *reading.labels], remembered=_OPTIONAL_IN_VALIDATION)
     validation = [] if valid is None else _summarised(read(valid, reading), progress).examples
     contents = {"training data": large.checksum if large else training.examples, "validation data": validation}
     if valid is None:
-        training, validation = (training, large.held_out) if large else _hold_out(task_class, training, requested.seed)
+        if large:
+            validation = large.held_out
+        else:
+            training, validation = _hold_out(task_class, training, requested.seed, progress)
         if validation:
             progress.say(f"validating on {len(validation):,} of these, held out from training")
         else:
@@ -114,14 +123,40 @@ def _summarised(dataset: Dataset[Any], progress: Progress) -> Dataset[Any]:
     return dataset
 
 
-def _hold_out(task_class: type[AnyTask], training: Dataset[Any], seed: int) -> tuple[Dataset[Any], list[Any]]:
-    """Split a dataset into training data and validation examples. A small dataset gives no validation examples."""
-    if (count := len(training.examples)) >= _MIN_TO_HOLD_OUT:
-        fraction = min(_VALID_FRACTION, _MAX_VALID_EXAMPLES / count)
-        kept, held_out = _with_every_class(task_class, *split(training.examples, fraction, seed, task_class.stratum))
-        if held_out:
-            return replace(training, examples=kept), held_out
-    return training, []
+def _hold_out(
+    task_class: type[AnyTask], training: Dataset[Any], seed: int, progress: Progress
+) -> tuple[Dataset[Any], list[Any]]:
+    """Split a dataset into training data and validation examples. A small dataset gives no validation examples.
+
+    The two sides share no input and no group. The pieces of one long series are split by time.
+    """
+    examples, size = training.examples, len(training.examples)
+    if size < _MIN_TO_HOLD_OUT:
+        return training, []
+    order = np.random.default_rng(seed).permutation(size).tolist()
+    inputs, count = list(map(task_class.identity, examples)), min(round(_VALID_FRACTION * size), _MAX_VALID_EXAMPLES)
+    choose = partial(
+        held_out,
+        count=count,
+        order=[0, *range(size - 1, 0, -1)] if training.in_time_order else order,
+        classes=lambda index: task_class.classes(examples[index]),
+    )
+    held: set[int] = set()
+    if groups := training.groups:
+        held = choose(
+            [(group,) if group else key for group, key in zip(groups, inputs, strict=True)], strata=[None] * size
+        )
+        whole = f"{len({groups[index] for index in held}):,} of {len(set(groups)):,} groups are held out whole"
+        progress.say(whole if held else "no group can be held out whole, so the scores do not show how new groups fare")
+    held = held or choose(inputs, strata=list(map(task_class.stratum, examples)))
+    kept = [index for index in order if index not in held]
+    repeated = {inputs[index] for index in held}.intersection(inputs[index] for index in kept) if groups else set()
+    validation = [examples[index] for index in order if index in held and inputs[index] not in repeated]
+    if len(validation) < len(held):
+        progress.say(f"left out {len(held) - len(validation):,} example(s) of those groups, whose inputs training has")
+    return (
+        (replace(training, examples=[examples[index] for index in kept]), validation) if validation else (training, [])
+    )
 
 
 def _usable(
@@ -142,17 +177,6 @@ def _usable(
         progress.say(line)
     kept = [number for number in range(len(examples)) if number not in skipped]
     return [examples[number] for number in kept], tokenized.select(kept)
-
-
-def _with_every_class(task_class: type[AnyTask], kept: list[Any], held_out: list[Any]) -> tuple[list[Any], list[Any]]:
-    """Move the first held-out example of each class that the training data lacks back into the training data."""
-    known = set().union(*map(task_class.classes, kept))
-    returned: list[Any] = []
-    rest: list[Any] = []
-    for example, classes in zip(held_out, map(task_class.classes, held_out), strict=True):
-        (rest if classes <= known else returned).append(example)
-        known |= classes
-    return kept + returned, rest
 
 
 def _with_defaults(defaults: dict[str, Any], tokenized: Tokenized, overrides: dict[str, Any]) -> dict[str, Any]:

@@ -84,6 +84,8 @@ def run(
             history = Trainer(network, prepared, processes, progress, started).run(checkpoint, interrupted)
     best = history.best
     progress.say(f"kept epoch {best.number:.5g}, with {history.metric} {best.score:.4f}; {history.stopped}")
+    for score in task.baseline(prepared.validation).values():
+        progress.say(f"always giving the best single answer would have {history.metric} {score:.4f}")
     return Trained(task, network.cpu(), options.for_saving(), history, cell)
 
 
@@ -151,6 +153,8 @@ def _inherited(task_class: type[AnyTask], overrides: dict[str, Any], initial: Tr
         if name in overrides and getattr(requested, name) != value:
             has = "none" if value is None else value
             raise OptionError(f"{flag(name)} is {overrides[name]}, but the model to start from has {has}")
+    if initial.options.feature_column or isinstance(initial.options.text_column, list):  # its inputs have these parts
+        overrides = {name: getattr(initial.options, name) for name in ("text_column", "feature_column")} | overrides
     return overrides | architecture
 
 

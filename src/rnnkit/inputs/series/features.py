@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 from msgspec import Meta
@@ -13,7 +13,7 @@ from rnnkit.errors import DataError
 from rnnkit.inputs.frames import MediaPreprocessor, sample_inputs
 from rnnkit.io.arrays import channel_names
 from rnnkit.io.examples import Media, show, show_all
-from rnnkit.io.series import load_series
+from rnnkit.io.formats import load_series
 from rnnkit.storage.schema import expect
 
 if TYPE_CHECKING:
@@ -69,6 +69,9 @@ class SeriesPreprocessor(MediaPreprocessor, tag="series"):
         values = np.concatenate(sample_inputs(usual, unchanged._channels_in_order, len(usual)))
         ranges = [_channel_range(channel, outliers=3 + len(usual) // 10) for channel in values.T]
         return cls(channels, names, stride, *map(list, zip(*ranges, strict=True)))
+
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | {"channels": self.names or [""] * self.channels}
 
     def frames(self, input: Media) -> Array:
         series, centres, radii = self._channels_in_order(input), np.array(self.centres), np.array(self.radii)

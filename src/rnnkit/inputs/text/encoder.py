@@ -26,6 +26,11 @@ class HashedEncoder(Encoder):
         self.embedding = HashedEmbedding(features.embedded.index, size)
         self.linear = None if features.linear is None else LinearModel(features.linear.index, linear_columns)
         self.projection = None if features.vectors is None else Linear(features.vectors.size, size, bias=False)
+        self.columns = Linear(features.columns, size, bias=False) if features.columns else None
+        self.linear_columns = None
+        if features.columns and self.linear:
+            self.linear_columns = Linear(features.columns, linear_columns, bias=False)
+            nn.init.zeros_(self.linear_columns.weight)
         self._windows = [len(table.windows) if table else 0 for table in (features.embedded, features.linear)]
 
     def forward(self, inputs: HashedInputs) -> Encoded:
@@ -37,6 +42,10 @@ class HashedEncoder(Encoder):
         if inputs.embedded.phrases.shape[1]:
             embedded_tokens = embedded_tokens + self.embedding.phrases(inputs.embedded)
         linear = None if self.linear is None else self.linear(inputs.tokens, inputs.linear)
+        if self.columns is not None:  # every token is told the item's numbers and categories
+            shift = self.columns(columns := as_tensor(inputs.columns))
+            embedded_tokens = embedded_tokens + shift.index_select(0, as_tensor(inputs.tokens.row_ids()))
+            linear = linear if self.linear_columns is None else linear + self.linear_columns(columns)
         return Encoded(Ragged(embedded_tokens, as_tensor(inputs.lengths)), linear)
 
     def declare_inputs(self, graph: GraphInterface) -> HashedInputs:
@@ -46,10 +55,12 @@ class HashedEncoder(Encoder):
         projection = self.projection
         vectors: Any = projection and graph.input("vectors", "float32", "words", projection.in_features)[:words]
         linear: Any = self.linear and _TracedLookups.declared(graph, "direct", words, self._windows[1])
-        return HashedInputs(tokens, embedded, linear, vectors)
+        columns: Any = self.columns and graph.input("columns", "float32", "batch", self.columns.in_features)
+        return HashedInputs(tokens, embedded, linear, vectors, columns)
 
     def rate_factors(self, options: Any) -> dict[Tensor, float]:
         linear: dict[Tensor, float] = {self.linear.weights: _LINEAR_MODEL_RATE} if self.linear else {}
+        linear |= {self.linear_columns.weight: _LINEAR_MODEL_RATE} if self.linear_columns else {}
         return linear | {self.embedding.table: options.embedding_rate}
 
 

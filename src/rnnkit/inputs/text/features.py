@@ -15,6 +15,7 @@ from rnnkit.inputs.base import Features
 from rnnkit.inputs.text.hashing import WordKeys, hash_phrases, hash_words
 from rnnkit.inputs.text.index import FeatureIndex
 from rnnkit.inputs.text.memo import WordMemo
+from rnnkit.inputs.text.rows import RowTokenizer
 from rnnkit.inputs.text.tokens import Tokenizer, compose
 from rnnkit.inputs.text.vectors.table import PieceVectors, WordVectors
 from rnnkit.storage.schema import Count, Saved, expect
@@ -74,6 +75,8 @@ class HashedInputs(NamedTuple):
     linear: Lookups | None
     vectors: Array | None
     """The pretrained vector of each distinct word."""
+    columns: Array | None = None
+    """For inputs of several columns, the vector of each item's numbers and categories."""
 
     @property
     def lengths(self) -> Array:
@@ -87,6 +90,7 @@ class HashedInputs(NamedTuple):
             self.embedded.take(words, places),
             None if self.linear is None else self.linear.take(words, places),
             None if self.vectors is None else self.vectors[words],
+            None if self.columns is None else self.columns[items],
         )
 
 
@@ -132,7 +136,7 @@ class FeatureTable(Saved):
 class HashedFeatures(Features, tag="hashed"):
     """Represents text by hashed word features and n-grams, indexed for the embedding and for any linear model."""
 
-    tokenizer: Tokenizer
+    tokenizer: Tokenizer | RowTokenizer
     embedded: FeatureTable
     linear: FeatureTable | None = None
     vectors: WordVectors | PieceVectors | None = None
@@ -145,15 +149,24 @@ class HashedFeatures(Features, tag="hashed"):
     def preprocessor(self) -> Tokenizer:
         return self.tokenizer
 
+    @property
+    def columns(self) -> int:
+        """The size of the vector of an item's numbers and categories, or 0."""
+        return self.tokenizer.width if isinstance(self.tokenizer, RowTokenizer) else 0
+
+    def _words(self, texts: Sequence[list[str]]) -> tuple[Rows, list[str]]:
+        tokens, words = _distinct(texts)  # a clitic such as 's is the same word with either apostrophe
+        return tokens, [word.replace("’", "'") for word in words] if self.tokenizer.cuts else words
+
     def extended(self, texts: Sequence[list[str]], embedded_limit: int, linear_limit: int = 0) -> Self:
         """Return a copy that also indexes the features of `texts`, adding at most the given rows to each table."""
-        tokens, words = _distinct(texts)
+        tokens, words = self._words(texts)
         keys = hash_words(words)
         embedded = self.embedded.extended(tokens, keys, embedded_limit)
         return replace(self, embedded=embedded, linear=self.linear and self.linear.extended(tokens, keys, linear_limit))
 
     def encode(self, texts: Sequence[list[str]]) -> HashedInputs:
-        tokens, words = _distinct(texts)
+        tokens, words = self._words(texts)
         forms, *found = self._memo.values(words, self._find_words)
         spellings = [] if self.vectors is None else [self.tokenizer.join([compose(word)]) for word in words]
         return HashedInputs(
@@ -161,6 +174,7 @@ class HashedFeatures(Features, tag="hashed"):
             self.embedded.look_up(tokens, forms, *found[:3]),
             None if self.linear is None else self.linear.look_up(tokens, forms, *found[3:]),
             None if self.vectors is None else self.vectors.embed(spellings),
+            np.array([text.vector for text in texts], np.float32) if self.columns else None,  # type: ignore[attr-defined]
         )
 
     def graph_inputs(self, inputs: HashedInputs) -> dict[str, Array]:
@@ -170,7 +184,7 @@ class HashedFeatures(Features, tag="hashed"):
             arrays |= inputs.linear.graph_inputs("direct", self.linear.index.rarity, inputs.lengths)
         if inputs.vectors is not None:  # padding is word 0, even if there are no words
             arrays["vectors"] = np.pad(inputs.vectors, ((0, 1), (0, 0)))
-        return arrays
+        return arrays if inputs.columns is None else arrays | {"columns": inputs.columns}
 
     def _find_words(self, words: list[str]) -> list[Rows]:
         keys = hash_words(words)

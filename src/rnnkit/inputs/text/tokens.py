@@ -29,6 +29,18 @@ _LETTER = rf"[\w--{_UNSPACED}]"
 _JOINT = r"(?:['’-]|(?<=\d)[.,:/](?=\d))"
 _WORD = regex.compile(rf"{_LETTER}+(?:{_JOINT}{_LETTER}+)*|\X", regex.V1)
 _ASCII_WORD = re.compile(rf"\w+(?:{_JOINT}\w+)*|.")  # the same for ASCII, several times faster
+_LINK = r"(?:https?://|www\.)\S*[\w/]|\w[\w.+-]{0,63}@\w[\w-]*(?:\.\w[\w-]*)+|(?<!\w)[@#]\w+"
+_CLITIC = r"(?i:n['’]t|['’](?:s|m|d|re|ve|ll))\b"
+_LINK_OR_WORD = regex.compile(rf"(?a:{_LINK})|(?<!\w)[@#]{_LETTER}+|{_WORD.pattern}", regex.V1)
+_MAY_LINK = re.compile(r"[@#]|://|www\.")
+_LONE_CLITIC = re.compile(_CLITIC)
+CUTS = {
+    "clitics": rf"(?<=\w)~(?={_CLITIC})",
+    "elisions": rf"(?<=\w['’])(?<!(?={_CLITIC})\w?['’])~(?=\w)",
+    "hyphens": r"(?<=\w)~(?=-~\w)|(?<=\w~-)~(?=\w)",
+    "units": r"(?<=\b[\d.,:]*\d)~(?=\p{L})",
+}
+"""The places inside a word where some tokenisations cut it: Quill|'s, l'|eau, well|-|known and 7|pm. `~` is the cut."""
 _CHARACTER = regex.compile(r"\X")
 # Characters other than plain Latin or Chinese may combine into one grapheme.
 _MAY_COMBINE = re.compile("[^ -\u02ff\u2010-\u2027\u3000-\u3029\u4e00-\u9fff\uff01-\uff5e]")
@@ -74,6 +86,12 @@ def _spelled(word: str) -> list[str]:
     return [*(character + _JOINER for character in word[:-1]), word[-1:]]
 
 
+def _is_cut(pattern: str, spaced: str) -> bool:
+    """Whether tokens, joined by spaces, are nearly always cut where `pattern` has its `~`."""
+    apart, together = (len(regex.findall(pattern.replace("~", gap), spaced, regex.V1)) for gap in (" ", ""))
+    return apart > 10 * together
+
+
 def _single_character_share(tokens: list[str]) -> float:
     return sum(len(compose(token)) == 1 for token in tokens) / max(len(tokens), 1)
 
@@ -116,6 +134,9 @@ class Tokenizer(Preprocessor, tag="plain"):
     `known` lists the tokens of a tokenizer that spells rare words: the words that recurred in training, and the
     characters that spell the others. A word that is not listed is spelled if its characters are. Hashed features need
     no such list, and have None.
+
+    `cuts` names the `CUTS` that pre-tokenised training data had, so that raw text is split as it was. With `links`,
+    web and mail addresses, @names and #tags stay whole.
     """
 
     unit: Unit
@@ -126,17 +147,27 @@ class Tokenizer(Preprocessor, tag="plain"):
     lines: bool = False
     case: Case | None = None
     known: frozenset[str] | None = None
+    cuts: list[str] = field(default_factory=list)
+    links: bool = False
 
     kind = "text"
 
     def __post_init__(self) -> None:
         expect_array(self.whole, np.uint32, len(self.whole))
+        expect(set(self.cuts) <= CUTS.keys(), "known cuts")
         expect((self.unit == "subword") == (self.subwords is not None), "a subword model with that unit only")
         expect(self.subwords is None or self._subword_model, "a subword model")  # SentencePiece checks it
 
     @cached_property
     def _whole(self) -> frozenset[int]:
         return frozenset(self.whole.tolist())
+
+    @cached_property
+    def _cut(self) -> regex.Pattern[str]:
+        return regex.compile("|".join(CUTS[name] for name in self.cuts).replace("~", ""), regex.V1)
+
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | {"sequences": type(self) is Tokenizer and self.case == "upper"}
 
     def step_labels(self, sequence: list[str], count: int) -> Iterable[str]:
         return chain(sequence, [END_LABEL] * (count - len(sequence)))
@@ -172,7 +203,10 @@ class Tokenizer(Preprocessor, tag="plain"):
         if unit == "subword":
             plain = (compose(text if isinstance(text, str) else " ".join(text)) for text in texts)
             return cls(unit, subwords=np.frombuffer(learn_subwords(plain, size), np.uint8))
-        return cls(unit, aligned).extended(texts)
+        spaced = "\n".join(" ".join(text) for text in texts[:: len(texts) // _SAMPLE + 1] if not isinstance(text, str))
+        cuts = [name for name, pattern in CUTS.items() if spaced and _is_cut(pattern, spaced)]
+        links = bool(aligned or spaced) and not _is_cut(r"(?<=(?<!\S)(?:@|https?))~(?=\w|:)", spaced)
+        return cls(unit, aligned, cuts=cuts, links=links).extended(texts)
 
     def split_all(self, inputs: Sequence[Text], broken: dict[int, str] | None = None) -> list[list[str]]:
         _check_lengths(inputs, inputs, limits.INPUT_CHARACTERS, "characters")
@@ -215,7 +249,9 @@ class Tokenizer(Preprocessor, tag="plain"):
 
     def _words(self, text: str) -> list[str]:
         chunks = text.split()
-        if not text.isascii():
+        if "units" in self.cuts:
+            mixed = [chunk for chunk in chunks if len(chunk) > 1 and not (chunk.isascii() and chunk.isalpha())]
+        elif not text.isascii():
             mixed = [chunk for chunk in chunks if len(chunk) > 1 and not (chunk.isascii() and chunk.isalnum())]
         else:
             mixed = [chunk for chunk in filterfalse(str.isalnum, chunks) if len(chunk) > 1]
@@ -230,7 +266,11 @@ class Tokenizer(Preprocessor, tag="plain"):
 
     def _pieces(self, chunk: str) -> list[str]:
         """Split a string without spaces at punctuation, but keep together tokens such as "U.S." that `whole` lists."""
-        pieces = (_ASCII_WORD if chunk.isascii() else _WORD).findall(chunk)
+        has_link = self.links and _MAY_LINK.search(chunk)
+        pieces = (_LINK_OR_WORD if has_link else _ASCII_WORD if chunk.isascii() else _WORD).findall(chunk)
+        if self.cuts:
+            pieces = [part for each in pieces for part in ([each] if _MAY_LINK.search(each) else self._cut.split(each))]
+            pieces = [chunk] if "clitics" in self.cuts and _LONE_CLITIC.fullmatch(chunk) else pieces
         if not self._whole or len(pieces) == 1:
             return pieces
         words, start = [], 0

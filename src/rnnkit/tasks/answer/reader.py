@@ -2,22 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnnkit import limits
 from rnnkit.errors import DataError
 from rnnkit.io import formats
-from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, FilePath, Kind, ReadOptions, Source, show, show_all
-from rnnkit.io.files import extension, file_lines, files_under, read_lines
-from rnnkit.io.inputs import input_records, is_batch
-from rnnkit.io.media import as_media, kind_of, resolve_kind
+from rnnkit.io.examples import DEFAULT_OPTIONS, MEMORY, Dataset, Kind, ReadOptions, Source, show, show_all
+from rnnkit.io.files import Lines, extension, files_under, read_lines
+from rnnkit.io.inputs import Chunk, read_inputs
+from rnnkit.io.media import as_media, resolve_kind
 from rnnkit.io.readers import SkipError, convert
-from rnnkit.io.records import MEMORY, Record, TableSchema, TargetType, is_list, memory_records
-from rnnkit.io.values import as_label, as_labels, as_text, is_missing
+from rnnkit.io.records import Record, Records
+from rnnkit.io.table import TableSchema, TargetType
+from rnnkit.io.values import as_label, as_labels, as_text, is_missing, unwrapped
 
 QUESTIONS = TableSchema(
     TargetType.TEXT,
@@ -58,11 +59,7 @@ def read_questions(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Da
     """Read questions with their answers. Those that lack a question, a context or an answer are skipped."""
     if questions := _already_read(source):
         return Dataset(questions, MEMORY, "questions", kind=questions[0].kind)
-    if isinstance(source, str | os.PathLike):
-        records = _read_babi(source, options) or formats.read_records(source, QUESTIONS, _allowing_audio(options))
-    else:
-        examples = map(_as_dict, source) if is_batch(source) else source
-        records = formats.read_records(examples, QUESTIONS, _allowing_audio(options))
+    records = _read_babi(source, options) or formats.read_records(source, QUESTIONS, _allowing_audio(options))
 
     def example(record: Record) -> Question:
         question = _question(record, records.kind, options)
@@ -79,18 +76,18 @@ def check_questions(batch: Iterable[Any], options: ReadOptions = DEFAULT_OPTIONS
     """Convert the dicts passed to `predict` to `Question`s. An invalid one raises rather than being skipped."""
     if questions := _already_read(batch):
         return questions
-    records = memory_records(batch, _UNANSWERED, _allowing_audio(options))
+    records = formats.read_records(batch, _UNANSWERED, _allowing_audio(options))
     return [_question(record, records.kind, options) for record in records.examples]
 
 
-def question_inputs(paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Question]]:
-    """Read questions for prediction in chunks: from files or, for `-` or no path, as JSONL from standard input."""
-    lenient = _allowing_audio(options)
-    for path in paths or ["-"]:
-        stories = None if path == "-" else _read_babi(path, options)
-        for records in filter(None, [stories.examples] if stories else input_records([path], lenient, QUESTIONS)):
-            kind = lenient.kind or kind_of("", [each.input for each in records], QUESTIONS.kinds, Path())
-            yield [_question(record, kind, options) for record in records]
+def question_inputs(sources: Sequence[Source], options: ReadOptions) -> Iterator[list[Question]]:
+    """Read questions for prediction in chunks: from tables or, for `-` or no source, as JSONL from standard input."""
+    convert = partial(_question, options=options)
+    for source in sources or ["-"]:
+        if stories := _read_babi(source, options):
+            yield Chunk(stories, convert)
+        else:
+            yield from read_inputs([source], _allowing_audio(options), QUESTIONS, convert)
 
 
 @lru_cache(maxsize=64)  # several questions are often about one passage
@@ -112,24 +109,20 @@ def _already_read(items: Any) -> list[Question]:
     return items if isinstance(items, list) and all(isinstance(item, Question) for item in items) else []
 
 
-def _as_dict(example: Any) -> Any:
-    """Merge a `(dict, answer)` pair into one dict. Anything else is left for the reader to accept or refuse."""
-    is_pair = is_list(example) and len(example) == 2 and isinstance(example[0], Mapping)
-    return {**example[0], "answer": example[1]} if is_pair else example
-
-
-def _read_babi(source: Any, options: ReadOptions) -> Dataset[Record] | None:
+def _read_babi(source: Any, options: ReadOptions) -> Records | None:
     """Read a file or a folder of bAbI stories (Weston et al. 2015), or return None if it is in another format."""
+    if not isinstance(source, str | os.PathLike) or source == "-":
+        return None
     path, encoding = formats.existing_path(source), options.encoding
     if not path.is_dir():
-        first = next((line for lines in file_lines(path, encoding) for line in lines if line.strip()), "")
-        if extension(path) in (".csv", ".tsv") or first.split()[:1] != ["1"]:
+        lines = () if extension(path) in formats.STRUCTURED_SUFFIXES else Lines(path, encoding)
+        if next(filter(str.strip, lines), "").split()[:1] != ["1"]:
             return None
     resolve_kind("text", QUESTIONS.kinds, options, str(path))
     files = files_under(path)
     if {"train", "test"} <= {word for file in files for word in re.findall("[a-z]+", file.name.lower())}:
         raise DataError(f"{path}: holds files for both training and testing; name a file, or a folder with one of them")
-    return Dataset([record for file in files for record in _babi_questions(file, encoding)], str(path), "bAbI stories")
+    return Records([record for file in files for record in _babi_questions(file, encoding)], str(path), "bAbI stories")
 
 
 def _babi_questions(path: Path, encoding: str) -> Iterator[Record]:
@@ -189,18 +182,18 @@ def _choices(value: Any, place: str, options: ReadOptions) -> tuple[str, ...]:
     if choices is None:
         advice = "if one string holds them all, say what separates them with --label-separator"
         raise DataError(f"{place}: expected a list of choices, found {show(value)}; {advice}")
-    return tuple(choices)
+    return tuple(dict.fromkeys(choices))
 
 
 def _answers(record: Record, choices: tuple[str, ...], options: ReadOptions) -> tuple[str, ...]:
-    answers = as_labels(record.target, record.place, options.label_separator)
+    answers = as_labels(record.target, record.target_place, options.label_separator)
     if answers is None and not is_missing(record.target):
-        answers = [as_label(record.target, record.place)]
+        answers = [as_label(unwrapped(record.target), record.target_place)]
     if not answers:
         raise SkipError("no answer")
     if choices:
         return tuple(dict.fromkeys(_matching_choice(answer, choices, record.place) for answer in answers))
-    return tuple(answers)
+    return tuple(dict.fromkeys(answers))
 
 
 def _matching_choice(answer: str, choices: tuple[str, ...], place: str) -> str:

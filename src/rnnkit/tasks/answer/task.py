@@ -22,6 +22,7 @@ from rnnkit.inputs.text.tokens import Tokenizer
 from rnnkit.inputs.text.vectors import read_vectors
 from rnnkit.inputs.text.vocabulary import Vocabulary
 from rnnkit.io.examples import BROKEN, Dataset, ReadOptions, Source
+from rnnkit.io.split import identity
 from rnnkit.options import FeatureOptions
 from rnnkit.storage.schema import expect
 from rnnkit.tasks.answer import AnswerDecoding, AnswerOptions, choices
@@ -113,6 +114,10 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
     @staticmethod
     def stratum(example: Question) -> Hashable:
         return None if example.choices or example.kind == "text" else example.answers
+
+    @classmethod
+    def identity(cls, example: Question) -> Hashable:
+        return identity((example.question, example.context, example.choices))
 
     def check_inputs(self, batch: Iterable[Any]) -> list[Question]:
         return check_questions(batch, ReadOptions(kind=self.features.preprocessor.kind))
@@ -259,6 +264,10 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
         from rnnkit.tasks.answer.head import ReaderHead
 
         return ReaderHead(self, options, size)
+
+    def cells(self, input: Any, result: Reply) -> dict[str, Any]:
+        confidence = result.probabilities.get(result.answer)
+        return {"prediction": "; ".join(result.answers), "confidence": confidence and round(confidence, 4)}
 
     def printed(self, result: Reply) -> list[str]:
         return result.answers

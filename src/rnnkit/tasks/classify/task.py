@@ -12,7 +12,7 @@ from rnnkit import limits
 from rnnkit.batch import Array, Rows
 from rnnkit.inputs.base import Tokenized
 from rnnkit.inputs.fitting import fit_features
-from rnnkit.io.examples import Dataset, Labelled
+from rnnkit.io.examples import Dataset, Labelled, LabelType
 from rnnkit.io.labels import require_classes, unseen_labels
 from rnnkit.io.readers import read_labelled
 from rnnkit.options import TopDecoding
@@ -22,7 +22,18 @@ from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.classify import ClassifyOptions
 from rnnkit.tasks.classify.blending import Blend, best_blend, blend
 from rnnkit.tasks.display import Block, Excerpt, LabelDiff
-from rnnkit.tasks.labels import expect_distinct, listed, numbering, ranked, sigmoid, softmax, with_new
+from rnnkit.tasks.labels import (
+    as_given,
+    common_type,
+    empty_inputs,
+    expect_distinct,
+    listed,
+    numbering,
+    ranked,
+    sigmoid,
+    softmax,
+    with_new,
+)
 from rnnkit.tasks.metrics import class_scores, f1_by_threshold, multilabel_scores
 
 if TYPE_CHECKING:
@@ -54,15 +65,15 @@ class _LazyProbabilities:
 class Classification(_LazyProbabilities):
     """The result of `classify` for one input."""
 
-    label: str
-    """The most probable label."""
-    labels: list[str]
+    label: Any
+    """The most probable label: a string, or an integer or boolean if it was given as one. None for an empty input."""
+    labels: list[Any]
     """The predicted labels, most probable first.
 
     For a single-label model, that is `[label]`. For a multi-label model, it is every label whose probability reaches
     the model's threshold, and may be empty.
     """
-    probabilities: dict[str, float]
+    probabilities: dict[Any, float]
     """The probability of each label, highest first. A multi-label model's probabilities need not sum to 1."""
 
     @classmethod
@@ -90,6 +101,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
     threshold: float = 0.5
     """The minimum probability for a multi-label model to predict a label."""
     blend: Blend = (0.5, 0.5)
+    label_type: LabelType = "str"
 
     name = "classify"
     metric = "accuracy"
@@ -100,6 +112,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
     def __post_init__(self) -> None:
         expect_distinct(self.labels, 2, limits.LABELS)
         expect(len(self.class_weights) == len(self.labels), "a weight for each label")
+        as_given(self.labels, self.label_type)  # raises if they are not of that type
 
     @property
     def linear_outputs(self) -> int:
@@ -122,7 +135,8 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
         mean_count = counts.total() / max(len(counts), 1)
         weights = [mean_count / counts[label] if options.balance and counts[label] else 1.0 for label in labels]
         features = fit_features(tokenized, options, initial, len(labels), groups=list(map(cls.stratum, data.examples)))
-        return cls(features, labels, weights, multi_label)
+        label_type = common_type(data.label_type, initial and initial.label_type)
+        return cls(features, labels, weights, multi_label, label_type=label_type)
 
     def targets(self, examples: Sequence[Labelled], tokenized: Tokenized) -> dict[str, Rows]:
         numbers = numbering(self.labels)
@@ -158,6 +172,30 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
             results.append(Classification.unranked(best, labels, names, row))
         return results
 
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | {"labels": self.labels}
+
+    def returned(self, inputs: Sequence[Any], results: list[Classification]) -> list[Classification]:
+        if self.label_type != "str":
+            given = as_given(self.labels, self.label_type)
+            names = np.array(list(given.values()), object)
+            for index, each in enumerate(results):
+                labels = [given[label] for label in each.labels]
+                results[index] = Classification.unranked(given[each.label], labels, names, each._unranked[1])
+        for index in empty_inputs(inputs):
+            results[index] = Classification(None, [], {})
+        return results
+
+    def cells(self, input: Any, result: Classification) -> dict[str, Any]:
+        best = result.top(max(len(result.labels), 1)).probabilities
+        if self.multi_label:
+            return {"prediction": result.labels, "confidence": [round(best[label], 4) for label in result.labels]}
+        return {"prediction": result.label, "confidence": round(best[result.label], 4) if best else None}
+
+    def baseline(self, examples: Sequence[Labelled]) -> Scores:
+        counts = Counter(frozenset(example.labels) for example in examples)
+        return {"majority_accuracy": max(counts.values()) / len(examples)} if examples else {}
+
     def scores(self, examples: Sequence[Labelled], results: Sequence[Classification], interval: bool = True) -> Scores:
         if self.multi_label or _is_multi_label(examples):
             gold = [example.labels for example in examples]
@@ -177,7 +215,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
         return LabelHead(size, self.class_weights, self.multi_label)
 
     def printed(self, result: Classification) -> list[str]:
-        return result.labels
+        return list(map(str, result.labels))
 
     def cost(self, example: Labelled, result: Classification) -> tuple[float, str]:
         true = set(example.labels)

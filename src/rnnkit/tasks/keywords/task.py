@@ -137,6 +137,9 @@ class Keywords(Task[Keyworded, Keyphrases]):
         skip_size = encoder.output_size if options.direct and options.layers else 0
         return SpanHead(size, skip_size, self.width)
 
+    def cells(self, input: Any, result: Keyphrases) -> dict[str, Any]:
+        return {"prediction": result.keywords, "confidence": [round(each, 4) for each in result.confidences]}
+
     def printed(self, result: Keyphrases) -> list[str]:
         return result.keywords
 

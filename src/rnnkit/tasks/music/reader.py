@@ -12,10 +12,10 @@ from typing import Any, cast
 
 from rnnkit import limits
 from rnnkit.errors import DataError
-from rnnkit.io.examples import BROKEN, DEFAULT_OPTIONS, Dataset, FilePath, ReadOptions, Source, show, show_all
+from rnnkit.io.examples import BROKEN, DEFAULT_OPTIONS, MEMORY, Dataset, FilePath, ReadOptions, Source, show, show_all
 from rnnkit.io.files import extension, files_under, read_lines, stream_lines
 from rnnkit.io.formats import existing_path
-from rnnkit.io.records import MEMORY, is_list
+from rnnkit.io.values import is_list
 from rnnkit.tasks.music.midi import SUFFIXES, read_midi
 from rnnkit.tasks.music.notes import NOTE, PITCHES, TEMPO, TEMPO_RANGE, as_notes, normalize_notes, notes_of_roll
 from rnnkit.tasks.music.pieces import Piece

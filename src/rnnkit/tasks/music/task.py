@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rnnkit.batch import Batch, Rows, lengths_of
 from rnnkit.errors import OptionError
 from rnnkit.inputs.base import Tokenized
-from rnnkit.io.examples import Dataset
+from rnnkit.io.examples import Dataset, ReadOptions
 from rnnkit.options import Decoding
 from rnnkit.storage.schema import Count, Positive
 from rnnkit.tasks.backend import Backend, Outputs
@@ -141,6 +141,9 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
         from rnnkit.tasks.music.head import NoteHead
 
         return NoteHead(self.features, size)
+
+    def table_inputs(self, table: Iterable[Any], options: ReadOptions) -> list[Piece]:
+        return check_pieces(table)
 
     def input_path(self, input: Piece) -> Path:
         return Path(input.name)

@@ -18,6 +18,7 @@ from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.classify.blending import Blend, best_blend, blend
 from rnnkit.tasks.defaults import OptionValues, item_defaults
 from rnnkit.tasks.display import Block, Excerpt, LabelDiff
+from rnnkit.tasks.labels import empty_inputs
 from rnnkit.tasks.metrics import magnitude, regression_scores
 
 if TYPE_CHECKING:
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
 class Regression:
     """The result of `regress` for one input."""
 
-    value: float
-    """The predicted number, in the units of the training labels."""
+    value: Any
+    """The predicted number, in the units of the training labels. None for an empty input."""
 
 
 class Regress(Task[Scored, Regression]):
@@ -74,6 +75,18 @@ class Regress(Task[Scored, Regression]):
         values = blend(outputs, self.blend)[:, 0].astype(np.float64) * self.deviation + self.mean
         return list(map(Regression, values.tolist()))
 
+    def returned(self, inputs: Sequence[Any], results: list[Regression]) -> list[Regression]:
+        for index in empty_inputs(inputs):
+            results[index].value = None
+        return results
+
+    def cells(self, input: Any, result: Regression) -> dict[str, Any]:
+        return {"prediction": None if result.value is None else float(f"{result.value:.7g}")}
+
+    def baseline(self, examples: Sequence[Scored]) -> Scores:
+        scale = magnitude(values := np.array([example.value for example in examples]))
+        return {"constant_rmse": scale * float((values / scale).std())} if examples else {}
+
     def scores(self, examples: Sequence[Scored], results: Sequence[Regression], interval: bool = True) -> Scores:
         gold = [example.value for example in examples]
         return regression_scores(gold, [result.value for result in results], interval=interval)
@@ -87,7 +100,7 @@ class Regress(Task[Scored, Regression]):
         return ValueHead(size)
 
     def printed(self, result: Regression) -> list[str]:
-        return [f"{result.value:.7g}"]
+        return [] if result.value is None else [f"{result.value:.7g}"]
 
     def cost(self, example: Scored, result: Regression) -> tuple[float, str]:
         return abs(result.value - example.value), "absolute error"

@@ -17,9 +17,9 @@ from rnnkit.inputs.base import Preprocessor, Tokenized
 from rnnkit.inputs.fitting import batch_items, fit_features
 from rnnkit.inputs.series.features import SeriesPreprocessor
 from rnnkit.inputs.text.tokens import Tokenizer, choose_unit, locate
-from rnnkit.io.examples import Dataset, Tagged, Text
+from rnnkit.io.examples import Dataset, LabelType, Tagged, Text
+from rnnkit.io.formats import TAGGED
 from rnnkit.io.labels import limit_labels, require_classes, unseen_labels
-from rnnkit.io.readers import read_tagged
 from rnnkit.io.schemes import Scheme
 from rnnkit.options import FeatureOptions, Unit
 from rnnkit.storage.schema import expect
@@ -27,8 +27,19 @@ from rnnkit.tasks.backend import Outputs
 from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.defaults import OptionValues, item_defaults, schedule
 from rnnkit.tasks.display import Block, LabelDiff, TagDiff
-from rnnkit.tasks.labels import expect_distinct, listed, numbering, ranked, softmax, with_new
+from rnnkit.tasks.labels import (
+    as_given,
+    common_type,
+    empty_inputs,
+    expect_distinct,
+    listed,
+    numbering,
+    ranked,
+    softmax,
+    with_new,
+)
 from rnnkit.tasks.metrics import tag_scores
+from rnnkit.tasks.tag.offsets import RAW_TEXT_CUTS, read_tagged_text
 
 if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
@@ -82,10 +93,13 @@ class Tag(Task[Tagged, Tagging]):
     """The tags that the network predicts, written in its training scheme (`inner`) rather than the user's."""
     labels: list[str]
     """The labels of whole items; empty if the data has none."""
+    label_type: LabelType = "str"
+    """The type in which the tags of a series were given."""
 
     name = "tag"
     metric = "f1"
-    read = staticmethod(read_tagged)
+    read = staticmethod(read_tagged_text)
+    input_schema = TAGGED
 
     def __post_init__(self) -> None:
         expect_distinct(self.tags, 1, limits.TAGS)
@@ -103,6 +117,8 @@ class Tag(Task[Tagged, Tagging]):
     @classmethod
     def fit_preprocessor(cls, data: Dataset[Tagged], inputs: Sequence[Any], overrides: OptionValues) -> Preprocessor:
         preprocessor = super().fit_preprocessor(data, inputs, overrides)
+        if isinstance(preprocessor, Tokenizer) and data.tokenized:
+            return Tokenizer(preprocessor.unit, aligned=True, cuts=RAW_TEXT_CUTS, links=True)
         return replace(preprocessor, stride=1) if isinstance(preprocessor, SeriesPreprocessor) else preprocessor
 
     @classmethod
@@ -152,7 +168,8 @@ class Tag(Task[Tagged, Tagging]):
         limit_labels(known_labels, data.name, limits.LABELS)
         neighbours = data.kind == "text" and _expects_unknown_words(tokenized)
         features = fit_features(tokenized, options, initial, neighbours=neighbours)
-        return cls(features, scheme.name, inner.name, known_tags, known_labels)
+        label_type = common_type(data.label_type, initial and initial.label_type)
+        return cls(features, scheme.name, inner.name, known_tags, known_labels, label_type)
 
     def allowed(self) -> tuple[Array, Array, Array]:
         """The CRF's constraints: masks of the legal first tags, transitions (from, to) and last tags."""
@@ -248,6 +265,38 @@ class Tag(Task[Tagged, Tagging]):
             spans[item].append(Span(label, texts[item][start:end], start, end, confidence))
         return spans
 
+    def reading(self) -> dict[str, Any]:
+        tokenizer, tags = self.features.preprocessor, Scheme(self.scheme).tagset(set(self._span_labels[self._inside]))
+        return super().reading() | {"labels": tags, "tokenize": getattr(tokenizer, "split", None)}
+
+    def returned(self, inputs: Sequence[Any], results: list[Tagging]) -> list[Tagging]:
+        for index in empty_inputs(inputs) if self.labels else ():
+            results[index].label, results[index].probabilities = None, {}
+        for result in results if self.label_type != "str" else ():
+            given = as_given(self.tags, self.label_type)
+            result.tags = [given[tag] for tag in result.tags]
+            for span in result.spans:
+                span.label = given[span.label]
+        return results
+
+    def cells(self, input: Any, result: Tagging) -> dict[str, Any]:
+        """Raw text gets its spans, in a form that `train` reads, and tokens or frames their tags."""
+        spans = [
+            {"start": each.start, "end": each.end, "label": each.label, "text": each.text} for each in result.spans
+        ]
+        confidence = min((round(span.confidence, 4) for span in result.spans), default=None)
+        cells = {"prediction": spans if isinstance(input, str) else result.tags, "confidence": confidence}
+        return cells | ({"predicted_label": result.label} if self.labels else {})
+
+    def step_cells(self, input: Any, result: Tagging) -> list[dict[str, Any]]:
+        rows = [self.cells(input, result) | {"prediction": tag, "confidence": None} for tag in result.tags[:1]]
+        rows = [rows[0] | {"prediction": tag} for tag in result.tags]
+        chunks = Scheme(self.scheme).spans(result.tags) if isinstance(input, list) else result.spans
+        for chunk, span in zip(chunks, result.spans, strict=True):
+            for row in rows[chunk.start : chunk.end]:
+                row["confidence"] = round(span.confidence, 4)
+        return rows
+
     def scores(self, examples: Sequence[Tagged], results: Sequence[Tagging], interval: bool = True) -> Scores:
         gold, predicted = [example.tags for example in examples], [result.tags for result in results]
         scores = tag_scores(gold, predicted, Scheme(self.scheme), interval=interval)
@@ -273,7 +322,7 @@ class Tag(Task[Tagged, Tagging]):
         return TagHead(size, skip_size, self.allowed(), len(self.labels))
 
     def printed(self, result: Tagging) -> list[str]:
-        tagged = " ".join(map("/".join, zip(result.tokens, result.tags, strict=True)))
+        tagged = " ".join(map("/".join, zip(result.tokens, map(str, result.tags), strict=True)))
         return [tagged] if result.label is None else [tagged, result.label]
 
     def cost(self, example: Tagged, result: Tagging) -> tuple[float, str]:

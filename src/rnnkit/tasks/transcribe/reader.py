@@ -6,7 +6,8 @@ from unicodedata import normalize
 from rnnkit.io import formats
 from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, Media, ReadOptions, Source, show
 from rnnkit.io.readers import SkipError, convert, input_of
-from rnnkit.io.records import Record, TableSchema, TargetType
+from rnnkit.io.records import Record
+from rnnkit.io.table import TableSchema, TargetType
 from rnnkit.io.values import as_text, is_missing
 
 _LAYOUT = TableSchema(
@@ -31,7 +32,7 @@ class Utterance(NamedTuple):
 def read_utterances(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Utterance]:
     def example(record: Record) -> Utterance:
         audio = cast(Media, input_of(record))
-        text = "" if is_missing(record.target) else as_text(record.target, record.place)
+        text = "" if is_missing(record.target) else as_text(record.target, record.target_place)
         if not (words := normalize("NFC", text if isinstance(text, str) else " ".join(text)).split()):
             raise SkipError("no transcript")
         return Utterance(audio, " ".join(words))

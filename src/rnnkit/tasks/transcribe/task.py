@@ -20,7 +20,7 @@ from rnnkit.inputs.audio.features import FRAMES_PER_SECOND, FRAMES_PER_STEP
 from rnnkit.inputs.base import Tokenized
 from rnnkit.inputs.frames import MediaPreprocessor
 from rnnkit.inputs.media import MediaFeatures
-from rnnkit.io.examples import Dataset, show
+from rnnkit.io.examples import Dataset, Segment, show
 from rnnkit.options import Options
 from rnnkit.storage.schema import Count, Positive, expect
 from rnnkit.tasks.backend import Backend, Outputs
@@ -117,7 +117,8 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     @staticmethod
     def skip_reason(example: Utterance, steps: Array) -> str | None:
         text, slots = example.text, math.ceil(len(steps) / FRAMES_PER_STEP) * SLOTS
-        name = f"{example.audio if isinstance(example.audio, Path) else 'audio'}: {len(steps) / FRAMES_PER_SECOND} s"
+        audio = example.audio if isinstance(example.audio, Path | Segment) else "audio"
+        name = f"{audio}: {len(steps) / FRAMES_PER_SECOND} s"
         if slots < len(text) + sum(first == second for first, second in pairwise(text)):
             return f"{name} is too short for {show(text)}"
         if slots * len(text) > limits.ALIGNMENT_CELLS:  # the loss keeps 16 bytes per cell
@@ -229,6 +230,9 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         from rnnkit.tasks.transcribe.streaming import StreamingTranscriber
 
         return StreamingTranscriber(self, backend, decoding)
+
+    def cells(self, input: Any, result: Transcript) -> dict[str, Any]:
+        return {"prediction": result.text}
 
     def printed(self, result: Transcript) -> list[str]:
         return [result.text]

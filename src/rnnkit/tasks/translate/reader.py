@@ -1,15 +1,18 @@
 """Reads the examples of `translate`: sources with their reference translations."""
 
 from collections.abc import Hashable
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnnkit.errors import DataError
 from rnnkit.io import formats
-from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, Input, ReadOptions, Source, show, show_all
+from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, Input, ReadOptions, Segment, Source, show, show_all
 from rnnkit.io.readers import SkipError, convert, input_of
-from rnnkit.io.records import Record, TableSchema, TargetType, is_list
-from rnnkit.io.values import as_label, as_tokens, is_missing
+from rnnkit.io.records import Record
+from rnnkit.io.table import TableSchema, TargetType
+from rnnkit.io.values import as_label, as_tokens, is_list, is_missing
+from rnnkit.tasks.translate.lexicon import lexicon_records
 
 TRANSLATED = TableSchema(
     TargetType.TEXT,
@@ -35,21 +38,25 @@ class Pair(NamedTuple):
 
 def read_pairs(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Pair]:
     """Read translation examples, merging rows with the same source so that none leaks into validation."""
-    dataset = convert(formats.read_records(source, TRANSLATED, options), _pair, TRANSLATED)
-    pairs: dict[Hashable, tuple[Input, dict[str, None]]] = {}
-    for input, targets in dataset.examples:
-        key = input if isinstance(input, str | Path) else tuple(input) if isinstance(input, list) else id(input)
-        pairs.setdefault(key, (input, {}))[1].update(dict.fromkeys(targets))
+    records = lexicon_records(source, options) or formats.read_records(source, TRANSLATED, options)
+    dataset = convert(records, _pair, TRANSLATED)
+    pairs: dict[Hashable, tuple[Input, dict[str, None], str | None]] = {}
+    for (input, targets), group in zip(dataset.examples, dataset.groups or repeat(None), strict=False):
+        key = (
+            input if isinstance(input, str | Path | Segment) else tuple(input) if isinstance(input, list) else id(input)
+        )
+        pairs.setdefault(key, (input, {}, group))[1].update(dict.fromkeys(targets))
     if repeats := len(dataset.examples) - len(pairs):
         dataset.notes.append(f"{repeats:,} more row(s) repeat a source, and are further references for it")
-    dataset.examples = [Pair(input, tuple(targets)) for input, targets in pairs.values()]
+    dataset.examples = [Pair(input, tuple(targets)) for input, targets, _ in pairs.values()]
+    dataset.groups = dataset.groups and [group for _, _, group in pairs.values()]
     return dataset
 
 
 def _pair(record: Record) -> Pair:
     source = input_of(record)
     values = _references(record) if is_list(record.target) else [record.target]
-    if not (targets := tuple(as_label(value, record.place) for value in values if not is_missing(value))):
+    if not (targets := tuple(as_label(value, record.target_place) for value in values if not is_missing(value))):
         raise SkipError("no target")
     return Pair(source, targets)
 

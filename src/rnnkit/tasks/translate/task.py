@@ -1,6 +1,7 @@
 """The `Task` class of `translate`, and its results."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,8 +11,7 @@ from rnnkit.inputs.fitting import fit_vocabulary
 from rnnkit.inputs.text.reversible import ReversibleTokenizer, joined
 from rnnkit.inputs.text.tokens import RESERVED, Tokenizer, compose
 from rnnkit.inputs.text.vocabulary import END
-from rnnkit.io.examples import Dataset, FilePath, ReadOptions, Text
-from rnnkit.io.inputs import read_inputs
+from rnnkit.io.examples import Dataset, Text
 from rnnkit.options import Unit
 from rnnkit.tasks.backend import Outputs
 from rnnkit.tasks.base import Scores, Task
@@ -63,6 +63,7 @@ class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
     target: TargetVocabulary
 
     name = "translate"
+    input_schema = TRANSLATED
     options_class = TranslateOptions
     decoding_class = TranslateDecoding
     read = staticmethod(read_pairs)
@@ -92,9 +93,6 @@ class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
         steps = lengths_of(tokenized.sequences).repeat([len(example.targets) for example in data.examples])
         target = TargetVocabulary.fit(tokenizer, tokenizer.split_all(texts), steps, options, known)
         return cls(fit_vocabulary(tokenized, options, initial), target)
-
-    def read_inputs(self, paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Any]]:
-        return read_inputs(paths, options, TRANSLATED)
 
     def targets(self, examples: Sequence[Pair], tokenized: Tokenized) -> dict[str, Rows]:
         return {"references": self.target.references([example.targets for example in examples])}
@@ -128,6 +126,9 @@ class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
 
         head_class = DecoderHead if self.features.preprocessor.kind == "text" else SpeechDecoderHead
         return head_class(self.target, options, size, cell, options.attention)
+
+    def cells(self, input: Any, result: Translation) -> dict[str, Any]:
+        return {"prediction": result.text, "confidence": float(f"{math.exp(result.log_prob):.4g}")}
 
     def printed(self, result: Translation) -> list[str]:
         return [result.text, *(other.text for other in result.alternatives)]
