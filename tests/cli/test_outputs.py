@@ -153,10 +153,13 @@ def test_an_output_replaces_its_own_kind_but_no_model_and_no_labelled_data(comma
 
 @pytest.mark.parametrize("name", ["out.txt", "out.csv", "out.tsv", "out.jsonl"])
 def test_results_replace_earlier_results(name, model, tmp_path):
+    has_header = name.endswith("sv")
     for lines, flags in (3, ["--top", "2"]), (2, []), (1, ["--top", "1"]), (0, []), (3, ["--json"]), (1, ["--json"]):
         (tmp_path / "in.txt").write_text("good film\n" * lines)
         main(["predict", model, str(tmp_path / "in.txt"), "-o", str(tmp_path / name), *flags])
-        assert len((tmp_path / name).read_text().splitlines()) == lines
+        assert len((tmp_path / name).read_text().splitlines()) == lines + bool(
+            has_header and lines and "--json" not in flags
+        )
 
 
 def test_python_follows_the_same_rule(names):

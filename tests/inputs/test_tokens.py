@@ -87,3 +87,21 @@ def test_subwords_are_learned_beside_a_very_long_word():
     word = "".join(random.Random(0).choices("acgt", k=70_000))
     tokenizer = Tokenizer.fit([word], "subword", size=5)
     assert tokenizer.join(tokenizer.split(word)) == word
+
+
+@pytest.mark.parametrize(
+    ("training", "text", "expected"),
+    [
+        ("Al 's dog does n't bark", "Mara Quill's cat isn’t well-fed", "Mara Quill 's cat is n’t well-fed"),
+        ("Al's dog doesn't bark", "Mara Quill's cat", "Mara Quill's cat"),
+        ("l' eau du sud - est à 7 h", "d'Oslo nord-ouest 8h", "d' Oslo nord - ouest 8 h"),
+        (
+            "ask @al today",
+            "(@bo_1) a.b@c.org: https://x.org/a-b?c=1. #tag",
+            "( @bo_1 ) a.b@c.org : https://x.org/a-b?c=1 . #tag",
+        ),
+        ("ask @ al today", "ask @bo", "ask @ bo"),
+    ],
+)
+def test_raw_text_is_cut_where_the_training_tokens_were(training, text, expected):
+    assert Tokenizer.fit([training.split()], "word", aligned=True).split(text) == expected.split()

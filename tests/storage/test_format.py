@@ -32,6 +32,16 @@ def assert_alike(found, expected, tolerance):
         assert found == (pytest.approx(expected, rel=tolerance, abs=tolerance) if type(expected) is float else expected)
 
 
+def expected_results(model, case):
+    """The recorded results, but for those of empty inputs, which had a label when they were recorded."""
+    empty = {"classify": {"label": None, "labels": [], "probabilities": {}}, "regress": {"value": None}}
+    empty |= {"tag": {"label": None, "tags": []}}
+    return [
+        empty.get(model.task.name, result) if isinstance(input, str | list | np.ndarray) and not len(input) else result
+        for input, result in zip(case["inputs"], case["results"], strict=True)
+    ]
+
+
 COMMITTED = {
     f"{folder.name}/{name}": case for folder in sorted(FIXTURES.iterdir()) for name, case in cases(folder).items()
 }
@@ -45,13 +55,14 @@ def test_a_committed_model_gives_its_results_and_again_once_it_is_saved(name, tm
         models.append(rnnkit.load(tmp_path / "again.rnn"))
     for model in models:
         results = as_json(model.predict(COMMITTED[name]["inputs"]))
-        assert_alike(results, COMMITTED[name]["results"], 0.02 if model.int8 else 1e-3)
+        assert_alike(results, expected_results(model, COMMITTED[name]), 0.02 if model.int8 else 1e-3)
 
 
 @pytest.mark.parametrize("path", sorted((FIXTURES / "format-1" / "exports").iterdir()), ids=lambda path: path.name)
 def test_a_graph_that_version_1_exported_gives_the_results_of_its_model(path):
     case = COMMITTED[f"format-1/{path.stem}.rnn"]
-    assert_alike(as_json(rnnkit.load(path).predict(case["inputs"])), case["results"], 1e-3)
+    model = rnnkit.load(path)
+    assert_alike(as_json(model.predict(case["inputs"])), expected_results(model, case), 1e-3)
 
 
 def test_every_task_has_a_committed_model():

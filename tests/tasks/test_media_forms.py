@@ -15,7 +15,6 @@ import rnnkit
 from rnnkit.cli import main
 from rnnkit.io.readers import read_labelled, read_tagged
 from rnnkit.nn import Recurrent
-from rnnkit.tasks.transcribe.reader import read_utterances
 
 ONCE = SMALL | {"epochs": 1}
 
@@ -91,7 +90,7 @@ def test_a_broken_file_of_a_tagged_series_is_skipped_only_in_training():
     rows = [{"series": name, "tags": ["rest", "move"]} for name in ("bad.npy", "good.npy")]
     data = read_tagged(rows)
     assert (len(data.examples), data.skipped) == (1, {"cannot be read": 1})
-    assert "bad.npy" in data.notes[0]
+    assert "bad.npy" in data.notes[1]
     with pytest.raises(rnnkit.Error, match=r"bad\.npy"):
         read_tagged(rows[:1] * 2)
     with pytest.raises(rnnkit.Error, match=r"bad\.npy"):
@@ -125,14 +124,6 @@ def test_no_command_writes_over_a_piece_a_table_or_a_trained_model(capsys):
     assert rnnkit.load("other.rnn").int8
 
 
-def test_segments_of_one_recording_are_not_taken_for_the_whole():
-    Path("cut.csv").write_text("audio,start,text\n1.wav,0,one\n2.wav,3.5,two\n2.wav,3.5,too\n")
-    assert [example.text for example in read_utterances("cut.csv").examples] == ["one", "two", "too"]
-    Path("uncut.csv").write_text("audio,start,text\n1.wav,0,one\n1.wav,3.5,two\n")
-    with pytest.raises(rnnkit.Error, match=r"line 3: .* another segment"):
-        read_utterances("uncut.csv")
-
-
 def test_questions_may_be_pairs():
     dicts = list(map(story, range(6)))
     pairs = [({key: each[key] for key in ("context", "question")}, each["answer"]) for each in dicts]
@@ -149,7 +140,7 @@ def test_training_through_a_transcriber_names_and_skips_a_broken_recording(capsy
     Path("q.jsonl").write_text("\n".join(map(json.dumps, rows)))
     rnnkit.train("answer", "q.jsonl", transcriber=trained("transcribe"), **ONCE | {"quiet": False})
     said = capsys.readouterr().err
-    assert "q.jsonl: JSONL (fields 'audio', 'answer'); read 3, kept 2, skipped 1 (cannot be read)" in said
+    assert "q.jsonl: JSONL; read 3, kept 2, skipped 1 (cannot be read)" in said
     assert "skipped bad.wav" in said
 
 
@@ -167,7 +158,9 @@ def test_an_int8_model_listens_in_the_precision_that_it_predicts_in(monkeypatch)
 
 
 @pytest.mark.parametrize(("task", "column"), [("classify", "label"), ("translate", "target"), ("embed", "note")])
-def test_no_task_takes_segments_for_whole_recordings(task, column):
-    Path("uncut.csv").write_text(f"audio,offset,{column}\n1.wav,0,one\n1.wav,3.5,two\n")
-    with pytest.raises(rnnkit.Error, match=r"line 3: .* another segment"):
-        rnnkit.train(task, "uncut.csv", quiet=True)
+def test_every_task_reads_segments(task, column):
+    soundfile.write("1.wav", np.sin(np.arange(8000)), 8000)
+    Path("uncut.csv").write_text(f"audio,offset,duration,{column}\n1.wav,0,0.25,one\n1.wav,0.5,,two\n")
+    model = rnnkit.train(task, "uncut.csv", **ONCE)
+    segments = list(map(model.task.input_of, model.examples("uncut.csv")))
+    assert list(map(len, model.task.split(segments).sequences)) == [25, 50]

@@ -121,6 +121,8 @@ def _parquet(file: BinaryIO, parts: Iterable[Part]) -> None:
                 writer.write_table(batch.cast(writer.schema))
             except (pa.ArrowException, ValueError) as error:
                 raise DataError(f"{table.place(0)}: a column changes its type from here on; write .jsonl") from error
+        if writer is None:
+            parquet.write_table(_marked(pa.schema([])).empty_table(), file)
 
 
 def _marked(schema: Any) -> Any:

@@ -64,6 +64,8 @@ def _converted(value: Any) -> Any:
             new["type"] = "pieces"
         case {"tokenizer": _, "width": _}:
             new["media"] = new.pop("preprocessor")
+        case {"tokenizer": _, "embedded": _}:
+            new["tokenizer"]["type"] = "plain"
         case {"alphabet": _}:  # every word of the transcripts was listed
             new["singletons"] = 0
         case {"type": "series", "channels": int(channels)} if channels <= limits.SERIES_CHANNELS:  # nothing was clipped

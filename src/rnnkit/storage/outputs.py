@@ -29,7 +29,8 @@ _MAX_FINGERPRINTS = 2000
 _MIN_LINE_FRACTION = 2 / 3  # labelled data may also have title rows and comments
 _TABS = "tab-separated columns"
 _CONLL_TAG = re.compile(r" (O|[BIES]-\S+)$")
-_RESULTS = re.compile(rb'[^{\n]*[,\t]prediction(_\d+)?(?=[,\t\n])|\{[^\n]*, "prediction(_\d+)?": ')  # the first line
+_RESULT = rb"(prediction|log_prob|vector)(_\d+)?"
+_RESULTS = re.compile(rb'[^{\n]*[,\t]%b[,\t\n]|\{[^\n]*, "%b": ' % (_RESULT, _RESULT))  # a table that `predict` wrote
 _PROBABILITIES = re.compile(rb"\t[01]\.\d{4}\b\t?")  # as `predict --top` prints them after each label
 
 

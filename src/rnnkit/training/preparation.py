@@ -87,7 +87,7 @@ def prepare(
         if validation:
             progress.say(f"validating on {len(validation):,} of these, held out from training")
         else:
-            progress.say("too few examples to hold any out: the scores below are on the training data")
+            progress.say("too few different examples to hold any out: the scores below are on the training data")
 
     inputs = list(map(task_class.input_of, training.examples))
     if initial is None:
@@ -131,10 +131,11 @@ def _hold_out(
     The two sides share no input and no group. The pieces of one long series are split by time.
     """
     examples, size = training.examples, len(training.examples)
-    if size < _MIN_TO_HOLD_OUT:
+    inputs = list(map(task_class.identity, examples))
+    if len(set(inputs)) < _MIN_TO_HOLD_OUT:
         return training, []
     order = np.random.default_rng(seed).permutation(size).tolist()
-    inputs, count = list(map(task_class.identity, examples)), min(round(_VALID_FRACTION * size), _MAX_VALID_EXAMPLES)
+    count = min(round(_VALID_FRACTION * size), _MAX_VALID_EXAMPLES)
     choose = partial(
         held_out,
         count=count,

@@ -38,12 +38,12 @@ def test_classifier_learns(options, tmp_path):
 def test_probabilities_are_ranked_and_can_be_cut_to_the_top():
     model = rnnkit.train("classify", topical(200), epochs=5, **SMALL)
     empty, result, _ = model.predict(["", "the bank was", "soup " * 3000])
-    assert sum(result.probabilities.values()) == pytest.approx(1) == sum(empty.probabilities.values())
+    assert sum(result.probabilities.values()) == pytest.approx(1)
     assert list(result.probabilities.values()) == sorted(result.probabilities.values(), reverse=True)
     assert model.predict("the bank was", top=1).probabilities == pytest.approx(
         {"money": result.probabilities["money"]}, abs=1e-5
     )
-    assert model.predict("").probabilities == pytest.approx(empty.probabilities, abs=1e-5)
+    assert (empty.label, empty.labels, empty.probabilities) == (None, [], {})
 
 
 def test_several_labels_an_item():
