@@ -87,8 +87,13 @@ def orders(count, seed):
     """Rows whose label depends on a second text, a number and a category."""
     choose = random.Random(seed).choice
     rows = [
-        {"text": f"order {n}", "note": choose(["rush", "calm"]), "weight": choose([1, 2, 8, 9]), "zone": choose("AB")}
-        for n in range(count)
+        {
+            "text": choose(["an order", "the order"]),
+            "note": choose(["rush", "calm"]),
+            "weight": choose([1, 2, 8, 9]),
+            "zone": choose("AB"),
+        }
+        for _ in range(count)
     ]
     return [
         row | {"label": 4 * (row["note"] == "rush") + 2 * (row["weight"] > 5) + (row["zone"] == "A")} for row in rows

@@ -94,7 +94,7 @@ def test_subwords_are_learned_beside_a_very_long_word():
     [
         ("Al 's dog does n't bark", "Mara Quill's cat isn’t well-fed", "Mara Quill 's cat is n’t well-fed"),
         ("Al's dog doesn't bark", "Mara Quill's cat", "Mara Quill's cat"),
-        ("l' eau du sud - est à 7 h", "d'Oslo nord-ouest 8h", "d' Oslo nord - ouest 8 h"),
+        ("l' eau du sud - est", "d'Oslo nord-ouest", "d' Oslo nord - ouest"),
         (
             "ask @al today",
             "(@bo_1) a.b@c.org: https://x.org/a-b?c=1. #tag",

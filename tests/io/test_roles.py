@@ -163,7 +163,9 @@ def test_rows_that_an_annotator_rejected_are_skipped():
     assert len(read_labelled(rows, ReadOptions(ignore_column="answer")).examples) == 7
 
 
-@pytest.mark.parametrize("cells", [("[1, 0, 1]", "[0, 1, 0]"), ("[1 0 1]", "[0 1 0]"), ("[1. 0. 1.]", "[0. 1. 0.]")])
+@pytest.mark.parametrize(
+    "cells", [("[1, 0, 1]", "[0, 1, 0]"), ("[1 0 1]", "[0 1 0]"), ("1 0 1", "0 1 0"), ("[1. 0. 1.]", "[0. 1. 0.]")]
+)
 def test_vectors_of_zeros_and_ones_need_names(write, cells):
     path = write("a.csv", 'text,labels\nx,"{}"\ny,"{}"\n'.format(*cells))
     for source in path, [("x", np.array([1, 0, 1])), ("y", [False, True, False])]:
@@ -175,6 +177,9 @@ def test_labels_by_number_or_by_column(write):
     assert read_labelled([("x", [0, 2]), ("y", 1)], ReadOptions(label_names="a,b,c")).examples == expected
     path = write("a.csv", "text,a,b,c\nx,1,0,TRUE\ny,,1.0,0\n")
     assert read_labelled(path, ReadOptions(label_column=["a", "b", "c"])).examples == expected
+    assert (
+        after_advice(read_labelled, write("b.csv", "text,a,b,c\n" + "x,1,0,1\ny,0,1,0\n" * 2)).examples == expected * 2
+    )
     with pytest.raises(DataError, match="example 1: --label-names has names for 0 to 1, but none for '2'"):
         read_labelled([("x", 2)], ReadOptions(label_names="a,b"))
 
@@ -186,7 +191,16 @@ def test_one_value_is_one_label_and_na_is_none(write):
     assert read_labelled(path, ReadOptions(labels=["1.0", "NA"])).labels == ["1.0", "NA", "None"]
 
 
+def test_a_feature_with_a_unit_is_not_taken_for_a_category(write):
+    with pytest.raises(DataError, match="line 2, column 'price': expected a finite number"):
+        read_labelled(
+            write("a.csv", table("text,price,label", "{text},${n}.50,{label}")), ReadOptions(feature_column="price")
+        )
+
+
 def test_joined_labels(write):
+    for cells in ("a|b", "b|c", "a|c"), ("[a, b]", "[c]"), ("a b", "a", "b"):
+        assert after_advice(read_labelled, [("x", cell) for cell in cells]).examples[0].labels == ("a", "b")
     path = write("a.csv", "text,label\nx,a#b\ny,a\nz,b\n")
     assert after_advice(read_labelled, path).examples[0].labels == ("a", "b")
     assert read_labelled(path, ReadOptions(label_separator="")).examples[0].labels == ("a#b",)
@@ -223,6 +237,8 @@ def token_rows(row):
             ),
         ),
         ("b.tsv", "text\tentities\n" + f"Al Ek's in Oslo\t{list(map(tuple, SPANS))}\n" * 2),
+        ("d.csv", "word,tag\n" + token_rows("{word},{tag}\n").replace("LOC\n", "LOC\n\n")),
+        ("a.json", json.dumps([["Al Ek's in Oslo", {"entities": SPANS}]] * 2)),
         ("c.csv", "tokens;tags\n" + f"{SENTENCE.tokens};{SENTENCE.tags}\n" * 2),
     ],
 )
@@ -247,6 +263,11 @@ def test_numbered_tags_need_names():
     with pytest.raises(DataError, match="--label-names"):
         read_tagged(rows)
     assert read_tagged(rows, ReadOptions(label_names="O,B-PER,I-PER,B-LOC")).examples == [SENTENCE]
+
+
+def test_tags_in_an_unknown_scheme_need_names():
+    rows = [(SENTENCE.tokens, ["Begin-PER", "Inside-PER", "Other", "Other", "Begin-LOC"])]
+    assert after_advice(read_tagged, rows).examples == [SENTENCE]
 
 
 def test_a_second_column_of_tags_is_pointed_out(write):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, compress, count, islice
+from itertools import accumulate, compress, islice
 from operator import itemgetter
 from pathlib import Path
 
@@ -21,6 +21,7 @@ ESCAPED_FORMULA = re.compile(r"'(?='*[-=+@\t\r])")
 
 _FORMATS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 _QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
+_SPACED_NUMBERS = re.compile(r" *[-+.\deE]+( +([-+.\deE]+|NaN|nan))+ *")
 _DELIMITER_ROWS = 200
 
 
@@ -28,7 +29,10 @@ def delimited_tables(
     lines: Iterable[str], name: str, suffix: str, schema: TableSchema, options: ReadOptions, size: int | None
 ) -> Iterator[Table]:
     """Yield a CSV or TSV file in parts of `size` rows, or whole if that is None. `lines` must be re-iterable."""
-    delimiter = _delimiter(list(islice(filter(str.strip, lines), _DELIMITER_ROWS)), suffix, schema, options)
+    top = list(islice(filter(str.strip, lines), _DELIMITER_ROWS))
+    if "series" in schema.kinds and all(map(_SPACED_NUMBERS.fullmatch, top)):
+        lines = top = ["\t".join(line.split()) for line in lines]
+    delimiter = _delimiter(top[:_DELIMITER_ROWS], suffix, schema, options)
     parts = _split(lines, name, delimiter, size, quoted=_is_quoted(lines, delimiter))
     return _tables(parts, Table(name, _FORMATS[delimiter], typed=False), schema, options, delimiter)
 
@@ -96,7 +100,7 @@ def _split(
         skipinitialspace=quoted and f"{delimiter} " in next(filter(str.strip, lines), ""),
         strict=strict,
     )
-    for _ in count():
+    while True:
         start, rows, limit = reader.line_num + 1, Rows(), csv.field_size_limit(2**31 - 1)
         try:
             rows.extend(islice(reader, size))

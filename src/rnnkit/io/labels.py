@@ -1,6 +1,7 @@
 """Reads a data set's labels as what they stand for, refuses too few or too many, and points out likely mistakes."""
 
 import numbers
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -14,7 +15,9 @@ from rnnkit.io.records import Record, Records
 from rnnkit.io.values import as_label, as_labels, canonical, is_list, is_missing, parsed, unwrapped
 
 _MISSING = frozenset(("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"))
-_SEPARATORS = ",;|#+/"
+_SEPARATORS = ",;|#+/ "
+_LIST = re.compile(r"\[[^][]*,[^][]*\]")
+_VECTOR = re.compile(r"[01](( [01])+|([,;][01]){2,})")
 
 
 def class_labels(records: Records, options: ReadOptions) -> list[tuple[str, ...] | None]:
@@ -46,7 +49,7 @@ def class_labels(records: Records, options: ReadOptions) -> list[tuple[str, ...]
     records.labels = list(dict.fromkeys(label for each in labels.values() for label in each or ()))
     records.label_type = "str" if names else label_type(record.target for record in distinct.values())
     records.notes += label_notes(records.labels)
-    if options.label_separator is None and options.kind is None:
+    if options.label_separator is None and not options.labels:
         _check_joined(records, {labels[key]: count for key, count in Counter(keys).items()})
     return list(map(labels.__getitem__, keys))
 
@@ -58,9 +61,9 @@ def label_names(options: ReadOptions) -> list[str]:
 
 
 def named(label: str, names: Sequence[str], place: str) -> str:
-    """Replace a label that is a number by its name in `names`, which count from 0."""
+    """Replace a number by its name in `names`, which count from 0. A name `old=new` renames any label."""
     if not names or not (number := canonical(label)).removeprefix("-").isdecimal():
-        return label
+        return next((name[len(label) + 1 :] for name in names if name.startswith(f"{label}=")), label)
     if len(number) > 9 or not 0 <= int(number) < len(names):
         raise DataError(f"{place}: --label-names has names for 0 to {len(names) - 1}, but none for {show(label)}")
     return names[int(number)]
@@ -83,20 +86,28 @@ def _labels_in(record: Record, separator: str | None, missing: Collection[str]) 
     target, place = record.target, record.target_place
     if is_missing(target) or (isinstance(target, str) and target.strip() in missing):
         return None
+    if isinstance(target, str) and separator is None and _VECTOR.fullmatch(target.strip()):
+        return list(target.strip()[::2])
     labels = as_labels(target, place, separator)
     return [as_label(unwrapped(parsed(target, place)), place)] if labels is None else labels
 
 
 def _check_joined(records: Records, counts: Mapping[tuple[str, ...] | None, int]) -> None:
-    """Stop if over a tenth of the examples have a label that is other labels joined. Point out fewer in a note."""
-    known = set(records.labels)
+    """Stop if over a tenth of the examples have a label that looks like several joined. Point out fewer in a note.
+
+    Its parts must occur in other labels too or, if only spaces join them, be labels themselves.
+    """
     for separator in _SEPARATORS:
-        parts = {label: {part.strip() for part in label.split(separator)} for label in records.labels}
-        if joined := [label for label, own in parts.items() if len(own) > 1 and own <= known]:
+        parts = {label: {part.strip(" []") for part in label.split(separator)} for label in records.labels}
+        shared = Counter(part for own in parts.values() for part in own if separator != " ")
+        known = {part for part, count in shared.items() if count > 1}.union(records.labels)
+        joined = [label for label, own in parts.items() if len(own) > 1 and (own <= known or _LIST.fullmatch(label))]
+        if joined:
             advice = f"{show(joined[0])} looks like several labels; to split it, give --label-separator '{separator}'"
             if 10 * sum(counts.get((label,), 0) for label in joined) > len(records.examples):
                 raise DataError(f"{records.name}: {advice}, or give an empty separator to keep it whole")
             records.notes.append(advice)
+            return
 
 
 def require_classes(labels: Iterable[str], name: str) -> None:

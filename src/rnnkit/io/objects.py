@@ -20,7 +20,7 @@ _MAX_NESTED_FIELDS = 200
 
 def is_frame(value: object) -> bool:
     """Whether a value is a pandas or polars data frame."""
-    return hasattr(value, "columns") and hasattr(value, "dtypes")
+    return all(hasattr(value, name) for name in ("shape", "columns", "dtypes"))
 
 
 def jsonl_table(lines: Sequence[str], name: str, schema: TableSchema, options: ReadOptions, start: int = 1) -> Table:
@@ -33,6 +33,10 @@ def jsonl_table(lines: Sequence[str], name: str, schema: TableSchema, options: R
 def json_table(lines: Iterable[str], name: str, schema: TableSchema, options: ReadOptions) -> Table:
     """Parse one JSON document: an array of objects, columns as pandas writes them, or objects nested in others."""
     rows = _as_rows(_parse("\n".join(lines), name, 1), schema)
+    if rows and all(isinstance(row, list) and len(row) == 2 for row in rows):
+        return Table(name, "JSON pairs", unit="item").filled(
+            (("", cells) for cells in zip(*rows, strict=True)), range(1, len(rows) + 1)
+        )
     known, table = {each.rpartition(".")[2] for each in schema.names(options)}, Table(name, "JSON", unit="item")
     needed = [{choice.rpartition(".")[2]} for choice in options.chosen if not choice.isdecimal()]
     needed += [{*schema.input_names, *schema.kinds}] * (not options.text_column) + [{*schema.extras[:1]} or known]
@@ -121,6 +125,7 @@ def _as_rows(document: Any, schema: TableSchema) -> list[Any]:
         case dict() if {type(cells) for cells in document.values()} in ({dict}, {list}):
             columns = [cells if isinstance(cells, dict) else dict(enumerate(cells)) for cells in document.values()]
             aligned = len(columns) > 1 and all(cells.keys() == columns[0].keys() for cells in columns)
+            aligned = aligned and not all(isinstance(cell, dict) for cell in columns[0].values())
             if aligned and not (schema.per_token and isinstance(document.get("tokens", document.get("series")), list)):
                 return [dict(zip(document, (cells[row] for cells in columns), strict=True)) for row in columns[0]]
     return [document]

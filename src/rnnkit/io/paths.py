@@ -34,9 +34,11 @@ def inputs_in(
         found = kind_of(column.leaf if not suffix else "", cells, wanted, folder)
     kind = resolve_kind(found, schema.kinds, options, table.name) if column.sample else wanted[0]
     if kind == "text":
-        for row, cell in enumerate(cells if set(map(type, cells)) != {str} else ()):
-            if is_media(cell):
-                raise DataError(f"{table.place(row)}: expected text or a list of tokens, found {show(cell)}")
+        if set(map(type, cells)) != {str}:
+            for row in (row for row, cell in enumerate(cells) if is_media(cell)):
+                raise DataError(f"{table.place(row)}: expected text or a list of tokens, found {show(cells[row])}")
+            # A program that guesses types turns a text such as 42 into a number.
+            return kind, [cell_text(cell) if column.key and type(cell) is int else cell for cell in cells]
         return kind, cells if column.key == "text" else texts_in(table, column, options)
     places = [table.place(row, column if column.key else None) for row in range(len(cells))]
     media = [

@@ -1,6 +1,8 @@
 """One reader per type of example. Each takes a path or examples in memory, and raises if it finds no examples."""
 
 import os
+import re
+import shlex
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields, replace
@@ -48,6 +50,8 @@ from rnnkit.io.values import (
     parsed,
 )
 
+_PARTS = "(begin|beg|inside|in|middle|end|last|single|unit)"
+_PREFIX_AS_WORD = re.compile(rf"^{_PARTS}(?=[-_.:/])|(?<=[-_.:/]){_PARTS}$|^(outside|out|other)$", re.IGNORECASE)
 _TOTALS = ("total", "total:", "grand total", "sum", "合计")
 
 
@@ -106,6 +110,11 @@ def tagged_examples(records: Records, options: ReadOptions, names: list[str]) ->
             f"{places[0]}: the tags are numbers, which do not tell spans from the tokens outside them; give their "
             "names from 0 on, separated by commas, with --label-names (such as O,B-PER,I-PER)"
         )
+    short = {tag: _PREFIX_AS_WORD.sub(lambda word: word[0][0].upper(), tag) for tag in dataset.labels}
+    renames = [f"{tag}={new}" for tag, new in short.items() if tag != new and not (names or options.labels)]
+    if renames and Scheme.detect([list(short.values())]).has_prefixes:
+        advice = f"rename them with --label-names {shlex.quote(','.join(renames))}"
+        raise DataError(f"{dataset.name}: the tags seem to mark spans, in an unknown scheme; {advice}")
     _check_tags(dataset, places)
     return dataset
 

@@ -58,13 +58,17 @@ class Records(Dataset[Record]):
 
 def row_records(table: Table, roles: Roles, schema: TableSchema, options: ReadOptions) -> Records:
     """Make a record from each row."""
-    _require_fields(table, roles["input"] + roles["label"][:1] * (schema.target is not TargetType.NONE))
+    _require_fields(
+        table, roles["input"] + roles["label"][:1] * (schema.target not in (TargetType.NONE, TargetType.TAGS))
+    )
     records = Records.of(table, roles)
     records.kind, inputs = inputs_in(table, roles, schema, options, records.notes)
     if roles["input"][1:] or roles["feature"]:
         if records.kind != "text":
             raise DataError(f"{table.name}: further columns can be read only beside text, not beside {records.kind}")
-        inputs = _fields(table, roles, options)
+        if options.kind and options.numbers is None:
+            raise DataError(f"{table.name}: this model was trained on one text, so it cannot read further columns")
+        inputs = _fields(table, roles, options, records.notes)
     elif schema.per_token and records.kind == "text" and not table.typed and roles["input"][0].shape == "list":
         inputs = [parsed(cell, table.place(row, roles["input"][0])) for row, cell in enumerate(inputs)]
     targets = targets_in(table, roles, schema)
@@ -91,23 +95,23 @@ def row_records(table: Table, roles: Roles, schema: TableSchema, options: ReadOp
 
 
 def token_records(table: Table, roles: Roles, schema: TableSchema) -> Records:
-    """Make a sentence from each run of rows with one id. A row with an empty id continues the sentence."""
-    if not roles["id"]:
-        advice = "give the column that tells the sentences apart with --id-column"
-        raise DataError(f"{table.name}: cannot read a table of tokens without sentences; {advice}\n{schema.expected}")
+    """Make a sentence from each run of rows with one id, which an empty id continues, or else between blank rows."""
     ids = list(zip(*(map(cell_text, column.cells) for column in roles["id"]), strict=True))
     marked = [row for row, own in enumerate(ids) if not row or "".join(own).strip()]
-    starts = marked[:1] + [row for before, row in pairwise(marked) if ids[row] != ids[before]]
+    starts = [0, *(row for before, row in pairwise(marked) if ids[row] != ids[before])]
+    if not ids and len(starts := np.flatnonzero(np.diff(table.lines, prepend=-1) > 1).tolist()) < 2:
+        others = [each for each in table.columns if each not in (*roles["input"], *roles["label"])]
+        advice = f"name their column as with {flags('id', others[0])}" if others else "give them an --id-column"
+        raise DataError(f"{table.name}: cannot tell where sentences start; {advice}\n{schema.expected}")
+    bounds = [*starts, len(table.lines)]
     tokens, tags = list(map(cell_text, roles["input"][0].cells)), targets_in(table, roles, schema)
     records, groups = Records.of(table, roles), group_names(roles)
-    for start, end in pairwise([*starts, len(ids)]):
+    for start, end in pairwise(bounds):
         label = next((column.cells[start] for column in roles["label of the whole"]), None)
         records.examples.append(Record(table.place(start), tokens[start:end], tags[start:end], label))
     records.groups = groups and [groups[start] for start in starts]
-    lengths = np.diff([*starts, len(ids)])
-    records.steps = np.stack(
-        [np.arange(len(starts)).repeat(lengths), np.arange(len(ids)) - np.repeat(starts, lengths)], 1
-    )
+    items = np.arange(len(starts)).repeat(np.diff(bounds))
+    records.steps = np.stack([items, np.arange(len(items)) - np.take(starts, items)], axis=1)
     return records
 
 
@@ -154,7 +158,7 @@ def _require_fields(table: Table, columns: list[Column]) -> None:
                 raise DataError(f"{table.place(row)}: expected the field {column}, found {show_all(fields)}")
 
 
-def _fields(table: Table, roles: Roles, options: ReadOptions) -> list[Fields]:
+def _fields(table: Table, roles: Roles, options: ReadOptions, notes: list[str]) -> list[Fields]:
     """Combine the text and feature columns. A feature is a number if most of its cells are, and else a category."""
 
     def cells(column: Column, convert: Any, empty: Any) -> list[Any]:
@@ -168,4 +172,5 @@ def _fields(table: Table, roles: Roles, options: ReadOptions) -> list[Fields]:
             features[name] = [None if np.isnan(each) else each for each in numbers_in(table, column).tolist()]
         else:
             features[name] = cells(column, lambda cell, place: canonical(as_label(cell, place)), None)
+            notes.append(f"{column} is read as {len(set(features[name]) - {None}):,} categories, not as numbers")
     return [Fields(own, {name: values[row] for name, values in features.items()}) for row, own in enumerate(texts)]

@@ -17,13 +17,27 @@ from rnnkit.errors import DataError
 from rnnkit.io.examples import ReadOptions, show, show_all
 from rnnkit.io.media import MEDIA_KINDS, media_column, wanted_kinds
 from rnnkit.io.table import Column, Table, TableSchema, TargetType, column_number, key_of
+from rnnkit.io.values import cell_text
 
 SEQUENCE_ID = re.compile(
     r"(series|sequence|seq|item|case|sample|recording|trial|instance|segment|window|unique)([ _]?id)?|id"
     r"|(sentence|sent)[ _]?(id|idx|no|number|#)"
 )
 _GROUP = re.compile(r"(.*\.)?(speaker|subject|user|patient|participant|person|client|customer|group)([ _.-]?id)?")
-_TIMES = ("time", "t", "step", "timestamp", "timestep", "time_step", "date", "datetime", "frame", "ts", "ds")
+_TIMES: tuple[str, ...] = (
+    "time",
+    "t",
+    "step",
+    "timestamp",
+    "timestep",
+    "time_step",
+    "date",
+    "datetime",
+    "frame",
+    "ts",
+    "ds",
+)
+_TIMES += ("elapsed", "seconds", "millis", "cycle")
 _TIME_UNIT = re.compile(r"[ _]*[(\[]?\b[mnuµ]?s(ec(onds)?)?[)\]]?$|_[mnu]?s$")
 STEP_LABELS = ("label", "tag", "tags", "labels", "class", "target", "activity", "state", "category", "y")
 _OPTIONS = {"input": "text", "label": "label", "feature": "feature", "id": "id", "time": "time", "group": "group"}
@@ -77,7 +91,7 @@ def by_channel(columns: Sequence[Column]) -> list[list[Column]]:
     channels = defaultdict(list)
     for column in columns:
         channels[re.sub(r"[-+.\d]+", "", column.key)].append(column)
-    return list(channels.values()) if len(set(map(len, channels.values()))) == 1 < len(columns) / len(channels) else []
+    return list(channels.values())
 
 
 def _listed(columns: Sequence[Column], limit: int = _MAX_LISTED) -> str:
@@ -96,14 +110,16 @@ class _Resolver:
         for extra in schema.extras if not schema.per_token else ():
             self.by_name(extra, (extra,))
         self.media()
+        names = {each.leaf for each in self.free}
+        if schema.per_token and names.isdisjoint(("tags", "ner_tags")) and not names.isdisjoint(("spans", "entities")):
+            self.by_name("input", ("text",))  # spans point into the text, even if there are tokens too
         self.by_name("input", schema.input_names)
         if not ("series" in self.kinds and self.series()):
             self.examples()
         if not roles["group"]:
             self.take("group", self.where(lambda each: _is_group(each) and each.is_repeated)[:1])
         for role in "input", "label":
-            allowed = schema.several_inputs if role == "input" else schema.target in (TargetType.CLASS, TargetType.NONE)
-            if len(roles[role]) > 1 and not allowed:
+            if len(roles[role]) > 1 and not self.may_repeat(role):
                 raise DataError(f"{self.table.name}: this task reads one --{_OPTIONS[role]}-column, not several")
         if roles["feature"] and roles["input"] and not schema.several_inputs:
             raise DataError(f"{self.table.name}: only classify and regress read a --feature-column beside the input")
@@ -149,22 +165,30 @@ class _Resolver:
         """Take the one column that is left or, of several, the one that passes the first test that any passes."""
         if self.roles[role]:
             return
-        left = self.where(lambda each: not each.is_identifier and each.shape not in ("", "time"))
+        in_order = self.schema.in_order  # where a date, too, may be translated
+        left = self.where(lambda each: not each.is_identifier and (each.shape not in ("", "time") or in_order))
         left = [each for each in left if not _is_group(each)] or self.where(_is_group) or left
         found = [matches for test in tests if (matches := list(filter(test, left)))]
         matches = left if len(left) == 1 and role == "label" else next(iter(found), [])
-        if len(matches) != 1 and not (self.table.lines or self.labelled):
-            matches = list(self.free)[:1]
+        matches = list(self.free) if len(self.table.columns) == 1 and role == "input" else matches
         if len(matches) != 1:
-            option, candidates = _OPTIONS[role], matches or left or list(self.free)
+            option, candidates = _OPTIONS[role], matches or left or [*self.free, *self.roles["feature"]]
             advice = f"pick it by name or number, as with {flags(option, candidates[0])}" if candidates else "add one"
-            if role == "input" and self.schema.several_inputs and matches:
+            are_flags = all(set(map(cell_text, each.sample)) <= {"0", "1"} for each in matches)
+            if matches and self.may_repeat(role) and (role == "input" or are_flags):
                 advice = f"to read them all give {flags(option, *matches)}, or name only one"
+            elif role == "input" and not matches and "series" in self.kinds and any(c.shape == "number" for c in left):
+                ids = self.where(lambda each: each.is_repeated) or candidates
+                advice = f"if each row is a time step, name the series as with {flags('id', ids[0])}"
             raise DataError(
                 f"{self.table.name}: cannot tell which of the columns {_listed(matches or self.table.columns)} holds "
                 f"the {role}; {advice}\n{self.schema.expected}"
             )
         self.take(role, matches)
+
+    def may_repeat(self, role: str) -> bool:
+        target = self.schema.target
+        return self.schema.several_inputs if role == "input" else target in (TargetType.CLASS, TargetType.NONE)
 
     def media(self) -> None:
         has_text = any(each.leaf in self.schema.input_names for each in self.free)
@@ -183,17 +207,17 @@ class _Resolver:
         if self.labelled:
             self.by_name("label", [name for name in schema.target_names if name not in schema.extras])
             self.by_name("label", (*schema.extras[:1], "prediction") if schema.per_token else ("prediction",))
-        if schema.in_order and not roles["input"]:  # either of two texts could be the source, whatever their values
-            texts = self.where(lambda each: each.shape and not each.is_identifier)
-            self.by_values("input", lambda each: each is texts[0] or len(texts) > 2 - len(roles["label"]))
-        self.by_values("input", *(_TEXTS if "text" in self.kinds else [lambda each: each.shape in ("file", "code")]))
+        texts = self.where(lambda each: each.shape and not each.is_identifier) if schema.in_order else []
+        if not roles["input"] and len(texts) <= 2 - len(roles["label"]):
+            self.take("input", texts[:1])  # either of two texts could be the source, whatever their values
+        tests = _TEXTS if "text" in self.kinds else [lambda each: each.shape in ("file", "code")]
+        self.by_values("input", *([] if schema.in_order else tests))
         if self.labelled:
+            self.take("verdict", self.where(_is_verdict) if roles["label"] or len(self.free) > 1 else [])
             self.by_values("label", _TARGETS.get(schema.target, _is_label))
-            self.take("verdict", self.where(_is_verdict))
         if schema.per_token:
-            self.take(
-                "label of the whole", self.where(lambda each: each.key in schema.extras and each.shape != "list")[:1]
-            )
+            wholes = self.where(lambda each: each.key in schema.extras and each.shape != "list")
+            self.take("label of the whole", wholes[:1])
             words = roles["input"][0]
             if words.shape != "list" and not words.is_prose and not any(c.shape == "list" for c in roles["label"]):
                 self.sequence_id(lambda each: each.key == "sentence" or SEQUENCE_ID.fullmatch(each.key))
@@ -216,6 +240,7 @@ class _Resolver:
         has_x = any(each.key == "x" for each in self.free)
         self.first_named("label", (*STEP_LABELS[: -has_x or None], *self.schema.target_names[2:], "prediction"))
         self.sequence_id(lambda each: SEQUENCE_ID.fullmatch(each.key))
+        self.sequence_id(lambda each: each.key.endswith(("_id", " id")) and each.is_repeated and not _is_group(each))
         self.first_named("time", _TIMES)
         if [each.key for each in roles["time"]] == ["time"] and roles["time"][0].shape == "time":
             roles.columns["time"][:0] = self.where(lambda each: each.key == "date")
@@ -231,25 +256,26 @@ class _Resolver:
         self.take("feature", [] if roles["feature"] else channels)
         if roles["feature"] and (self.along_rows() or self.down_rows()):
             if self.labelled:
-                self.by_values("label", lambda each: each.is_repeated)
+                self.by_values("label", _TARGETS.get(self.schema.target, _is_label))
             return True
         self.roles.columns, self.free = before[0].columns, before[1]
         return False
 
     def along_rows(self) -> bool:
         """Whether each row is a series: its columns are numbered or unnamed, and no id or time links the rows."""
-        roles, channels = self.roles, by_channel(self.roles["feature"])
-        if self.schema.per_token or not channels or len(channels[0]) < _MIN_STEPS_IN_A_ROW or roles["time"]:
+        roles, numbers = self.roles, self.roles["feature"]
+        channels = [each for each in by_channel(numbers) if len(each) >= _MIN_STEPS_IN_A_ROW]
+        if self.schema.per_token or roles["time"] or self.ids_repeat() or self.where(lambda each: each.is_prose):
             return False
-        if self.ids_repeat() or len(self.options.channels or channels) != len(channels):
+        if len(set(map(len, channels))) != 1 or len(self.options.channels or channels) != len(channels):
             return False
-        if self.where(lambda each: each.is_prose):
-            return False
-        ends = [roles["feature"][at] for at in (0, -1)]
-        whole = [each for each in ends if not each.key and all(_WHOLE_NUMBER.fullmatch(str(x)) for x in each.sample)]
-        if not roles["label"] and not self.where(lambda each: each.is_repeated) and len(whole) == 1:
+        roles.columns["feature"] = steps = [column for channel in channels for column in channel]
+        self.free |= dict.fromkeys(sorted(set(numbers).difference(steps), key=lambda each: each.index))
+        ends = [each for each in (steps[0], steps[-1]) if not each.key and not roles["label"]]
+        whole = [each for each in ends if all(_WHOLE_NUMBER.fullmatch(str(cell)) for cell in each.sample)]
+        if len(whole) == 1 and not self.where(lambda each: each.is_repeated):  # a class beside measurements
             self.take("label", whole)
-            roles["feature"].remove(whole[0])
+            steps.remove(whole[0])
         roles.row = "series"
         return True
 
@@ -273,9 +299,8 @@ class _Resolver:
 
     def ids_repeat(self) -> bool:
         ids = self.roles["id"]
-        return bool(ids) and 2 * len(set(map(str, zip(*(each.cells for each in ids), strict=True)))) <= len(
-            ids[0].cells
-        )
+        distinct = set(zip(*(map(str, each.cells) for each in ids), strict=True))
+        return bool(ids) and 2 * len(distinct) <= len(self.table.lines)
 
     def describe(self) -> None:
         """Note every column's role, and the options that would use the columns that have none."""

@@ -49,8 +49,8 @@ _SCHEMES = {
     "IOE2": _Letters("I", "I", "E", "E"),
 }
 _OPENING, _CLOSING, _PREFIXES = frozenset("BSUW"), frozenset("ELSUW"), frozenset("BIMELSUW")
-_FORMS = [form.replace("-", joint) for joint in "-_.:" for form in ("B-*", "b-*", "*-B", "*-b")]
-_STYLES = [form + outside for outside in ("", " -", " _") for form in _FORMS]
+_FORMS = [form.replace("-", joint) for joint in "-_.:/" for form in ("B-*", "b-*", "*-B", "*-b")]
+_STYLES = [form + outside for outside in ("", " -", " _", " 0") for form in _FORMS]
 """How the prefix B and a label * are written and, after a space, what stands for O."""
 _OUTSIDE = ("O", "")
 
@@ -76,7 +76,7 @@ class Scheme:
         for (_, tag), count in pairs.items():
             if tag is not None:
                 counts[tag] += count
-        for style in (style for style in _STYLES if len(style) == 3 or style[4] in counts):
+        for style in (style for style in _STYLES if len(style) == 3 or (style[4] in counts and "O" not in counts)):
             parsed = {tag: _parse(tag, style) for tag in counts}
             if kind := _best_kind(pairs, parsed):
                 return cls(kind if style == _STYLES[0] else f"{kind} {style}")

@@ -22,10 +22,12 @@ from rnnkit.io.media import is_media
 
 _DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
 _THOUSANDS_COMMA = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
-_NESTED = re.compile(r"""\[\s*([-\d"'\[{(].*)?\]|\{\s*["'].*\}""", re.DOTALL)
+_NESTED = re.compile(r"""\[\s*([-\d"'\[{(].*)?\]|\{\s*["'].*\}|\(\s*["'].*["'],?\s*\)""", re.DOTALL)
 _SHAPES = re.compile(
-    r"(?P<time>\d{1,4}([-/.])\d\d?\2\d{1,4}([ T,].{0,24})?|\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?)"
-    r"|(?P<number>[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?)"
+    r"(?P<time>\d{1,4}([-/.])\d\d?\2\d{1,4}([ T,].{0,24})?|\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?"
+    r"|(?=.*\d{4})(\w{3},? )?(\d\d?[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[ -]\d[\d :,+-]*"
+    r"([a-z]{2,3}[\d :+-]*)?)"
+    r"|(?P<number>[-+−]?[$€£¥]? ?[.,]?\d[\d.,]*(e[-+]?\d+)?([ \xa0]?[%$€£¥]| [a-z°/]{1,3}|\.\d+[a-z]{1,3})?)"
     r"|(?P<file>[^\s]*\.[a-z][a-z\d]{1,3})"
     r"|(?P<code>(?=.*\d)[\w#:/-]+)",
     re.IGNORECASE | re.ASCII,
@@ -43,7 +45,7 @@ def is_prose(value: object) -> bool:
     """Whether a cell is more than a short name: over 2 words or 40 characters, or a list of over 2 tokens."""
     if isinstance(value, str):
         return (len(value) > 40 or len(value.split()) > 2) and not _NESTED.fullmatch(value.strip())
-    return isinstance(value, list) and len(value) > 2 and isinstance(value[0], str)
+    return isinstance(value, list) and len(value) > 2 and isinstance(value[0], str) and " " not in value[0]
 
 
 def shape_of(value: Any) -> str:
@@ -51,7 +53,7 @@ def shape_of(value: Any) -> str:
     if isinstance(value, str):
         if (value := value.strip()).casefold() in MISSING_NUMBERS:
             return ""
-        match = _SHAPES.fullmatch(value[:10_000])
+        match = _SHAPES.fullmatch(value[:1000])
         return "list" if _NESTED.fullmatch(value) else str(match.lastgroup) if match else "text"
     if isinstance(value, numbers.Number):
         return "number"
@@ -137,7 +139,7 @@ def as_labels(value: Any, place: str, separator: str | None) -> list[str] | None
     """Parse a multi-label value (a list, a set, or a string of several) into its labels, or else return None."""
     value = unwrapped(parsed(value, place))
     if isinstance(value, str) and separator:
-        value = value.split(separator)
+        value = (value.strip()[1:-1] if re.fullmatch(r"\s*\[[^][]*\]\s*", value) else value).split(separator)
     elif isinstance(value, AbstractSet):
         value = sorted(value, key=str)
     return [as_label(unwrapped(item), place) for item in value if not is_missing(item)] if is_list(value) else None

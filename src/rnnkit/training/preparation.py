@@ -12,7 +12,7 @@ import numpy as np
 from rnnkit.batch import Batch
 from rnnkit.errors import DataError, OptionError
 from rnnkit.inputs.base import Tokenized
-from rnnkit.io.examples import Dataset, ReadOptions, Source
+from rnnkit.io.examples import Dataset, Fields, ReadOptions, Source
 from rnnkit.io.split import held_out
 from rnnkit.options import Options, Unit
 from rnnkit.storage.schema import from_state, to_state
@@ -90,6 +90,8 @@ def prepare(
             progress.say("too few different examples to hold any out: the scores below are on the training data")
 
     inputs = list(map(task_class.input_of, training.examples))
+    if initial is not None and isinstance(inputs[0], Fields) and reading.numbers is None:
+        raise OptionError("the model to start from reads one text, and cannot learn further columns")
     if initial is None:
         preprocessor = task_class.fit_preprocessor(training, inputs, overrides)
     elif (kind := initial.features.preprocessor.kind) == training.kind:

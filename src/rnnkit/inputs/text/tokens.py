@@ -38,9 +38,8 @@ CUTS = {
     "clitics": rf"(?<=\w)~(?={_CLITIC})",
     "elisions": rf"(?<=\w['’])(?<!(?={_CLITIC})\w?['’])~(?=\w)",
     "hyphens": r"(?<=\w)~(?=-~\w)|(?<=\w~-)~(?=\w)",
-    "units": r"(?<=\b[\d.,:]*\d)~(?=\p{L})",
 }
-"""The places inside a word where some tokenisations cut it: Quill|'s, l'|eau, well|-|known and 7|pm. `~` is the cut."""
+"""The places inside a word where some tokenisations cut it: Quill|'s, l'|eau and well|-|known. `~` is the cut."""
 _CHARACTER = regex.compile(r"\X")
 # Characters other than plain Latin or Chinese may combine into one grapheme.
 _MAY_COMBINE = re.compile("[^ -\u02ff\u2010-\u2027\u3000-\u3029\u4e00-\u9fff\uff01-\uff5e]")
@@ -249,9 +248,7 @@ class Tokenizer(Preprocessor, tag="plain"):
 
     def _words(self, text: str) -> list[str]:
         chunks = text.split()
-        if "units" in self.cuts:
-            mixed = [chunk for chunk in chunks if len(chunk) > 1 and not (chunk.isascii() and chunk.isalpha())]
-        elif not text.isascii():
+        if not text.isascii():
             mixed = [chunk for chunk in chunks if len(chunk) > 1 and not (chunk.isascii() and chunk.isalnum())]
         else:
             mixed = [chunk for chunk in filterfalse(str.isalnum, chunks) if len(chunk) > 1]

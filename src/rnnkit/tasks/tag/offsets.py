@@ -7,16 +7,16 @@ from numbers import Integral
 from typing import Any
 
 from rnnkit.errors import DataError
-from rnnkit.inputs.text.tokens import CUTS, Tokenizer, choose_unit, locate
+from rnnkit.inputs.text.tokens import Tokenizer, choose_unit, locate
 from rnnkit.io import formats
 from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, ReadOptions, Source, Tagged, show
 from rnnkit.io.labels import label_names, named
 from rnnkit.io.readers import tagged_examples
 from rnnkit.io.records import Record
 from rnnkit.io.schemes import Scheme
-from rnnkit.io.values import as_label, as_text, is_list, is_missing, parsed
+from rnnkit.io.values import as_label, as_text, is_list, is_missing, parsed, unwrapped
 
-RAW_TEXT_CUTS = [name for name in CUTS if name != "elisions"]
+RAW_TEXT_CUTS = ["clitics", "hyphens"]
 """Where raw text is cut for training, so that nearly every span starts and ends with a token."""
 
 _KEYS = (
@@ -31,7 +31,7 @@ def read_tagged_text(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> 
     records = formats.read_records(source, formats.TAGGED, options)
     texts = [each.input for each in records.examples if isinstance(each.input, str)]
     targets = (parsed(each.target, each.target_place) for each in records.examples if isinstance(each.input, str))
-    first = next((target[0] for target in targets if is_list(target) and len(target)), ())
+    first = next((target[0] for target in map(unwrapped, targets) if is_list(target) and len(target)), ())
     if not texts or not (is_list(first) or isinstance(first, Mapping)):
         return tagged_examples(records, options, label_names(options))
     tokenize = options.tokenize or Tokenizer(choose_unit(texts), aligned=True, cuts=RAW_TEXT_CUTS, links=True).split
@@ -45,7 +45,7 @@ def read_tagged_text(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> 
 def _tagged(
     record: Record, tokenize: Callable[[str], list[str]], options: ReadOptions, changes: Counter[str]
 ) -> Record:
-    place, spans = record.target_place, parsed(record.target, record.target_place)
+    place, spans = record.target_place, unwrapped(parsed(record.target, record.target_place))
     text = "" if is_missing(record.input) else as_text(record.input, record.input_place)
     spans = [] if is_missing(spans) else spans
     if not isinstance(text, str) or not is_list(spans):
