@@ -125,7 +125,7 @@ class Model[T: AnyTask = AnyTask]:
             inputs = self.task.table_inputs(inputs, self.read_options(**reading))
         else:
             inputs = self.task.check_inputs(inputs)
-        results = self.task.returned(inputs, self._results(inputs, decoding))
+        results: list[Any] = self.task.returned(inputs, self._results(inputs, decoding))
         top = decoding.top if isinstance(decoding, TopDecoding) else None
         return [result.top(top) for result in results] if top else results
 
@@ -162,7 +162,8 @@ class Model[T: AnyTask = AnyTask]:
         reading, decoding = _reading_and_others(options)
         dataset = self._read(data, reading)
         _, scores = self.assess(dataset.examples, **decoding)
-        return scores | {"skipped": dict(dataset.skipped)} if dataset.skipped else scores
+        counts = {"skipped": dataset.skipped, "changed": +dataset.changed}
+        return scores | {name: dict(own) for name, own in counts.items() if own}
 
     def assess(self, examples: Sequence[Any], **decoding: Unpack[DecodingArguments]) -> tuple[list[Any], Scores]:
         """Predict on labelled examples that are already read, and return the predictions and their metrics."""

@@ -106,9 +106,8 @@ def orders(count, seed):
 def test_several_columns_are_learned_and_exported(task, metric, low, high, capsys):
     pd.DataFrame(orders(200, 0)).to_csv("train.csv")
     columns = "--text-column text --text-column note --feature-column weight --feature-column zone"
-    main(
-        f"train {task} train.csv -o m.rnn {columns} --hidden 8 --embedding 8 --epochs 15 --learning-rate 0.02 --quiet".split()
-    )
+    sizes = "--hidden 8 --embedding 8 --epochs 15 --learning-rate 0.02"
+    main(f"train {task} train.csv -o m.rnn {columns} {sizes} --quiet".split())
     model, test = rnnkit.load("m.rnn"), orders(40, 1)
     assert low <= model.evaluate(pl.DataFrame(test))[metric] <= high
     model.export("m.onnx")

@@ -249,10 +249,10 @@ def test_forms_of_tagged_text(write, name, content):
 def test_spans_that_do_not_fit_are_counted_or_refused():
     data = read_tagged_text([("to New Yorkers", [(3, 11, "LOC"), (7, 11, "LOC")]), ("no one here", [])])
     assert [example.tags for example in data.examples] == [["O", "B-LOC", "I-LOC"], ["O"] * 3]
-    assert data.notes[:2] == [
-        "1 span(s) widened to whole tokens",
-        "1 span(s) left out, as they are blank or overlap a longer one",
-    ]
+    assert data.changed == {
+        "span(s) widened to whole tokens": 1,
+        "span(s) left out, as they are blank or overlap a longer one": 1,
+    }
     for span in [0, 9, "X"], {"start": 0, "end": 1, "label": "X", "text": "to"}:
         with pytest.raises(DataError, match="example 1, column 'spans': expected offsets that count characters"):
             read_tagged_text([{"text": "to Oslo", "spans": [span]}])

@@ -86,6 +86,7 @@ def predict(
     """
     from rnnkit.cli.output import as_json, result_line, top_line, write
     from rnnkit.cli.tables import with_results
+    from rnnkit.io.files import WORKBOOK_SUFFIXES
     from rnnkit.io.writing import WRITERS
     from rnnkit.model import task_options
     from rnnkit.storage.outputs import FileKind, atomic_writer, check_output
@@ -101,6 +102,8 @@ def predict(
             write(map(line, loaded.predict(inputs, **decoding_options)))
         return
     suffix = "" if json else Path(output).suffix.lower()
+    if suffix in WORKBOOK_SUFFIXES:
+        raise rnnkit.OptionError(f"-o {output}: workbooks are read but not written; write a .csv file")
     kind = {".npy": FileKind.ARRAY, ".parquet": FileKind.PARQUET}.get(suffix, FileKind.TEXT)
     sources = ["/dev/stdin" if file == "-" else file for file in files or "-"]
     sources += [model, *(value for value in options.values() if isinstance(value, str))]

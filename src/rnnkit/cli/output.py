@@ -70,6 +70,8 @@ def score_lines(scores: Scores) -> Iterator[str]:
         yield from _confusion_lines(confusion["labels"], confusion["counts"])
     for reason, count in scores.get("skipped", {}).items():
         yield f"\nskipped {count:,} ({reason})"
+    for change, count in scores.get("changed", {}).items():
+        yield f"\n{count:,} {change}"
     if unseen := scores.get("unseen_labels"):
         yield ""
         yield printable(f"labels that training lacked, counted as errors: {', '.join(unseen)}")

@@ -153,6 +153,8 @@ class Dataset[E]:
     kind: Kind = "text"
     upper_case: bool = False
     """Whether the format ignores case, so that the texts were put in upper case."""
+    changed: Counter[str] = field(default_factory=Counter)
+    """How many parts of the kept examples, such as spans, had to be changed in each way."""
     groups: list[str | None] | None = None
     """The group of each example, such as its speaker, if the data has groups."""
     in_time_order: bool = False
@@ -173,7 +175,8 @@ class Dataset[E]:
         kept = len(self.examples)
         counts = f"read {kept + self.skipped.total():,}, kept {kept:,}"
         counts += "".join(f", skipped {count:,} ({reason})" for reason, count in self.skipped.items())
-        return [f"{self.name}: {self.format}; {counts}", *self.notes, f"first example: {_describe(self.examples[0])}"]
+        notes = [*self.notes, *(f"{count:,} {change}" for change, count in self.changed.items() if count)]
+        return [f"{self.name}: {self.format}; {counts}", *notes, f"first example: {_describe(self.examples[0])}"]
 
 
 @contextmanager

@@ -119,7 +119,7 @@ def table_records(tables: Iterable[Table], schema: TableSchema, options: ReadOpt
             ]
             yield replace(Records.of(table, Roles(), wanted_kinds(schema.kinds, options)[0]), examples=blank)
             continue
-        if table.typed and not any(column.name for column in table.columns):  # bare inputs, or pairs
+        if table.is_tuples:
             roles = Roles.in_order(table)
         elif names != (names := [column.name for column in table.columns]):
             roles = resolve(table, schema, options)

@@ -65,7 +65,11 @@ def read_inputs(
             parts: Iterable[Records] = [Records(files, "", "", kind=kinds[0])]
         else:
             parts = chain.from_iterable(_parts(source, schema, options) for source in group)
-        yield from (Chunk(part, convert) for part in parts if part.examples or part.table)
+        for part in parts:
+            for reason, count in part.table.skipped.items() if part.table else ():
+                say(f"{part.name}: skipped {count:,} ({reason})")
+            if part.examples or part.table:
+                yield Chunk(part, convert)
 
 
 def is_table(batch: object) -> bool:

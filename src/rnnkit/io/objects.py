@@ -26,7 +26,7 @@ def is_frame(value: object) -> bool:
 def jsonl_table(lines: Sequence[str], name: str, schema: TableSchema, options: ReadOptions, start: int = 1) -> Table:
     """Parse lines of JSON objects. Where there is no target, a blank line is an empty row, so that it gets a result."""
     numbered = [each for each in enumerate(lines, start) if each[1].strip() or schema.target is TargetType.NONE]
-    objects = [_parse(line, name, number) if line.strip() else {} for number, line in numbered]
+    objects: list[Any] = [_parse(line, name, number) if line.strip() else {} for number, line in numbered]
     return _object_table(Table(name, "JSONL"), objects, [number for number, _ in numbered], schema, options)
 
 

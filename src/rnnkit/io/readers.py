@@ -216,7 +216,7 @@ def _text(record: Record) -> Text:
 
 def convert[E](records: Records, example: Callable[[Record], E], schema: TableSchema) -> Dataset[E]:
     """Validate records into examples by calling `example` on each, and count skips. Raises if none is left."""
-    dataset = Dataset[E](**{each.name: getattr(records, each.name) for each in fields(Dataset)} | {"examples": []})
+    dataset: Dataset[E] = Dataset([], *(getattr(records, each.name) for each in fields(Dataset)[1:]))
     kept = [True] * len(records.examples)
     for index, record in enumerate(records.examples):
         try:

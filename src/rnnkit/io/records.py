@@ -85,7 +85,7 @@ def row_records(table: Table, roles: Roles, schema: TableSchema, options: ReadOp
         [dict(zip(extras, row, strict=True)) for row in zip(*extras.values(), strict=True)] or repeat(_NO_EXTRAS),
         repeat(tuple(where)),
     )
-    records.examples = list(map(tuple.__new__, repeat(Record), zip(*parts, strict=False)))  # type: ignore[arg-type]
+    records.examples = list(map(tuple.__new__, repeat(Record), zip(*parts, strict=False)))
     for column in roles["verdict"]:
         kept = [is_missing(cell) or key_of(cell).startswith("accept") for cell in column.cells]
         records.skipped.update([f"not accepted in {column}; {flags('ignore', column)} keeps them"] * kept.count(False))

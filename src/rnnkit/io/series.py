@@ -106,7 +106,7 @@ def _times(table: Table, roles: Roles, tracks: NDArray[Any], records: Records) -
         known = {cell: as_time(cell.replace(",", ".", comma), table.place(row, column)) for cell, row in rows.items()}
         times += [known[cell] for cell in cells]
     _, firsts = np.unique(np.stack([tracks, times]), axis=1, return_index=True)
-    if len(repeats := np.setdiff1d(np.arange(len(times)), firsts)):
+    if repeats := np.setdiff1d(np.arange(len(times)), firsts).tolist():
         problem = f"{table.place(repeats[0], column)}: the time {show(column.cells[repeats[0]])} repeats in one series"
         if roles["id"] and not roles["channel"]:
             records.notes.append(f"{problem}, as {len(repeats):,} in all do; add an --id-column if these are several")

@@ -128,6 +128,11 @@ class Table:
         return self
 
     @property
+    def is_tuples(self) -> bool:
+        """Whether the rows are bare inputs or (input, target) pairs, so that order alone gives the columns' roles."""
+        return self.typed and bool(self.columns) and not any(column.name for column in self.columns)
+
+    @property
     def row_prefix(self) -> str:
         return f"{self.unit} " if self.name == MEMORY else f"{self.name}, {self.unit} "
 

@@ -63,9 +63,13 @@ def _joined(parts: Iterable[Part]) -> Iterator[tuple[Table, Columns, Columns]]:
         yield table, own, {_unused(name, own): cells for name, cells in added.items()}
 
 
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)
+
+
 def _cell(value: Any) -> str:
     """Write a value as text that a spreadsheet shows and does not run: an apostrophe goes before a formula."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if value is None or _is_nan(value):
         return ""
     text = _as_json(value) if isinstance(value, list | dict) or hasattr(value, "tolist") else str(value)
     return f"'{text}" if _FORMULA.match(text) else text
@@ -86,9 +90,10 @@ def _delimited(delimiter: str) -> Callable[[BinaryIO, Iterable[Part]], None]:
 def _jsonl(file: BinaryIO, parts: Iterable[Part]) -> None:
     for table, added in parts:
         own = _own_columns(table)
-        rows = table.objects or [dict(zip(own, row, strict=True)) for row in zip(*own.values(), strict=True)]
+        cells = (zip(own, row, strict=True) for row in zip(*own.values(), strict=True))
+        rows = table.objects or [{name: None if _is_nan(cell) else cell for name, cell in row} for row in cells]
         names, results = [_unused(name, own) for name in added], zip(*added.values(), strict=True)
-        merged = ({**row, **dict(zip(names, cells, strict=True))} for row, cells in zip(rows, results, strict=True))
+        merged = ({**row, **dict(zip(names, new, strict=True))} for row, new in zip(rows, results, strict=True))
         file.write("".join(f"{_as_json(row)}\n" for row in merged).encode(errors="backslashreplace"))
 
 

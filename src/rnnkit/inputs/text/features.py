@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain, count
-from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, NamedTuple, Self, cast
 
 import numpy as np
 from msgspec import Meta
@@ -15,7 +15,7 @@ from rnnkit.inputs.base import Features
 from rnnkit.inputs.text.hashing import WordKeys, hash_phrases, hash_words
 from rnnkit.inputs.text.index import FeatureIndex
 from rnnkit.inputs.text.memo import WordMemo
-from rnnkit.inputs.text.rows import RowTokenizer
+from rnnkit.inputs.text.rows import RowTokenizer, RowTokens
 from rnnkit.inputs.text.tokens import Tokenizer, compose
 from rnnkit.inputs.text.vectors.table import PieceVectors, WordVectors
 from rnnkit.storage.schema import Count, Saved, expect
@@ -174,7 +174,7 @@ class HashedFeatures(Features, tag="hashed"):
             self.embedded.look_up(tokens, forms, *found[:3]),
             None if self.linear is None else self.linear.look_up(tokens, forms, *found[3:]),
             None if self.vectors is None else self.vectors.embed(spellings),
-            np.array([text.vector for text in texts], np.float32) if self.columns else None,  # type: ignore[attr-defined]
+            np.array([cast(RowTokens, text).vector for text in texts], np.float32) if self.columns else None,
         )
 
     def graph_inputs(self, inputs: HashedInputs) -> dict[str, Array]:

@@ -61,7 +61,7 @@ class RowTokenizer(Tokenizer, tag="row"):
     @property
     def width(self) -> int:
         """The size of a row's vector."""
-        return self.texts - 1 + sum(map(len, (*self.numbers.values(), *self.categories.values())))
+        return self.texts - 1 + sum(map(len, self.numbers.values())) + sum(map(len, self.categories.values()))
 
     def reading(self) -> dict[str, Any]:
         return super().reading() | {"numbers": list(self.numbers)}
@@ -85,7 +85,7 @@ class RowTokenizer(Tokenizer, tag="row"):
         return sequences
 
     def _features(self, rows: Sequence[Fields]) -> Array:
-        parts = [np.zeros((len(rows), 0))]
+        parts: list[Array] = [np.zeros((len(rows), 0))]
         for name, edges in self.numbers.items():
             values = np.array([row.features[name] for row in rows], float)[:, None]
             filled = np.clip((values - edges[:-1]) / np.diff(edges), 0, 1)

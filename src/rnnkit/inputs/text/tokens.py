@@ -29,10 +29,11 @@ _LETTER = rf"[\w--{_UNSPACED}]"
 _JOINT = r"(?:['’-]|(?<=\d)[.,:/](?=\d))"
 _WORD = regex.compile(rf"{_LETTER}+(?:{_JOINT}{_LETTER}+)*|\X", regex.V1)
 _ASCII_WORD = re.compile(rf"\w+(?:{_JOINT}\w+)*|.")  # the same for ASCII, several times faster
-_LINK = r"(?:https?://|www\.)\S*[\w/]|\w[\w.+-]{0,63}@\w[\w-]*(?:\.\w[\w-]*)+|(?<!\w)[@#]\w+"
+_LINK = r"(?:https?://|www\.)\S*[\w/]|\w[\w.+-]{0,63}@\w[\w-]*(?:\.\w[\w-]*)+"
 _CLITIC = r"(?i:n['’]t|['’](?:s|m|d|re|ve|ll))\b"
-_LINK_OR_WORD = regex.compile(rf"(?a:{_LINK})|(?<!\w)[@#]{_LETTER}+|{_WORD.pattern}", regex.V1)
+_LINK_OR_WORD = rf"(?V1)(?<!\w)[@#]{_LETTER}+|(?a:{_LINK})|{_WORD.pattern}"  # compiled on first use
 _MAY_LINK = re.compile(r"[@#]|://|www\.")
+_MAY_CUT = re.compile("['’-]")
 _LONE_CLITIC = re.compile(_CLITIC)
 CUTS = {
     "clitics": rf"(?<=\w)~(?={_CLITIC})",
@@ -263,9 +264,11 @@ class Tokenizer(Preprocessor, tag="plain"):
 
     def _pieces(self, chunk: str) -> list[str]:
         """Split a string without spaces at punctuation, but keep together tokens such as "U.S." that `whole` lists."""
-        has_link = self.links and _MAY_LINK.search(chunk)
-        pieces = (_LINK_OR_WORD if has_link else _ASCII_WORD if chunk.isascii() else _WORD).findall(chunk)
-        if self.cuts:
+        if self.links and _MAY_LINK.search(chunk):
+            pieces = regex.findall(_LINK_OR_WORD, chunk)
+        else:
+            pieces = (_ASCII_WORD if chunk.isascii() else _WORD).findall(chunk)
+        if self.cuts and _MAY_CUT.search(chunk):
             pieces = [part for each in pieces for part in ([each] if _MAY_LINK.search(each) else self._cut.split(each))]
             pieces = [chunk] if "clitics" in self.cuts and _LONE_CLITIC.fullmatch(chunk) else pieces
         if not self._whole or len(pieces) == 1:

@@ -135,7 +135,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
         mean_count = counts.total() / max(len(counts), 1)
         weights = [mean_count / counts[label] if options.balance and counts[label] else 1.0 for label in labels]
         features = fit_features(tokenized, options, initial, len(labels), groups=list(map(cls.stratum, data.examples)))
-        label_type = common_type(data.label_type, initial and initial.label_type)
+        label_type = common_type(data.label_type, initial.label_type if initial else None)
         return cls(features, labels, weights, multi_label, label_type=label_type)
 
     def targets(self, examples: Sequence[Labelled], tokenized: Tokenized) -> dict[str, Rows]:

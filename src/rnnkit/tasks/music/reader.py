@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from rnnkit import limits
 from rnnkit.errors import DataError
-from rnnkit.io.examples import BROKEN, DEFAULT_OPTIONS, MEMORY, Dataset, FilePath, ReadOptions, Source, show, show_all
+from rnnkit.io.examples import BROKEN, DEFAULT_OPTIONS, MEMORY, Dataset, ReadOptions, Source, show, show_all
 from rnnkit.io.files import extension, files_under, read_lines, stream_lines
 from rnnkit.io.formats import existing_path
 from rnnkit.io.values import is_list
@@ -69,7 +69,7 @@ def one_piece(item: Any, place: str, options: ReadOptions = DEFAULT_OPTIONS) -> 
     return pieces[0]
 
 
-def piece_inputs(paths: Sequence[FilePath], options: ReadOptions) -> Iterator[list[Piece]]:
+def piece_inputs(paths: Sequence[Any], options: ReadOptions) -> Iterator[list[Piece]]:
     """Read pieces for prediction from files or folders. Each line of standard input is a piece as JSON, or a path."""
     for path in paths or ["-"]:
         if path != "-":

@@ -35,9 +35,7 @@ def read_tagged_text(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> 
     if not texts or not (is_list(first) or isinstance(first, Mapping)):
         return tagged_examples(records, options, label_names(options))
     tokenize = options.tokenize or Tokenizer(choose_unit(texts), aligned=True, cuts=RAW_TEXT_CUTS, links=True).split
-    changes: Counter[str] = Counter()
-    records.examples = [_tagged(record, tokenize, options, changes) for record in records.examples]
-    records.notes += [f"{count:,} span(s) {change}" for change, count in changes.items() if count]
+    records.examples = [_tagged(record, tokenize, options, records.changed) for record in records.examples]
     records.format, records.tokenized = f"{records.format} with spans as character offsets", True
     return tagged_examples(records, options, names=[])
 
@@ -56,9 +54,9 @@ def _tagged(
     for start, end, label in sorted({_span(span, text, place) for span in spans}, key=lambda s: (s[0] - s[1], s)):
         first, after = bisect_right(ends, start), bisect_left(starts, end)
         if first >= after or any(first < chunk[1] and chunk[0] < after for chunk in chunks):
-            changes["left out, as they are blank or overlap a longer one"] += 1
+            changes["span(s) left out, as they are blank or overlap a longer one"] += 1
             continue
-        changes["widened to whole tokens"] += starts[first] < start or end < ends[after - 1]
+        changes["span(s) widened to whole tokens"] += starts[first] < start or end < ends[after - 1]
         chunks.append((first, after, named(label, label_names(options), place)))
     return record._replace(input=tokens, target=Scheme("BIO").tags(chunks, len(tokens)))
 

@@ -168,7 +168,7 @@ class Tag(Task[Tagged, Tagging]):
         limit_labels(known_labels, data.name, limits.LABELS)
         neighbours = data.kind == "text" and _expects_unknown_words(tokenized)
         features = fit_features(tokenized, options, initial, neighbours=neighbours)
-        label_type = common_type(data.label_type, initial and initial.label_type)
+        label_type = common_type(data.label_type, initial.label_type if initial else None)
         return cls(features, scheme.name, inner.name, known_tags, known_labels, label_type)
 
     def allowed(self) -> tuple[Array, Array, Array]:
@@ -289,9 +289,10 @@ class Tag(Task[Tagged, Tagging]):
         return cells | ({"predicted_label": result.label} if self.labels else {})
 
     def step_cells(self, input: Any, result: Tagging) -> list[dict[str, Any]]:
-        rows = [self.cells(input, result) | {"prediction": tag, "confidence": None} for tag in result.tags[:1]]
-        rows = [rows[0] | {"prediction": tag} for tag in result.tags]
-        chunks = Scheme(self.scheme).spans(result.tags) if isinstance(input, list) else result.spans
+        """Each token or frame gets its tag, and the confidence of the span that it is in."""
+        shared = self.cells(input, result) | {"confidence": None}
+        rows = [shared | {"prediction": tag} for tag in result.tags]
+        chunks: Sequence[Any] = Scheme(self.scheme).spans(result.tags) if isinstance(input, list) else result.spans
         for chunk, span in zip(chunks, result.spans, strict=True):
             for row in rows[chunk.start : chunk.end]:
                 row["confidence"] = round(span.confidence, 4)

@@ -28,6 +28,6 @@ def lexicon_records(source: Source, options: ReadOptions) -> Records | None:
     records = Records([], str(path), "lexicon")
     for number, line in enumerate(lines, 1):
         if line.strip() and not line.startswith(_COMMENT):
-            entry = _ENTRY.fullmatch(line)
-            records.examples.append(Record(f"{path}, line {number}", *(entry.groups() if entry else (line,))))
+            word, symbols = entry.groups() if (entry := _ENTRY.fullmatch(line)) else (line, None)
+            records.examples.append(Record(f"{path}, line {number}", word, symbols))
     return records
