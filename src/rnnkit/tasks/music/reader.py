@@ -69,9 +69,9 @@ def one_piece(item: Any, place: str, options: ReadOptions = DEFAULT_OPTIONS) -> 
     return pieces[0]
 
 
-def piece_inputs(paths: Sequence[Any], options: ReadOptions) -> Iterator[list[Piece]]:
+def piece_inputs(sources: Sequence[Any], options: ReadOptions) -> Iterator[list[Piece]]:
     """Read pieces for prediction from files or folders. Each line of standard input is a piece as JSON, or a path."""
-    for path in paths or ["-"]:
+    for path in sources or ["-"]:
         if path != "-":
             for file in _music_files(existing_path(path), Counter()):
                 yield _pieces(file, str(file), options, Counter())
