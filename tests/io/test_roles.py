@@ -138,6 +138,11 @@ def test_every_column_is_accounted_for(write):
     assert read_labelled(path, ReadOptions(ignore_column="user")).groups is None
 
 
+def test_a_speaker_is_the_label_only_if_no_other_column_could_be(write):
+    assert read_labelled(write("a.csv", table("text,remark,speaker", "{text},r {n} x,{label}"))).examples == EXPECTED
+    assert read_labelled(write("a.csv", table("text,speaker,mood", "{text},al,{label}"))).examples == EXPECTED
+
+
 def test_two_equal_texts_need_an_option(write):
     data = after_advice(read_labelled, write("a.csv", table("first one,second,label", "{text},not {text},{label}")))
     assert data.examples[0].input.texts == (TEXTS[0], f"not {TEXTS[0]}")
@@ -268,6 +273,7 @@ def test_numbered_tags_need_names():
 def test_tags_in_an_unknown_scheme_need_names():
     rows = [(SENTENCE.tokens, ["Begin-PER", "Inside-PER", "Other", "Other", "Begin-LOC"])]
     assert after_advice(read_tagged, rows).examples == [SENTENCE]
+    assert read_tagged([(["stars"], ["B-rating_unit"])]).examples[0].tags == ["B-rating_unit"]
 
 
 def test_a_second_column_of_tags_is_pointed_out(write):

@@ -112,7 +112,7 @@ def tagged_examples(records: Records, options: ReadOptions, names: list[str]) ->
         )
     short = {tag: _PREFIX_AS_WORD.sub(lambda word: word[0][0].upper(), tag) for tag in dataset.labels}
     renames = [f"{tag}={new}" for tag, new in short.items() if tag != new and not (names or options.labels)]
-    if renames and Scheme.detect([list(short.values())]).has_prefixes:
+    if renames and not Scheme.detect([list(short)]).has_prefixes and Scheme.detect([list(short.values())]).has_prefixes:
         advice = f"rename them with --label-names {shlex.quote(','.join(renames))}"
         raise DataError(f"{dataset.name}: the tags seem to mark spans, in an unknown scheme; {advice}")
     _check_tags(dataset, places)

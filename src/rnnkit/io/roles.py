@@ -167,9 +167,10 @@ class _Resolver:
             return
         in_order = self.schema.in_order  # where a date, too, may be translated
         left = self.where(lambda each: not each.is_identifier and (each.shape not in ("", "time") or in_order))
-        left = [each for each in left if not _is_group(each)] or self.where(_is_group) or left
+        left = left or self.where(_is_group)
         found = [matches for test in tests if (matches := list(filter(test, left)))]
         matches = left if len(left) == 1 and role == "label" else next(iter(found), [])
+        matches = [each for each in matches if not _is_group(each)] or matches
         matches = list(self.free) if len(self.table.columns) == 1 and role == "input" else matches
         if len(matches) != 1:
             option, candidates = _OPTIONS[role], matches or left or [*self.free, *self.roles["feature"]]

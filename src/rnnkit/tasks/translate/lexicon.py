@@ -22,8 +22,8 @@ def lexicon_records(source: Source, options: ReadOptions) -> Records | None:
     if extension(path) in STRUCTURED_SUFFIXES or options.chosen:
         return None
     lines = Lines(path, options.encoding)
-    top = [line.strip() for line in islice(lines, 1000) if line.strip() and not line.startswith(_COMMENT)]
-    if extension(path) not in _SUFFIXES and not (top and all(map(_SYMBOLS.fullmatch, top))):
+    top = "\n".join(line.strip() for line in islice(lines, 1000) if not line.startswith(_COMMENT)).strip()
+    if extension(path) not in _SUFFIXES and not all(map(_SYMBOLS.fullmatch, top.split("\n"))):
         return None
     records = Records([], str(path), "lexicon")
     for number, line in enumerate(lines, 1):
