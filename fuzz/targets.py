@@ -25,6 +25,7 @@ from rnnkit.storage.schema import from_state, to_state
 from rnnkit.tasks.answer import reader as questions
 from rnnkit.tasks.music import reader as music
 from rnnkit.tasks.music.midi import midi_bytes
+from rnnkit.tasks.tag.offsets import read_tagged_text
 from rnnkit.tasks.transcribe import reader as transcripts
 from rnnkit.tasks.translate import reader as pairs
 
@@ -123,7 +124,7 @@ def _model(path: Path) -> None:
 
 
 _labelled, _scored = partial(_training, readers.read_labelled), partial(_training, readers.read_scored)
-_tagged, _inputs = partial(_training, readers.read_tagged), partial(_predicting, inputs.read_inputs)
+_tagged, _inputs = partial(_training, read_tagged_text), partial(_predicting, inputs.read_inputs)
 _COLUMNS = {"text_column": "2", "label_column": "1"}
 _OF_ANY_TABLE = (
     *(_labelled(), _labelled(label_separator="|"), _labelled(**_COLUMNS), _scored(), _inputs(), _inputs(kind="audio")),

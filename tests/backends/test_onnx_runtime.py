@@ -15,6 +15,7 @@ from toy_tasks import DATA, SMALL, TEXTS, Leaky
 import rnnkit
 from rnnkit.backends import onnx_runtime as session
 from rnnkit.cli import main
+from rnnkit.options import Decoding
 
 ROOT = Path(__file__).parents[2]
 INPUTS = [*TEXTS[:9], "", "unheard-of wörds", " ".join(TEXTS[:20])]
@@ -46,8 +47,11 @@ def test_pretrained_vectors_and_a_users_cell_travel_in_the_file(tmp_path):
     model = rnnkit.train("regress", DATA["regress"], cell=Leaky, vectors=tmp_path / "vectors.txt", **SMALL)
     model.export(tmp_path / "model.onnx")
     for inputs in INPUTS, [""]:
-        values = [result.value for result in rnnkit.load(tmp_path / "model.onnx").predict(inputs)]
-        assert values == pytest.approx([result.value for result in model.predict(inputs)], rel=1e-5)
+        found, expected = (  # through the task, since `Model.predict` gives no value for an empty input
+            [result.value for result in each.task.predict(each.backend, inputs, Decoding())]
+            for each in (rnnkit.load(tmp_path / "model.onnx"), model)
+        )
+        assert found == pytest.approx(expected, rel=1e-5)
 
 
 def _linked(name, site):
