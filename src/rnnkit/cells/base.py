@@ -8,6 +8,7 @@ import torch
 from rnnkit.errors import OptionError
 
 _HEAD_WIDTH = 32
+_LONGEST_MEMORY = 256  # in time steps, of a new cell
 
 
 class Cell(torch.nn.Module):
@@ -42,13 +43,13 @@ def output_size_of(cell: Cell) -> int:
     return cell.own_output_size or cell.state_shapes[0][0]
 
 
-def input_map(input_size: int, hidden_size: int, biases: Sequence[float] = (0,)) -> torch.nn.Linear:
+def input_map(input_size: int, hidden_size: int, biases: Sequence[float | torch.Tensor] = (0,)) -> torch.nn.Linear:
     """Create the linear layer from a cell's input to its gates: Glorot-uniform, with one of `biases` for each gate."""
     layer = torch.nn.Linear(input_size, len(biases) * hidden_size)
     with torch.no_grad():
-        for block in layer.weight.split(hidden_size):
+        for gate, block in enumerate(layer.weight.split(hidden_size)):
             torch.nn.init.xavier_uniform_(block)
-        layer.bias.copy_(torch.tensor(biases).repeat_interleave(hidden_size))
+            layer.bias.view(-1, hidden_size)[gate] = biases[gate]
     return layer
 
 
@@ -65,14 +66,31 @@ def recurrent_map(
     return layer
 
 
-def spread_time_scales(size: int, longest: float = 256) -> torch.Tensor:
-    """Return biases for a gate that keeps the state, so that its units forget over 2 to `longest` steps."""
-    return torch.linspace(0, math.log(longest - 1), size)
+def spread_time_scales(size: int, shortest: float = 2) -> torch.Tensor:
+    """Return biases for a gate that keeps the state, so that its units forget over 256 down to `shortest` steps."""
+    return torch.linspace(math.log(_LONGEST_MEMORY - 1), math.log(shortest - 1), size)
+
+
+def keep_biases(hidden_size: int, usual: float) -> torch.Tensor:
+    """Return biases for a gate that keeps the state: `usual`, except that one unit in 16 starts with a long memory.
+
+    A few such units let training find a distant cause. With many, a language model learns more slowly.
+    """
+    slow = spread_time_scales(math.ceil(hidden_size / 16), shortest=8)
+    return torch.nn.functional.pad(slow, (0, hidden_size - len(slow)), value=usual)
 
 
 def heads_for(hidden_size: int) -> tuple[int, int]:
     """Divide about `hidden_size` units among the heads of a matrix memory. Returns their number and their width."""
     return -(-hidden_size // _HEAD_WIDTH), min(hidden_size, _HEAD_WIDTH)
+
+
+def normalised(y: torch.Tensor) -> torch.Tensor:
+    """Scale what was read from a memory to a root mean square of about 1, along the last axis.
+
+    The epsilon is large, so that a read that finds next to nothing stays small. Scaled up, it would amplify rounding.
+    """
+    return torch.nn.functional.rms_norm(y, y.shape[-1:], eps=0.01)
 
 
 class ShortConvolution(torch.nn.Module):

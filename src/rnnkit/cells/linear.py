@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rnnkit.cells.base import Cell, ShortConvolution, heads_for, input_map, spread_time_scales
+from rnnkit.cells.base import Cell, ShortConvolution, heads_for, input_map, keep_biases, normalised
 
 
 class MinGRU(Cell):
@@ -17,8 +17,7 @@ class MinGRU(Cell):
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__(state_sizes=(hidden_size,))
-        self.input = input_map(input_size, hidden_size, biases=(0, 0))
-        self.input.bias.data[:hidden_size] = -spread_time_scales(hidden_size)
+        self.input = input_map(input_size, hidden_size, biases=(-keep_biases(hidden_size, 0), 0))
 
     def forward(self, x: Tensor, h: Tensor) -> Tensor:
         z, candidate = self.input(x).chunk(2, dim=-1)
@@ -31,7 +30,7 @@ class Mamba(Cell):
 
     Gu and Dao (2023), "Mamba: linear-time sequence modeling with selective state spaces". u is a linear map of the
     input followed by a short convolution, and Δ, b and c are maps of u. Each unit has `states` numbers in H, whose
-    rates -A start at 1, 2, 3 and so on. Δ starts between 0.001 and 0.1.
+    rates -A start at 1, 2, 3 and so on. Δ starts between 0.001 and 0.1. The norm is that of Mamba-2.
     """
 
     def __init__(self, input_size: int, hidden_size: int, states: int = 16) -> None:
@@ -41,7 +40,8 @@ class Mamba(Cell):
         self.input, self.convolution = input_map(input_size, hidden_size, biases=(0, 0)), convolution
         self.selection = torch.nn.Linear(hidden_size, sum(self.sizes), bias=False)
         self.interval, self.output = torch.nn.Linear(self.sizes[0], hidden_size), input_map(hidden_size, hidden_size)
-        self.log_rates = torch.nn.Parameter(torch.arange(1.0, states + 1).log()[:, None].repeat(1, hidden_size))
+        # As a vector, it is spared weight decay and rounding to int8.
+        self.log_rates = torch.nn.Parameter(torch.arange(1.0, states + 1).log().repeat_interleave(hidden_size))
         self.skip = torch.nn.Parameter(torch.ones(hidden_size))
         self.interval.bias.data.copy_(torch.logspace(-3, -1, hidden_size).expm1().log())
 
@@ -50,10 +50,10 @@ class Mamba(Cell):
         u, window = self.convolution(u, window)
         u = functional.silu(u)
         d, b, c = self.selection(u).split(self.sizes, dim=-1)
-        interval = functional.softplus(self.interval(d))
-        h = torch.exp(interval[:, None] * -self.log_rates.exp()) * h + b[..., None] * (interval * u)[:, None]
+        interval, a = functional.softplus(self.interval(d)), -self.log_rates.exp().view(h.shape[1:])
+        h = torch.exp(interval[:, None] * a) * h + b[..., None] * (interval * u)[:, None]
         y = (torch.einsum("bn,bnd->bd", c, h) + self.skip * u) * functional.silu(z)
-        return self.output(functional.rms_norm(y, y.shape[-1:], eps=1e-5)), h, window
+        return self.output(normalised(y)), h, window
 
 
 class DeltaNet(Cell):
@@ -78,4 +78,4 @@ class DeltaNet(Cell):
         error = v - torch.einsum("bhk,bhkv->bhv", k, s)
         s = s + k[..., None] * (rate[..., None] * error)[..., None, :]
         y = torch.einsum("bhk,bhkv->bhv", q, s)
-        return self.output(functional.rms_norm(y, y.shape[-1:], eps=1e-5).flatten(1)), s, window
+        return self.output(normalised(y).flatten(1)), s, window
