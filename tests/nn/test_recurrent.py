@@ -63,7 +63,7 @@ def test_reset_starts_a_new_episode_in_both_directions(compiled_runs):
     assert compiled_runs.count("backward") == 2
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru", "gru-classic", "jordan"])
+@pytest.mark.parametrize("cell", ["lstm", "gru", "gru-classic", "jordan", "slstm", "mlstm"])
 def test_masks_give_the_same_compiled_and_plain(cell, monkeypatch, compiled_runs):
     def same_for_any_type(like, shape, probability, kept):
         drawn = torch.rand(shape, generator=torch.Generator().manual_seed(len(shape)))
@@ -97,6 +97,13 @@ def test_recurrent_dropout_has_one_mask_a_sequence_and_spares_the_carry(dtype):
     assert 0.4 < (last == 1).double().mean() < 0.6
     assert not torch.equal(last[0], last[1])
     assert (layer.eval()(*arguments)[0][-1] == 8).all()
+
+
+def test_recurrent_dropout_reaches_a_state_that_is_split_into_heads():
+    layer, x = Recurrent("slstm", 3, 8, recurrent_dropout=0.5), torch.randn(1, 1, 3)
+    layer(x, [(torch.ones(1, 8),) * 3])[0].sum().backward()
+    by_unit = layer.cells[0].recurrent.grad.view(4, 4, 2, 2).abs().sum((0, 2))  # (heads, units of a head)
+    assert 0 < (by_unit == 0).sum() < 8
 
 
 def test_zoneout_keeps_units_at_random_and_their_expectation_in_evaluation():

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_PRODUCTS = ("linear", "matmul", "mm", "addmm", "einsum", "bilinear")
+_PRODUCTS = ("linear", "matmul", "mm", "bmm", "addmm", "einsum", "bilinear")
 _JOINS = ("cat", "concat", "concatenate", "hstack")
-_CUTS = ("chunk", "unsafe_chunk", "split", "tensor_split", "hsplit", "narrow", "getitem")
+_CUTS = ("chunk", "unsafe_chunk", "split", "tensor_split", "hsplit", "narrow", "getitem", "unbind")
+_RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "transpose", "permute")
 
 
 class MaskedProducts(TorchFunctionMode):
-    """Applies a dropout mask to an RNN state wherever it enters a matmul, also after gating or concatenation.
+    """Applies a dropout mask to an RNN state wherever it enters a matmul, also after gating, joining or reshaping.
 
     Masking the state itself would also drop what a cell carries over unchanged, and scale it up at every step.
     """
@@ -39,7 +40,7 @@ class MaskedProducts(TorchFunctionMode):
         if name in _JOINS and args and any(self._mask(each) is not None for each in args[0]):
             pieces = [torch.ones_like(each) if self._mask(each) is None else self._mask(each) for each in args[0]]
             masks = function(pieces, *args[1:], **kwargs)
-        elif found and name in _CUTS and args:
+        elif found and name in _CUTS + _RESHAPES and args:
             masks = function(found[0], *args[1:], **kwargs)
         elif found and isinstance(result, Tensor) and result.shape == found[0].shape:
             masks = found[0]
