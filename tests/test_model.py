@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from toy_tasks import DATA, SENTENCES, SMALL, TASKS, TEXTS, TOYS, Leaky
+from toy_tasks import DATA, SENTENCES, SMALL, TASKS, TEXTS, TOYS, FastWeights, Leaky
 
 import rnnkit
 from rnnkit import tasks as registry
@@ -39,7 +39,7 @@ def test_a_saved_model_is_the_same_model(toy, tmp_path):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("cell", [*CELLS, Leaky])
+@pytest.mark.parametrize("cell", [*CELLS, FastWeights])
 def test_every_cell_trains_in_every_task(cell, task, compiled_runs):
     data = TASKS[task].data[:12]
     epochs = rnnkit.train(task, data, valid=data, cell=cell, **ONE_SIZE).history.epochs

@@ -1,4 +1,4 @@
-"""Tiny synthetic data for every task and kind of input, options that train on it in a moment, and a user's cell."""
+"""Tiny synthetic data for every task and kind of input, options that train on it in a moment, and users' cells."""
 
 from typing import Any, NamedTuple
 
@@ -30,6 +30,19 @@ class Leaky(rnnkit.Cell):
 
     def forward(self, x, h):
         return 0.5 * h + 0.5 * torch.tanh(self.input(x) + self.hidden(h))
+
+
+class FastWeights(rnnkit.Cell):
+    """Its state is a matrix, and its output has a size of its own."""
+
+    def __init__(self, input_size, hidden_size):
+        super().__init__(state_sizes=[(3, hidden_size + 1)], output_size=hidden_size + 1)
+        self.input = torch.nn.Linear(input_size, hidden_size + 7)
+
+    def forward(self, x, memory):
+        query, key, value = self.input(x).tanh().split([3, 3, memory.shape[2]], 1)
+        memory = 0.5 * memory + key[:, :, None] * value[:, None]
+        return value + (query[:, None] @ memory)[:, 0], memory
 
 
 def series(length):

@@ -33,7 +33,7 @@ class Options:
     """The hyperparameters and settings of a training run. Each task overrides these defaults to suit the data."""
 
     unit: Unit | None = option(None, "Network", "How to split text into tokens. Default: chosen from the data.")
-    cell: str = option("lstm", "Network", "The recurrent cell, such as lstm, gru or rnn.")
+    cell: str = option("lstm", "Network", "The recurrent cell, such as lstm, gru, rnn, min-gru, mamba or delta-net.")
     hidden: int = option(128, "Network", "Hidden units in each layer and direction.", ge=1, le=8192)
     layers: int = option(1, "Network", "Number of recurrent layers. With 0, the features work alone.", ge=0, le=64)
     bidirectional: bool = option(True, "Network", "Also read each input from its end to its start.")

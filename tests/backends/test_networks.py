@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from toy_tasks import SENTENCES, SMALL, SPOKEN, TEXTS, TOYS, Leaky, audio, labelled, series, story
+from toy_tasks import SENTENCES, SMALL, SPOKEN, TEXTS, TOYS, FastWeights, Leaky, audio, labelled, series, story
 
 import rnnkit
 from rnnkit.backends.pytorch import TorchBackend
@@ -26,6 +26,7 @@ CASES = {name: (toy.task, toy.data, {}, toy.inputs) for name, toy in TOYS.items(
     "regress": ("regress", TOYS["regress"].data, {"layers": 0}, NEW_TEXTS),
     "keywords": ("keywords", [(text, [" ".join(text.split()[1:4])]) for text in TEXTS], {}, NEW_TEXTS),
     "lm": ("lm", TEXTS, {"tied": True, "layers": 2}, NEW_TEXTS),
+    "lm matrix state": ("lm", TEXTS, {"cell": "mamba"}, NEW_TEXTS),
     "lm stream": ("lm", TEXTS, {"stream": True, "tied": False}, [Passage(text) for text in TEXTS[:3]]),
     "answer several": (
         "answer",
@@ -84,6 +85,7 @@ def test_a_network_agrees_with_onnx_runtime(case, tmp_path):
     [
         ("translate", TOYS["translate"].data, {"embedding": 128, "cell": "gru"}, NEW_TEXTS),
         ("translate", TOYS["translate"].data, {"attention": False, "cell": Leaky}, NEW_TEXTS),
+        ("translate", TOYS["translate"].data, {"cell": FastWeights}, NEW_TEXTS),
         ("translate", SPOKEN, {}, RECORDINGS),
         ("embed", TEXTS[:12], {}, NEW_TEXTS),
     ],

@@ -168,6 +168,20 @@ def test_activations_obey_the_cells_equations():
         np.testing.assert_allclose(own["state h"], own["output"] * np.tanh(own["state c"]), atol=1e-5)
 
 
+def test_a_matrix_state_is_shown_as_a_row_of_its_entries():
+    model = rnnkit.train("lm", DATA["lm"], cell="mamba", **SMALL | {"hidden": 20, "epochs": 1})
+    report = rnnkit.inspect(model, TEXTS[:2])
+    for item in report.activations:
+        values = item.values["layer 1 forward"]
+        assert (values["state h"].shape, values["state window"].shape) == (
+            (len(item.tokens), 256),
+            (len(item.tokens), 60),
+        )
+        np.testing.assert_array_equal(values["state window"][1:, :40], values["state window"][:-1, 20:])
+    assert len(report.activations) == 2
+    assert "state window" in report.html()
+
+
 class Halving(rnnkit.Cell):
     def __init__(self, input_size, hidden_size):
         super().__init__(state_sizes=(hidden_size,))

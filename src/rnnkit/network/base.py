@@ -15,7 +15,7 @@ from rnnkit.options import Decoding
 from rnnkit.symbolic import Symbolic
 
 NamedState = dict[str, Tensor]
-"""A recurrent state as a flat dict. Each tensor is (batch, size), and starts as zeros."""
+"""A recurrent state as a flat dict. Each tensor is (batch, ...), and starts as zeros."""
 Axis = int | str
 """One dimension of an ONNX graph's input or output: a fixed size, or the name of a dynamic axis."""
 

@@ -10,6 +10,7 @@ from rnnkit.batch import Batch, Inputs
 from rnnkit.network import base
 from rnnkit.network.base import Encoded, Encoder, EncoderOutput, GraphInterface, Head, Loss, NamedState
 from rnnkit.nn import CRF, Ragged, Recurrent, dropout
+from rnnkit.nn.steps import cleared
 from rnnkit.storage.schema import State
 
 Stack = Callable[..., tuple[Any, Any]]
@@ -118,8 +119,8 @@ class Carry:
     def __call__(self, steps: Ragged) -> tuple[Any, Any]:
         output, state = self._stack(steps, self._state)
         if torch.is_grad_enabled():
-            kept = torch.rand(len(steps.lengths), 1) >= _RESET_PROBABILITY
-            state = [tuple(each.detach() * kept for each in layer) for layer in state]
+            reset = torch.rand(len(steps.lengths), 1) < _RESET_PROBABILITY
+            state = [tuple(cleared([each.detach() for each in layer], reset)) for layer in state]
         self._state = state
         return output, state
 

@@ -25,6 +25,7 @@ _MAX_DISTANCE = 200
 _SHOWN_ITEMS = 8
 _SHOWN_TOKENS = 300
 _SHOWN_VALUES = 1_500_000
+_SHOWN_ENTRIES = 256  # of a state that is a matrix
 
 
 @dataclass(frozen=True)
@@ -120,18 +121,15 @@ def activations(model: Model, inputs: Sequence[Any]) -> list[Activations]:
     stack = model.network.stack
     if stack is None or not (found := _encode_some(model, inputs, _SHOWN_ITEMS, _SHOWN_ITEMS * _MAX_STEPS)):
         return []
-    batch = _as_ragged(found)
-    layers = _recorded(stack, batch)
-    width = sum(values.shape[1] for named in layers.values() for values in named.values())
-    items, remaining = [], max(_SHOWN_VALUES // width, 1)
-    for (index, (labels, _)), first in zip(found, starts_of(batch.lengths.numpy()).tolist(), strict=True):
-        if shown := min(len(labels), _SHOWN_TOKENS, remaining):
-            remaining -= shown
-            values = {
-                layer: {name: each[first : first + shown].copy() for name, each in named.items()}
-                for layer, named in layers.items()
-            }
-            items.append(Activations(index, labels[:shown], values))
+    items, remaining = [], _SHOWN_VALUES
+    for index, (labels, vectors) in found:  # one at a time, since a matrix state at every step takes much memory
+        layers = _recorded(stack, Ragged(vectors, torch.tensor([len(vectors)])))
+        width = sum(values.shape[1] for named in layers.values() for values in named.values())
+        if not (shown := min(len(labels), _SHOWN_TOKENS, max(remaining // width, 0 if items else 1))):
+            break
+        remaining -= shown * width
+        values = {layer: {name: each[:shown].copy() for name, each in named.items()} for layer, named in layers.items()}
+        items.append(Activations(index, labels[:shown], values))
     return items
 
 
@@ -144,8 +142,16 @@ def _recorded(stack: Recurrent, batch: Ragged) -> dict[str, dict[str, Array]]:
         named = {f"state {name}": each for name, each in zip(names, states, strict=True)} | gates
         depth, direction = divmod(at, stack.directions)
         layer = f"layer {depth + 1} {_DIRECTIONS[direction]}"
-        layers[layer] = {name: each.data.numpy() for name, each in named.items()}
+        layers[layer] = {name: _units(each.data.numpy()) for name, each in named.items()}
     return layers
+
+
+def _units(values: Array) -> Array:
+    """Give a recorded value the shape (time steps, units). A large matrix is stood for by evenly spaced entries."""
+    if values.ndim == 2:
+        return values
+    flat = values.reshape(len(values), -1)
+    return flat[:, np.linspace(0, flat.shape[1] - 1, min(flat.shape[1], _SHOWN_ENTRIES), dtype=int)]
 
 
 @dataclass(frozen=True)

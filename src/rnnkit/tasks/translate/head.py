@@ -55,6 +55,8 @@ class DecoderLayer(nn.Module):
         self.recurrent = Recurrent(
             cell, width, width, recurrent_dropout=options.recurrent_dropout, zoneout=options.zoneout
         )
+        given = self.recurrent.output_size
+        self.resize = nn.Identity() if given == width else Linear(given, width)  # a cell may choose its output's size
         self.query = nn.Sequential(nn.LayerNorm(width), Linear(width, width)) if attention else None
         self.context = Linear(width, width) if attention else None
 
@@ -66,7 +68,7 @@ class DecoderLayer(nn.Module):
         `counts` is the number of rows of `x` per source. The attention weights are appended to `maps`, if given.
         """
         output, state = self.recurrent(Ragged(self.norm(x.data), x.lengths), state)
-        data = x.data + dropout(output.data, self.dropout, self.training)
+        data = x.data + dropout(self.resize(output.data), self.dropout, self.training)
         if self.query is not None and self.context is not None:
             assert memory.keys is not None
             assert memory.values is not None
