@@ -9,6 +9,7 @@ EXPERIMENTS = {
     "distance": gradients.distance,
     "agreement": long_range.agreement,
     "adding": long_range.adding,
+    "recall": long_range.recall,
     "clipping": gradients.clipping,
     "teddy": designs.teddy,
     "depth": designs.depth,

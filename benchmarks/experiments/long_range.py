@@ -1,10 +1,8 @@
 """Which cells learn to carry a fact over 100 steps?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-
-import torch
 
 import rnnkit.nn
 from benchmarks.experiments import problems
@@ -16,10 +14,10 @@ RATES = (0.001, 0.01)
 SOLVED = 0.01
 
 
-def opened(name: str, input_size: int, hidden_size: int) -> Cell:
-    """A GRU or LSTM whose second gate, which keeps the state, starts with a bias of 4: it keeps 98% a step."""
+def without_slow_units(name: str, input_size: int, hidden_size: int) -> Cell:
+    """A GRU or LSTM with the usual biases in every unit: 1 in the second gate, which keeps the state, and else 0."""
     cell = CELLS[name](input_size, hidden_size)
-    torch.nn.init.constant_(cell.input.bias[hidden_size : 2 * hidden_size], 4.0)
+    cell.input.bias.data.zero_()[hidden_size : 2 * hidden_size] = 1
     return cell
 
 
@@ -39,13 +37,13 @@ def learn(cell: CellFactory, problem: problems.Problem, rate: float, seed: int, 
 
 
 def _compare(
-    cells: dict[str, CellFactory], problem: problems.Problem, updates: int, seeds: int
+    cells: dict[str, CellFactory], problem: problems.Problem, updates: int, seeds: int, rates: Sequence[float] = RATES
 ) -> dict[str, dict[str, list[Curve]]]:
     panels: dict[str, dict[str, list[Curve]]] = {}
 
     def rows() -> Iterator[list[object]]:
         for name, cell in cells.items():
-            for rate in RATES:
+            for rate in rates:
                 curves = [learn(cell, problem, rate, seed, updates) for seed in range(seeds)]
                 panels.setdefault(f"learning rate {rate}", {})[name] = curves
                 ends = [max(curve.items()) for curve in curves]
@@ -57,7 +55,7 @@ def _compare(
 
 
 def agreement(seeds: int, pictures: Path | None) -> None:
-    cells = COMPARED | {f"{name}, bias 4": partial(opened, name) for name in ("gru", "lstm")}
+    cells = COMPARED | {f"{name}, bias 1": partial(without_slow_units, name) for name in ("gru", "lstm")}
     for distance in (10, 100):
         print(f"Agreement across {distance} tokens; the error is the share of wrong verbs.\n")
         _compare(cells, problems.agreement(distance), 1500, seeds)
@@ -68,3 +66,9 @@ def adding(seeds: int, pictures: Path | None) -> None:
     panels = _compare(COMPARED, problems.adding(100), 3000, seeds)
     if pictures:
         plot(pictures / "adding.png", panels, "updates", "test mean squared error", log=True)
+
+
+def recall(seeds: int, pictures: Path | None) -> None:
+    print("Recall of 8 pairs across 100 steps; the error is the share of wrong values.\n")
+    names = "rnn", "gru", "lstm", "min-gru", "slstm", "mlstm", "mamba", "delta-net"
+    _compare({name: CELLS[name] for name in names}, problems.recall(8, 100), 1000, seeds, rates=[0.01])

@@ -1,4 +1,4 @@
-"""Synthetic problems whose answer, one number, depends on inputs long past; and a network that answers them."""
+"""Synthetic problems whose answers depend on inputs long past; and a network that answers them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,12 +15,15 @@ BATCH = 32
 
 _NOUNS = 10
 _FILLERS = 20
+_SYMBOLS = 16  # of keys, of values and of fillers, in `recall`
 
 
 class Problem(NamedTuple):
     draw: Callable[[int], tuple[Tensor, Tensor]]  # so many new inputs (time, batch, features), and their answers
     loss: Callable[[Tensor, Tensor], Tensor]
     error: Callable[[Tensor, Tensor], Tensor]
+    answers: int = 1  # the last so many steps each give one
+    scores: int = 1  # in an answer
 
 
 def agreement(distance: int) -> Problem:
@@ -52,19 +55,38 @@ def adding(steps: int) -> Problem:
     return Problem(draw, functional.mse_loss, functional.mse_loss)
 
 
+def recall(pairs: int, distance: int) -> Problem:
+    """`pairs` steps that each show a key with its value, `distance` fillers, then the keys alone in a new order.
+
+    The answers are their values. Each sequence pairs them anew, so they cannot be learned into the weights.
+    """
+
+    def draw(count: int) -> tuple[Tensor, Tensor]:
+        keys, values = torch.rand(_SYMBOLS, count).argsort(0)[:pairs], torch.randint(_SYMBOLS, (pairs, count))
+        fillers, order = torch.randint(_SYMBOLS, (distance, count)), torch.rand(pairs, count).argsort(0)
+        as_key, as_value, as_filler = torch.eye(3 * _SYMBOLS).chunk(3)
+        steps = as_key[keys] + as_value[values], as_filler[fillers], as_key[keys.gather(0, order)]
+        return torch.cat(steps), values.gather(0, order).flatten()
+
+    def error(scores: Tensor, values: Tensor) -> Tensor:
+        return (scores.argmax(1) != values).float().mean()
+
+    return Problem(draw, functional.cross_entropy, error, pairs, _SYMBOLS)
+
+
 class Learner(torch.nn.Module):
-    """One recurrent layer, a linear map of its last state, and 512 test sequences that are never trained on."""
+    """One recurrent layer, a linear map of its last outputs, and 512 test sequences that are never trained on."""
 
     def __init__(self, cell: str | CellFactory, problem: Problem, seed: int) -> None:
         super().__init__()
         torch.manual_seed(seed)
         self.problem, self.test = problem, problem.draw(512)
         self.layer = rnnkit.nn.Recurrent(cell, self.test[0].shape[-1], HIDDEN)
-        self.answer = torch.nn.Linear(HIDDEN, 1)
+        self.answer = torch.nn.Linear(HIDDEN, problem.scores)
 
     def forward(self, x: Tensor) -> Tensor:
-        _, state = self.layer(x)
-        return self.answer(state[0][0]).squeeze(-1)
+        outputs, _ = self.layer(x)
+        return self.answer(outputs[-self.problem.answers :].flatten(0, 1)).squeeze(-1)
 
     def loss_on_new_batch(self) -> Tensor:
         x, answers = self.problem.draw(BATCH)
