@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,23 @@ from rnnkit.kernels import target as targets
 # The tests compile a thousand kernels that nobody needs in their own cache.
 os.environ.setdefault("RNNKIT_CACHE", str(Path(__file__).parent.parent / ".pytest_cache" / "kernels"))
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime themselves
+
+# These have few tests but take long, mostly in other processes.
+SLOW_FILES = {
+    "test_safety",
+    "test_distributed",
+    "test_docs",
+    "test_command_benchmark",
+    "test_page",
+    "test_onnx_runtime",
+}
+
+
+def pytest_collection_modifyitems(config, items):
+    """Hand parallel workers the slow files first and then the largest, so that none works on alone at the end."""
+    if hasattr(config, "workerinput"):
+        counts = Counter(item.path for item in items)
+        items.sort(key=lambda item: (item.path.stem not in SLOW_FILES, -counts[item.path]))
 
 
 @pytest.fixture(autouse=True)
