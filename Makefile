@@ -2,6 +2,10 @@
 PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 
+# The development tools are installed without bytecode. Python compiles the few modules that are used, and must keep
+# the result, or each process that a test starts would compile PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint pytest
 
 demo: .venv/installed
@@ -18,15 +22,15 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-logo
 
 pytest: .venv/installed-dev
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e .
+	$(BIN)/python tools/install.py -q --compile -e .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
-	touch $@
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python tools/install.py -q --no-compile -e ".[dev]"
+	touch .venv/installed $@
