@@ -3,8 +3,8 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map
+from torch import nn
+from torch.utils._pytree import tree_flatten, tree_map
 
 
 class Recurrence(nn.Module):
@@ -34,13 +34,9 @@ def parameter(*shape: int, scale: float = 1) -> nn.Parameter:
 
 def loop(step: Any, inputs: Any, state: Any, context: Any = None) -> tuple[Any, Any]:
     """Run a step over time as one would without rnnkit."""
-    outputs, columns = [], tree_map(Tensor.unbind, inputs)
-    for time in range(len(tree_leaves(inputs)[0])):
-        x = (
-            tree_map(lambda _, column, time=time: column[time], inputs, columns)
-            if not torch.is_tensor(inputs)
-            else columns[time]
-        )
+    outputs, (tensors, tree) = [], tree_flatten(inputs)
+    for row in zip(*(each.unbind() for each in tensors), strict=True):
+        x = row[0] if tree.is_leaf() else tree.unflatten(row)
         output, state = step(x, state) if context is None else step(x, state, context)
         outputs.append(output)
     return tree_map(lambda *each: torch.stack(each), *outputs), state

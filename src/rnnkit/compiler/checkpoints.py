@@ -66,15 +66,15 @@ def worth_saving(used: Sequence[Node], required: Sequence[Node], limit: int) -> 
     """Choose few small values to save, `required` among them, from which the values `used` are cheap to recompute."""
     order = _all_sources(used)
     large = {each for each in order if each.size > limit and each.args}
+    sparing = any(each.op == "state" and each.size > limit for each in order)  # beside a large state, formulas cost little
     wanted = set(_frontier(used, large))
     saved = dict.fromkeys(required)
     at_hand = {*required, *(piece for each in required for _, piece in segments(each))}
 
     def is_cheap(each: Node) -> bool:
         base = each.base
-        small_formula = base.size <= limit and (
-            base.op == "join" or (base.is_elementwise and PRIMITIVES[base.op].cheap)
-        )
+        is_formula = base.is_elementwise and (sparing or PRIMITIVES[base.op].cheap)
+        small_formula = base.size <= limit and (base.op == "join" or is_formula)
         return small_formula and each not in at_hand and base not in at_hand
 
     def is_missing(each: Node) -> bool:

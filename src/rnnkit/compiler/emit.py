@@ -11,7 +11,7 @@ from rnnkit.compiler.checkpoints import SEGMENT
 from rnnkit.compiler.geometry import is_free
 from rnnkit.compiler.loops import at_run_time, emit_cumsum, emit_loop
 from rnnkit.compiler.stages import Cumsum, Loop, Pass, Place, Product, Schedule, Stage, Tile, places_of
-from rnnkit.compiler.workspace import chunk_capacity, own_areas, state_stride
+from rnnkit.compiler.workspace import chunk_capacity, own_areas, second_buffer, state_stride
 from rnnkit.kernels import summation, tiles, work_sharing
 from rnnkit.kernels.builder import Builder, Variable
 from rnnkit.kernels.kernel import kernel
@@ -113,7 +113,7 @@ class _Emitter:
     def state(self, number: int, parity: Value, sequence: Value) -> Value:
         """Return the address of a sequence's state in one of the two buffers that take turns."""
         first, stride = self.own["state", number]
-        return first + sequence * stride + parity * state_stride(self.schedule.state_sizes[number])
+        return first + sequence * stride + parity * second_buffer(self.schedule, number)
 
     def _rows(self, place: Place) -> Rows:
         key, offset = (place.area, place.number), at_run_time(place.offset, self.length)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from threading import Lock
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -148,7 +148,9 @@ def node(op: str, args: tuple[Node, ...], shape: Shape, attr: Hashable = None) -
     if isinstance(attr, Geometry):
         order = (0, order[1]) if 0 in attr.strides else (1 + (args[0].op in ("state", "carry")), attr.by_stride)
     elif args and op not in _NOT_ELEMENTWISE:
-        order = max((arg.memory_order for arg in args), key=lambda each: each[0])
+        order = max((arg.memory_order for arg in args), key=itemgetter(0))
+    elif op == "join":
+        order = max((order, *(arg.memory_order for arg in args if len(arg.shape) == len(shape))), key=itemgetter(0))
     with _interning:
         return _interned.setdefault(key, Node(*key, sources, order))
 
@@ -193,6 +195,8 @@ def view(value: Node, geometry: Geometry) -> Node:
         for piece, place in list(zip(value.args, value.attr, strict=True))[value.has_background :]:
             if inside := moved(geometry, place, contiguous(piece.shape)):
                 return view(piece, inside)
+        if sorted(geometry.strides) == sorted(whole.strides) and geometry.size == whole.size and indices_in(geometry, whole):
+            return _transposed_join(value, geometry)
     elif value.is_elementwise:
         slices_or_permutes = geometry.size < whole.size or len(geometry.shape) == len(whole.shape)
         if slices_or_permutes and 0 not in geometry.strides and indices_in(geometry, whole):
@@ -202,6 +206,15 @@ def view(value: Node, geometry: Geometry) -> Node:
             value, geometry = view(value, stored), composed
             return value if geometry == contiguous(value.shape) else node("view", (value,), geometry.shape, geometry)
     return node("view", (value,), geometry.shape, geometry)
+
+
+def _transposed_join(value: Node, geometry: Geometry) -> Node:
+    pieces = []
+    for piece, place in zip(value.args, value.attr, strict=True):
+        if not (new := moved(place, geometry, contiguous(geometry.shape))):
+            return node("view", (value,), geometry.shape, geometry)
+        pieces.append((permute(piece, new.by_stride), new.picked(new.by_stride)))
+    return join(geometry.shape, pieces[value.has_background :], pieces[0][0] if value.has_background else 0)
 
 
 def distinct(value: Node) -> Node:
@@ -215,9 +228,11 @@ def join(shape: Shape, pieces: Iterable[Piece], background: Term = 0) -> Node:
     """Build an array from pieces that do not overlap. Elements that lie in none of them are those of `background`."""
     pieces, shape = list(pieces), contiguous(shape).squeezed().shape
     rest = background if isinstance(background, Node) else filled(background, shape)
-    if rest.has_background and not any(overlap(new, old) for _, new in pieces for old in rest.attr[1:]):
-        pieces += zip(rest.args[1:], rest.attr[1:], strict=True)
-        rest = rest.args[0]
+    if rest.op == "join":  # keep its pieces, but for those that are replaced
+        old = list(zip(rest.args, rest.attr, strict=True))[rest.has_background :]
+        kept = [(piece, place) for piece, place in old if place not in [new.squeezed() for _, new in pieces]]
+        if not any(overlap(new, place) for _, new in pieces for _, place in kept):
+            pieces, rest = pieces + kept, rest.args[0]
     flat: list[Piece] = []
     for piece, place in pieces:
         place = place.squeezed()

@@ -1,4 +1,4 @@
-"""Prepares a traced graph for scheduling: chooses each large state's layout, and takes out all work that is done once.
+"""Prepares a traced graph for scheduling: chooses each state's layout, and takes out all work that is done once.
 
 What depends only on parameters and contexts becomes a new parameter or context, which PyTorch computes on each call.
 That includes any copy that gives a weight the layout in which a kernel reads it.
@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from rnnkit.compiler.checkpoints import largest_small_size
 from rnnkit.compiler.geometry import Geometry, contiguous, is_free
 from rnnkit.compiler.graph import (
     Graph,
@@ -173,9 +172,9 @@ def _cost(lowered: Lowered) -> float:
 
 @cache
 def lower(graph: Graph, choose_layouts: bool = True) -> Lowered:
-    """Lower a traced graph. With `choose_layouts`, each large state gets the order of axes that is cheapest to run."""
-    best, limit = _lowered(graph, {}), largest_small_size(graph)
-    for number, new in enumerate(graph.states):
-        for layout in _other_layouts(graph, number) if choose_layouts and new.size > limit else ():
+    """Lower a traced graph. With `choose_layouts`, each state gets the order of axes that is cheapest to run."""
+    best = _lowered(graph, {})
+    for number in range(len(graph.states)):
+        for layout in _other_layouts(graph, number) if choose_layouts else ():
             best = min(best, _lowered(graph, {**best.layouts, number: layout}), key=_cost)
     return best

@@ -1,7 +1,7 @@
 """A scheduled time step: passes of matrix products and fused loops, and the places in memory of the values between."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -117,6 +117,17 @@ def places_of(stage: Stage) -> list[Place]:
     return list(dict.fromkeys([each.place for each in stage.accesses] if isinstance(stage, Loop) else stage[-2:]))
 
 
+def _may_overwrite(stages: Sequence[Stage], number: int) -> bool:
+    def touching(area: str) -> list[int]:
+        return [at for at, stage in enumerate(stages) if (area, number) in (place[:2] for place in places_of(stage))]
+
+    last_read, first_write = max(touching("state"), default=-1), min(touching("next"))
+    if last_read != first_write or not isinstance(loop := stages[first_write], Loop):
+        return last_read < first_write
+    own = [each for each in loop.accesses if each.place[:2] in (("state", number), ("next", number))]
+    return len({each[1:] for each in own}) == 1 and 0 not in own[0].geometry.squeezed().strides
+
+
 class Tile(NamedTuple):
     """Which elements of a flat value belong to tile t: those at t * `run` to (t + 1) * `run` in each `period`."""
 
@@ -161,6 +172,11 @@ class Schedule:
 
     def stages(self) -> Iterator[Stage]:
         return (stage for each in self.passes for stage in (*each.replay, *each.stages))
+
+    @cached_property
+    def in_place(self) -> set[int]:
+        """The states whose new value may overwrite the old one, since each element is last read where it is written."""
+        return {number for work in self.passes for number in work.states if _may_overwrite(work.stages, number)}
 
     @cached_property
     def weights(self) -> dict[Array, tuple[Weight, int, int]]:

@@ -7,6 +7,7 @@ from rnnkit.kernels.memory import Arena
 
 _BLOCK = 64  # sequences that a thread runs together
 _CHUNK = 96  # tokens whose products are done in one call, if they lie on no cycle
+_PAGE = 1024  # floats
 _SEGMENTED_CHUNK = 16 * SEGMENT
 
 
@@ -31,10 +32,19 @@ def state_stride(size: int) -> int:
     return arena.stride()
 
 
+def second_buffer(schedule: Schedule, number: int) -> int:
+    """Return the offset of a state's second buffer, or 0 if it needs only one.
+
+    A load waits for a recent store whose address differs by a multiple of a page, so large buffers lie half a page off.
+    """
+    size = state_stride(schedule.state_sizes[number])
+    return 0 if number in schedule.in_place else size if size < _PAGE else size + (_PAGE // 2 - size) % _PAGE
+
+
 def own_areas(schedule: Schedule) -> dict[tuple[str, int], tuple[int, int, int]]:
     """List the areas of a kernel's workspace, each with its stride, its fixed rows, and its rows for each sequence."""
     sizes, capacity = schedule.state_sizes, chunk_capacity(schedule)
-    areas = {("state", number): ((2 * state_stride(size)) | 16, 0, 1) for number, size in enumerate(sizes)}
+    areas = {("state", number): (state_stride(second_buffer(schedule, number) + size), 0, 1) for number, size in enumerate(sizes)}
     histories = [
         sum(state_stride(sizes[number] // each.tiles) for number in each.replayed)
         * (SEGMENT if each.by_sequence else capacity)
