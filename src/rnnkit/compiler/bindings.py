@@ -29,15 +29,20 @@ def parts(symbol: Symbol) -> list[Traced]:
     return [symbol.real, symbol.imag] if isinstance(symbol, Complex) else [symbol]
 
 
+def as_operands(parameters: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    """Convert the tensors that a step reads to real ones, in `dtype` wherever PyTorch would promote them to it."""
+    real = (part for each in parameters for part in ((each.real, each.imag) if each.is_complex() else (each,)))
+    return [each.resolve_neg() if each.is_floating_point() and each.dim() else each.to(dtype) for each in real]
+
+
 class Bindings:
-    """Maps tensors to symbols. A tensor that has none is the same at every step, and becomes one of the `operands`.
+    """Maps tensors to symbols. A tensor that has none is the same at every step, and becomes one of the `parameters`.
 
     `like` gives the floating type and the device. The step is told of `batch` rows, and of a free axis of `length`.
     """
 
     def __init__(self, like: Tensor, batch: int, length: int, refuse: Callable[[str, str], NoReturn]) -> None:
         self.like, self.batch, self._length, self._refuse = like, batch, length, refuse
-        self.operands: list[Tensor] = []
         self.sizes: dict[str, list[int]] = {"input": [], "context": [], "state": [], "cotangent": [], "parameter": []}
         self._parameters: dict[int, tuple[Tensor, Symbol]] = {}  # holding a tensor keeps its id unique
         self._symbols: dict[int, tuple[Tensor, Symbol | None]] = {}  # None once an in-place operation has outdated it
@@ -57,8 +62,9 @@ class Bindings:
     def tensors(self) -> Iterator[Tensor]:
         return (tensor for tensor, _ in (*self._symbols.values(), *self._parameters.values()))
 
-    def forget(self, tensor: Tensor) -> None:
-        self._symbols.pop(id(tensor), None)
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [tensor for tensor, _ in self._parameters.values()]
 
     def new_leaf(self, op: str, shape: Sequence[int], batch: int | None) -> Traced:
         size = math.prod(shape)
@@ -127,11 +133,7 @@ class Bindings:
         if id(tensor) not in self._parameters:
             if not tensor.numel() or tensor.layout is not torch.strided:
                 raise UnsupportedError("with an empty or sparse tensor")
-            leaves = []
-            for part in (tensor.real, tensor.imag) if tensor.is_complex() else (tensor,):
-                promoted = not part.is_floating_point() or not part.dim()
-                self.operands.append(part.to(self.like.dtype) if promoted else part.resolve_neg())
-                leaves.append(self.new_leaf("parameter", part.shape, None))
+            leaves = [self.new_leaf("parameter", tensor.shape, None) for _ in range(1 + tensor.is_complex())]
             self._parameters[id(tensor)] = tensor, Complex(*leaves) if tensor.is_complex() else leaves[0]
         return self._parameters[id(tensor)][1]
 

@@ -32,28 +32,42 @@ def _source(value: Node) -> Node:
     return value
 
 
+def _reached(roots: Iterable[Node], inside: set[Node]) -> list[Node]:
+    return walk(map(_source, roots), lambda each: [*map(_source, each.args)] if each in inside else ())
+
+
+def _inside(roots: Iterable[Node], inside: set[Node]) -> list[Node]:
+    return [each for each in _reached(roots, inside) if each in inside]
+
+
 def _frontier(roots: Iterable[Node], inside: set[Node]) -> list[Node]:
     """List the values that `roots` are computed from, looking through the nodes `inside`."""
-    found = walk(map(_source, roots), lambda each: [*map(_source, each.args)] if each in inside else ())
-    return [each for each in found if each not in inside]
+    return [each for each in _reached(roots, inside) if each not in inside]
 
 
 def _all_sources(roots: Iterable[Node]) -> list[Node]:
     return list(dict.fromkeys(map(_source, walk(roots))))
 
 
-def replayed(graph: Graph, roots: Iterable[Node], limit: int) -> tuple[list[int], list[Node]]:
-    """Return the large states that must be replayed to compute `roots`, and the small values that the replay reads."""
-    roots = list(roots)
-    large = {each for each in _all_sources([*roots, *graph.states]) if each.size > limit and each.args}
-    numbers: list[int] = []
+def replay_needs(graph: Graph, values: Sequence[Node], limit: int) -> tuple[list[Node], list[Node]]:
+    """Return the large old states that must be replayed to compute `values`, and the small values that this reads."""
+    large = {each for each in _all_sources([*values, *graph.states]) if each.size > limit and each.args}
+    states: list[Node] = []
     while True:
-        found = _frontier([*roots, *(graph.states[number] for number in numbers)], large)
-        needed = sorted(each.attr for each in found if each.op == "state" and each.size > limit)
-        if needed == numbers:
-            read = _frontier((graph.states[number] for number in numbers), large)
-            return numbers, [each for each in read if each.size <= limit]
-        numbers = needed
+        found = _frontier([*values, *(graph.states[each.attr] for each in states)], large)
+        needed = [each for each in found if each.op == "state" and each.size > limit]
+        if len(needed) == len(states):
+            return states, [each for each in found if each.size <= limit]
+        states = needed
+
+
+def history(graph: Graph, used: Sequence[Node], limit: int) -> list[Node]:
+    """Choose the large values that the backward pass takes from a replay: states, and what is costly on their way."""
+    states = replay_needs(graph, used, limit)[0]
+    large = {each for each in _all_sources([*used, *graph.states]) if each.size > limit and each.args}
+    on_the_way = _inside((graph.states[each.attr] for each in states), large)
+    costly = [each for each in _inside(used, large) if each.is_elementwise and not PRIMITIVES[each.op].cheap]
+    return [*states, *(each for each in costly if each in on_the_way)]
 
 
 def forward_values(roots: Sequence[Node]) -> list[Node]:
@@ -66,7 +80,9 @@ def worth_saving(used: Sequence[Node], required: Sequence[Node], limit: int) -> 
     """Choose few small values to save, `required` among them, from which the values `used` are cheap to recompute."""
     order = _all_sources(used)
     large = {each for each in order if each.size > limit and each.args}
-    sparing = any(each.op == "state" and each.size > limit for each in order)  # beside a large state, formulas cost little
+    sparing = any(
+        each.op == "state" and each.size > limit for each in order
+    )  # beside a large state, formulas cost little
     wanted = set(_frontier(used, large))
     saved = dict.fromkeys(required)
     at_hand = {*required, *(piece for each in required for _, piece in segments(each))}

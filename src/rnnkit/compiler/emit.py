@@ -183,15 +183,15 @@ class _Emitter:
         self.token, self.odd = self.chunk.firsts[step] + self.sequence, (self.chunk.done + step) & 1
         later = self.chunk.firsts[self.b.min(step + _PREFETCH_STEPS, self.chunk.steps - 1)] + self.sequence
         self.ahead = self.b.min(later, self.chunk.tokens - 1) - self.token
-        sizes = [state_stride(self.schedule.state_sizes[number] // work.tiles) for number in work.replayed]
+        sizes = [state_stride(self.schedule.sizes[number] // work.tiles) for number in work.replayed]
         for at, number in enumerate(work.replayed):
-            first = self.own["history", 0][0] + step * group * sum(sizes) + sum(sizes[:at])
+            first = self.own["history", 0][0] + (step + 1) * group * sum(sizes) + sum(sizes[:at])
             self.history["history", number] = first, sum(sizes)
             self.history["following", number] = first - group * sum(sizes), sum(sizes)
 
     def _checkpoint(self, work: Pass, area: str, number: int, first: Value, stop: Value) -> None:
         """Copy a tile of a state to its checkpoint, or from there to its history, for the rows from `first` to `stop`."""
-        b, size, tile = self.b, self.schedule.state_sizes[number], 0 if self.tile is None else self.tile
+        b, size, tile = self.b, self.schedule.sizes[number], 0 if self.tile is None else self.tile
         checkpoints, stride = self.arrays["checkpoints", 0]
         for row in b.range(first, stop):
             saved = checkpoints + (self.checkpoint_rows[self.sequence + row] + self.chunk.segment) * stride
@@ -208,10 +208,10 @@ class _Emitter:
 
         for index in b.range(chunk.steps) if work.replayed else ():  # in the order of the forward pass
             self._go_to(work, step := chunk.steps - 1 - index, group)
-            for number in work.replayed:
+            for number in self.schedule.checkpoints.keys() & work.replayed:
                 self._checkpoint(work, "history", number, active(step + 1), active(step))
             self._prefetch([*work.replay, *work.stages]) if work.by_sequence else None
-            self._stages(work.replay, b.min(active(step), active(step - 1)))
+            self._stages(work.replay, active(step))
         for step in b.range(chunk.steps):
             rows = active(step)
             with b.when(rows > 0):
@@ -242,7 +242,7 @@ class _Emitter:
         """Copy a sequence's states from the caller's "initial" arrays, which may be null, or to the "final" ones."""
         b = self.b
         for work, number in ((each, number) for each in self.schedule.passes for number in each.states):
-            (given, stride), size = self.arrays[end, number], self.schedule.state_sizes[number]
+            (given, stride), size = self.arrays[end, number], self.schedule.sizes[number]
             for tile in b.range(work.tiles):
                 for whole, part, run in _runs(b, size, work.layouts.get(("state", number)), tile):
                     outer = given + sequence * stride + whole

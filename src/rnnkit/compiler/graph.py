@@ -195,7 +195,11 @@ def view(value: Node, geometry: Geometry) -> Node:
         for piece, place in list(zip(value.args, value.attr, strict=True))[value.has_background :]:
             if inside := moved(geometry, place, contiguous(piece.shape)):
                 return view(piece, inside)
-        if sorted(geometry.strides) == sorted(whole.strides) and geometry.size == whole.size and indices_in(geometry, whole):
+        if (
+            sorted(geometry.strides) == sorted(whole.strides)
+            and geometry.size == whole.size
+            and indices_in(geometry, whole)
+        ):
             return _transposed_join(value, geometry)
     elif value.is_elementwise:
         slices_or_permutes = geometry.size < whole.size or len(geometry.shape) == len(whole.shape)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import count
 
 from rnnkit.compiler import checkpoints
 from rnnkit.compiler.differentiate import without_gradient_rules
@@ -86,54 +87,57 @@ def _stages(placement: Placement, limit: int) -> dict[Phase, list[Stage]]:
 
 
 def _replay(
-    graph: Graph, numbers: Sequence[int], known: Mapping[Node, Place], arenas: Mapping[str, Arena], limit: int
+    graph: Graph, values: Mapping[int, Node], known: Mapping[Node, Place], arenas: Mapping[str, Arena], limit: int
 ) -> list[Stage]:
-    """Schedule the part of the forward step that advances the large states `numbers`, from small `known` values."""
-    given = {each: place for each, place in known.items() if place.area not in ("state", "work")}
-    writes = [(graph.states[number], Place("following", number)) for number in numbers]
+    """Schedule the part of the forward step that gives the large `values` of the history, from small `known` ones."""
+    given = {each: place for each, place in known.items() if not (each.args and place.area == "history")}
+    writes = [
+        (value, Place("history", number)) if value.args else (graph.states[number], Place("following", number))
+        for number, value in values.items()
+    ]
     return _stages(Placement(given, writes, arenas, limit), limit)[REPLAY]
 
 
 def schedule(
     graph: Graph,
     writes: Iterable[tuple[Node, Place]],
-    checkpointed: Sequence[int] = (),
+    history: Sequence[Node] = (),
     carries: Sequence[Node] | None = None,
     given: Mapping[Node, Place] = {},
 ) -> Schedule:
-    """Schedule a forward time step that also does `writes`, and saves the states `checkpointed` now and then.
+    """Schedule a forward time step that also does `writes`, and saves checkpoints of the states among `history`.
 
     With `carries`, the gradients of the old states, it schedules the backward step. That finds the values `given` in
-    memory, and replays the checkpointed states.
+    memory, and replays the forward pass to get the large values `history`.
     """
-    limit, sizes = checkpoints.largest_small_size(graph), [each.size for each in graph.states]
-    known, forward = dict(given), carries is None
+    limit, forward = checkpoints.largest_small_size(graph), carries is None
+    old = [leaf("state" if forward else "carry", number, each.size) for number, each in enumerate(graph.states)]
+    # In the history, a state has its own number, and other values follow the states.
+    spare = count(len(old))
+    numbers = {each: next(spare) if each.args else each.attr for each in history}
+    sizes = [each.size for each in (*old, *(each for each in history if each.args))]
+    known = {**given, **{each: Place("history", number) for each, number in numbers.items() if not forward}}
     for op, leaves in ("input", graph.inputs), ("context", graph.contexts), ("parameter", graph.operands):
         known |= {leaf(op, number, size): Place(op, number) for number, size in enumerate(leaves)}
-    known |= {leaf("state", number, sizes[number]): Place("history", number) for number in checkpointed if not forward}
-    old = [leaf("state" if forward else "carry", number, size) for number, size in enumerate(sizes)]
     known |= {each: Place("state", each.attr) for each in old}
     states = dict(zip(old, graph.states if carries is None else carries, strict=True))
     writes = [*((new, Place("next", each.attr)) for each, new in states.items()), *writes]
 
-    def replayed(numbers: Iterable[int]) -> tuple[list[int], list[Node]]:
-        return checkpoints.replayed(graph, (leaf("state", number, sizes[number]) for number in numbers), limit)
-
-    arenas = {"chunk": Arena(), "work": Arena()}
-    placement = Placement(known, writes, arenas, limit, states, () if forward else replayed(checkpointed)[1])
-    lasting = {each: place for each, place in placement.homes.items() if not placement.phases[each].in_time}
+    arenas = {"chunk": Arena(), "work": Arena(), "checkpoints": Arena()}
+    kept = [] if forward else checkpoints.replay_needs(graph, history, limit)[1]
+    placement = Placement(known, writes, arenas, limit, states, kept)
+    known = known | {each: place for each, place in placement.homes.items() if not placement.phases[each].in_time}
     passes = []
     for phase, stages in _stages(placement, limit).items():
-        passes.append(each := Pass(phase, stages, [state.attr for state in old if placement.phases[state] == phase]))
-        history = [n for n in checkpointed if not forward and placement.phases[leaf("state", n, sizes[n])] == phase]
-        if history:
-            each.replayed = replayed(history)[0]
-            each.replay = _replay(graph, each.replayed, known | lasting, arenas, limit)
-        split_into_tiles(each, sizes)
-    saved = Arena()
-    offsets = {number: saved.take(sizes[number]) for number in checkpointed}
-    strides = {area: each.stride() for area, each in (arenas | {"checkpoints": saved}).items()}
-    return Schedule(passes, sizes, strides, max(sizes, default=0) > limit, offsets, forward)
+        work = Pass(phase, stages, [each.attr for each in old if placement.phases[each] == phase])
+        if read := [each for each in history if not forward and placement.phases[each] == phase]:
+            values = {numbers[each]: each for each in (*read, *checkpoints.replay_needs(graph, read, limit)[0])}
+            work.replayed, work.replay = list(values), _replay(graph, values, known, arenas, limit)
+        split_into_tiles(work, sizes)
+        passes.append(work)
+    offsets = {each.attr: arenas["checkpoints"].take(each.size) for each in history if not each.args}
+    strides = {area: each.stride() for area, each in arenas.items()}
+    return Schedule(passes, sizes, len(old), strides, max(sizes, default=0) > limit, offsets, forward)
 
 
 def outputs(graph: Graph) -> list[tuple[Node, Place]]:

@@ -146,9 +146,7 @@ class Pass:
     phase: Phase
     stages: list[Stage]
     states: list[int] = field(default_factory=list)  # those that it advances
-    replayed: list[int] = field(
-        default_factory=list
-    )  # the forward pass's states that it reads, which `replay` advances
+    replayed: list[int] = field(default_factory=list)  # the values of the history that `replay` computes for it
     replay: list[Stage] = field(default_factory=list)
     tiles: int = 1
     layouts: dict[tuple[str, int], Tile] = field(default_factory=dict)  # by ("state" or "history", number)
@@ -164,7 +162,8 @@ class Schedule:
     """The execution plan for one time step of a recurrence."""
 
     passes: list[Pass]
-    state_sizes: list[int]
+    sizes: list[int]  # of the states, and then of any other values in the history
+    states: int
     strides: dict[str, int]  # of the areas chunk, work and checkpoints
     segmented: bool  # whether chunks end at the checkpoints, as they do if a state is large
     checkpoints: dict[int, int]  # the offset in a checkpoint of each state that it holds
@@ -188,7 +187,7 @@ class Schedule:
         """The buffers whose addresses and strides the kernel takes as arguments, in order."""
         places = [place for stage in self.stages() for place in places_of(stage)]
         given: list[Array] = [(place.area, place.number) for place in places if place.area not in OWN_AREAS]
-        given += [(end, number) for end in ("initial", "final") for number in range(len(self.state_sizes))]
+        given += [(end, number) for end in ("initial", "final") for number in range(self.states)]
         return list(dict.fromkeys([*given, *[("checkpoints", 0)] * bool(self.checkpoints), *self.weights]))
 
     @cached_property

@@ -7,10 +7,12 @@ the one before. A sum across tiles is allowed if the pass itself does not read i
 import math
 from collections.abc import Sequence
 
+from rnnkit.compiler.checkpoints import SEGMENT
 from rnnkit.compiler.geometry import Geometry, is_free, replaced
 from rnnkit.compiler.stages import LOCAL_AREAS, Access, Loop, Pass, Place, Tile
 
-_CACHED_FLOATS = 4096  # of states; the old and the new ones then take 32 kB
+_LEVEL_1 = 6 * 1024  # floats of states, and of parameters as large as they, that each step uses again
+_LEVEL_2 = 128 * 1024  # floats of history, which are written and then read once
 _MIN_RUN = 64  # elements that are left of a loop's last axis, so that its vectors stay full
 
 _SAME_LAYOUT = {"next": "state", "following": "history"}
@@ -54,10 +56,24 @@ def _cuts(loops: Sequence[Loop], axis: int, tiles: int) -> tuple[list[int], dict
     return [axes[at] for at in range(len(loops))], layouts
 
 
-def _counts(extent: int, is_last: bool, size: int) -> list[int]:
-    """List the numbers of tiles that an axis allows, up to the first that fits the cache."""
+def _wanted_tiles(work: Pass, loops: Sequence[Loop], sizes: Sequence[int]) -> int:
+    """Return the number of tiles with which a pass would fit the caches."""
+    shared = {
+        each.place: each.geometry
+        for loop in loops
+        for each in loop.accesses
+        if each.place.area in ("parameter", "sums")
+    }
+    reused = sum(sizes[number] for number in work.states) + sum(
+        each.picked(each.by_stride).size for each in shared.values()
+    )
+    return math.ceil(max(reused / _LEVEL_1, SEGMENT * sum(sizes[number] for number in work.replayed) / _LEVEL_2))
+
+
+def _counts(extent: int, is_last: bool, wanted: int) -> list[int]:
+    """List the numbers of tiles that an axis allows, up to the first that is at least `wanted`."""
     counts = [n for n in range(2, extent + 1) if extent % n == 0 and not (is_last and extent // n % _MIN_RUN)]
-    return [n for n in counts if size > _CACHED_FLOATS * n] + [n for n in counts if size <= _CACHED_FLOATS * n][:1]
+    return [n for n in counts if n < wanted] + [n for n in counts if n >= wanted][:1]
 
 
 def _in_tile(access: Access, axis: int, tiles: int, layouts: dict[Place, Tile], sizes: Sequence[int]) -> Access:
@@ -75,12 +91,11 @@ def split_into_tiles(work: Pass, sizes: Sequence[int]) -> None:
     """Split a pass into tiles if its states, whose `sizes` are given by number, would not fit the cache."""
     stages = [*work.replay, *work.stages]
     loops = sorted((each for each in stages if isinstance(each, Loop)), key=lambda each: -math.prod(each.shape))
-    size = sum(sizes[number] for number in {*work.states, *work.replayed})
-    if not work.by_sequence or len(loops) < len(stages) or size <= _CACHED_FLOATS or is_free(math.prod(loops[0].shape)):
+    if not work.by_sequence or len(loops) < len(stages) or is_free(math.prod(shape := loops[0].shape)):
         return
-    shape = loops[0].shape
-    options = [(n, axis) for axis, extent in enumerate(shape) for n in _counts(extent, axis == len(shape) - 1, size)]
-    for tiles, axis in sorted(options, key=lambda each: (max(size / each[0], _CACHED_FLOATS), each[1])):
+    wanted = _wanted_tiles(work, loops, sizes)
+    options = [(n, axis) for axis, extent in enumerate(shape) for n in _counts(extent, axis == len(shape) - 1, wanted)]
+    for tiles, axis in sorted(options, key=lambda each: (-min(each[0], wanted), each[1])) if wanted > 1 else ():
         if not (found := _cuts(loops, axis, tiles)):
             continue
         axes, layouts = found

@@ -50,15 +50,16 @@ class Training:
 
         limit = checkpoints.largest_small_size(graph)
         used = checkpoints.forward_values([*gradients.states, *(value for value, _ in writes)])
-        checkpointed, replay_reads = checkpoints.replayed(graph, used, limit)
+        history = checkpoints.history(graph, used, limit)
+        replay_reads = checkpoints.replay_needs(graph, history, limit)[1]
         factors = [product.args[0] for product, _ in gradients.products if not reads_input(product)]
         self._tape, self.tape_stride = _laid_out(
             "tape", checkpoints.worth_saving([*used, *replay_reads], factors, limit)
         )
-        self.forward = schedule(graph, [*self._tape.items(), *outputs(graph)], checkpointed)
+        self.forward = schedule(graph, [*self._tape.items(), *outputs(graph)], history)
         given = {piece: place.shifted(at) for whole, place in self._tape.items() for at, piece in segments(whole)}
         given |= {leaf("gradient", at, each.size): Place("gradient", at) for at, each in enumerate(graph.outputs)}
-        self.backward = schedule(graph, writes, checkpointed, gradients.states, given | self._tape)
+        self.backward = schedule(graph, writes, history, gradients.states, given | self._tape)
 
         self.terms = [term for product, gradient in gradients.products for term in self._terms(product, gradient)]
         rows = defaultdict(list)

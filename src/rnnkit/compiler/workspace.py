@@ -37,17 +37,20 @@ def second_buffer(schedule: Schedule, number: int) -> int:
 
     A load waits for a recent store whose address differs by a multiple of a page, so large buffers lie half a page off.
     """
-    size = state_stride(schedule.state_sizes[number])
+    size = state_stride(schedule.sizes[number])
     return 0 if number in schedule.in_place else size if size < _PAGE else size + (_PAGE // 2 - size) % _PAGE
 
 
 def own_areas(schedule: Schedule) -> dict[tuple[str, int], tuple[int, int, int]]:
     """List the areas of a kernel's workspace, each with its stride, its fixed rows, and its rows for each sequence."""
-    sizes, capacity = schedule.state_sizes, chunk_capacity(schedule)
-    areas = {("state", number): (state_stride(second_buffer(schedule, number) + size), 0, 1) for number, size in enumerate(sizes)}
+    sizes, capacity = schedule.sizes, chunk_capacity(schedule)
+    areas = {
+        ("state", number): (state_stride(second_buffer(schedule, number) + size), 0, 1)
+        for number, size in enumerate(sizes[: schedule.states])
+    }
     histories = [
         sum(state_stride(sizes[number] // each.tiles) for number in each.replayed)
-        * (SEGMENT if each.by_sequence else capacity)
+        * (SEGMENT + 1 if each.by_sequence else capacity + _BLOCK)
         for each in schedule.passes
     ]
     areas["history", 0] = max(histories, default=0), 1, 0

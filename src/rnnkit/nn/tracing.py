@@ -66,11 +66,22 @@ def _prototype(cell: Module, like: Tensor | None) -> Tensor:
     return (next(matrices, FLOAT32) if like is None else like).new_empty(0)
 
 
+def _kind(step: OwnedStep) -> Hashable:
+    return getattr(step.owner, "__code__", type(step.owner))
+
+
 def _trace(
     step: OwnedStep, signature: Signature, batch: int | None, like: Tensor, with_gates: bool, symbolic: bool = False
 ) -> Trace:
     code = getattr(step.owner.forward, "__code__", None) if with_gates else None
-    return with_changing_constants_as_operands(trace(step, signature, batch, like, code, symbolic), like)
+    identity = (
+        None
+        if symbolic
+        else (_kind(step), id(step.owner), step.owner.training)
+        if isinstance(step.owner, Module)
+        else _kind(step)
+    )
+    return with_changing_constants_as_operands(trace(step, signature, batch, like, code, symbolic, identity), like)
 
 
 def _with_a_free_axis(signature: Signature) -> Iterator[Signature]:
@@ -93,7 +104,7 @@ def _failures(kind: Hashable) -> set[Signature]:
 
 def trace_step(step: OwnedStep, batch: int | None, like: Tensor, with_gates: bool = False) -> Trace:
     """Trace any step, with one axis of its contexts free if it allows that. Raises UnsupportedError if it is not pure."""
-    kind = getattr(step.owner, "__code__", type(step.owner))
+    kind = _kind(step)
 
     def checked(signature: Signature) -> Trace:
         traced = run_without_side_effects(step.owner, lambda: _trace(step, signature, batch, like, with_gates))
