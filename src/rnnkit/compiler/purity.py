@@ -49,6 +49,7 @@ class Watcher:
     def __init__(self, is_traced: Callable[[object], bool], refuse: Callable[[str, str], NoReturn]) -> None:
         self._is_traced, self._refuse = is_traced, refuse
         self._local: dict[int, Any] = {}  # the storages that the step made, until the graph reads them
+        self.autograd_saves = False  # whether a Function may be saving its result, which autograd detaches for that
 
     def seal(self, arguments: Iterable[Any]) -> set[int]:
         """Forbid later writes to the untraced tensors that a graph node reads. Return its arguments' storage ids."""
@@ -61,7 +62,8 @@ class Watcher:
         self, operator: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, operator._schema.name.partition("::")[2]
-        if any(map(self._is_traced, leaves((*args, *kwargs.values())))):
+        is_saving = self.autograd_saves and name == "detach"
+        if not is_saving and any(map(self._is_traced, leaves((*args, *kwargs.values())))):
             self._refuse(f"{name} inside code that is not Python", "Write that part in Python")
         named = {each.name: value for each, value in zip(operator._schema.arguments, args, strict=False)} | {**kwargs}
         if torch.Tag.nondeterministic_seeded in operator.tags and named.get("train", named.get("training", True)):

@@ -120,7 +120,8 @@ class Tracer(Monitor):
     ) -> Any:
         kwargs, name = kwargs or {}, _parse(function)[0]
         given = leaves((*args, *kwargs.values()))
-        if self.is_in_function():
+        self.watcher.autograd_saves = self.is_in_function()
+        if self.watcher.autograd_saves:
             self.met_function = True
             self.customs.seen += [each for each in given if isinstance(each, Tensor)]
         try:

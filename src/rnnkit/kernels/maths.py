@@ -29,18 +29,18 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _split_exp(x: Value, halved: bool = False) -> tuple[Value, Value]:
-    """Compute exp(x) as a factor near 1 and a power of two, halved if `halved`. A power of 2^-127 becomes 0."""
+    """Compute exp(x) as a factor and a power of two, which `halved` halves to reach 2^128. 2^-127 becomes 0."""
     bias = ROUNDER + 127 - halved
     shifted = x * math.log2(math.e) + bias
     exponent = shifted - bias
-    factor = _polynomial(x - exponent * _LN2_HIGH - exponent * _LN2_LOW, _EXP)
+    factor = _polynomial(x - exponent * _LN2_HIGH - exponent * _LN2_LOW, [each * (1 + halved) for each in _EXP])
     return factor, (shifted.view("i32") << 23).view("float")
 
 
 def exp(x: Value) -> Value:
     b = x.builder
     factor, half_power = _split_exp(b.min(b.max(x, -87.5), 89.0), halved=True)
-    return (factor + factor) * half_power
+    return factor * half_power
 
 
 def sigmoid(x: Value) -> Value:
