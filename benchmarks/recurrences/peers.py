@@ -24,7 +24,7 @@ def _chunked_attention(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, s: Tensor,
     """Attend within each chunk of `size` steps by matrix products, and carry the state from chunk to chunk."""
     outputs, later = [], ~torch.ones(size, size, dtype=torch.bool).tril()
     chunks = (each.permute(1, 2, 0, 3).split(size, 2) for each in (q, k, v, gate.log()[..., None]))
-    for q, k, v, log_gate in zip(*chunks, strict=True):  # noqa: B020
+    for q, k, v, log_gate in zip(*chunks, strict=True):
         decay, steps = log_gate.cumsum(2), q.shape[2]
         weights = (decay - decay.mT).masked_fill(later[:steps, :steps], -torch.inf).exp()
         outputs.append((q * decay.exp()) @ s + (q @ k.mT * weights) @ v)

@@ -62,14 +62,19 @@ def against_loops(settings: Settings) -> None:
     print(f"{'recurrence':18}size      loop  compiled   ratio")
     for title, groups in ("vectors", ["vectors"]), ("shaped values and more", ["matrices", "others"]):
         ratios = {}
-        for name, problem in _problems(settings, [each.__name__ for group in groups for each in GROUPS[group]], 128, 16, 64):
+        for name, problem in _problems(
+            settings, [each.__name__ for group in groups for each in GROUPS[group]], 128, 16, 64
+        ):
             runs = {"loop": problem.training(loop), "compiled": problem.training(compiled)}
             # A rectifier's derivative jumps where rounding moves its input across zero, and so does a spike.
             tolerance = np.inf if problem.step.is_random else 2e-2
             check_agreement({key: Contender(run, _real, tolerance) for key, run in runs.items()}, name)
             theirs, ours = race(runs, settings).values()
             ratios[name, problem.step.size] = theirs / ours
-            print(f"{name:18}{problem.step.size:4} {1e3 * theirs:9.2f} {1e3 * ours:9.2f} {theirs / ours:6.1f}x", flush=True)
+            print(
+                f"{name:18}{problem.step.size:4} {1e3 * theirs:9.2f} {1e3 * ours:9.2f} {theirs / ours:6.1f}x",
+                flush=True,
+            )
         if ratios:
             print(f"{title}: geometric mean {geometric_mean(ratios.values()):.1f}x, worst {min(ratios.values()):.1f}x")
 
@@ -91,14 +96,19 @@ def against_peers(settings: Settings) -> None:
 
 
 def _in_new_process[Result](function: Callable[..., Result], *args: Any) -> Result:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), torch.set_num_threads, [torch.get_num_threads()]) as pool:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), torch.set_num_threads, [torch.get_num_threads()]
+    ) as pool:
         return pool.submit(function, *args).result()
 
 
 def _memory(name: str, size: int, batch: int, steps: int) -> tuple[float, float, float]:
     Problem(name, size, batch, 40).training(compiled)()
     problem = Problem(name, size, batch, steps)
-    problem.gradients = [torch.ones(steps, *each.shape[1:]) for each in tree_leaves(compiled(problem.step, *Problem(name, size, batch, 2).arguments)[0])]
+    problem.gradients = [
+        torch.ones(steps, *each.shape[1:])
+        for each in tree_leaves(compiled(problem.step, *Problem(name, size, batch, 2).arguments)[0])
+    ]
     memory.forget_peak()
     before = memory.megabytes("VmRSS")
     results = problem.training(compiled)()
@@ -111,7 +121,9 @@ def peak_memory(settings: Settings) -> None:
     print(f"{'recurrence':18}size      rise   of which results   every state   share")
     for name in settings.among(["SelectiveScan", "GLA", "MLSTM", "DeltaNet", "Mamba"]):
         for size in settings.hidden or [256]:
-            rise, results, states = _in_new_process(_memory, name, size, *(settings.batch or [4])[:1], *(settings.steps or [4096])[:1])
+            rise, results, states = _in_new_process(
+                _memory, name, size, *(settings.batch or [4])[:1], *(settings.steps or [4096])[:1]
+            )
             print(f"{name:18}{size:4} {rise:9.0f} {results:18.0f} {states:13.0f} {rise / states:7.0%}", flush=True)
 
 

@@ -87,7 +87,7 @@ def test_every_cell_agrees_with_onnx_runtime(cell, tmp_path):
 
 def test_the_cell_that_is_exported_uses_every_primitive():
     used = rnnkit.nn.Recurrent(Everything, 3, 5).explain()
-    assert [name for name in primitives.PRIMITIVES if f"{name}(" not in used] == ["detach"]  # which is no code
+    assert [name for name in primitives.PRIMITIVES if f"{name}(" not in used] == ["detach", "cancelling"]  # no code
 
 
 class Halved(rnnkit.cells.LSTM):

@@ -5,6 +5,7 @@ pass recomputes them from small ones and from the old large states. Those it rep
 every `SEGMENT` steps.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rnnkit.compiler.geometry import is_free
@@ -104,4 +105,9 @@ def worth_saving(used: Sequence[Node], required: Sequence[Node], limit: int) -> 
             for choice in missing if sum(source.size for source in missing) < 2 * each.size else [each]:
                 saved[choice] = None
                 at_hand.update([choice, *(piece for _, piece in segments(choice))])
-    return list(saved)
+    covered = Counter[Node]()
+    for each in saved:
+        covered[each.base] += each.size
+    # A product whose parts are all needed is written straight to the tape, and not copied there.
+    whole = [base for base, size in covered.items() if size >= base.size and base.op == "product"]
+    return [*whole, *(each for each in saved if each in required or each.base not in whole)]

@@ -94,7 +94,7 @@ def _passed_on(result: Node, gradient: Node) -> Iterable[tuple[Node, Node | None
 
 
 def _plain(roots: Iterable[Node]) -> list[Node]:
-    return rewritten(roots, {}, lambda each: each.args[0] if each.op in ("custom", "detach") else each)
+    return rewritten(roots, {}, lambda each: each.args[0] if each.op in ("custom", "detach", "cancelling") else each)
 
 
 def without_gradient_rules(graph: Graph) -> Graph:

@@ -61,21 +61,23 @@ class Lowered(NamedTuple):
             for each, n in zip(wanted, rows, strict=True)
         ]
 
-    def stored(self, number: int, state: Tensor) -> Tensor:
-        """Reorder the flat rows of a state as the kernels keep them."""
-        if not (layout := self.layouts.get(number)):
-            return state
-        return state.unflatten(1, layout.picked(layout.by_stride).shape).permute(0, *_inverse(layout)).flatten(1)
+    def stored(self, states: Sequence[Tensor]) -> list[Tensor]:
+        """Reorder the flat rows of the states, if they are given, as the kernels keep them."""
+        states = list(states)
+        for number, layout in self.layouts.items() if states else ():
+            order = (1 + layout.by_stride.index(axis) for axis in range(len(layout.shape)))
+            states[number] = (
+                states[number].unflatten(1, layout.picked(layout.by_stride).shape).permute(0, *order).flatten(1)
+            )
+        return states
 
-    def restored(self, number: int, state: Tensor) -> Tensor:
+    def restored(self, states: Sequence[Tensor]) -> list[Tensor]:
         """Undo `stored`."""
-        if not (layout := self.layouts.get(number)):
-            return state
-        return state.unflatten(1, layout.shape).permute(0, *(1 + axis for axis in layout.by_stride)).flatten(1)
-
-
-def _inverse(layout: Geometry) -> list[int]:
-    return [1 + layout.by_stride.index(axis) for axis in range(len(layout.shape))]
+        states = list(states)
+        for number, layout in self.layouts.items():
+            order = (1 + axis for axis in layout.by_stride)
+            states[number] = states[number].unflatten(1, layout.shape).permute(0, *order).flatten(1)
+        return states
 
 
 def _in_loops(each: Node) -> Node:

@@ -129,10 +129,10 @@ class _Backward:
         self.training = training
         self.assembly = assembly = Assembly()
         bound, operands = _bind(assembly, setting, "gradient", training)
-        self.visited, shared = assembly.slots(2)
+        (self.visited,) = assembly.slots(1)
         self.tasks: list[list[Call]] = [[] for _ in range(self.plan.threads * len(reverse))]
         self.packers: list[list[Call]] = [[] for _ in self.tasks]
-        self.started: set[int] = set()  # the inputs' gradients that an earlier product has written
+        self.started: set[tuple[int, int]] = set()  # the inputs' gradients that an earlier product has written
 
         sums_size, flags = training.sums_stride * self.plan.groups, iter(wanted)
         clearing = []
@@ -147,7 +147,7 @@ class _Backward:
             self._operand_gradients(direction, arrays, {n: each for n, each in enumerate(results) if of_operands[n]})
             for term in training.terms:
                 if term.factor.area == "input" and of_inputs[term.factor.number]:
-                    self._input_gradient(arrays, operands[direction], term, [shared, *inputs[1:]][term.factor.number])
+                    self._input_gradient(arrays, operands[direction], term, inputs[term.factor.number], direction)
 
         assembly.phase([clearing], parallel=False)
         packed = assembly.with_operands(training.backward, operands, self.weights, self.plan, self.packers)
@@ -187,7 +187,7 @@ class _Backward:
                 call = products.weight_gradient(precision=self.precision).call
                 tasks[worker].append(call(part, len(workers), *arguments, stride, accumulate, workspaces[worker]))
 
-    def _input_gradient(self, arrays: Arrays, operands: list[int], term: Term, gradient: int) -> None:
+    def _input_gradient(self, arrays: Arrays, operands: list[int], term: Term, gradient: int, direction: int) -> None:
         ((operand, start, stride, _), columns, depth, delta, factor), parts = term, len(self.tasks)
         right = operands[operand] + 4 * start, stride
         if self.weights != "unpacked":
@@ -199,11 +199,12 @@ class _Backward:
         multiply, size = self.assembly.multiplier(self.weights, columns, backward=True)
         left = arrays["deltas", 0][0] + 4 * delta, self.training.deltas_stride, TOTAL, columns
         result = gradient + 4 * factor.offset, arrays["input", factor.number][1], self.visited
-        accumulate = gradient in self.started or factor.number not in self.training.set_by_products
+        key = factor.number, direction if factor.number else 0  # the first input may be shared
+        accumulate = key in self.started or factor.number not in self.training.set_by_products
         for part, task in enumerate(self.tasks):
             arguments = *left, *right, depth, *result, accumulate, self.assembly.workspace(size)
             task.append(_multiply_share().call(part, parts, multiply, *arguments))
-        self.started.add(gradient)
+        self.started.add(key)
 
 
 @lru_cache(maxsize=512)
@@ -212,8 +213,8 @@ def backward(setting: Setting, training: Training, wanted: tuple[bool, ...]) -> 
 
     `wanted` flags the gradients to compute: for each direction, those of its inputs, contexts and parameters. The
     program takes the arguments that `_bind` lists, with gradients for outputs and states; scratch for an int64 per
-    token; the first input's gradient, which the products of all directions add to; then, for each direction, a buffer
-    for its products' gradients, and the gradients that `wanted` flags.
+    token; then, for each direction, a buffer for its products' gradients, and the gradients that `wanted` flags. Both
+    directions may be given the same gradient of the first input, if only products add to it.
     """
     with use(setting.target):  # autograd may be on another thread
         return _Backward(setting, training, wanted).assembly.finish()

@@ -57,6 +57,8 @@ PRIMITIVES = {
     "neg": Primitive(torch.neg, Value.__neg__, lambda g, y, a: (-g,)),
     "abs": Primitive(torch.abs, lambda a: a.builder.apply("fabs", a), lambda g, y, a: (g * sign(a),)),
     "detach": Primitive(torch.detach, lambda a: a, None),
+    # The identity, on a path along which the gradient is known to cancel. Higher derivatives still follow it.
+    "cancelling": Primitive(torch.positive, lambda a: a, None),
     "floor": Primitive(torch.floor, lambda a: a.builder.apply("floor", a), None),
     "round": Primitive(torch.round, lambda a: a.builder.apply("roundeven", a), None),
     "maximum": _extreme(True, torch.maximum),

@@ -58,7 +58,7 @@ def as_function(traced: Trace, dtype: torch.dtype) -> Step:
 
     def shaped(inputs: Tensors, contexts: Tensors, old: Tensors) -> tuple[Tensors, Tensors]:
         outputs, new = step(*(flattened(each, 1, dtype) for each in (inputs, contexts, old)))
-        return list(unflattened(outputs, traced.outputs, length)), list(unflattened(new, states))
+        return unflattened(outputs, traced.outputs, length), unflattened(new, states)
 
     return shaped
 
@@ -71,18 +71,15 @@ def run(
     Inputs have `leading` axes of positions. Returns the outputs, which have flat rows with the directions side by
     side, and each direction's final states.
     """
-    (graph, _, _, (_, _, states, length), _, noise, _), lowered = traces[0], lower(traces[0].graph)
-    own, initial, positions = [], [], directions[0].inputs[0].shape[:leading]
-    for traced, direction in zip(traces, directions, strict=True):
-        x, *inputs = flattened(direction.inputs, leading, torch.float32)
-        inputs += [random.fill(empty(*positions, concrete(each.node.size, length)), kind) for kind, each in noise]
-        contexts = flattened(direction.contexts, 1, torch.float32)
-        own += [*inputs, *lowered.tensors(contexts, traced.operands, x, layout.batch, length)]
-        initial += [lowered.stored(*each) for each in enumerate(flattened(direction.initial, 1, torch.float32))]
-    reverse, count = tuple(each.reverse for each in directions), len(graph.states)
-    outputs, final = engine.run(lowered.graph, reverse, x, own, initial, layout, precision, length=length)
-    restored = (
-        [lowered.restored(*each) for each in enumerate(final[at * count :][:count])] for at in range(len(reverse))
-    )
-    finals: list[Tensors] = [tuple(unflattened(each, states)) for each in restored]
-    return outputs, finals
+    lowered, (*_, states, length) = lower(traces[0].graph), traces[0].signature
+    own, initial, reverse = [], [], []
+    for traced, (inputs, contexts, old, backwards) in zip(traces, directions, strict=True):
+        x, *others = flattened(inputs, leading, torch.float32)
+        for distribution, noise in traced.noise:
+            others.append(random.fill(empty(*x.shape[:leading], concrete(noise.node.size, length)), distribution))
+        own += others + lowered.tensors(flattened(contexts, 1, torch.float32), traced.operands, x, layout.batch, length)
+        initial += lowered.stored(flattened(old, 1, torch.float32))
+        reverse.append(backwards)
+    outputs, final = engine.run(lowered.graph, tuple(reverse), x, own, initial, layout, precision, length=length)
+    count = len(lowered.graph.states)
+    return outputs, [unflattened(lowered.restored(final[at * count :][:count]), states) for at in range(len(reverse))]

@@ -1,7 +1,6 @@
 """Describes the tensors that a step takes and gives, and converts them to and from the flat rows of a graph."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -36,21 +35,22 @@ class Signature(NamedTuple):
     length: int = 0  # what FREE stands for in the contexts' shapes
 
 
-def flat_sizes(specs: Iterable[Spec]) -> tuple[int, ...]:
-    return tuple(math.prod(spec.shape) for spec in specs for _ in range(spec.parts))
-
-
 def flattened(tensors: Iterable[Tensor], leading: int, dtype: torch.dtype) -> list[Tensor]:
     """Convert tensors to real ones of `dtype` that have one axis after the `leading` ones. A complex one gives two."""
-    parts = (part for each in tensors for part in ((each.real, each.imag) if each.is_complex() else (each,)))
-    rows = (each if each.ndim == leading + 1 else each[..., None].flatten(leading) for each in parts)
-    return [each if each.is_floating_point() else each.to(dtype) for each in rows]
+    flat = []
+    for tensor in tensors:
+        for part in (tensor.real, tensor.imag) if tensor.is_complex() else (tensor,):
+            rows = part if part.ndim == leading + 1 else part[..., None].flatten(leading)
+            flat.append(rows if rows.is_floating_point() else rows.to(dtype))
+    return flat
 
 
-def unflattened(flat: Iterable[Tensor], specs: Sequence[Spec], length: int = 0) -> Iterator[Tensor]:
+def unflattened(flat: Iterable[Tensor], specs: Sequence[Spec], length: int = 0) -> list[Tensor]:
     """Undo `flattened`."""
-    parts = iter(flat)
+    parts, tensors = iter(flat), []
     for spec in specs:
-        rows = torch.complex(next(parts), next(parts)) if spec.parts == 2 else next(parts)
-        rows = rows if len(spec.shape) == 1 else rows.reshape(*rows.shape[:-1], *spec.sizes(length))
-        yield rows if spec.parts == 2 or not spec.dtype else rows.to(spec.dtype)
+        rows = next(parts)
+        if spec.dtype:
+            rows = torch.complex(rows, next(parts)) if spec.dtype.is_complex else rows.to(spec.dtype)
+        tensors.append(rows if len(spec.shape) == 1 else rows.reshape(*rows.shape[:-1], *spec.sizes(length)))
+    return tensors

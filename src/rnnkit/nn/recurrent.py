@@ -252,21 +252,18 @@ class Recurrent(torch.nn.Module):
         traces, reason = compiled_traces(steps, directions, layout, trace)
         if traces:
             outputs, ends = running.run(traces, directions, layout, x.ndim - 1, precision)
-            halves = [each.chunk(len(steps), -1) for each in outputs if recording]
-            kept = [
-                list(unflattened((each[at] for each in halves), traced.outputs[: len(halves)], traced.signature.length))
-                for at, traced in enumerate(traces)
-            ]
-            return outputs[0], [
-                _Run(*run) for run in zip(kept, map(tuple, ends), (list(each.gates) for each in traces), strict=True)
-            ]
-        runs, remarks = zip(
-            *(_in_pytorch(*each, layout, recording) for each in zip(steps, directions, strict=True)), strict=True
-        )
+            runs = [_Run((), tuple(final), ()) for final in ends]
+            for at, traced in enumerate(traces if recording else ()):
+                own = (each.chunk(len(traces), -1)[at] for each in outputs)
+                runs[at] = _Run(
+                    unflattened(own, traced.outputs, traced.signature.length), runs[at].final, [*traced.gates]
+                )
+            return outputs[0], runs
+        plain = [_in_pytorch(*each, layout, recording) for each in zip(steps, directions, strict=True)]
         if reason and not self._warned:  # only now, since a step with a mistake in it fails above
             self._warned = True
-            warnings.warn(reason + max(remarks), NotCompiledWarning, stacklevel=6)  # the line that called the layer
-        return torch.cat([run.outputs[0] for run in runs], -1), list(runs)
+            warnings.warn(reason + plain[0][1], NotCompiledWarning, stacklevel=6)  # where the layer was called
+        return torch.cat([run.outputs[0] for run, _ in plain], -1), [run for run, _ in plain]
 
 
 def _features(x: Any) -> Any:

@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from inspect import isroutine
-from operator import is_
+from operator import is_, itemgetter
 from types import BuiltinMethodType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -34,6 +34,7 @@ from rnnkit.compiler.refusal import UnsupportedError, is_library, place_in
 from rnnkit.nn import bytecode
 
 HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_own_hooks, _global_hooks = itemgetter(*HOOKS), itemgetter(*(f"_global{kind}" for kind in HOOKS))
 
 _MUTATION = "a change to the cell or to an object that it refers to"
 _STATEFUL = re.compile(r"_?(time|datetime|random|numpy\.random|secrets|uuid|queue|multiprocessing|asyncio|socket)\b")
@@ -56,8 +57,7 @@ class _Stop(BaseException):
 
 def has_hooks(modules: Iterable[Module]) -> bool:
     """Tell whether calling any of these modules would run a hook."""
-    is_global = any(getattr(torch.nn.modules.module, f"_global{kind}") for kind in HOOKS)
-    return any(is_global or vars(module).get(kind) for module in modules for kind in HOOKS)
+    return any(_global_hooks(vars(torch.nn.modules.module))) or any(map(any, map(_own_hooks, map(vars, modules))))
 
 
 def refused_hook(place: str = "") -> UnsupportedError:
@@ -123,7 +123,7 @@ class _Guard:
             items = value.values() if isinstance(value, dict) else value
             return [(name, each) for each in list(items)] if len(items) <= _MAX_SEARCHED_ITEMS else ()
         if isinstance(value, Module):
-            self._hooked = self._hooked or has_hooks([value])
+            self._hooked = self._hooked or (HOOKS[0] in vars(value) and has_hooks([value]))
             self._containers.append((".__dict__", vars(value)))
             own = vars(value).copy().items()  # another thread may be adding to it
             return [("", type(value)), *[(f".{key}", each) for key, each in own if "_hook" not in key]]

@@ -7,6 +7,7 @@ effects in PyTorch and `side_effects` those in Python. `probing.verify_trace` al
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from weakref import WeakKeyDictionary
 
 import torch
@@ -49,7 +50,7 @@ def trace_cell(
     # read nothing else. A class declares this with `sealed = True`, which its subclasses do not inherit.
     tables = [table for module in modules for table in (module._parameters, module._buffers) if table]
     tensors = [each for table in tables for each in table.values() if each is not None]
-    read = [*tensors, *modules[1:], *(value for module in modules for value in vars(module).values())]
+    read = [*tensors, *modules[1:], *chain.from_iterable(map(dict.values, map(vars, modules)))]
     key = step.settings, with_gates, list(map(id, read)), [each.shape for each in tensors]
     if (last := _last_traces.get(step.owner)) and last[0] == key:
         return last[1]

@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 import torch
 from fences import SIDES, fenced
-from oracles import assert_agree, floats
+from oracles import assert_agree, floats, inexact
+from random_steps import RandomStep
 from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils._pytree import tree_map_only
 
+from benchmarks.recurrences.catalogue import RECURRENCES
 from rnnkit import nn
 from rnnkit.compiler import assemble, workspace
 from rnnkit.kernels import calls, memory, packing, target
@@ -83,6 +86,40 @@ def masked():
 @pytest.mark.parametrize("make", [lstm, masked])
 def test_layers(make, precision):
     check(recurrent, make, precision, tolerance=1e-4 if precision == "float32" else 2e-2)
+
+
+def scanned(fence, make):
+    step, results = fence.parameters(make()), []
+    # Unpacked weights; both sides of a checkpoint; more than one block.
+    for lengths, reverse in ([1], False), ([33, 0, 64, 7, 32], True), ([2] * 66 + [1], False):
+        if isinstance(step, RandomStep):
+            arguments = step.arguments(max(lengths), len(lengths), length=len(lengths))
+        else:
+            arguments = step.inputs(max(lengths), len(lengths)), step.state(len(lengths)), step.context(len(lengths))
+        arguments = tree_map_only(
+            torch.Tensor, lambda each: fence(each).requires_grad_(each.dtype != torch.bool), arguments
+        )
+        found = inexact(nn.scan(step, *arguments, lengths=lengths, reverse=reverse, strict=True))
+        gradients = [torch.randn_like(each) for each in found]
+        results += [
+            found,
+            torch.autograd.grad(found, [*inexact(arguments), *step.parameters()], gradients, allow_unused=True),
+        ]
+    return results
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("Mamba", 20), ("GLA", 260), ("SLSTM", 36), ("AttentionDecoder", 19), ("ONLSTM", 20), ("RSSM", 9)],
+)
+def test_recurrences(name, size):
+    check(scanned, lambda: RECURRENCES[name](size))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_steps(seed):
+    with target.use("avx2" if seed % 2 and "avx2" in target.runnable() else "native"):
+        check(scanned, lambda: RandomStep(seed))
 
 
 def transposed_outputs(fence):

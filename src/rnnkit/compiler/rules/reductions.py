@@ -74,11 +74,15 @@ def _cumsum(input: Traced, dim: int, dtype: object = None) -> Traced:
     return input
 
 
+def _squared_deviations(input: Traced, dim: Dims) -> Traced:
+    centred = input - _mean(input, dim, True).apply("cancelling")  # the deviations sum to zero
+    return centred * centred
+
+
 def _var(
     input: Traced, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = None
 ) -> Traced:
-    centred = input - _mean(input, dim, True)
-    return _sum(centred * centred, dim, keepdim) * _share(
+    return _sum(_squared_deviations(input, dim), dim, keepdim) * _share(
         _count(input, dim), unbiased if correction is None else correction
     )
 
@@ -144,8 +148,9 @@ def _layer_norm(
     input: Traced, normalized_shape: Sequence[int], weight: Traced | None = None, bias: Traced | None = None,
     eps: float = 1e-5,
 ) -> Traced:  # fmt: skip
-    centred = input - _mean(input, range(-len(normalized_shape), 0), True)
-    return _affine(_rms_norm(centred, normalized_shape, None, eps), weight, bias)
+    dims = range(-len(normalized_shape), 0)
+    scale = 1 / (_mean(_squared_deviations(input, dims), dims, True) + eps).apply("sqrt")
+    return _affine((input - _mean(input, dims, True)) * scale, weight, bias)
 
 
 def _group_norm(
