@@ -40,7 +40,7 @@ class Cell(torch.nn.Module):
 
 
 def output_size_of(cell: Cell) -> int:
-    return cell.own_output_size or cell.state_shapes[0][0]
+    return cell.own_output_size or (size[0] if isinstance(size := cell.state_sizes[0], tuple) else size)
 
 
 def input_map(input_size: int, hidden_size: int, biases: Sequence[float | torch.Tensor] = (0,)) -> torch.nn.Linear:

@@ -1,4 +1,4 @@
-"""Keeps track of which graph value each tensor of a traced step stands for, and collects the parameters that it reads."""
+"""Tracks which graph value each tensor of a traced step stands for, and collects the parameters that it reads."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

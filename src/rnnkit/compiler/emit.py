@@ -190,7 +190,7 @@ class _Emitter:
             self.history["following", number] = first - group * sum(sizes), sum(sizes)
 
     def _checkpoint(self, work: Pass, area: str, number: int, first: Value, stop: Value) -> None:
-        """Copy a tile of a state to its checkpoint, or from there to its history, for the rows from `first` to `stop`."""
+        """Copy a tile of a state to its checkpoint, or from there to its history, in the rows `first` to `stop`."""
         b, size, tile = self.b, self.schedule.sizes[number], 0 if self.tile is None else self.tile
         checkpoints, stride = self.arrays["checkpoints", 0]
         for row in b.range(first, stop):

@@ -86,7 +86,7 @@ def _backward(
     deltas, visited = empty(plan.directions, plan.total, training.deltas_stride), empty(2 * plan.total)
     written = []
     for position, is_input, is_set in buffers:
-        result = allocator(tensors[position].shape, not position and _is_transposed(x))()
+        result = allocator(tuple(tensors[position].shape), not position and _is_transposed(x))()
         written.append(result if is_set and not (is_input and layout.padded) else result.zero_())
     more = [visited.data_ptr()]
     for direction, own in enumerate(slots):

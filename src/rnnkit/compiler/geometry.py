@@ -147,7 +147,7 @@ def _span(geometry: Geometry) -> tuple[int, int]:
 
 
 def overlap(first: Geometry, second: Geometry) -> bool:
-    """Tell whether two geometries share a position. A free axis is always whole, so any length of it gives the answer."""
+    """Tell whether two geometries share a position. A free axis is always whole, so its length is of no account."""
     (low, high), (other_low, other_high) = _span(first), _span(second)
     if high < other_low or other_high < low:
         return False

@@ -176,7 +176,7 @@ class _Emitter:
             self._store(write, pointers[write.access], 0, result, None, starts.get(write.access))
 
     def _strips(self) -> Iterator[tuple[Value, list[Count]]]:
-        """Emit a loop along the vector axis. Yields each strip's offset, and the number of lanes in each of its vectors."""
+        """Emit a loop along the vector axis. Yields each strip's offset, and the lanes in use in its vectors."""
         b, width, step = self.b, self._size(self.width), self.strip * self.lanes
         rest = width % step
         if isinstance(width, Value) or width >= step:

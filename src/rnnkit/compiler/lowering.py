@@ -44,14 +44,15 @@ class Lowered(NamedTuple):
     operands: tuple[Node, ...]
     contexts: tuple[Node, ...]
     layouts: Layouts
+    numbers: tuple[int, ...] | None  # of the traced operands, if those are all that it reads
 
     def tensors(
         self, contexts: Sequence[Tensor], operands: Sequence[Tensor], like: Tensor, batch: int = 1, length: int = 0
     ) -> list[Tensor]:
         """Compute the lowered graph's contexts and then its operands, from those of the traced graph."""
+        if self.numbers is not None:
+            return [operands[number] for number in self.numbers]
         given, wanted = {"context": contexts, "parameter": operands}, (*self.contexts, *self.operands)
-        if all(each.op in given for each in wanted):
-            return [given[each.op][each.attr] for each in wanted]
         values = leaf_values("context", self.traced.contexts, contexts)
         values |= leaf_values("parameter", self.traced.operands, operands)
         compute = Interpreter(values, like, length)
@@ -157,7 +158,10 @@ def _lowered(traced: Graph, layouts: Layouts) -> Lowered:
     graph = graph._replace(
         operands=tuple(each.size for each in operands), contexts=tuple(each.size for each in contexts)
     )
-    return Lowered(graph, traced, operands, contexts, layouts)
+    is_plain = not contexts and all(each.op == "parameter" for each in operands)
+    return Lowered(
+        graph, traced, operands, contexts, layouts, tuple(each.attr for each in operands) if is_plain else None
+    )
 
 
 def _other_layouts(graph: Graph, number: int) -> Iterator[Geometry]:

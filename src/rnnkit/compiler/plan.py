@@ -95,7 +95,7 @@ class Plan:
                 else:
                     wanted = needed[position] or in_loop
                     is_set = name == "input gradient" and (in_loop or number in training.set_by_products)
-                # Directions share the first input's gradient, unless their time loops, which run side by side, write it.
+                # Directions share the first input's gradient, unless their concurrent time loops write it.
                 is_shared = position == 0 and len(slots) > 1 and not in_loop
                 if wanted and not is_shared:
                     buffers.append(Buffer(position, name == "input gradient", is_set))

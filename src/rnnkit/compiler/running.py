@@ -19,6 +19,7 @@ from rnnkit.kernels.calls import can_use_kernel
 from rnnkit.kernels.memory import empty
 from rnnkit.kernels.precision import Precision
 
+_EXACT = torch.float32, torch.complex64, torch.bool
 _LARGEST_INTEGER = 2**24  # float32 holds all up to here
 
 
@@ -47,8 +48,7 @@ def require_exact(tensors: Tensors) -> None:
     for each in tensors:
         if not each.numel():
             raise UnsupportedError("an empty tensor", "Leave it out")
-        small_integers = each.dtype is torch.int64 and each.abs().max() <= _LARGEST_INTEGER
-        if each.dtype not in (torch.float32, torch.complex64, torch.bool) and not small_integers:
+        if each.dtype not in _EXACT and not (each.dtype is torch.int64 and each.abs().max() <= _LARGEST_INTEGER):
             raise UnsupportedError(f"a tensor of {each.dtype}, or large integers", "Convert it to float32 or bool")
 
 

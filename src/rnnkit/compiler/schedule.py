@@ -38,7 +38,7 @@ class _Reader:
         self._computed: dict[Node, tuple[Loop, Phase]] = {}
 
     def _earlier(self, value: Node, phase: Phase) -> Place | None:
-        """Return where an earlier loop has left a value, and have it do so if that is cheaper than computing it again."""
+        """Return where an earlier loop has left a value, and have it do so if that beats computing it again."""
         for place, own in self._written[value]:
             if own == phase or place.area not in LOCAL_AREAS:
                 return place

@@ -1,4 +1,4 @@
-"""The sizes that a traced step sees for the batch axis and for the free axis: integers that notice how they are used."""
+"""The sizes that a traced step sees for the batch axis and the free axis: integers that notice how they are used."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

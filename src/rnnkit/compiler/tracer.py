@@ -55,7 +55,7 @@ def _parse(function: Callable[..., Any]) -> tuple[str, bool, bool]:
     """Return a PyTorch function's canonical name, whether it is in-place, and whether it swaps its two arguments."""
     name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__  # type: ignore[attr-defined]
     bare = name.strip("_")
-    form = bare[0] if name.startswith("__") and bare[1:] in OPERATORS else ""
+    form = bare[0] if name.startswith(("__r", "__i")) and bare[1:] in OPERATORS else ""
     bare = "item" if name in ("__float__", "__bool__", "__int__", "__index__") else bare.removeprefix(form)
     in_place = form == "i" or bare == "setitem" or (name.endswith("_") and not name.startswith("_"))
     return rules.SYNONYMS.get(bare, bare), in_place, form == "r" or function is Tensor.where

@@ -57,7 +57,7 @@ def _fill(
 
 
 def fill(result: Tensor, distribution: Distribution) -> Tensor:
-    """Fill a contiguous float32 CPU tensor with uniform numbers in [0, 1) or standard normal ones, seeded by PyTorch."""
+    """Fill a contiguous float32 CPU tensor with uniform numbers in [0, 1) or normal ones, seeded by PyTorch."""
     size = result.numel()
     launch_parallel(_fill(distribution=distribution), parts_for(size, 20_000), result, size, new_seed())
     return result

@@ -32,13 +32,13 @@ def compiled_traces[Step: OwnedStep](
     tensors = [tensor for each in directions for some in each[:3] for tensor in some]
     if not layout.total or not running.fit_kernels(tensors):
         return [], ""
-    name = getattr(steps[0].owner, "__name__", type(steps[0].owner).__name__)
     try:
         running.require_exact(tensors)
         traces = list(map(trace, steps))
     except UnsupportedError as error:
+        name = getattr(steps[0].owner, "__name__", type(steps[0].owner).__name__)
         return [], f"{name} runs in plain PyTorch, not compiled, because it uses {error.explanation()}"
-    if not all(can_use_kernel(*each.operands) for each in traces):
+    if not can_use_kernel(*traces[0].operands, *(traces[1].operands if traces[1:] else ())):
         return [], ""
     if traces[0].graph != traces[-1].graph:
         return [], "the layer runs in plain PyTorch, not compiled, because its two directions differ."

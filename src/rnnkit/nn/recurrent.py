@@ -2,8 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -13,21 +11,18 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from rnnkit.cells import CELLS, Cell, CellFactory, output_size_of
-from rnnkit.compiler import engine, printing, running
-from rnnkit.compiler.layout import Layout
-from rnnkit.compiler.plain import Tensors
+from rnnkit.compiler import engine, printing
 from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.running import Direction
-from rnnkit.compiler.signature import Spec, unflattened
+from rnnkit.compiler.signature import Spec
 from rnnkit.compiler.snapshot import Layer, snapshot_layer
-from rnnkit.compiler.trace import Trace
 from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import can_use_kernel
 from rnnkit.kernels.precision import Precision
-from rnnkit.nn import cudnn
 from rnnkit.nn.batches import as_float32, like, per_sequence, read_batches, reset_masks
-from rnnkit.nn.execution import NotCompiledWarning, compiled_traces, in_pytorch
+from rnnkit.nn.execution import NotCompiledWarning
 from rnnkit.nn.frozen import FrozenRecurrent
+from rnnkit.nn.layer import Run, run_layer
 from rnnkit.nn.noise import check_probability, dropout
 from rnnkit.nn.ragged import Lengths, Ragged
 from rnnkit.nn.steps import NO_EXTRAS, Extras, MaskedStep
@@ -47,14 +42,6 @@ class Recording(NamedTuple):
     state: State
     states: list[tuple[Any, ...]]  # after every step
     gates: list[dict[str, Any]]  # the sigmoids and tanhs that the cell's `forward` gives a name
-
-
-class _Run(NamedTuple):
-    """The results of running one direction of one recurrent layer: outputs, final states and the gates' names."""
-
-    outputs: Sequence[Tensor]  # the output; if recording, then all the states and then the gates
-    final: tuple[Tensor, ...]
-    gates: Sequence[str]
 
 
 class Recurrent(torch.nn.Module):
@@ -209,18 +196,20 @@ class Recurrent(torch.nn.Module):
 
     def _stack(
         self, batch: Any, state: State | None, lengths: Lengths | None, reset: Any, context: Any, recording: bool
-    ) -> tuple[Tensor, list[_Run]]:
+    ) -> tuple[Tensor, list[Run]]:
         several = _features(batch) is not batch
         tensors, layout = read_batches(batch if several else [batch], lengths, self.batch_first, self.input_size)
         x, *others = map(as_float32, tensors)
-        given, tree = ([], None) if context is None else tree_flatten_with_path(context)
-        contexts = [per_sequence(each, layout.batch, "context" + keystr(path)) for path, each in given]
-        specs = tuple(Spec.of(each, x.ndim - 1) for each in others) if several else None
-        extras = Extras(specs, tuple(Spec.of(each, 1) for each in contexts), tree)
+        contexts, extras = [], NO_EXTRAS
+        if several or context is not None:
+            given, tree = ([], None) if context is None else tree_flatten_with_path(context)
+            contexts = [per_sequence(each, layout.batch, "context" + keystr(path)) for path, each in given]
+            specs = tuple(Spec.of(each, x.ndim - 1) for each in others) if several else None
+            extras = Extras(specs, tuple(Spec.of(each, 1) for each in contexts), tree)
         initial = [()] * len(self.cells) if state is None else self._checked(state, layout.batch)
         resets = [] if reset is None else reset_masks(reset, x, layout, self.directions)
         precision = engine.autocast_precision()
-        runs: list[_Run] = []
+        runs: list[Run] = []
         with engine.without_autocast():
             for steps in self._steps(reset is not None, extras):
                 x, directions = dropout(x, self.dropout, self.training) if runs else x, []
@@ -228,67 +217,14 @@ class Recurrent(torch.nn.Module):
                     zoneout, dropped = step.draw_masks(x, layout.batch)
                     inputs = [x, *others, *resets[at : at + 1], *zoneout]
                     directions.append(Direction(inputs, contexts + dropped, initial[len(runs) + at], bool(at)))
-                x, more = self._layer(steps, directions, layout, precision, recording)
+                x, more, reason = run_layer(steps, directions, layout, precision, recording)
+                if reason and not self._warned:  # only now, since a step with a mistake in it fails above
+                    self._warned = True
+                    warnings.warn(reason, NotCompiledWarning, stacklevel=5)  # the line that called the layer
                 runs += more
         return x, runs
-
-    def _layer(
-        self,
-        steps: list[MaskedStep],
-        directions: list[Direction],
-        layout: Layout,
-        precision: Precision,
-        recording: bool,
-    ) -> tuple[Tensor, list[_Run]]:
-        x, *masks = *directions[0].inputs, *directions[0].contexts
-        if cudnn.serves(x) and not (recording or self.zoneout or masks):
-            cells = [step.owner for step in steps]
-            kinds = {(cudnn.operator_for(cell), cell.state_sizes) for cell in cells}
-            if len(kinds) == 1 and kinds.pop()[0]:
-                output, finals = cudnn.run_layer(cells, x, [tuple(each.initial) for each in directions], layout)
-                return output, [_Run([], final, []) for final in finals]
-
-        trace = partial(_trace_everything if recording else trace_cell, batch=layout.batch, like=x)
-        traces, reason = compiled_traces(steps, directions, layout, trace)
-        if traces:
-            outputs, ends = running.run(traces, directions, layout, x.ndim - 1, precision)
-            runs = [_Run((), tuple(final), ()) for final in ends]
-            for at, traced in enumerate(traces if recording else ()):
-                own = (each.chunk(len(traces), -1)[at] for each in outputs)
-                runs[at] = _Run(
-                    unflattened(own, traced.outputs, traced.signature.length), runs[at].final, [*traced.gates]
-                )
-            return outputs[0], runs
-        plain = [_in_pytorch(*each, layout, recording) for each in zip(steps, directions, strict=True)]
-        if reason and not self._warned:  # only now, since a step with a mistake in it fails above
-            self._warned = True
-            warnings.warn(reason + plain[0][1], NotCompiledWarning, stacklevel=6)  # where the layer was called
-        return torch.cat([run.outputs[0] for run, _ in plain], -1), [run for run, _ in plain]
 
 
 def _features(x: Any) -> Any:
     """Return the first of several inputs, or the only one."""
     return x[0] if type(x) is tuple and x else x
-
-
-def _trace_everything(step: MaskedStep, batch: int, like: Tensor) -> Trace:
-    """Trace a cell so that its outputs go on with all its states and gates."""
-    traced = trace_cell(step, True, batch, like)
-    graph, gates = traced.graph, traced.gates.values()
-    outputs = *graph.outputs, *graph.states, *(each.node for each in gates)
-    specs = *traced.outputs, *traced.signature.states, *(Spec(each.shape[1:]) for each in gates)
-    return traced._replace(graph=graph._replace(outputs=outputs), outputs=specs)
-
-
-def _in_pytorch(step: MaskedStep, direction: Direction, layout: Layout, recording: bool) -> tuple[_Run, str]:
-    def with_states(*arguments: Tensors) -> tuple[Tensors, Tensors]:
-        output, new = step(*arguments)
-        return [*output, *new], new
-
-    x, gates, function = direction.inputs[0], [], with_states if recording else None
-    with suppress(UnsupportedError):
-        if recording and not (traced := _trace_everything(step, layout.batch, x)).noise:  # only a trace has the gates
-            gates, function = list(traced.gates), running.as_function(traced, x.dtype)
-    initial = direction.initial or [x.new_zeros(layout.batch, *shape) for shape in step.owner.state_shapes]
-    outputs, final, remark = in_pytorch(step, direction._replace(initial=initial), layout, x.ndim - 1, function)
-    return _Run(outputs, tuple(final), gates), remark

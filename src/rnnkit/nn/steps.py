@@ -70,6 +70,8 @@ class MaskedStep:
 
     def draw_masks(self, x: Tensor, batch: int) -> tuple[list[Tensor], list[Tensor]]:
         """Draw the masks for zoneout, which are inputs, and for recurrent dropout, which is a context."""
+        if not (self.dropout or self.zoneout):
+            return [], []
         shapes, kept = self.owner.state_shapes, scale_of_kept(self.dropout)
         contexts = [random_mask(x, (batch, *shapes[0]), self.dropout, kept)] if self._dropping else []
         return [random_mask(x, (*x.shape[:-1], *each), self.zoneout, 1.0) for each in shapes if self._zoning], contexts

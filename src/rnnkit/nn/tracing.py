@@ -104,7 +104,7 @@ def _failures(kind: Hashable) -> set[Signature]:
 
 
 def trace_step(step: OwnedStep, batch: int | None, like: Tensor, with_gates: bool = False) -> Trace:
-    """Trace any step, with one axis of its contexts free if it allows that. Raises UnsupportedError if it is not pure."""
+    """Trace any step, with one axis of its contexts free if it allows that, or raise UnsupportedError."""
     kind = _kind(step)
 
     def checked(signature: Signature) -> Trace:

@@ -20,7 +20,7 @@ Labels = Sequence[Hashable]  # one for each axis
 
 
 def _edges(value: Node) -> list[int]:
-    """List where the pieces start that were joined along a value's last axis, looking through elementwise operations."""
+    """List the edges of the pieces joined along a value's last axis, looking through elementwise operations."""
     joins = graph.walk([value], lambda each: each.args if each.is_elementwise else ())
     places = [place for each in joins if each.op == "join" and not each.has_background for place in each.attr]
     whole = value.shape[-1]

@@ -86,7 +86,7 @@ _SOURCES: dict[str, Callable[[int, int], int]] = {
 def _repeated(input: Traced, axis: int, times: Extent | int, each: bool) -> Traced:
     """Repeat a whole axis, or `each` of its elements."""
     factor = times if isinstance(times, Extent) else Extent(times)
-    if factor.batched and (input.batch is not None or input.shape[axis] > 1):
+    if factor.batched and (input.batch is not None or (each and input.shape[axis] > 1)):
         raise UnsupportedError("with the batch size")
     if factor.per_row == 1 and not factor.batched:
         return input
