@@ -195,10 +195,10 @@ class AttentionDecoder(Recurrence):
         keys = self.key(memory).detach()
         return memory, keys, torch.arange(self.length) >= torch.randint(1, self.length + 1, (batch, 1))
 
-    def forward(self, x: Tensor, h: Tensor, context: Tensors) -> Tensors:
+    def forward(self, x: Tensor, h: Tensor, context: Tensors) -> tuple[Tensors, Tensor]:
         memory, keys, padding = context
         scores = self.score(torch.tanh(self.query(h).unsqueeze(1) + keys)).squeeze(2)
         weights = functional.softmax(scores.masked_fill(padding, -math.inf), dim=-1)
         attended = torch.bmm(weights.unsqueeze(1), memory).squeeze(1)
         h = self.gru(torch.cat([x, attended], dim=1), h)
-        return h, h
+        return (h, weights), h

@@ -191,7 +191,7 @@ class Attending(nn.Module):
 
     def forward(self, x, h, memory):
         h = torch.tanh(x + self.function(self, h, memory))
-        return h, h
+        return (h, torch.einsum("bld,bd->bl", memory, h).softmax(1)), h
 
 
 def _concatenating(s, h, memory):

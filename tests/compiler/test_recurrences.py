@@ -100,7 +100,7 @@ def test_the_length_of_a_memory_changes_without_compiling(monkeypatch):
 def test_a_gradient_can_be_differentiated(name):
     def call(run):
         def second(step, *arguments):
-            output = run(step, *arguments)[0]
+            output = floats(run(step, *arguments))[0]
             return torch.autograd.grad(output.square().sum(), floats(arguments[0]), create_graph=True)
 
         return results_and_gradients(*problem, call=second)

@@ -17,6 +17,7 @@ from rnnkit.compiler.purity import SHARED_NOISE, Monitor, leaves, storages
 from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.repetition import Record
 from rnnkit.compiler.rules.values import Traced, shape_of
+from rnnkit.compiler.rules.views import VIEWS
 from rnnkit.compiler.sizes import OPERATORS, Extent, Size
 from rnnkit.kernels.random import Distribution
 
@@ -39,7 +40,7 @@ _NEW = {"new_zeros", "new_ones", "new_empty", "new_full", "new_tensor"}
 # On integers, such as `2 * (x > 0)`, these give what they give on floats.
 _EXACT_ON_INTEGERS = {
     *("add", "sub", "mul", "neg", "abs", "sum", "cumsum", "where", "max", "min", "argmax", "argmin", "one_hot"),
-    *("detach", "zeros_like", "ones_like", "cat", "stack", *rules.VIEWS),
+    *("detach", "zeros_like", "ones_like", "cat", "stack", *VIEWS),
 }
 # These return their argument or a copy, depending on strides that may differ in a real batch.
 _MAYBE_COPIES = {"to", "reshape", "reshape_as", "flatten", "ravel"}
@@ -112,7 +113,7 @@ class Tracer(Monitor):
                 yield name, symbol
 
     def _is_traced(self, value: object, name: str) -> bool:
-        is_parameter = self._symbolic and isinstance(value, Tensor) and (name in rules.RULES or name in rules.VIEWS)
+        is_parameter = self._symbolic and isinstance(value, Tensor) and (name in rules.RULES or name in VIEWS)
         return value in self.bindings or isinstance(value, Size) or is_parameter
 
     def __torch_function__(

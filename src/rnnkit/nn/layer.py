@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rnnkit.compiler import running
 from rnnkit.compiler.layout import Layout
-from rnnkit.compiler.plain import Tensors
+from rnnkit.compiler.plain import Step, Tensors
 from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.running import Direction
 from rnnkit.compiler.signature import Spec, unflattened
@@ -44,7 +44,8 @@ def _in_pytorch(step: MaskedStep, direction: Direction, layout: Layout, recordin
         output, new = step(*arguments)
         return [*output, *new], new
 
-    x, gates, function = direction.inputs[0], [], with_states if recording else None
+    x, gates = direction.inputs[0], []
+    function: Step | None = with_states if recording else None
     with suppress(UnsupportedError):
         if recording and not (traced := _trace_everything(step, layout.batch, x)).noise:  # only a trace has the gates
             gates, function = list(traced.gates), running.as_function(traced, x.dtype)

@@ -82,13 +82,13 @@ def verify_trace(step: OwnedStep, traced: Trace, like: Tensor, batch: int | None
             if each.is_floating_point() or each.is_complex()
         ]
         flat = flattened((each for some in function(*arguments) for each in some), 1, like.dtype)
-        loss = sum((each * torch.linspace(1, 2, each.numel()).to(each).view_as(each)).sum() for each in flat)
-        wanted = isinstance(loss, Tensor) and loss.requires_grad
-        return (
-            [*flat, *flattened(torch.autograd.grad(loss, sources, materialize_grads=True), 1, like.dtype)]
-            if wanted
-            else flat
-        )
+        if not (varying := [each for each in flat if each.requires_grad]):
+            return flat
+        weights = [torch.linspace(1, 2, each.numel()).to(each).view_as(each) for each in varying]
+        return [
+            *flat,
+            *flattened(torch.autograd.grad(varying, sources, weights, materialize_grads=True), 1, like.dtype),
+        ]
 
     # These hooks hide the check from a checkpoint around the layer, whose recomputation would not repeat it.
     with torch.autocast("cpu", enabled=False), torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):

@@ -105,7 +105,7 @@ def scan(
         strict: raise NotCompiledError, in place of a warning, if the step cannot be compiled.
     """
     if torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(scan)(step, inputs, state, context, lengths, reverse, batch_first, strict)  # type: ignore[no-any-return]
+        return torch.compiler.disable(scan)(step, inputs, state, context, lengths, reverse, batch_first, strict)
     if not callable(step):
         raise OptionError(f"step must be a function or a module, not {type(step).__name__}")
     batches, input_tree = tree_flatten(inputs, _is_batch)
@@ -135,10 +135,12 @@ def scan_leaves(
     )
     leading = 1 if _is_batch(batches[0]) else 2
     direction = Direction([*map(as_float32, tensors)], contexts, states, reverse)
-    step.signature = Signature(
-        *(tuple(Spec.of(each, n) for each in some) for some, n in zip(direction, (leading, 1, 1), strict=False))
-    )
+    step.signature = Signature(_specs(direction.inputs, leading), _specs(contexts, 1), _specs(states, 1))
     return _run(step, direction, layout, leading, strict)
+
+
+def _specs(tensors: Tensors, leading: int) -> tuple[Spec, ...]:
+    return tuple(Spec.of(each, leading) for each in tensors)
 
 
 def _run(
@@ -151,7 +153,7 @@ def _run(
         )
         if traces:
             outputs, (final,) = running.run(traces, [direction], layout, leading, precision)
-            return list(unflattened(outputs, traces[0].outputs, traces[0].signature.length)), final
+            return unflattened(outputs, traces[0].outputs, traces[0].signature.length), final
         if reason and strict:
             raise NotCompiledError(reason.replace("runs in plain PyTorch, not compiled", "cannot be compiled"))
         outputs, final, note = in_pytorch(step, direction, layout, leading)

@@ -68,7 +68,7 @@ def _prototype(cell: Module, like: Tensor | None) -> Tensor:
 
 
 def _kind(step: OwnedStep) -> Hashable:
-    return getattr(step.owner, "__code__", type(step.owner))
+    return getattr(step.owner, "__code__", None) or step.owner.__class__
 
 
 def _trace(

@@ -121,7 +121,8 @@ def activations(model: Model, inputs: Sequence[Any]) -> list[Activations]:
     stack = model.network.stack
     if stack is None or not (found := _encode_some(model, inputs, _SHOWN_ITEMS, _SHOWN_ITEMS * _MAX_STEPS)):
         return []
-    items, remaining = [], _SHOWN_VALUES
+    items: list[Any] = []
+    remaining = _SHOWN_VALUES
     for index, (labels, vectors) in found:  # one at a time, since a matrix state at every step takes much memory
         layers = _recorded(stack, Ragged(vectors, torch.tensor([len(vectors)])))
         width = sum(values.shape[1] for named in layers.values() for values in named.values())

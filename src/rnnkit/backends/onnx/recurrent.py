@@ -97,8 +97,8 @@ def _recurrent(layer: Any, batch: Any, state: Any, lengths: Any, reset: Any, con
                 outputs.append(output)
                 final.append(tuple(unflattened(last, each.states)))
             x = op.Concat(*outputs, axis=-1)
-    output: Any = sequences.restored(x)
-    return like(batches[0], output), final
+    restored: Any = sequences.restored(x)
+    return like(batches[0], restored), final
 
 
 @translates(nn.LSTM.forward)

@@ -67,7 +67,7 @@ def scanned(
     """
     graph, (steps, batch) = without_gradient_rules(graph), direction.inputs[0].shape[:2]
     inputs, contexts, initial = (
-        flattened(some, leading, torch.float32) for some, leading in zip(direction, (2, 1, 1), strict=False)
+        flattened(some, leading, torch.float32) for some, leading in zip(direction[:3], (2, 1, 1), strict=True)
     )
     early = _before_the_loop(graph)
     late = (each for each in walk(graph.results) if each not in early)

@@ -1,6 +1,7 @@
 """Rules for complex tensors, which the graph holds as a real and an imaginary part."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -47,16 +48,18 @@ def part_by_part(rule: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return tuple(map(Complex, real, imag, strict=True)) if isinstance(real, tuple) else Complex(real, imag)
 
 
+def _next_tensor(tensors: Iterator[Traced], argument: Any) -> Any:
+    return next(tensors) if isinstance(argument, Complex | Traced) else argument
+
+
 def multilinear(rule: Callable[..., Traced], *args: Any, **kwargs: Any) -> Complex:
     """Apply a product to complex tensors, as a sum over the ways to pick one part of each."""
     factors = [as_complex(each) for each in _tensors((args, kwargs))]
     choices = [[(each.real, 0), *[(each.imag, 1)] * (not is_constant(each.imag.node, 0))] for each in factors]
     totals = [number(0), number(0)]
     for choice in product(*choices):
-        parts, power = (part for part, _ in choice), sum(power for _, power in choice)  # of the imaginary unit
-        given = _mapped(
-            lambda each, parts=parts: next(parts) if isinstance(each, Complex | Traced) else each, (args, kwargs)
-        )  # type: ignore[misc]
+        power = sum(power for _, power in choice)  # of the imaginary unit
+        given = _mapped(partial(_next_tensor, (part for part, _ in choice)), (args, kwargs))
         term, total = rule(*given[0], **given[1]), totals[power % 2]
         term = -term if power % 4 > 1 else term
         totals[power % 2] = term if is_constant(total.node, 0) else total + term
