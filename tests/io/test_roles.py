@@ -358,6 +358,8 @@ def test_files_in_another_folder_or_without_a_suffix(write):
         assert read_utterances(write(name, content)).examples == [(clips[0], "one"), (clips[1], '"two" too')]
     copy = write("backup/a-1.wav", "")
     assert after_advice(read_utterances, copy.parent.parent / "a.tsv").examples[0].audio == copy
+    with pytest.raises(DataError, match="several folders"):  # the folder of training may hold other recordings
+        read_utterances(copy.parent.parent / "a.tsv", ReadOptions(media_folder="clips", remembered={"media_folder"}))
 
 
 def test_a_segment_of_a_recording(write, tmp_path):

@@ -42,11 +42,13 @@ def workbook_tables(path: Path, schema: TableSchema, options: ReadOptions) -> It
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
             sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
     except (CalamineError, OSError) as error:
         raise DataError(f"{path}: cannot be read as a workbook: {error}") from error
-    names, known = [name for name, rows in sheets.items() if rows] or list(sheets), schema.names(options)
+    if not (names := [name for name, rows in sheets.items() if rows]):
+        raise DataError(f"{path}: every sheet is empty\n{schema.expected}")
+    known = schema.names(options)
     name = max(names, key=lambda name: max((count_names(row, known) for row in sheets[name][:TOP_ROWS]), default=0))
     if options.sheet and ("sheet" not in options.remembered or options.sheet in sheets):
         name = list(sheets)[column_number(options.sheet, list(sheets), "--sheet", str(path))]

@@ -11,7 +11,7 @@ import msgspec
 
 from rnnkit.errors import DataError
 from rnnkit.io.examples import MEMORY, ReadOptions, show
-from rnnkit.io.table import Table, TableSchema, TargetType, key_of
+from rnnkit.io.table import Column, Table, TableSchema, TargetType, key_of
 from rnnkit.io.values import is_list, unwrapped
 
 _MAX_DEPTH = 8
@@ -33,26 +33,14 @@ def jsonl_table(lines: Sequence[str], name: str, schema: TableSchema, options: R
 def json_table(lines: Iterable[str], name: str, schema: TableSchema, options: ReadOptions) -> Table:
     """Parse one JSON document: an array of objects, columns as pandas writes them, or objects nested in others."""
     rows = _as_rows(_parse("\n".join(lines), name, 1), schema)
+    table = Table(name, "JSON", unit="item")
     if rows and all(isinstance(row, list) and len(row) == 2 for row in rows):
-        return Table(name, "JSON pairs", unit="item").filled(
-            (("", cells) for cells in zip(*rows, strict=True)), range(1, len(rows) + 1)
-        )
-    known, table = {each.rpartition(".")[2] for each in schema.names(options)}, Table(name, "JSON", unit="item")
-    needed = [{choice.rpartition(".")[2]} for choice in options.chosen if not choice.isdecimal()]
-    needed += [{*schema.input_names, *schema.kinds}] * (not options.text_column) + [{*schema.extras[:1]} or known]
-    needed += [{*schema.target_names}] * (schema.target is not TargetType.NONE and not options.label_column)
-    for _ in range(_MAX_DEPTH):
+        return table.filled((("", cells) for cells in zip(*rows, strict=True)), range(1, len(rows) + 1))
+    for _ in range(_MAX_DEPTH):  # each round makes a row of every object in one nested list
         columns = _object_table(table, rows, range(1, len(rows) + 1), schema, options).columns
-        missing = set().union(*(names for names in needed if names.isdisjoint(each.leaf for each in columns)))
-        lists = [
-            each
-            for each in columns
-            if all(isinstance(cell, list) and all(isinstance(item, dict) for item in cell) for cell in each.sample)
-            and any(each.sample)
-            and each.leaf not in schema.target_names
-            and (not missing.isdisjoint(_keys(each.sample[:20])) or (missing and len(rows) == 1))
-        ]
-        if not lists:
+        missing = _missing_names({column.leaf for column in columns}, schema, options)
+        lists = [each for each in columns if missing and _holds_records(each) and each.leaf not in schema.target_names]
+        if not (lists := [each for each in lists if len(rows) == 1 or missing.intersection(_keys(each.sample))]):
             break
         nested = max(lists, key=lambda each: sum(map(len, each.sample)))
         table.skipped.update(f"nothing in {nested}" for cell in nested.cells if not cell)
@@ -129,6 +117,23 @@ def _as_rows(document: Any, schema: TableSchema) -> list[Any]:
             if aligned and not (schema.per_token and isinstance(document.get("tokens", document.get("series")), list)):
                 return [dict(zip(document, (cells[row] for cells in columns), strict=True)) for row in columns[0]]
     return [document]
+
+
+def _missing_names(names: set[str], schema: TableSchema, options: ReadOptions) -> set[str]:
+    """Return the names by which the columns that a table still lacks would be known."""
+    needed = [{choice.rpartition(".")[2]} for choice in options.chosen if not choice.isdecimal()]
+    if not options.text_column:
+        needed.append({*schema.input_names, *schema.kinds})
+    if schema.target is not TargetType.NONE and not options.label_column:
+        needed.append(set(schema.target_names))
+    if schema.extras and not schema.per_token:
+        needed.append({schema.extras[0]})
+    return {name for own in needed if own.isdisjoint(names) for name in own}
+
+
+def _holds_records(column: Column) -> bool:
+    lists = all(isinstance(cell, list) and all(isinstance(item, dict) for item in cell) for cell in column.sample)
+    return lists and any(column.sample)
 
 
 def _keys(value: Any, depth: int = 0) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,9 @@ def inputs_in(
     cells, folder = column.cells, Path(table.name).parent
     found = kind_of(column.leaf, column.sample, wanted, folder)
     if list(wanted) == ["text"] and column.sample and isinstance(first := column.sample[0], str):
-        found = (
-            found if column.leaf in MEDIA_KINDS or os.path.isfile(folder / first) else "text"
-        )  # a name is a text too
-    elif column.sample and (found != "text" or "text" not in wanted or options.media_folder):
+        if column.leaf not in MEDIA_KINDS and not os.path.isfile(folder / first):
+            found = "text"  # file names can be texts too
+    elif column.shape not in ("", "list") and (found != "text" or "text" not in wanted or options.media_folder):
         folder, suffix = _locate(table, column, options, notes)
         cells = [cell if is_missing(cell) else cell_text(cell).strip() + suffix for cell in cells] if suffix else cells
         found = kind_of(column.leaf if not suffix else "", cells, wanted, folder)
@@ -63,25 +63,29 @@ def texts_in(table: Table, column: Column, options: ReadOptions) -> Sequence[Any
 def _locate(table: Table, column: Column, options: ReadOptions, notes: list[str]) -> tuple[Path, str]:
     """Return the folder in which a column's files lie, and the suffix that their names lack, if any."""
     home = Path(table.name).parent
-    names = [cell_text(cell).strip() for cell in column.sample[:_TRIED_NAMES] if isinstance(cell, str | int | Path)]
+    names = [cell_text(cell).strip() for cell in column.sample[:_TRIED_NAMES]]
+    suffixes = [""] if column.shape == "file" else ["", *SUFFIX_KINDS]
 
     def search(folders: Sequence[Path]) -> list[tuple[Path, str]]:
-        places = ((folder, suffix) for suffix in ("", *SUFFIX_KINDS) for folder in folders)
+        places = ((folder, suffix) for suffix in suffixes for folder in folders)
         return [(at, end) for at, end in places if any(os.path.isfile(at / f"{name}{end}") for name in names)]
 
-    given = [start / os.path.expanduser(each) for each in options.listed("media_folder") for start in (home, Path())]
-    if given and "media_folder" not in options.remembered:
-        if not (folders := list(filter(os.path.isdir, given))):
+    starts = (start / os.path.expanduser(each) for each in options.listed("media_folder") for start in (home, Path()))
+    given = list(filter(os.path.isdir, starts))[:1]
+    if options.media_folder and "media_folder" not in options.remembered:
+        if not given:
             raise DataError(f"--media-folder: there is no folder {show(options.media_folder)}")
-        return [*search(folders), (folders[0], "")][0]
-    if (found := search([home, *given])) or table.name == MEMORY:
-        return [*found, (home, "")][0]
-    found = search(sorted(filter(os.path.isdir, home.glob("[!.]*"))))
-    if len({folder for folder, _ in found}) > 1:
-        advice = f"pick one as with --media-folder {found[0][0].name}"
-        raise DataError(f"{table.name}: several folders beside it have the files of column {column}; {advice}")
-    notes += [f"the files are in {folder}; --media-folder names another folder" for folder, _ in found[:1]]
-    return [*found, (home, "")][0]
+        return next(iter(search(given)), (given[0], ""))
+    if found := search([home]):
+        return found[0]
+    inner = [] if table.name == MEMORY else sorted(filter(os.path.isdir, home.glob("[!.]*")))
+    if not (found := search(given + inner)):
+        return home, ""
+    if len({folder.resolve() for folder, _ in found}) > 1:  # training's folder may not be the one for this table
+        advice = f"pick one as with --media-folder {shlex.quote(os.path.relpath(found[0][0], home))}"
+        raise DataError(f"{table.name}: several folders have the files of column {column}; {advice}")
+    notes.append(f"the files are in {found[0][0]}; --media-folder names another folder")
+    return found[0]
 
 
 def _segment(table: Table, roles: Roles, row: int, media: Any) -> Any:

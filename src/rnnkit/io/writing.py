@@ -27,11 +27,8 @@ def as_plain(value: Any) -> Any:
     """Convert a value for JSON: an array to lists, a result to a dict, and a date or the like to text."""
     if hasattr(value, "tolist"):
         return value.tolist()
-    return (
-        {key: getattr(value, key) for key in value.__dataclass_fields__}
-        if hasattr(value, "__dataclass_fields__")
-        else str(value)
-    )
+    names = getattr(value, "__dataclass_fields__", None)
+    return str(value) if names is None else {name: getattr(value, name) for name in names}
 
 
 _as_json = json.JSONEncoder(ensure_ascii=False, default=as_plain).encode
@@ -40,8 +37,9 @@ _as_json = json.JSONEncoder(ensure_ascii=False, default=as_plain).encode
 def _own_columns(table: Table) -> Columns:
     """Return a table's columns under distinct names."""
     columns: Columns = {}
+    has_header = any(column.name for column in table.columns)
     for column in table.columns:
-        name = column.name if any(each.name for each in table.columns) else f"column_{column.index + 1}"
+        name = column.name if has_header else f"column_{column.index + 1}"
         columns[_unused(name, columns)] = column.cells
     return columns
 
@@ -79,9 +77,8 @@ def _delimited(delimiter: str) -> Callable[[BinaryIO, Iterable[Part]], None]:
     def write(file: BinaryIO, parts: Iterable[Part]) -> None:
         for number, (_, own, added) in enumerate(_joined(parts)):
             columns = [map(_cell, chain([name] * (not number), cells)) for name, cells in (own | added).items()]
-            csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="\n").writerows(
-                zip(*columns, strict=True)
-            )
+            text, rows = io.StringIO(), zip(*columns, strict=True)
+            csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
             file.write(text.getvalue().encode(errors="backslashreplace"))
 
     return write
@@ -108,16 +105,15 @@ def _parquet(file: BinaryIO, parts: Iterable[Part]) -> None:
             return pa.array([each if each is None or isinstance(each, str) else _as_json(each) for each in cells])
 
     def stored(kind: Any) -> Any:  # a column that is empty in the first rows may have text later
-        return (
-            pa.list_(stored(kind.value_type)) if pa.types.is_list(kind) else pa.string() if kind == pa.null() else kind
-        )
+        if pa.types.is_list(kind):
+            return pa.list_(stored(kind.value_type))
+        return pa.string() if pa.types.is_null(kind) else kind
 
     with ExitStack() as stack:
         writer = None
         for table, own, added in _joined(parts):
-            batch = pa.table(
-                {name: array(cells) for name, cells in own.items()} if table.arrow is None else table.arrow
-            )
+            arrays = {name: array(cells) for name, cells in own.items()} if table.arrow is None else table.arrow
+            batch = pa.table(arrays)
             for name, cells in added.items():
                 batch = batch.append_column(name, array(cells))
             schema = pa.schema([each.with_type(stored(each.type)) for each in batch.schema], batch.schema.metadata)
