@@ -337,6 +337,13 @@ def test_users_and_counters_are_not_channels(write):
     assert data.groups == ["1", "2"]
 
 
+@pytest.mark.parametrize("cell", ["({}.5)", "{}.5-", "1 00{}", "{}.5 kg"])
+def test_a_channel_of_oddly_written_numbers_is_not_taken_for_text(write, cell):
+    content = "id,x,y,label\n" + "".join(f"{n // 3},{cell.format(n)},{n % 2},{'ab'[n // 3]}\n" for n in range(6))
+    with pytest.raises(DataError, match="line 2, column 'x': expected a finite number"):
+        read_labelled(write("a.csv", content))
+
+
 def test_times_that_start_again_need_an_id(write):
     data = after_advice(read_tagged, write("a.csv", steps("watch")))
     assert [each.tokens.shape for each in data.examples] == [(8, 1)] * 2

@@ -42,8 +42,9 @@ def workbook_tables(path: Path, schema: TableSchema, options: ReadOptions) -> It
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+        with CalamineWorkbook.from_path(path) as book:
+            read = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+            sheets = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in read}
     except (CalamineError, OSError) as error:
         raise DataError(f"{path}: cannot be read as a workbook: {error}") from error
     if not (names := [name for name, rows in sheets.items() if rows]):

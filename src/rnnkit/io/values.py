@@ -27,7 +27,9 @@ _SHAPES = re.compile(
     r"(?P<time>\d{1,4}([-/.])\d\d?\2\d{1,4}([ T,].{0,24})?|\d\d?:\d\d(:[\d.]+)?( ?[ap]m)?"
     r"|(?=.*\d{4})(\w{3},? )?(\d\d?[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[ -]\d[\d :,+-]*"
     r"([a-z]{2,3}[\d :+-]*)?)"
-    r"|(?P<number>[-+−]?[$€£¥]? ?[.,]?\d[\d.,]*(e[-+]?\d+)?([ \xa0]?[%$€£¥]| [a-z°/]{1,3}|\.\d+[a-z]{1,3})?)"
+    # Also the spellings that `as_number` refuses, so that such a column is never taken for text.
+    r"|(?P<number>[-+−(]?[$€£¥]? ?[.,]?\d([\d.,]|[ \xa0\u202f'](?=\d{3}\b))*(e[-+]?\d+)?"
+    r"([-)]|[ \xa0]?[%$€£¥]| [a-z°/]{1,3}|\.\d+[a-z]{1,3})?)"
     r"|(?P<file>[^\s]*\.[a-z][a-z\d]{1,3})"
     r"|(?P<code>(?=.*\d)[\w#:/-]+)",
     re.IGNORECASE | re.ASCII,
