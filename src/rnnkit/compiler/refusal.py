@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from types import FrameType
 
-REWRITE = "Write it with the operations that docs/layers.md lists, or move it out of the step"
+REWRITE = "Write it with the operations that docs/scan.md lists, or move it out of the step"
 
 
 class UnsupportedError(Exception):
