@@ -8,7 +8,7 @@ import torch
 from rnnkit.errors import OptionError
 
 _HEAD_WIDTH = 32
-_LONGEST_MEMORY = 256  # in time steps, of a new cell
+SLOWEST = math.log(255)  # the bias with which a gate keeps the state for 256 steps
 
 
 class Cell(torch.nn.Module):
@@ -66,18 +66,15 @@ def recurrent_map(
     return layer
 
 
-def spread_time_scales(size: int, shortest: float = 2) -> torch.Tensor:
-    """Return biases for a gate that keeps the state, so that its units forget over 256 down to `shortest` steps."""
-    return torch.linspace(math.log(_LONGEST_MEMORY - 1), math.log(shortest - 1), size)
+def spread_time_scales(size: int) -> torch.Tensor:
+    """Return biases for a gate that keeps the state, such that a few units remember long and most forget quickly.
 
-
-def keep_biases(hidden_size: int, usual: float) -> torch.Tensor:
-    """Return biases for a gate that keeps the state: `usual`, except that one unit in 16 starts with a long memory.
-
-    A few such units let training find a distant cause. With many, a language model learns more slowly.
+    The slow ones let training find a distant cause, but with many of them a language model learns more slowly. These
+    are the uniform gates of Gu et al. (2020), "Improving the gating mechanism of recurrent neural networks", less 1.
     """
-    slow = spread_time_scales(math.ceil(hidden_size / 16), shortest=8)
-    return torch.nn.functional.pad(slow, (0, hidden_size - len(slow)), value=usual)
+    biases = -torch.logit((torch.arange(size) + 0.5) / size) - 1
+    biases[0] = SLOWEST  # so that a narrow layer reaches as far
+    return biases
 
 
 def heads_for(hidden_size: int) -> tuple[int, int]:

@@ -1,9 +1,9 @@
-"""GRU cells. Each is initialised with orthogonal recurrent matrices and a bias towards keeping its state."""
+"""GRU cells. Each is initialised with orthogonal recurrent matrices."""
 
 import torch
 from torch import Tensor
 
-from rnnkit.cells.base import Cell, input_map, keep_biases, recurrent_map
+from rnnkit.cells.base import Cell, input_map, recurrent_map, spread_time_scales
 
 
 class SimpleGRU(Cell):
@@ -51,12 +51,12 @@ class GRU(Cell):
     """PyTorch's GRU cell: r, z = σ(W[h, x] + b);  h' = (1 - z) * tanh(Wn x + bn + r * (U h + c)) + z * h.
 
     It differs from Cho et al. (2014) in applying the reset gate after the matrix product. z keeps the old state. The
-    gate order is r, z, candidate. A few units start with a long memory.
+    gate order is r, z, candidate. The units start with a spread of time scales.
     """
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__(state_sizes=(hidden_size,))
-        self.input = input_map(input_size, hidden_size, biases=(0, keep_biases(hidden_size, 1), 0))
+        self.input = input_map(input_size, hidden_size, biases=(0, spread_time_scales(hidden_size), 0))
         self.recurrent = recurrent_map(hidden_size, hidden_size, gates=3, bias=True)
 
     def forward(self, x: Tensor, h: Tensor) -> Tensor:

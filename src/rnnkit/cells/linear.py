@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rnnkit.cells.base import Cell, ShortConvolution, heads_for, input_map, keep_biases, normalised
+from rnnkit.cells.base import Cell, ShortConvolution, heads_for, input_map, normalised, spread_time_scales
 
 
 class MinGRU(Cell):
@@ -17,7 +17,7 @@ class MinGRU(Cell):
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__(state_sizes=(hidden_size,))
-        self.input = input_map(input_size, hidden_size, biases=(-keep_biases(hidden_size, 0), 0))
+        self.input = input_map(input_size, hidden_size, biases=(-spread_time_scales(hidden_size), 0))
 
     def forward(self, x: Tensor, h: Tensor) -> Tensor:
         z, candidate = self.input(x).chunk(2, dim=-1)

@@ -1,11 +1,11 @@
-"""LSTM cells. Each is initialised with orthogonal recurrent matrices and a bias that holds its forget gate open."""
+"""LSTM cells. Each is initialised with orthogonal recurrent matrices."""
 
 import torch
 from torch import Tensor
 
-from rnnkit.cells.base import Cell, input_map, keep_biases, recurrent_map
+from rnnkit.cells.base import Cell, input_map, recurrent_map, spread_time_scales
 
-_OPEN = 1.0  # the forget gate's initial bias
+_OPEN = 1.0  # the forget gate's initial bias in the variants
 
 
 class LSTM(Cell):
@@ -13,14 +13,14 @@ class LSTM(Cell):
 
     Hochreiter and Schmidhuber (1997), "Long short-term memory", with the forget gate of Gers, Schmidhuber and Cummins
     (2000), "Learning to forget". The order is i, f, g, o. With `proj_size`, h' is then multiplied by a matrix, as in
-    Sak, Senior and Beaufays (2014). A few units start with a long memory, and with their input gates mostly closed,
-    so that c does not grow until it saturates the tanh.
+    Sak, Senior and Beaufays (2014). The units start with a spread of time scales. In the slow ones the input gate
+    starts mostly closed, so that c does not grow until it saturates the tanh.
     """
 
     def __init__(self, input_size: int, hidden_size: int, proj_size: int = 0) -> None:
         super().__init__(state_sizes=(proj_size or hidden_size, hidden_size))
-        keep = keep_biases(hidden_size, _OPEN)
-        self.input = input_map(input_size, hidden_size, biases=(_OPEN - keep, keep, 0, 0))
+        keep = spread_time_scales(hidden_size)
+        self.input = input_map(input_size, hidden_size, biases=((1 - keep).clamp(max=0), keep, 0, 0))
         self.recurrent = recurrent_map(proj_size or hidden_size, hidden_size, gates=4)
         self.projection = recurrent_map(hidden_size, proj_size) if proj_size else None
 

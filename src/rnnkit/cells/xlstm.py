@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rnnkit.cells.base import Cell, ShortConvolution, heads_for, input_map, keep_biases, normalised, spread_time_scales
+from rnnkit.cells.base import SLOWEST, Cell, ShortConvolution, heads_for, input_map, normalised, spread_time_scales
 
 
 class SLSTM(Cell):
@@ -20,7 +20,7 @@ class SLSTM(Cell):
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__(state_sizes=(hidden_size,) * 3)
         self.heads = math.gcd(hidden_size, 4)
-        self.input = input_map(input_size, hidden_size, biases=(0, keep_biases(hidden_size, 0), 0, 0))
+        self.input = input_map(input_size, hidden_size, biases=(0, spread_time_scales(hidden_size), 0, 0))
         self.recurrent = torch.nn.Parameter(torch.zeros(4 * hidden_size, hidden_size // self.heads))
 
     def forward(self, x: Tensor, h: Tensor, ratio: Tensor, log_n: Tensor) -> tuple[Tensor, ...]:
@@ -45,7 +45,7 @@ class MLSTM(Cell):
         convolution = ShortConvolution(3 * heads * width)
         super().__init__(((heads, width, width), (heads, width), heads, convolution.state_shape), hidden_size)
         self.input, self.convolution = input_map(input_size, heads * width, biases=(0, 0, 0)), convolution
-        self.gates = input_map(input_size, heads, biases=(0, spread_time_scales(heads)))
+        self.gates = input_map(input_size, heads, biases=(0, torch.linspace(SLOWEST, 0, heads)))
         self.output_gate, self.output = input_map(input_size, heads * width), input_map(heads * width, hidden_size)
         self.gates.weight.data.zero_()
 
