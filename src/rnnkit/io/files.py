@@ -109,9 +109,10 @@ def _lines(blocks: Iterator[str], name: str) -> Iterator[list[str]]:
         if (size := size + (len(text) if (end := text.find("\n")) < 0 else end)) > limits.LINE_CHARACTERS:
             raise DataError(f"{name}, line {number}: expected a line of at most {limits.LINE_CHARACTERS:,} characters")
         if "\n" in text:
-            *lines, rest = "".join(unfinished).split("\n")
+            *lines, rest = (block := "".join(unfinished)).split("\n")
             unfinished, size, number = [rest], len(rest), number + len(lines)
-            yield [line.lstrip("\ufeff") for line in lines]  # files joined by `cat` have a BOM at each join
+            # Files that were joined by `cat` have a byte-order mark at each join.
+            yield [line.lstrip("\ufeff") for line in lines] if "\ufeff" in block else lines
     if rest := "".join(unfinished).lstrip("\ufeff"):
         yield [rest]
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, compress, islice
-from operator import itemgetter
+from itertools import accumulate, compress, islice, repeat
+from operator import add, itemgetter
 from pathlib import Path
 
 from rnnkit.errors import DataError
@@ -97,7 +97,7 @@ def _split(
 ) -> Iterator[tuple[Sequence[int], Rows]]:
     """Split lines into rows of cells, and yield them in parts, with the line on which each row starts."""
     reader = csv.reader(
-        (line + "\n" for line in lines),
+        map(add, lines, repeat("\n")),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=quoted and f"{delimiter} " in next(filter(str.strip, lines), ""),

@@ -24,7 +24,8 @@ def class_labels(records: Records, options: ReadOptions) -> list[tuple[str, ...]
     """Return each record's labels, or None where it has none, and set the data set's `labels` and `label_type`."""
     keys = [target if type(target := record.target) in (str, int) else _key(target) for record in records.examples]
     firsts = dict(zip(reversed(keys), reversed(records.examples), strict=True))
-    distinct, names = {key: firsts[key] for key in dict.fromkeys(keys)}, label_names(options)
+    counts = Counter(keys)
+    distinct, names = {key: firsts[key] for key in counts}, label_names(options)
     missing = _MISSING.difference(names, options.labels) if records.table and not records.table.typed else ()
     cells = {key: _labels_in(record, options.label_separator, missing) for key, record in distinct.items()}
     vectors = [list(map(canonical, each)) for each in cells.values() if each is not None]
@@ -50,7 +51,7 @@ def class_labels(records: Records, options: ReadOptions) -> list[tuple[str, ...]
     records.label_type = "str" if names else label_type(record.target for record in distinct.values())
     records.notes += label_notes(records.labels)
     if options.label_separator is None and not options.labels:
-        _check_joined(records, {labels[key]: count for key, count in Counter(keys).items()})
+        _check_joined(records, {labels[key]: count for key, count in counts.items()})
     return list(map(labels.__getitem__, keys))
 
 

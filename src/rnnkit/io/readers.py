@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import cache
-from itertools import compress
+from itertools import compress, repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
 
@@ -123,13 +124,18 @@ def tagged_examples(records: Records, options: ReadOptions, names: list[str]) ->
 def read_labelled(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Labelled]:
     """Read classification examples: texts or media, each with one label or a list of labels."""
     records = formats.read_records(source, formats.LABELLED, options)
-    targets = iter(class_labels(records, options))
+    labels = class_labels(records, options)
+    inputs, targets = list(map(attrgetter("input"), records.examples)), iter(labels)
+    if records.table and not records.table.typed and set(map(type, inputs)) == {str} and None not in labels:
+        texts = list(map(str.strip, inputs, repeat(" \t")))  # decoded text is valid, so no call per row is needed
+        if all(texts) and not any(map(str.isspace, texts)):
+            return _dataset(records, list(map(tuple.__new__, repeat(Labelled), zip(texts, labels, strict=True))))
 
     def example(record: Record) -> Labelled:
-        labels, input = next(targets), input_of(record)
-        if labels is None:
+        own, input = next(targets), input_of(record)
+        if own is None:
             raise SkipError("no label")
-        return Labelled(input, labels)
+        return Labelled(input, own)
 
     return convert(records, example, formats.LABELLED)
 
@@ -214,9 +220,13 @@ def _text(record: Record) -> Text:
     return text.strip(" \t") if isinstance(text, str) else text
 
 
+def _dataset[E](records: Records, examples: list[E]) -> Dataset[E]:
+    return Dataset(examples, *(getattr(records, each.name) for each in fields(Dataset)[1:]))
+
+
 def convert[E](records: Records, example: Callable[[Record], E], schema: TableSchema) -> Dataset[E]:
     """Validate records into examples by calling `example` on each, and count skips. Raises if none is left."""
-    dataset: Dataset[E] = Dataset([], *(getattr(records, each.name) for each in fields(Dataset)[1:]))
+    dataset: Dataset[E] = _dataset(records, [])
     kept = [True] * len(records.examples)
     for index, record in enumerate(records.examples):
         try:
