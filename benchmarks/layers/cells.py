@@ -42,11 +42,12 @@ def _layers(settings: Settings) -> Iterator[tuple[str, Any, Tensor]]:
 
 
 def _python_loop(cell: Cell, x: Tensor) -> Tensor:
-    states, outputs = [x.new_zeros(x.shape[1], size) for size in cell.state_sizes], []
+    states, outputs = [x.new_zeros(x.shape[1], *shape) for shape in cell.state_shapes], []
     for step in x.unbind():
-        new = cell(step, *states)
-        states = [new] if isinstance(new, Tensor) else new
-        outputs.append(states[0])
+        results = cell(step, *states)
+        results = [results] if isinstance(results, Tensor) else results
+        states = results[-len(states) :]
+        outputs.append(results[0])
     return torch.stack(outputs)
 
 

@@ -63,7 +63,7 @@ def against_loops(settings: Settings) -> None:
     for title, groups in ("vectors", ["vectors"]), ("shaped values and more", ["matrices", "others"]):
         ratios = {}
         for name, problem in _problems(
-            settings, [each.__name__ for group in groups for each in GROUPS[group]], 128, 16, 64
+            settings, [each.__name__ for group in groups for each in GROUPS[group]], 128, 16, 256
         ):
             runs = {"loop": problem.training(loop), "compiled": problem.training(compiled)}
             # A rectifier's derivative jumps where rounding moves its input across zero, and so does a spike.

@@ -22,7 +22,7 @@ from rnnkit.kernels.values import Int, Ints, Type, Value
 Task = Sequence[Call]
 Phase = Sequence[Task]
 
-MAX_ARGUMENTS = 1024
+MAX_ARGUMENTS = 8192
 _SLOT_SHIFT = 50
 
 
