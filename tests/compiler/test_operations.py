@@ -50,6 +50,19 @@ def complex_numbers(s, a, m):
     )
 
 
+def computed_indices(s, a, m):
+    index, best = m.argmax(2), a.argmax(1)
+    return (
+        m.gather(2, index[..., None]),
+        s.matrix[:, best - 12].T,
+        F.embedding(index, s.matrix, padding_idx=1),
+        a.scatter(1, best[:, None], a[:, :1] * 2),
+        a.new(a.shape).zero_().scatter_(1, index, 1.0),
+        a.scatter_add(1, index, m[..., 0]),
+        (best % 5).clamp(max=3),
+    )
+
+
 # fmt: off
 OPERATIONS = {
     "trigonometry": lambda s, a, m: (a.sin(), torch.cos(40 * a), a.atan(), (a / 4).tan(), torch.atan2(a, a.flip(1)), a.sinh(), a.cosh()),
@@ -72,6 +85,11 @@ OPERATIONS = {
     "products of values": lambda s, a, m: (m @ m.mT, torch.bmm(m.mT, m), torch.einsum("bi,bjk->bkij", a, m), torch.einsum("bij,bkj,bk->bi", m, m, m[..., 0]), torch.linalg.vecdot(m, m)),
     "products with weights": lambda s, a, m: (torch.einsum("bhi,hij->bhj", m, s.blocks), m @ s.blocks[0], a @ s.vector, torch.tensordot(m, s.blocks), F.bilinear(m[:, 0], a[:, :5], s.blocks), s.blocks[0].T @ m.mT),
     "pieces of a product": lambda s, a, m: F.linear(torch.cat([m, a[:, None, :8].expand(-1, 3, -1)], 2).tanh(), s.matrix),
+    "running products": lambda s, a, m: (m.prod(1), a.relu().prod(1, True), a.cumprod(1), m.relu().cumprod(1), *torch.var_mean(m, 2), (a.tanh() / 2).asin(), torch.rsub(a.sin().mul(0.9).acos(), 2)),
+    "computed indices": computed_indices,
+    "sorting": lambda s, a, m: (*a.relu().sort(stable=True), *torch.sort(m, 1, True), torch.where(a > 1, math.nan, a).argsort(stable=True, descending=True)),
+    "convolutions": lambda s, a, m: (F.conv1d(m, s.blocks.transpose(0, 1), s.vector[:4], padding=2), F.conv1d(a.view(len(a), 2, 6), s.matrix[:4, None, :2], None, 2, 1, 3, 2), a.unfold(1, 3, 2)),
+    "losses": lambda s, a, m: (F.mse_loss(a, a.flip(1), reduction="none"), F.l1_loss(a, a.flip(1), reduction="none"), F.binary_cross_entropy_with_logits(a, a.sigmoid().flip(1), reduction="none"), F.cross_entropy(m, m.argmin(1), ignore_index=1, reduction="none")),
     "complex numbers": complex_numbers,
 }
 # fmt: on
@@ -82,6 +100,14 @@ def test_operations(name):
     assert_scan_matches_loop(
         Applied(OPERATIONS[name]), torch.randn(3, 5, 12), torch.randn(5, 12), lengths=[3, 1, 2, 3, 0]
     )
+
+
+def test_an_index_out_of_range_gives_nan():
+    def step(index, h):
+        return (h.gather(1, index), h.scatter(1, index, 0.0)), h
+
+    for found in rnnkit.scan(step, torch.tensor([[[-1], [0], [2], [3]]]), torch.ones(4, 3), strict=True)[0]:
+        assert found[0, :, 0].isnan().tolist() == [True, False, False, True]
 
 
 def test_nan_and_infinity_come_out_as_in_pytorch():
@@ -117,6 +143,9 @@ NOISE = {
     "bernoulli": lambda x: torch.bernoulli(x),
     "in place": lambda x: torch.empty_like(x).uniform_(-1, 3) + x.new_empty(x.shape).exponential_(2),
     "gumbel": lambda x: F.gumbel_softmax(x, 0.5) + F.gumbel_softmax(x, hard=True),
+    "log_prob": lambda x: (lambda d: d.log_prob(d.sample())[:, None] + x)(
+        torch.distributions.Categorical(logits=4 * x)
+    ),
     "categorical": lambda x: torch.distributions.OneHotCategoricalStraightThrough(logits=4 * x).rsample(),
 }
 
@@ -188,6 +217,7 @@ class Attending(nn.Module):
     def __init__(self, function):
         super().__init__()
         self.function, self.keys, self.joint = function, nn.Linear(8, 8), nn.Linear(16, 9)
+        self.attention, self.layers = nn.MultiheadAttention(8, 2, batch_first=True), nn.LSTM(8, 8, 2)
 
     def forward(self, x, h, memory):
         h = torch.tanh(x + self.function(self, h, memory))
@@ -204,9 +234,18 @@ def _multi_head(s, h, memory):
     return ((h.view(-1, 2, 1, 4) @ keys.mT).softmax(-1) @ values).flatten(1)
 
 
+def _built_in(s, h, memory):
+    states = torch.stack([h, h.flip(1)])
+    query, hidden = s.layers(h[None], (states, states))[0].transpose(0, 1), memory[..., 0] > 1
+    mixed, weights = s.attention(query, memory, memory, key_padding_mask=hidden)
+    visible = ~hidden[:, None] & (h[:, :1, None] > 0)  # some rows see nothing
+    return (mixed + weights @ memory + F.scaled_dot_product_attention(query, memory, memory, visible))[:, 0]
+
+
 @pytest.mark.parametrize(
     ("function", "is_free"),
     [
+        (_built_in, True),
         (_concatenating, True),
         (_multi_head, True),
         (

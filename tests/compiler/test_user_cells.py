@@ -109,7 +109,7 @@ def test_spelling_is_compiled(name, compiled_runs):
 
 
 NOT_COMPILED = [
-    ("sort", lambda c, a, b: torch.sort(a, 1)[0]),
+    ("topk", lambda c, a, b: torch.topk(a, SIZE)[0]),
     ("linalg_solve", lambda c, a, b: torch.linalg.solve(c.matrix + 3 * torch.eye(SIZE), a.T).T),
     ("batch dimension", lambda c, a, b: a - b.mean(0, keepdim=True)),
     ("batch size", lambda c, a, b: a / a.size(0)),
@@ -118,7 +118,7 @@ NOT_COMPILED = [
     ("mixes or drops sequences", lambda c, a, b: a.T.reshape(-1).view_as(b)),
     ("mixes or drops sequences", lambda c, a, b: a + b[0]),
     ("across the sequences", lambda c, a, b: (a @ b.T) @ b / 9),
-    ("windows that overlap", lambda c, a, b: torch.cat([a, b[:, :1]], 1).unfold(1, 2, 1).sum(-1)),
+    ("boolean mask", lambda c, a, b: a[:, torch.ones(SIZE, dtype=torch.bool)]),
 ]
 
 

@@ -12,7 +12,7 @@ from rnnkit.compiler.graph import leaf
 from rnnkit.compiler.purity import storages
 from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.rules.complex_numbers import as_complex
-from rnnkit.compiler.rules.values import Complex, Traced, where
+from rnnkit.compiler.rules.values import Complex, Mask, Traced, where
 from rnnkit.compiler.signature import Spec
 from rnnkit.compiler.sizes import Extent, Size
 
@@ -140,10 +140,13 @@ class Bindings:
     def term(self, value: Any, indexes: bool = False) -> Any:
         """Convert a PyTorch call's argument to what a rule takes. With `indexes`, constant index tensors are read."""
         if isinstance(value, Tensor):
-            if value in self:
-                return self[value]
-            is_index = indexes and value.dtype is torch.int64 and value.dim() <= 1
-            return self.term(value.tolist()) if is_index else self._parameter(value)
+            if indexes and value not in self and value.dtype is torch.int64 and value.dim() <= 1:
+                return self.term(value.tolist())
+            symbol = self[value] if value in self else self._parameter(value)
+            if isinstance(symbol, Complex):
+                return symbol
+            kind = Mask if value.dtype is torch.bool or (indexes and value.dtype is torch.uint8) else Traced
+            return symbol if type(symbol) is kind else kind(symbol.node, symbol.shape, symbol.batch)
         if isinstance(value, (list, tuple)):
             return tuple(self.term(each, indexes) for each in value)
         if type(value) is slice:

@@ -1,5 +1,6 @@
 """The sizes that a traced step sees for the batch axis and the free axis: integers that notice how they are used."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
@@ -47,10 +48,17 @@ class Size(int):
     __rmul__ = __mul__
 
     def __eq__(self, other: object) -> bool:
-        return (isinstance(other, Size) and other.extent == self.extent) or self._as_number()
+        return self._equals(other)
 
     def __ne__(self, other: object) -> bool:
-        return not self == other
+        return not self._equals(other)
+
+    def _equals(self, other: object) -> bool:
+        if isinstance(other, Size) and other.extent == self.extent:
+            return True
+        # torch.distributions compares sizes with 1 to validate arguments, whose shapes the trace checks anyway.
+        is_validation = sys._getframe(2).f_globals.get("__name__", "").startswith("torch.distributions.")
+        return int.__eq__(self, other) is True if is_validation else self._as_number()
 
     def __hash__(self) -> int:
         return hash((int.__index__(self), self.extent))  # a cache must not take it for a plain integer

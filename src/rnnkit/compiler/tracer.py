@@ -30,23 +30,28 @@ _QUERIES = {
     "dim",
     "ndimension",
     "is_cpu",
+    "is_nested",
+    "is_sparse",
     "is_cuda",
     "is_floating_point",
     "is_complex",
 }
 _AUTOGRAD_QUERIES = {"requires_grad", "grad_fn", "is_leaf"}
 # These take only a type and a device from their first argument.
-_NEW = {"new_zeros", "new_ones", "new_empty", "new_full", "new_tensor"}
+_NEW = {"new", "new_zeros", "new_ones", "new_empty", "new_full", "new_tensor"}
 # On integers, such as `2 * (x > 0)`, these give what they give on floats.
 _EXACT_ON_INTEGERS = {
     *("add", "sub", "mul", "neg", "abs", "sum", "cumsum", "where", "max", "min", "argmax", "argmin", "one_hot"),
     *("detach", "zeros_like", "ones_like", "cat", "stack", *VIEWS),
+    *("clamp", "maximum", "minimum", "amax", "amin", "remainder", "floor_divide", "gather", "sort", "argsort"),
+    *("roll", "flip", "repeat", "repeat_interleave", "broadcast_tensors"),
 }
 # These return their argument or a copy, depending on strides that may differ in a real batch.
 _MAYBE_COPIES = {"to", "reshape", "reshape_as", "flatten", "ravel"}
 _REMEDIES = {
     **dict.fromkeys(("item", "tolist", "numpy", "any", "all"), "Choose between values with torch.where, not with if"),
     **dict.fromkeys(("len", "numel"), "Take sizes from `x.shape`"),
+    "topk": "Use max for one element, or sort and take a slice",
     "embedding": "Look the embeddings up before the loop, and pass them as an input",
 }
 
@@ -146,6 +151,10 @@ class Tracer(Monitor):
         if name in ("shape", "size"):
             shape = torch.Size([*map(bindings.apparent_size, real_part(bindings[args[0]]).extents)])
             return shape[given[1]] if given[1:] and given[1] is not None else shape
+        if name == "len" and self._batch:  # Python makes a plain integer of it
+            first = real_part(bindings[args[0]]).extents[0]
+            self.knows_batch |= first.batched
+            return int.__index__(bindings.apparent_size(first))
         if name in _QUERIES or (name in _AUTOGRAD_QUERIES and not self.needs_gradients):
             return function(*args, **kwargs)
         if name == "is_all_true":  # how torch.distributions validates arguments
@@ -171,17 +180,19 @@ class Tracer(Monitor):
 
     def _translate(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         name, _, swapped = _parse(function)
+        if name == "new" and not all(isinstance(each, int | torch.Size) for each in args[1:]):
+            raise UnsupportedError("new with data")
         if name in _NEW:
-            name, args = name.removeprefix("new_"), args[1:]
+            name, args = name.removeprefix("new_") if name != "new" else "empty", args[1:]
         if name == "to":
             args, kwargs = args[:1], {}
         term = partial(self.bindings.term, indexes=name in ("getitem", "setitem", "index_select"))
         options = {key: term(value) for key, value in kwargs.items() if key != "inplace"}
-        if name == "setitem" and args[1] in self.bindings and args[1].dtype is not torch.bool:
-            raise UnsupportedError("setitem with indices that the step computes")
         symbols = rules.translate(name, function, term((*args[1::-1], *args[2:]) if swapped else args), options)
         if self.needs_gradients and not torch.is_grad_enabled():
-            detached = tuple(rules.translate("detach", torch.detach, (each,), {}) for each in leaves([symbols]))
+            detached = tuple(
+                each and rules.translate("detach", torch.detach, (each,), {}) for each in leaves([symbols])
+            )
             return detached if isinstance(symbols, tuple) else detached[0]
         return symbols
 
@@ -202,7 +213,7 @@ class Tracer(Monitor):
         if name in _MAYBE_COPIES:
             bindings.writable -= made & read
         pairs = zip(results, symbols, strict=True) if isinstance(symbols, tuple) else [(results, symbols)]
-        for tensor, symbol in pairs:
+        for tensor, symbol in (pair for pair in pairs if pair[1]):
             self._check_type(name, tensor, dtypes)
             bindings.bind(tensor, symbol, name)
         if name == "getitem" and made == read:

@@ -27,12 +27,40 @@ def torch_step(mode: str, x: Any, states: Sequence[Any], weights: Sequence[Any])
     return _EQUATIONS[mode].forward(maps, x, *states)
 
 
+def _is_one_step(x: Any, *args: Any) -> bool:
+    """Tell whether these are the arguments of `torch.lstm` or its like for one direction and a single time step."""
+    if not isinstance(args[1], list | tuple) or not isinstance(args[2], bool):  # a packed sequence has one more
+        return False
+    *_, bidirectional, batch_first = args
+    length = x.shape[batch_first]
+    return not bidirectional and type(length) is int and length == 1
+
+
+def _one_step(
+    mode: str, x: Any, state: Any, weights: Sequence[Any], has_biases: bool, layers: int, dropout: float,
+    training: bool, bidirectional: bool, batch_first: bool,
+) -> tuple[Any, ...]:  # fmt: skip
+    x, new, count = x.squeeze(int(batch_first)), [], len(weights) // layers
+    for layer in range(layers):
+        old = [each[layer] for each in (state if mode == "LSTM" else [state])]
+        x = functional.dropout(x, dropout, training) if layer else x
+        result = torch_step(mode, x, old, weights[layer * count :][:count])
+        new.append(result if mode == "LSTM" else [result])
+        x = new[-1][0]
+    return x.unsqueeze(int(batch_first)), *map(torch.stack, zip(*new, strict=True))
+
+
 class Unfused(TorchFunctionMode):
-    """A function mode that expands the fused operators of torch.nn's RNN, GRU and LSTM cells into traceable ones."""
+    """A function mode that expands the fused operators of torch.nn's RNN, GRU and LSTM cells into traceable ones.
+
+    So it does for a whole layer that is given a single time step, as in a decoder.
+    """
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
+        if function.__name__.upper() in _EQUATIONS and not kwargs and _is_one_step(*args):
+            return _one_step(function.__name__.upper(), *args)
         if function.__name__ not in _FUSED or kwargs:
             return function(*args, **(kwargs or {}))
         mode, (x, state, *weights) = _FUSED[function.__name__], args

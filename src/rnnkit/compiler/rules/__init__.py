@@ -12,6 +12,8 @@ from rnnkit.compiler.graph import CACHED_NODES
 from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.rules.complex_numbers import COMPLEX, LINEAR, OF_REAL, part_by_part
 from rnnkit.compiler.rules.elementwise import ELEMENTWISE
+from rnnkit.compiler.rules.indexing import INDEXING
+from rnnkit.compiler.rules.layers import LAYERS
 from rnnkit.compiler.rules.products import AFFINE, PRODUCTS
 from rnnkit.compiler.rules.reductions import REDUCTIONS
 from rnnkit.compiler.rules.structure import OTHERS, STRUCTURE
@@ -25,6 +27,8 @@ RULES: dict[str, Callable[..., Any]] = {
     **REDUCTIONS,
     **PRODUCTS,
     **AFFINE,
+    **INDEXING,
+    **LAYERS,
     **OF_REAL,
 }
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +11,8 @@ from rnnkit.compiler import graph
 from rnnkit.compiler.geometry import is_free
 from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.rules.elementwise import ELEMENTWISE, root
-from rnnkit.compiler.rules.structure import per_channel, positions
-from rnnkit.compiler.rules.values import Dims, Traced, broadcast, count, pointwise, where
+from rnnkit.compiler.rules.structure import per_channel
+from rnnkit.compiler.rules.values import Dims, Traced, broadcast, count, pointwise, positions_along, where
 
 
 def _count(input: Traced, dim: Dims) -> int:
@@ -45,15 +46,10 @@ def _amin(input: Traced, dim: Dims = None, keepdim: bool = False) -> Traced:
     return -_amax(-input, dim, keepdim)
 
 
-def _positions_along(input: Traced, dim: int) -> Traced:
-    axis = input.axis(dim)
-    return positions(input.shape[axis]).reshaped((input.shape[axis], *[1] * (input.ndim - 1 - axis)), None)
-
-
 def _argmax(input: Traced, dim: int, keepdim: bool = False) -> Traced:
     """Return the first index of the largest element. NaN counts as the largest."""
     best = input.apply("eq", _amax(input, dim, True)) + (1 - input.apply("eq", input))
-    return _amin(where(best, _positions_along(input, dim), math.inf), dim, keepdim)
+    return _amin(where(best, positions_along(input, dim), math.inf), dim, keepdim)
 
 
 def _extreme(largest: bool) -> Callable[..., Any]:
@@ -62,7 +58,7 @@ def _extreme(largest: bool) -> Callable[..., Any]:
             return input.apply("maximum" if largest else "minimum", second)
         input.axes(dim)
         index = _argmax(input if largest else -input, dim, True)
-        values = _sum(where(index.apply("eq", _positions_along(input, dim)), input, 0), dim, keepdim)
+        values = _sum(where(index.apply("eq", positions_along(input, dim)), input, 0), dim, keepdim)
         return values, _kept(index, input, dim, keepdim)
 
     return rule
@@ -72,6 +68,19 @@ def _cumsum(input: Traced, dim: int, dtype: object = None) -> Traced:
     for axis in input.node_axes([input.axis(dim)]):
         return Traced(graph.node("cumsum", (input.node,), input.node.shape, (axis, False)), input.shape, input.batch)
     return input
+
+
+def _product(total: Callable[..., Traced], input: Traced, *args: Any, **kwargs: Any) -> Traced:
+    """Turn a `total`, the sum or the running sum, into the product. Signs and zeros are counted apart."""
+    zero = input.apply("eq", 0)
+    logarithms, negatives, zeros, at_zeros = (
+        total(each, *args, **kwargs)
+        for each in (where(zero, 1, input).apply("abs").apply("log"), input.apply("lt", 0), zero, where(zero, input, 0))
+    )
+    sign = 1 - (negatives - (negatives * 0.5).apply("floor") * 2) * 2
+    return (
+        logarithms.apply("exp") * sign * where(zeros, at_zeros * zeros.apply("eq", 1), 1)
+    )  # a lone zero has a gradient
 
 
 def _squared_deviations(input: Traced, dim: Dims) -> Traced:
@@ -196,7 +205,13 @@ REDUCTIONS: dict[str, Callable[..., Any]] = {
     "any": _any,
     "all": lambda input, dim=None, keepdim=False: 1 - _any(input.apply("eq", 0), dim, keepdim),
     "cumsum": _cumsum,
+    "prod": partial(_product, _sum),
+    "cumprod": partial(_product, _cumsum),
     "var": _var,
+    "var_mean": lambda input, dim=None, unbiased=True, keepdim=False, correction=None: (
+        _var(input, dim, unbiased, keepdim, correction),
+        _mean(input, dim, keepdim),
+    ),
     "std": lambda *args, **kwargs: pointwise(root, _var(*args, **kwargs)),
     "softmax": _softmax,
     "log_softmax": _log_softmax,

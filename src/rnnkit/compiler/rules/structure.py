@@ -11,11 +11,12 @@ from torch import Tensor
 from rnnkit.compiler import graph
 from rnnkit.compiler.geometry import Geometry, contiguous, is_free, replaced
 from rnnkit.compiler.refusal import UnsupportedError
-from rnnkit.compiler.rules.values import Dims, Traced, broadcast, listed, number, shape_of, where
+from rnnkit.compiler.rules.indexing import looked_up
+from rnnkit.compiler.rules.values import Dims, Mask, Traced, broadcast, listed, number, positions, shape_of, where
 from rnnkit.compiler.rules.views import viewed
 from rnnkit.compiler.sizes import Extent
 
-_MAX_RUNS = 32  # of consecutive indices in a constant index, each of which becomes a piece of code
+_MAX_RUNS = 32  # of consecutive indices in a constant index, or elements of a window. Each becomes a piece of code
 
 
 def _fixed_axis(input: Traced, dim: int) -> int:
@@ -39,6 +40,21 @@ def cat(tensors: Sequence[Traced], dim: int = 0) -> Traced:
 def stack(tensors: Sequence[Traced], dim: int = 0) -> Traced:
     axis = dim % (tensors[0].ndim + 1)
     return cat([each.unsqueezed(axis) for each in tensors], axis)
+
+
+def windows(input: Traced, dimension: int, size: int, step: int, gap: int = 1) -> Traced:
+    """Slide a window of `size` elements, which are `gap` apart, along an axis. They become a new last axis."""
+    axis = _fixed_axis(input, dimension)
+    if size > _MAX_RUNS:
+        raise UnsupportedError(f"with windows of more than {_MAX_RUNS} elements")
+    count = (input.shape[axis] - gap * (size - 1) - 1) // step + 1
+    if count < 1:
+        raise ValueError(size)
+    return stack([input.narrowed(axis, at * gap, count, step) for at in range(size)], -1)
+
+
+def _unfold(input: Traced, dimension: int, size: int, step: int) -> Any:
+    return windows(input, dimension, size, step) if step < size else viewed(Tensor.unfold, input, dimension, size, step)
 
 
 def _roll(input: Traced, shifts: int | Sequence[int], dims: Dims = None) -> Traced:
@@ -113,9 +129,9 @@ def _repeat_interleave(input: Traced, repeats: int, dim: int) -> Traced:
     return _repeated(input, dim % input.ndim, repeats, each=True)
 
 
-def _index_select(input: Traced, dim: int, index: Sequence[int]) -> Traced:
+def _index_select(input: Traced, dim: int, index: Sequence[int] | Traced) -> Traced:
     if isinstance(index, Traced):
-        raise UnsupportedError("with indices that the step computes", "Multiply by a one-hot vector instead")
+        return looked_up(input, dim, index, wraps=True)
     size = input.shape[axis := _fixed_axis(input, dim)]
     runs = [
         [at for _, at in run]
@@ -131,8 +147,10 @@ def _getitem(input: Traced, index: Any) -> Any:
     lists = [at for at, part in enumerate(parts) if isinstance(part, tuple | Traced)]
     if not lists:
         return viewed(Tensor.__getitem__, input, index)
+    if any(isinstance(part, Mask) for part in parts):
+        raise UnsupportedError("with a boolean mask", "Choose between values with torch.where")
     if len(lists) > 1 or any(isinstance(part, int) for part in parts):
-        raise UnsupportedError("with several indices, of which one is a tensor or a list")
+        raise UnsupportedError("with several indices, of which one is a tensor or a list", "Use gather")
     before, after = parts[: lists[0]], parts[lists[0] + 1 :]
     sliced = viewed(Tensor.__getitem__, input, (*before, slice(None), *after))
     return _index_select(sliced, -1 - len(after) if ... in before else len(before), parts[lists[0]])
@@ -140,12 +158,13 @@ def _getitem(input: Traced, index: Any) -> Any:
 
 def _setitem(input: Traced, index: Any, value: Traced | float) -> Traced:
     new = number(value)
-    if isinstance(index, Traced):  # a mask
-        while index.ndim < input.ndim:
-            index = index.unsqueezed(index.ndim)
+    if isinstance(index, Mask):
+        mask = index.reshaped((*index.shape, *[1] * (input.ndim - index.ndim)), index.batch)
         if new.ndim:
             raise UnsupportedError("of several values through a mask")
-        return where(index, new, input)
+        return where(mask, new, input)
+    if any(isinstance(part, Traced) for part in (index if type(index) is tuple else (index,))):
+        raise UnsupportedError("with a tensor among its indices", "Use scatter or torch.where")
     target = viewed(
         Tensor.__getitem__, Traced(graph.node("state", (), input.node.shape, -1), input.shape, input.batch), index
     )
@@ -153,12 +172,6 @@ def _setitem(input: Traced, index: Any, value: Traced | float) -> Traced:
         new = new.without([0])
     piece = new.expanded(target.shape, target.batch).node, target.node.geometry
     return Traced(graph.join(input.shape, [piece], input.node), input.shape, input.batch)
-
-
-def positions(size: int) -> Traced:
-    """Return the numbers from 0 to `size` - 1."""
-    ones = graph.filled(1, (size,))
-    return Traced(graph.node("cumsum", (ones,), ones.shape, (0, False)) if size > 1 else ones, (size,)) - 1
 
 
 def _diagonal_of(input: Traced) -> Traced:
@@ -203,6 +216,7 @@ STRUCTURE: dict[str, Callable[..., Any]] = {
     "cat": cat,
     "hstack": lambda tensors: cat(tensors, min(tensors[0].ndim - 1, 1)),
     "stack": stack,
+    "unfold": _unfold,
     "roll": _roll,
     "flip": _flip,
     "pad": _pad,

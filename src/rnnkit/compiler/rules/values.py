@@ -118,6 +118,11 @@ class Traced:
 
 
 @dataclass(frozen=True, slots=True)
+class Mask(Traced):
+    """A boolean tensor, for the rules to which it means something else than its zeros and ones do."""
+
+
+@dataclass(frozen=True, slots=True)
 class Complex:
     """A complex tensor in a step. Its two parts have one shape."""
 
@@ -137,6 +142,18 @@ def number(value: Traced | Extent | float) -> Traced:
 def count(size: int) -> Traced:
     """Return a size as a number in the step. A free one is counted at run time."""
     return Traced(graph.reduce("sum", graph.filled(1, (size,)), [0]) if is_free(size) else graph.constant(size), ())
+
+
+def positions(size: int) -> Traced:
+    """Return the numbers from 0 to `size` - 1."""
+    ones = graph.filled(1, (size,))
+    return Traced(graph.node("cumsum", (ones,), ones.shape, (0, False)) if size > 1 else ones, (size,)) - 1
+
+
+def positions_along(input: Traced, dim: int) -> Traced:
+    """Return the positions along an axis, shaped to broadcast with `input`."""
+    axis = input.axis(dim)
+    return positions(input.shape[axis]).reshaped((input.shape[axis], *[1] * (input.ndim - 1 - axis)), None)
 
 
 def common_shape(values: Sequence[Traced]) -> tuple[Shape, int | None]:
