@@ -96,6 +96,12 @@ def test_a_fallback_names_the_line_and_a_remedy_and_is_right():
         rnnkit.scan(step, x, h, strict=True)
 
 
+def test_a_count_that_outgrows_float32_stays_exact():
+    with pytest.warns(NotCompiledWarning, match="large integers"):
+        _, count = rnnkit.scan(lambda x, count: (x, count + 1), torch.zeros(9, 1), torch.tensor([2**24 - 3]))
+    assert count.item() == 2**24 + 6
+
+
 def test_a_function_with_a_side_effect_or_a_hooked_module_runs_at_every_step():
     layer, seen, x = nn.Linear(2, 2), [], torch.randn(5, 3, 2)
     with pytest.warns(NotCompiledWarning, match="a change to"):

@@ -20,7 +20,7 @@ from rnnkit.kernels.memory import empty
 from rnnkit.kernels.precision import Precision
 
 _EXACT = torch.float32, torch.complex64, torch.bool
-_LARGEST_INTEGER = 2**24  # float32 holds all up to here
+_LARGEST_INTEGER = 2**24 - 1  # float32 holds all up to here, and a count stalls at the next
 
 
 class Direction(NamedTuple):

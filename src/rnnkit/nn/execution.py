@@ -22,6 +22,11 @@ class NotCompiledError(OptionError):
     """Raised by `scan(..., strict=True)` for a step that cannot be compiled."""
 
 
+def refusal(step: OwnedStep, error: UnsupportedError) -> str:
+    name = getattr(step.owner, "__name__", type(step.owner).__name__)
+    return f"{name} runs in plain PyTorch, not compiled, because it uses {error.explanation()}"
+
+
 def compiled_traces[Step: OwnedStep](
     steps: Sequence[Step], directions: Sequence[Direction], layout: Layout, trace: Callable[[Step], Trace]
 ) -> tuple[list[Trace], str]:
@@ -36,8 +41,7 @@ def compiled_traces[Step: OwnedStep](
         running.require_exact(tensors)
         traces = list(map(trace, steps))
     except UnsupportedError as error:
-        name = getattr(steps[0].owner, "__name__", type(steps[0].owner).__name__)
-        return [], f"{name} runs in plain PyTorch, not compiled, because it uses {error.explanation()}"
+        return [], refusal(steps[0], error)
     if not can_use_kernel(*traces[0].operands, *(traces[1].operands if traces[1:] else ())):
         return [], ""
     if traces[0].graph != traces[-1].graph:

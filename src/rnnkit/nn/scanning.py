@@ -14,12 +14,13 @@ from rnnkit.cells import Cell
 from rnnkit.compiler import engine, running
 from rnnkit.compiler.layout import Layout
 from rnnkit.compiler.plain import Tensors
+from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.running import Direction
 from rnnkit.compiler.signature import Signature, Spec, unflattened
 from rnnkit.compiler.trace import FLOAT32
 from rnnkit.errors import OptionError
 from rnnkit.nn.batches import as_float32, like, per_sequence, read_batches
-from rnnkit.nn.execution import NotCompiledError, NotCompiledWarning, compiled_traces, in_pytorch
+from rnnkit.nn.execution import NotCompiledError, NotCompiledWarning, compiled_traces, in_pytorch, refusal
 from rnnkit.nn.ragged import Lengths, Ragged
 from rnnkit.nn.torch_cells import Unfused
 from rnnkit.nn.tracing import trace_step
@@ -152,8 +153,14 @@ def _run(
             [step], [direction], layout, lambda each: trace_step(each, layout.batch, FLOAT32)
         )
         if traces:
-            outputs, (final,) = running.run(traces, [direction], layout, leading, precision)
-            return unflattened(outputs, traces[0].outputs, traces[0].signature.length), final
+            flat, (final,) = running.run(traces, [direction], layout, leading, precision)
+            outputs = unflattened(flat, traces[0].outputs, traces[0].signature.length)
+            try:  # integers may have outgrown float32 on the way
+                running.require_exact([each for each in (*outputs, *final) if each.dtype is torch.int64])
+            except UnsupportedError as error:
+                reason = refusal(step, error)
+            else:
+                return outputs, final
         if reason and strict:
             raise NotCompiledError(reason.replace("runs in plain PyTorch, not compiled", "cannot be compiled"))
         outputs, final, note = in_pytorch(step, direction, layout, leading)
