@@ -106,7 +106,8 @@ def verify_trace(step: OwnedStep, traced: Trace, like: Tensor, batch: int | None
     for found, wanted in zip(actual, expected, strict=False):
         own = max(float(wanted.detach().nan_to_num(0, 0, 0).abs().max()) * _TOLERANCE, scale * 1e-6)
         if not torch.allclose(found, wanted, rtol=0, atol=own + 1e-6, equal_nan=True):
-            raise UnsupportedError("something that tracing cannot see")
+            remedy = "Its trace and a real step disagree: look for a size used as a number, or code outside PyTorch"
+            raise UnsupportedError("something that tracing cannot see", remedy)
 
 
 class _OnCopies(TorchFunctionMode):
