@@ -5,7 +5,7 @@ from itertools import chain
 import pytest
 
 from rnnkit.errors import DataError
-from rnnkit.io import formats
+from rnnkit.io import files, formats
 from rnnkit.io.examples import ReadOptions
 
 FILES = {
@@ -20,7 +20,10 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_the_same_records_and_the_same_errors(write, name):
+@pytest.mark.parametrize("large", [0, files._LARGE_BYTES])
+def test_the_same_records_and_the_same_errors(write, name, large, monkeypatch):
+    monkeypatch.setattr(files, "_LARGE_BYTES", large)
+
     def read(content, size):
         return list(formats.record_parts(write(name, content), formats.UNLABELLED, ReadOptions(), size))
 

@@ -8,6 +8,7 @@ import codecs
 import gzip
 import io
 import lzma
+import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -24,6 +25,7 @@ from rnnkit.io.media import SUFFIX_KINDS
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _BLOCK_BYTES = 1 << 20
+_LARGE_BYTES = 8 * _BLOCK_BYTES
 _NOT_TEXT = {
     **dict.fromkeys((*WORKBOOK_SUFFIXES, ".numbers"), "a workbook; save the sheet as CSV (UTF-8)"),
     **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar"), "an archive; unpack it first"),
@@ -38,6 +40,11 @@ def extension(path: Path) -> str:
     """Return the lower-case suffix that names the format, ignoring compression: `.csv` for `Reviews.CSV.gz`."""
     compressed = path.suffix.lower() in _OPENERS
     return (Path(path.stem) if compressed else path).suffix.lower()
+
+
+def is_large(path: Path) -> bool:
+    """Whether a file is so large that reading it again costs less than holding its lines in memory."""
+    return os.path.isfile(path) and os.path.getsize(path) > _LARGE_BYTES
 
 
 def read_lines(path: Path, encoding: str) -> list[str]:

@@ -16,7 +16,7 @@ from rnnkit.errors import DataError
 from rnnkit.io import conll, fasta, folders, grids, objects, series, uea
 from rnnkit.io.arrays import ARRAY_SUFFIXES, as_series, load_array
 from rnnkit.io.examples import DEFAULT_OPTIONS, Kind, Media, ReadOptions, Source, collector_paused, show
-from rnnkit.io.files import WORKBOOK_SUFFIXES, Lines, extension, files_under
+from rnnkit.io.files import WORKBOOK_SUFFIXES, Lines, extension, files_under, is_large
 from rnnkit.io.media import MEDIA_KINDS, fits, resolve_kind, suffix_of, wanted_kinds
 from rnnkit.io.records import Record, Records, row_records, token_records
 from rnnkit.io.roles import Roles, resolve
@@ -102,7 +102,7 @@ def record_parts(source: Source, schema: TableSchema, options: ReadOptions, size
         if size and not number and part.steps is not None:  # the rows of one example may lie anywhere in the file
             yield from record_parts(source, schema, options, None) if next(parts, None) else [part]
             return
-        if part.examples and resolve_kind(part.kind, schema.kinds, options, part.name) != part.kind:
+        if len(part.values("input")) and resolve_kind(part.kind, schema.kinds, options, part.name) != part.kind:
             raise DataError(f"{part.name}: this task cannot read {part.format}\n{schema.expected}")
         if part.kind == "series" and options.encoding != DEFAULT_OPTIONS.encoding:
             part.examples = [_decoded(record, options.encoding) for record in part.examples]
@@ -193,7 +193,9 @@ def _file_records(path: Path, schema: TableSchema, options: ReadOptions, size: i
         return table_records(grids.workbook_tables(path, schema, options), schema, options)
     if is_plain and any(fits(path, kind) for kind in kinds):
         return table_records([Table(name, "one file").filled([("", [Path(path.name)])], [1])], schema, options)
-    lines: Iterable[str] = Lines(path, options.encoding) if size else list(Lines(path, options.encoding))
+    lines: Iterable[str] = Lines(path, options.encoding)
+    if not size and not is_large(path):  # a pipe can be read only once
+        lines = list(lines)
     if not (top := list(islice(filter(str.strip, lines), 1000))):
         return iter([Records([], name, "empty file")])
     if fasta.is_fasta(suffix, top):

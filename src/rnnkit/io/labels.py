@@ -22,10 +22,10 @@ _VECTOR = re.compile(r"[01](( [01])+|([,;][01]){2,})")
 
 def class_labels(records: Records, options: ReadOptions) -> list[tuple[str, ...] | None]:
     """Return each record's labels, or None where it has none, and set the data set's `labels` and `label_type`."""
-    keys = [target if type(target := record.target) in (str, int) else _key(target) for record in records.examples]
-    firsts = dict(zip(reversed(keys), reversed(records.examples), strict=True))
-    counts = Counter(keys)
-    distinct, names = {key: firsts[key] for key in counts}, label_names(options)
+    keys = [target if type(target) in (str, int) else _key(target) for target in records.values("target")]
+    counts, first = Counter(keys), 0
+    firsts = [first := keys.index(key, first) for key in counts]  # one pass, as `counts` is in order of appearance
+    distinct, names = dict(zip(counts, records.take(firsts), strict=True)), label_names(options)
     missing = _MISSING.difference(names, options.labels) if records.table and not records.table.typed else ()
     cells = {key: _labels_in(record, options.label_separator, missing) for key, record in distinct.items()}
     vectors = [list(map(canonical, each)) for each in cells.values() if each is not None]
@@ -105,7 +105,7 @@ def _check_joined(records: Records, counts: Mapping[tuple[str, ...] | None, int]
         joined = [label for label, own in parts.items() if len(own) > 1 and (own <= known or _LIST.fullmatch(label))]
         if joined:
             advice = f"{show(joined[0])} looks like several labels; to split it, give --label-separator '{separator}'"
-            if 10 * sum(counts.get((label,), 0) for label in joined) > len(records.examples):
+            if 10 * sum(counts.get((label,), 0) for label in joined) > len(records.values("target")):
                 raise DataError(f"{records.name}: {advice}, or give an empty separator to keep it whole")
             records.notes.append(advice)
             return

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import cache
 from itertools import compress, repeat
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, cast
 
@@ -125,7 +124,7 @@ def read_labelled(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dat
     """Read classification examples: texts or media, each with one label or a list of labels."""
     records = formats.read_records(source, formats.LABELLED, options)
     labels = class_labels(records, options)
-    inputs, targets = list(map(attrgetter("input"), records.examples)), iter(labels)
+    inputs, targets = records.values("input"), iter(labels)
     if records.table and not records.table.typed and set(map(type, inputs)) == {str} and None not in labels:
         texts = list(map(str.strip, inputs, repeat(" \t")))  # decoded text is valid, so no call per row is needed
         if all(texts) and not any(map(str.isspace, texts)):

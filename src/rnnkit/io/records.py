@@ -1,18 +1,20 @@
 """Turns the rows of a table into records, which are inputs and targets that a task has yet to validate."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, count, pairwise, repeat
+from operator import attrgetter
 from types import MappingProxyType
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rnnkit.errors import DataError
-from rnnkit.io.examples import Dataset, Fields, Kind, ReadOptions, show, show_all
+from rnnkit.io.examples import Dataset, Fields, Kind, ReadOptions, collector_paused, show, show_all
 from rnnkit.io.paths import inputs_in, texts_in
 from rnnkit.io.roles import Roles, flags
 from rnnkit.io.table import Column, Table, TableSchema, TargetType, key_of
@@ -55,13 +57,48 @@ class Records(Dataset[Record]):
         notes = [*table.notes, *roles.notes]
         return cls([], table.name, name, notes, table.skipped.copy(), kind, groups=group_names(roles), table=table)
 
+    def values(self, part: Literal["input", "target"]) -> Sequence[Any]:
+        """The input or the target of every record."""
+        return list(map(attrgetter(part), self.examples))
+
+    def take(self, indices: Sequence[int]) -> list[Record]:
+        return [self.examples[index] for index in indices]
+
+
+class _RowRecords(Records):
+    """A record for each row of a table, made when `examples` is first read. A clean table needs only its columns."""
+
+    def defer(self, table: Table, cells: Mapping[str, Sequence[Any]], where: tuple[str, ...]) -> None:
+        """Replace the examples by the cells that hold each part of a record, from `input` to `extras`."""
+        self._source, self._cells, self._where = table, cells, where
+        del self.examples
+
+    @cached_property
+    def examples(self) -> list[Record]:
+        return self._made(self._source.lines, self._cells.values())
+
+    def values(self, part: Literal["input", "target"]) -> Sequence[Any]:
+        return super().values(part) if "examples" in vars(self) else self._cells[part]
+
+    def take(self, indices: Sequence[int]) -> list[Record]:
+        if "examples" in vars(self):
+            return super().take(indices)
+        lines, *cells = (map(each.__getitem__, indices) for each in (self._source.lines, *self._cells.values()))
+        return self._made(lines, cells)
+
+    def _made(self, lines: Iterable[int], cells: Iterable[Iterable[Any]]) -> list[Record]:
+        prefix = self._source.row_prefix
+        with collector_paused():
+            rows = zip([f"{prefix}{line}" for line in lines], *cells, repeat(self._where), strict=False)
+            return list(map(tuple.__new__, repeat(Record), rows))
+
 
 def row_records(table: Table, roles: Roles, schema: TableSchema, options: ReadOptions) -> Records:
     """Make a record from each row."""
     _require_fields(
         table, roles["input"] + roles["label"][:1] * (schema.target not in (TargetType.NONE, TargetType.TAGS))
     )
-    records = Records.of(table, roles)
+    records = _RowRecords.of(table, roles)
     records.kind, inputs = inputs_in(table, roles, schema, options, records.notes)
     if roles["input"][1:] or roles["feature"]:
         if records.kind != "text":
@@ -76,16 +113,15 @@ def row_records(table: Table, roles: Roles, schema: TableSchema, options: ReadOp
         targets = texts_in(table, roles["label"][0], options)
     extras = {name: roles[name][0].cells for name in schema.extras if roles[name]}
     where = [f", column {own[0]}" if own and own[0].key else "" for own in (roles["input"], roles["label"])]
-    prefix = table.row_prefix
-    parts = (
-        [f"{prefix}{line}" for line in table.lines],
-        inputs,
-        targets,
-        next((column.cells for column in roles["label of the whole"]), repeat(None)),
-        [dict(zip(extras, row, strict=True)) for row in zip(*extras.values(), strict=True)] or repeat(_NO_EXTRAS),
-        repeat(tuple(where)),
-    )
-    records.examples = list(map(tuple.__new__, repeat(Record), zip(*parts, strict=False)))
+    rows = len(table.lines)
+    cells: dict[str, Sequence[Any]] = {
+        "input": inputs,
+        "target": targets,
+        "label": next((column.cells for column in roles["label of the whole"]), [None] * rows),
+        "extras": [dict(zip(extras, row, strict=True)) for row in zip(*extras.values(), strict=True)]
+        or [_NO_EXTRAS] * rows,
+    }
+    records.defer(table, cells, tuple(where))
     for column in roles["verdict"]:
         kept = [is_missing(cell) or key_of(cell).startswith("accept") for cell in column.cells]
         records.skipped.update([f"not accepted in {column}; {flags('ignore', column)} keeps them"] * kept.count(False))
