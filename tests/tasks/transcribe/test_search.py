@@ -51,6 +51,15 @@ def test_without_pruning_every_text_gets_the_sum_over_its_paths(frames, seed, we
     found = _search(log_probs, 5000, ShallowFusion(words, weight, 0.4) if weight else None).ranked()
     total = sum(expected.values())
     assert {each.text: share for each, share in found} == pytest.approx({k: v / total for k, v in expected.items()})
+    best_path = log_probs.max(1).values.sum().item()
+    assert {each.text: math.exp(each.log_prob + best_path) for each, _ in found} == pytest.approx(dict(texts))
+
+
+def test_the_probability_of_a_committed_text_leaves_out_the_language_model():
+    fusion = ShallowFusion(WordLanguageModel({"ab": 3}, 3), 0.1, 0.4)
+    search = _search(_log_probs_of(*[{"a": 0.8, "b": 0.2}, {"": 1}] * 100), 8, fusion)
+    assert search.committed
+    assert (search.best().text, search.best().log_prob) == ("a" * 100, pytest.approx(0, abs=1e-6))  # as the best path
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -64,7 +73,7 @@ def test_a_beam_of_one_is_the_best_path(seed):
     log_probs = _random(300, seed)
     path = log_probs.argmax(1).tolist()
     starts = [at for at, symbol in enumerate(path) if symbol and (not at or path[at - 1] != symbol)]
-    assert _search(log_probs, 1).best() == (_collapsed(path), starts)
+    assert _search(log_probs, 1).best()[:2] == (_collapsed(path), starts)
 
 
 def test_paths_add_up_to_beat_the_best_one():
@@ -82,7 +91,7 @@ def test_fusion_decides_an_ambiguous_symbol_but_not_a_clear_one():
 
 
 def test_a_symbol_is_timed_where_it_is_clearest():
-    assert _search(_log_probs_of({"": 0.9, "a": 0.1}, {"": 1}, {"": 0.01, "a": 0.99}, {"b": 1}), 8).best() == (
+    assert _search(_log_probs_of({"": 0.9, "a": 0.1}, {"": 1}, {"": 0.01, "a": 0.99}, {"b": 1}), 8).best()[:2] == (
         "ab",
         [2, 3],
     )

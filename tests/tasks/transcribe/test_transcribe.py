@@ -44,7 +44,7 @@ def test_a_transcript_is_the_same_alone_in_a_batch_at_any_rate_and_after_saving(
     model.save(tmp_path / "model.rnn")
     alone = model.predict([say(LONG)])[0]
     batch = rnnkit.load(tmp_path / "model.rnn").predict([say("ab"), np.zeros(0), say(LONG), path])
-    assert batch[2] == alone
+    assert (batch[2], batch[2].confidence) == (alone, pytest.approx(alone.confidence, rel=0.01))
     assert [result.text for result in batch] == ["ab", "", LONG, LONG]
     assert model.predict([np.zeros(0)])[0].words == []
 
@@ -92,6 +92,7 @@ def test_a_stream_gets_the_transcript_of_the_whole(model, rate, size, beam):
     whole = model.predict([(samples, rate)], beam=beam)[0]
     assert len(early) > len(rest) > 0
     assert (early + rest, listener.transcript) == (whole.text, whole)
+    assert listener.transcript.confidence == pytest.approx(whole.confidence, rel=0.01)
     with pytest.raises(rnnkit.Error, match="finished"):
         listener.feed(samples)
 
@@ -105,6 +106,10 @@ def test_the_commands(model, tmp_path, capsys):
         assert capsys.readouterr().out == "bad cab\n"
     main(["listen", saved, wav, "--json"])
     assert [set(word) for word in json.loads(capsys.readouterr().out)["words"]] == [{"text", "start", "end"}] * 2
+    main(["predict", saved, wav, "-o", str(table := tmp_path / "out.jsonl")])
+    row = json.loads(table.read_text())
+    assert row["prediction"] == "bad cab"
+    assert 0 < row["confidence"] == pytest.approx(model.predict(tmp_path / "a.wav").confidence, rel=0.01)
 
 
 def test_what_cannot_be_learned_from_is_named_and_skipped(tmp_path, capsys):

@@ -51,6 +51,8 @@ class Hypothesis(NamedTuple):
     text: str
     frames: list[int]
     """For each character of `text`, the index of the CTC output frame that emitted it."""
+    log_prob: float
+    """The log probability of `text` without any language model, summed over the alignments that the beam kept."""
 
 
 class _Prefix:
@@ -94,10 +96,13 @@ class PrefixBeamSearch:
         self._beam = {empty: [1.0, 0.0]}
         self._max_factor = _clipped_exp(fusion.weight * fusion.insertion_bonus) if fusion else 1.0
         self._time = 0
+        self._log_scale = 0.0  # turns the beam's numbers into probabilities, but for the uncommitted fusion factors
         self.committed: list[str] = []
         self._committed_frames: list[int] = []
 
-    def feed(self, frames: Iterable[Frame]) -> Self:
+    def feed(self, frames: Iterable[Frame], best_log_prob: float = 0.0) -> Self:
+        """Advance by some frames. `best_log_prob` is the sum over their best symbols, to which they are relative."""
+        self._log_scale += best_log_prob
         for frame in frames:
             if len(frame) == 1 and frame[0][0] == BLANK:
                 for probs in self._beam.values():
@@ -161,6 +166,7 @@ class PrefixBeamSearch:
         totals = {prefix: p_blank + p_symbol for prefix, (p_blank, p_symbol) in new.items()}
         order = _best_first(totals)
         best = totals[order[0]]
+        self._log_scale += math.log(best)
         kept = [prefix for prefix in order[: self._width] if totals[prefix] > best * _PRUNE_RATIO]
         self._beam = {prefix: [new[prefix][0] / best, new[prefix][1] / best] for prefix in kept}
 
@@ -172,6 +178,7 @@ class PrefixBeamSearch:
         for prefix in _path(anchor):
             self.committed.append(prefix.symbol)
             self._committed_frames.append(prefix.frame)
+            self._log_scale -= math.log(prefix.factor)
         anchor.parent = None  # frees the nodes that do not descend from it
 
     def _final_probs(self) -> dict[_Prefix, float]:
@@ -184,7 +191,8 @@ class PrefixBeamSearch:
     def _hypothesis(self, prefix: _Prefix) -> Hypothesis:
         path = _path(prefix)
         text = "".join(self.committed) + "".join([each.symbol for each in path])
-        return Hypothesis(text, self._committed_frames + [each.frame for each in path])
+        log_prob = self._log_scale + math.log(sum(self._beam[prefix])) - sum(math.log(each.factor) for each in path)
+        return Hypothesis(text, self._committed_frames + [each.frame for each in path], log_prob)
 
 
 def _clipped_exp(exponent: float) -> float:

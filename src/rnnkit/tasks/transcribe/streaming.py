@@ -59,7 +59,8 @@ class StreamingTranscriber:
         self._pending_frames = frames[count:]
         if count:
             output, self._state = self._backend.step(Rows(frames[:count], np.array([count])), self._state)
-            self._search.feed(self._task.prune_symbols(top_symbols(output("log_probs")), self._decoding))
+            top = top_symbols(output("log_probs"))
+            self._search.feed(self._task.prune_symbols(top, self._decoding), sum(top["log_probs"][:, 0].tolist()))
 
     def _emit(self, symbols: str) -> str:
         """Format newly final symbols with single spaces. A trailing space is held back until the next word."""

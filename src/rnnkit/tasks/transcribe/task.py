@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise, zip_longest
 from pathlib import Path
@@ -68,6 +68,8 @@ class Transcript:
 
     text: str
     words: list[Word]
+    confidence: float = field(default=1.0, compare=False)  # its last digits depend on the batch
+    """The probability of the text by the sound alone, over the alignments that the search kept."""
 
     @classmethod
     def of(cls, hypothesis: Hypothesis, frames: int) -> Self:
@@ -79,7 +81,7 @@ class Transcript:
 
         found = re.finditer("[^ ]+", hypothesis.text)
         words = [Word(each[0], seconds(slots[each.start()]), seconds(slots[each.end() - 1] + 1)) for each in found]
-        return cls(" ".join([word.text for word in words]), words)
+        return cls(" ".join([word.text for word in words]), words, math.exp(min(hypothesis.log_prob, 0)))
 
 
 class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
@@ -185,14 +187,22 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     def decode(self, outputs: Outputs, decoding: TranscribeDecoding) -> Outputs:
         """Decode each recording's top CTC symbols by beam search, into character codes and their emission frames."""
         recordings, scorer = cut(self.prune_symbols(outputs, decoding), outputs["slots"]), self.scorer(decoding)
-        found = [self.search(decoding, scorer).feed(frames).best() for frames in recordings]
+        bests = map(sum, cut(outputs["log_probs"][:, 0].tolist(), outputs["slots"]))
+        found = [self.search(decoding, scorer).feed(*each).best() for each in zip(recordings, bests, strict=True)]
         emitted_at = Rows.of([hypothesis.frames for hypothesis in found])
         symbols = Rows.of([list(map(ord, hypothesis.text)) for hypothesis in found])
-        return {"characters": symbols.values, "heard": emitted_at.values, "lengths": emitted_at.lengths}
+        log_probs = np.array([hypothesis.log_prob for hypothesis in found], np.float32)
+        return {
+            "characters": symbols.values,
+            "heard": emitted_at.values,
+            "lengths": emitted_at.lengths,
+            "text_log_probs": log_probs,
+        }
 
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Transcript]:
         texts, emitted_at = (cut(outputs[name].tolist(), outputs["lengths"]) for name in ("characters", "heard"))
-        found = (Hypothesis("".join(map(chr, text)), slots) for text, slots in zip(texts, emitted_at, strict=True))
+        spelled = ("".join(map(chr, text)) for text in texts)
+        found = map(Hypothesis, spelled, emitted_at, outputs["text_log_probs"].tolist(), strict=True)
         return list(map(Transcript.of, found, map(len, tokenized.sequences), strict=True))
 
     def tune(self, examples: Sequence[Utterance], tokenized: Tokenized, outputs: Outputs) -> None:
@@ -232,7 +242,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         return StreamingTranscriber(self, backend, decoding)
 
     def cells(self, input: Any, result: Transcript) -> dict[str, Any]:
-        return {"prediction": result.text}
+        return {"prediction": result.text, "confidence": result.confidence}
 
     def printed(self, result: Transcript) -> list[str]:
         return [result.text]
