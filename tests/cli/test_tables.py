@@ -151,3 +151,15 @@ def test_each_row_of_a_series_gets_its_own_tag(monkeypatch):
     frame.to_csv("in.csv", index=False)
     main(["predict", "m.rnn", "in.csv", "-o", "out.csv"])
     assert pd.read_csv("out.csv")["prediction"].tolist() == frame["label"].tolist()
+
+
+@pytest.mark.parametrize("task", ["classify", "lm"])
+def test_input_in_another_script_is_pointed_out(task, capsys):
+    texts = ["a good film to see", "the bad film is long"] * 4
+    data = texts if task == "lm" else [(text, text[0]) for text in texts]
+    rnnkit.train(task, data, epochs=1, **SMALL).save("model.rnn")
+    for text, is_unknown in ("these films are good and long", False), ("очень хороший и длинный фильм", True):
+        Path("in.txt").write_text(f"{text}\n\n", encoding="utf-8")
+        main(["predict", "model.rnn", "in.txt"])
+        out, err = capsys.readouterr()
+        assert (out.count("\n"), "does not know 100% of the letters" in err, bool(err)) == (2, is_unknown, is_unknown)

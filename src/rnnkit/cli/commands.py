@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -23,6 +23,9 @@ from rnnkit.cli.flags import (
 )
 from rnnkit.cli.vectors import write_vectors
 from rnnkit.tasks import TASKS
+
+if TYPE_CHECKING:
+    from rnnkit.tasks.base import AnyTask
 
 
 def train(
@@ -92,7 +95,7 @@ def predict(
     from rnnkit.storage.outputs import FileKind, atomic_writer, check_output
 
     options, loaded = given(decoding), rnnkit.load(model)
-    chunks = loaded.task.read_inputs(files, loaded.read_options(**given(reading)))
+    chunks = _noting_letters(loaded.task, loaded.task.read_inputs(files, loaded.read_options(**given(reading))))
     decoding_options = task_options(type(loaded.task), "decoding_class", options)  # loads any named model once
     line: Callable[[Any], str] = (
         as_json if json else top_line if "top" in options else partial(result_line, loaded.task)
@@ -126,6 +129,17 @@ def predict(
                 if number == 0:  # refuse early, before the remaining predictions
                     check_output(output, kind, content)
                 file.write(content)
+
+
+def _noting_letters(task: AnyTask, chunks: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    """Yield the chunks of inputs, and say so if the model does not know the letters of the first."""
+    from rnnkit.io.messages import say
+    from rnnkit.tasks.letters import unknown_letters_note
+
+    for number, inputs in enumerate(chunks):
+        if not number and (note := unknown_letters_note(task, inputs)):
+            say(note)
+        yield inputs
 
 
 def info(model: str, /) -> None:
