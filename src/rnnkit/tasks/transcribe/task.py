@@ -242,7 +242,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         return StreamingTranscriber(self, backend, decoding)
 
     def cells(self, input: Any, result: Transcript) -> dict[str, Any]:
-        return {"prediction": result.text, "confidence": result.confidence}
+        return {"prediction": result.text, "confidence": float(f"{result.confidence:.4g}")}
 
     def printed(self, result: Transcript) -> list[str]:
         return [result.text]
