@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rnnkit.errors import DataError
 from rnnkit.io.examples import ReadOptions, show, show_all
+from rnnkit.io.files import Lines, file_text
 from rnnkit.io.header import TOP_ROWS, Rows, count_names, filled, find_header
 from rnnkit.io.table import Table, TableSchema, TargetType, column_number
 from rnnkit.io.values import cell_text
@@ -135,6 +136,8 @@ def _is_quoted(lines: Iterable[str], delimiter: str) -> bool:
     first = next(filter(str.strip, lines), "")
     if delimiter != "\t" or ("\t" in first and all(map(_QUOTED.fullmatch, first.split("\t")))):  # as R writes it
         return True
+    if isinstance(lines, Lines) and not any('"' in text for text in file_text(lines.path, lines.encoding)):
+        return False  # found without splitting the file into lines
     escapes, before = False, first
     for line in (rest := iter(lines)):  # spreadsheets quote each field that holds a quote, a tab or a line break
         for cell in line.split("\t") if '"' in line else ():
