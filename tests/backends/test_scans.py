@@ -125,7 +125,7 @@ def _over_time(step, state=lambda x: x[0], context=lambda x: None):
     ("function", "reason"),
     [
         (_over_time(lambda x, h: (h, h + torch.randn_like(x))), "random numbers"),
-        (_over_time(lambda x, h: (h, x.sort().values)), r"uses sort \(.*test_scans.py, line"),
+        (_over_time(lambda x, h: (h, x.topk(1).values)), r"uses topk \(.*test_scans.py, line"),
         (_over_time(lambda x, h: (h, h), lambda x: torch.zeros(2, 4, dtype=torch.complex64)), "real and imaginary"),
         (_over_time(lambda x, h: (torch.complex(x, h), h)), "real and imaginary"),
         (_over_time(lambda x, h: (x, h), lambda x: x.transpose(0, 1)), "a state that has a free axis"),

@@ -21,6 +21,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from rnnkit.cells import Cell, Elman
+from rnnkit.compiler import trace
 from rnnkit.nn import NotCompiledWarning, Recurrent, bytecode
 
 falls_back = pytest.mark.filterwarnings("ignore::rnnkit.nn.NotCompiledWarning")
@@ -207,6 +208,7 @@ class Interleaved(TorchFunctionMode):
 
 def run_beside_a_thread(layer, work):
     """The results of all calls of `work`."""
+    trace._last.cache_clear()  # a step that only repeats an earlier trace computes no tanh
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()
         with Interleaved(pool, work) as mode:

@@ -22,7 +22,7 @@ class Logits(Cell):
 
 class Sorting(Logits):
     def forward(self, x, state):
-        return (self.output(x) + state).sort(-1).values.tanh()
+        return (self.output(x) + state).topk(state.shape[1]).values.tanh()
 
 
 def probabilities(logits, choice):

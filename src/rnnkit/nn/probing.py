@@ -82,7 +82,7 @@ def verify_trace(step: OwnedStep, traced: Trace, like: Tensor, batch: int | None
             if each.is_floating_point() or each.is_complex()
         ]
         flat = flattened((each for some in function(*arguments) for each in some), 1, like.dtype)
-        if not (varying := [each for each in flat if each.requires_grad]):
+        if not (varying := [each for each in flat if each.requires_grad and torch.is_grad_enabled()]):
             return flat
         weights = [torch.linspace(1, 2, each.numel()).to(each).view_as(each) for each in varying]
         return [
