@@ -74,7 +74,7 @@ class _RowRecords(Records):
         del self.examples
 
     @cached_property
-    def examples(self) -> list[Record]:
+    def examples(self) -> list[Record]:  # type: ignore[override]  # a cached property can be assigned
         return self._made(self._source.lines, self._cells.values())
 
     def values(self, part: Literal["input", "target"]) -> Sequence[Any]:

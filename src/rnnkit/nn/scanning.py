@@ -154,7 +154,7 @@ def _run(
         )
         if traces:
             flat, (final,) = running.run(traces, [direction], layout, leading, precision)
-            outputs = unflattened(flat, traces[0].outputs, traces[0].signature.length)
+            outputs: Tensors = unflattened(flat, traces[0].outputs, traces[0].signature.length)
             try:  # integers may have outgrown float32 on the way
                 running.require_exact([each for each in (*outputs, *final) if each.dtype is torch.int64])
             except UnsupportedError as error:
