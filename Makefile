@@ -18,7 +18,7 @@ test: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy $(MYPY_FLAGS)
 	$(BIN)/lint-imports --no-logo
 
 pytest: .venv/installed-dev

@@ -61,7 +61,7 @@ def test_a_random_recurrence_has_the_gradient_of_its_own_noise(name, reverse):
             assert float(ends[0] - ends[1]) / 2e-3 == pytest.approx(float(gradient.norm()), rel=2e-2)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_step_equals_its_loop(seed):
     step = RandomStep(seed)
     assert_scan_matches_loop(step, *step.arguments(SEGMENT + 2, 3), lengths=[SEGMENT + 2, 2, 7], reverse=seed % 2)

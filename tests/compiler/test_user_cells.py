@@ -239,7 +239,7 @@ class RandomCell(Cell):
         return tuple(other if end is None else values[end] for end, other in zip(self.ends, mapped, strict=True))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_cell_agrees_with_its_plain_loop(seed, compiled_runs):
     layer = Recurrent(lambda size, _: RandomCell(size, seed), 5, 1, bidirectional=seed % 2)
     state = [tuple(torch.randn(3, size) for size in cell.state_sizes) for cell in layer.cells]

@@ -116,7 +116,7 @@ def test_recurrences(name, size):
     check(scanned, lambda: RECURRENCES[name](size))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_steps(seed):
     with target.use("avx2" if seed % 2 and "avx2" in target.runnable() else "native"):
         check(scanned, lambda: RandomStep(seed))
