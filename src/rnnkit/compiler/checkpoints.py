@@ -50,9 +50,14 @@ def _all_sources(roots: Iterable[Node]) -> list[Node]:
     return list(dict.fromkeys(map(_source, walk(roots))))
 
 
+def _large(roots: Iterable[Node], limit: int) -> set[Node]:
+    """Return the large values that are computed on the way to `roots`."""
+    return {each for each in _all_sources(roots) if each.size > limit and each.args}
+
+
 def replay_needs(graph: Graph, values: Sequence[Node], limit: int) -> tuple[list[Node], list[Node]]:
     """Return the large old states that must be replayed to compute `values`, and the small values that this reads."""
-    large = {each for each in _all_sources([*values, *graph.states]) if each.size > limit and each.args}
+    large = _large([*values, *graph.states], limit)
     states: list[Node] = []
     while True:
         found = _frontier([*values, *(graph.states[each.attr] for each in states)], large)
@@ -65,7 +70,7 @@ def replay_needs(graph: Graph, values: Sequence[Node], limit: int) -> tuple[list
 def history(graph: Graph, used: Sequence[Node], limit: int) -> list[Node]:
     """Choose the large values that the backward pass takes from a replay: states, and what is costly on their way."""
     states = replay_needs(graph, used, limit)[0]
-    large = {each for each in _all_sources([*used, *graph.states]) if each.size > limit and each.args}
+    large = _large([*used, *graph.states], limit)
     on_the_way = _inside((graph.states[each.attr] for each in states), large)
     costly = [each for each in _inside(used, large) if each.is_elementwise and not PRIMITIVES[each.op].cheap]
     return [*states, *(each for each in costly if each in on_the_way)]
@@ -80,11 +85,9 @@ def forward_values(roots: Sequence[Node]) -> list[Node]:
 def worth_saving(used: Sequence[Node], required: Sequence[Node], limit: int) -> list[Node]:
     """Choose few small values to save, `required` among them, from which the values `used` are cheap to recompute."""
     order = _all_sources(used)
-    large = {each for each in order if each.size > limit and each.args}
-    sparing = any(
-        each.op == "state" and each.size > limit for each in order
-    )  # beside a large state, formulas cost little
-    wanted = set(_frontier(used, large))
+    # Beside the work on a large state, any formula on small values is cheap to recompute.
+    sparing = any(each.op == "state" and each.size > limit for each in order)
+    wanted = set(_frontier(used, _large(used, limit)))
     saved = dict.fromkeys(required)
     at_hand = {*required, *(piece for each in required for _, piece in segments(each))}
 

@@ -124,8 +124,7 @@ def indices_in(inner: Geometry, outer: Geometry) -> list[list[int]] | None:
         return None
     origin, *steps = indices
     for axis, size in enumerate(outer.shape):
-        reaches = [step[axis] * (count - 1) for step, count in zip(steps, inner.shape, strict=True)]
-        low, high = (origin[axis] + sum(bound(each, 0) for each in reaches) for bound in (min, max))
+        low, high = _span(Geometry(inner.shape, tuple(step[axis] for step in steps), origin[axis]))
         if low < 0 or high >= size:
             return None
     return indices
@@ -141,6 +140,7 @@ def moved(inner: Geometry, source: Geometry, target: Geometry) -> Geometry | Non
 
 
 def _span(geometry: Geometry) -> tuple[int, int]:
+    """Return the lowest and the highest position that a geometry reaches."""
     reaches = [stride * (size - 1) for size, stride in zip(geometry.shape, geometry.strides, strict=True)]
     low, high = (geometry.offset + sum(bound(each, 0) for each in reaches) for bound in (min, max))
     return low, high

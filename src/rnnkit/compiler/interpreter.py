@@ -132,8 +132,9 @@ class Interpreter:
         if not torch.is_grad_enabled():
             return value
         incoming, rules = leaf("cotangent", each.attr, each.size), each.args[1 + len(inputs) :]
-        self.compute(found for found in walk(rules, dependencies) if "cotangent" not in found.sources)
-        known = {key: tensor for key, tensor in self.values.items() if key in set(walk(rules, dependencies))}
+        read = walk(rules, dependencies)
+        self.compute(found for found in read if "cotangent" not in found.sources)
+        known = {found: self.values[found] for found in read if found in self.values}
         like, length, shapes = self._like, self._length, list(map(self._shape, rules))
 
         def rule(gradient: Tensor) -> Tensors:

@@ -75,13 +75,9 @@ def _trace(
     step: OwnedStep, signature: Signature, batch: int | None, like: Tensor, with_gates: bool, symbolic: bool = False
 ) -> Trace:
     code = getattr(step.owner.forward, "__code__", None) if with_gates else None
-    identity = (
-        None
-        if symbolic
-        else (_kind(step), id(step.owner), step.owner.training)
-        if isinstance(step.owner, Module)
-        else _kind(step)
-    )
+    identity = None if symbolic else _kind(step)
+    if identity and isinstance(step.owner, Module):
+        identity = identity, id(step.owner), step.owner.training
     return with_changing_constants_as_operands(trace(step, signature, batch, like, code, symbolic, identity), like)
 
 
