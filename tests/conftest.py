@@ -47,8 +47,8 @@ def compiled_runs(monkeypatch):
     """Lists "forward" and "backward" as compiled passes run."""
     runs = []
     for name in ("forward", "backward"):
-        real = getattr(engine, f"_{name}")
-        monkeypatch.setattr(engine, f"_{name}", lambda *args, name=name, real=real: (runs.append(name), real(*args))[1])
+        real = getattr(engine, name)
+        monkeypatch.setattr(engine, name, lambda *args, name=name, real=real: (runs.append(name), real(*args))[1])
     return runs
 
 

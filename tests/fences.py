@@ -61,7 +61,7 @@ def _everywhere(patch, real, replacement):
 
 
 def _forget_addresses():
-    for cached in memory.allocator, engine._plan, passes.forward, passes.backward, layout.rectangular:
+    for cached in memory.allocator, engine.plan_of, passes.forward, passes.backward, layout.rectangular:
         cached.cache_clear()
     vars(memory._workspace).clear()
 

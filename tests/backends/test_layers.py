@@ -146,12 +146,12 @@ def test_int8_is_smaller_and_close(cell, tmp_path):
 
 
 def test_what_cannot_be_exported_is_named(tmp_path):
-    class Sorting(Leaky):
+    class Rising(Leaky):
         def forward(self, x, h):
-            return super().forward(x, h).topk(h.shape[1]).values
+            return super().forward(x, h).cummax(1).values
 
-    with pytest.raises(rnnkit.OptionError, match="Sorting cannot be exported, because it uses topk"):
-        rnnkit.export_layer(rnnkit.nn.Recurrent(Sorting, 3, 5), tmp_path / "layer.onnx")
+    with pytest.raises(rnnkit.OptionError, match="Rising cannot be exported, because it uses cummax"):
+        rnnkit.export_layer(rnnkit.nn.Recurrent(Rising, 3, 5), tmp_path / "layer.onnx")
     with pytest.raises(rnnkit.OptionError, match=r"not a LSTM; rnnkit\.accelerate"):
         rnnkit.export_layer(torch.nn.LSTM(3, 5), tmp_path / "layer.onnx")
     assert not list(tmp_path.iterdir())

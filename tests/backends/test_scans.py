@@ -86,6 +86,19 @@ def test_a_function_with_a_context_whose_length_is_free_or_fixed(axes, check):
     check(Module(attending, nn.Linear(8, 1)), inputs, {"x": ("batch", "time"), "memory": axes})
 
 
+def test_a_state_as_long_as_a_fixed_context_and_a_matrix_of_factors(check):
+    def step(x, covered, context):
+        memory, nothing = context
+        scores = memory @ (torch.eye(4) - x[:, :, None] * x[:, None]) @ torch.diag_embed(x)
+        return (x if nothing is None else -x), covered + (scores.sum(2) - covered).softmax(1)
+
+    def run(_, x, memory):
+        return rnnkit.scan(step, x, memory[..., 0], (memory, None), batch_first=True)
+
+    inputs = {"x": torch.randn(3, 5, 4), "memory": torch.randn(3, 6, 4)}
+    check(Module(run, None), inputs, {"x": ("batch", "time"), "memory": ("batch",)})
+
+
 def test_a_torch_cell_on_ragged_input_and_a_step_without_a_state(check):
     def run(cell, data, lengths):
         zeros = data.new_zeros(lengths.shape[0], 3)
@@ -125,7 +138,7 @@ def _over_time(step, state=lambda x: x[0], context=lambda x: None):
     ("function", "reason"),
     [
         (_over_time(lambda x, h: (h, h + torch.randn_like(x))), "random numbers"),
-        (_over_time(lambda x, h: (h, x.topk(1).values)), r"uses topk \(.*test_scans.py, line"),
+        (_over_time(lambda x, h: (h, x.cummax(1).values)), r"uses cummax \(.*test_scans.py, line"),
         (_over_time(lambda x, h: (h, h), lambda x: torch.zeros(2, 4, dtype=torch.complex64)), "real and imaginary"),
         (_over_time(lambda x, h: (torch.complex(x, h), h)), "real and imaginary"),
         (_over_time(lambda x, h: (x, h), lambda x: x.transpose(0, 1)), "a state that has a free axis"),

@@ -11,6 +11,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import rnnkit
+from rnnkit.compiler.graph import walk
+from rnnkit.compiler.signature import Signature, Spec
+from rnnkit.compiler.trace import trace
 
 
 class Applied(nn.Module):
@@ -36,6 +39,19 @@ def assigned(s, a, m):
     clipped = a.clone()
     clipped[a > 1] = 0.5
     return result, clipped
+
+
+def structured_matrices(s, a, m):
+    u, v, eye = a[:, :4, None], a[:, None, 4:8], torch.eye(4)
+    diagonal = torch.diag_embed(a[:, 8:])
+    return (
+        m @ (eye - 0.5 * u @ v / (1 + v * v)),
+        (eye - u * v) @ diagonal @ m.mT,
+        -(diagonal * v + u - v) @ u,
+        m @ (diagonal @ diagonal + u),
+        m @ (diagonal.flip(1) + eye.flip(1) * v) + m @ (u / (u + v).exp()),  # these have no structure to use
+        torch.einsum("bij,bik->bkj", diagonal[:, :3], m),
+    )
 
 
 def complex_numbers(s, a, m):
@@ -87,9 +103,10 @@ OPERATIONS = {
     "pieces of a product": lambda s, a, m: F.linear(torch.cat([m, a[:, None, :8].expand(-1, 3, -1)], 2).tanh(), s.matrix),
     "running products": lambda s, a, m: (m.prod(1), a.relu().prod(1, True), a.cumprod(1), m.relu().cumprod(1), *torch.var_mean(m, 2), (a.tanh() / 2).asin(), torch.rsub(a.sin().mul(0.9).acos(), 2)),
     "computed indices": computed_indices,
-    "sorting": lambda s, a, m: (*a.relu().sort(stable=True), *torch.sort(m, 1, True), torch.where(a > 1, math.nan, a).argsort(stable=True, descending=True)),
+    "sorting": lambda s, a, m: (*a.relu().sort(stable=True), *torch.sort(m, 1, True), *m.topk(2), *a.topk(1, 1, False), (a > 0).int() * 3, torch.where(a > 1, math.nan, a).argsort(stable=True, descending=True)),
     "convolutions": lambda s, a, m: (F.conv1d(m, s.blocks.transpose(0, 1), s.vector[:4], padding=2), F.conv1d(a.view(len(a), 2, 6), s.matrix[:4, None, :2], None, 2, 1, 3, 2), a.unfold(1, 3, 2)),
     "losses": lambda s, a, m: (F.mse_loss(a, a.flip(1), reduction="none"), F.l1_loss(a, a.flip(1), reduction="none"), F.binary_cross_entropy_with_logits(a, a.sigmoid().flip(1), reduction="none"), F.cross_entropy(m, m.argmin(1), ignore_index=1, reduction="none")),
+    "structured matrices": structured_matrices,
     "complex numbers": complex_numbers,
 }
 # fmt: on
@@ -108,6 +125,22 @@ def test_an_index_out_of_range_gives_nan():
 
     for found in rnnkit.scan(step, torch.tensor([[[-1], [0], [2], [3]]]), torch.ones(4, 3), strict=True)[0]:
         assert found[0, :, 0].isnan().tolist() == [True, False, False, True]
+
+
+def test_diagonals_and_outer_products_are_never_multiplied_out():
+    eye = torch.eye(8)
+
+    def step(inputs, contexts, states):
+        (k,), (s,) = inputs, states
+        return [k], [torch.diag_embed(k) @ s @ (eye - k[:, :, None] @ k[:, None])]
+
+    def largest():
+        graph = trace(step, Signature((Spec((8,)),), (), (Spec((8, 8)),)), identity=step).graph
+        return max(each.size for each in walk(graph.results))
+
+    assert largest() == 8**2
+    eye[0, 1] = 1  # the earlier trace no longer holds
+    assert largest() == 8**3
 
 
 def test_nan_and_infinity_come_out_as_in_pytorch():
@@ -263,6 +296,40 @@ def test_operations_along_a_free_axis(function, is_free, monkeypatch):
         assert_scan_matches_loop(step, torch.randn(3, 2, 8), torch.randn(2, 8), torch.randn(2, length, 8))
         if is_free:
             monkeypatch.setattr(rnnkit.kernels.jit, "load", None)
+
+
+class Covering(nn.Module):
+    """Two of its states are as long as the memory."""
+
+    def __init__(self):
+        super().__init__()
+        self.query, self.coverage = nn.Linear(8, 8), nn.Linear(1, 8)
+
+    def forward(self, x, state, memory):
+        h, weights, covered = state
+        scores = (memory + self.query(h)[:, None] + self.coverage(covered[..., None])).tanh().sum(2)
+        weights = (scores + weights).softmax(1)
+        return weights, (torch.tanh(x + (weights[:, None] @ memory)[:, 0]), weights, covered + weights)
+
+
+def test_a_state_may_have_the_free_length(monkeypatch):
+    step = Covering()
+    for length in 5, 37, 1:
+        state, memory = (torch.randn(3, 8), *torch.rand(2, 3, length)), torch.randn(3, length, 8)
+        assert_scan_matches_loop(step, torch.randn(35, 3, 8), state, memory, lengths=[35, 0, 4], reverse=length > 5)
+        monkeypatch.setattr(rnnkit.kernels.jit, "load", None)
+
+
+def test_a_step_that_is_compiled_for_each_length_says_so():
+    def run(length):
+        rnnkit.scan(lambda x, h, memory: (h, memory[:, -1, 1:]), x, x[0], torch.ones(1, length, 2), strict=True)
+
+    x = torch.ones(1, 1, 1)
+    for length in 3, 4, 5, 3:
+        run(length)
+    with pytest.warns(UserWarning, match="compiled again for each length") as caught:
+        run(6)
+    assert caught[0].filename == __file__
 
 
 def test_second_derivatives_of_a_layer_norm():

@@ -2,12 +2,19 @@
 
 import pytest
 import torch
-from oracles import assert_agree, assert_scan_matches_loop, floats, results_and_gradients, scan_by_hand
+from oracles import (
+    assert_agree,
+    assert_matches_plain_loop,
+    assert_scan_matches_loop,
+    floats,
+    results_and_gradients,
+    scan_by_hand,
+)
 from random_steps import RandomStep
 
 import rnnkit
 from benchmarks.recurrences.catalogue import RECURRENCES
-from rnnkit.compiler import schedule, tiling
+from rnnkit.compiler import schedule, spans, tiling
 from rnnkit.compiler.checkpoints import SEGMENT
 from rnnkit.kernels import jit
 
@@ -87,6 +94,30 @@ def test_a_matrix_state_is_not_kept_for_the_backward_pass(name):
         rnnkit.scan(step, *arguments[:1], torch.utils._pytree.tree_map(torch.Tensor.requires_grad_, arguments[1]))
     kept = max(each.nbytes for each in saved if each.untyped_storage().data_ptr() not in given)
     assert kept < 10 * SEGMENT * sum(each.nbytes for each in floats(arguments[1])) / 7
+
+
+@pytest.fixture
+def short_spans(monkeypatch, compiled_runs):
+    monkeypatch.setattr(spans, "LONG", 20)
+    monkeypatch.setattr(spans, "SPAN", 16)
+    return compiled_runs
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("name", ["Mamba", "DeltaNet"])
+def test_long_sequences_are_trained_in_spans(name, reverse, short_spans):
+    assert_scan_matches_loop(*made(name, max(LENGTHS) + 1, len(LENGTHS), 48), lengths=LENGTHS, reverse=reverse)
+    assert short_spans == ["backward"] * 3
+
+
+def test_spans_of_a_layer_in_both_directions_and_their_second_derivative(short_spans):
+    def second(layer, x):
+        return torch.autograd.grad(layer(x)[0].square().sum(), x, create_graph=True)
+
+    layer, x = rnnkit.nn.Recurrent("mamba", 3, 8, bidirectional=True, batch_first=True), torch.randn(2, 21, 3)
+    assert_matches_plain_loop(layer, x, lengths=[9, 21])
+    assert short_spans == ["backward"] * 4
+    assert_matches_plain_loop(layer, x, call=second)
 
 
 def test_the_length_of_a_memory_changes_without_compiling(monkeypatch):

@@ -125,7 +125,7 @@ def accumulates(cell, a, b):
 
 def swallows_errors(cell, a, b):
     with suppress(Exception):
-        return a + cell.level * b.topk(SIZE)[0]
+        return a + cell.level * b.cummax(1)[0]
     return a
 
 

@@ -109,7 +109,7 @@ def test_spelling_is_compiled(name, compiled_runs):
 
 
 NOT_COMPILED = [
-    ("topk", lambda c, a, b: torch.topk(a, SIZE)[0]),
+    ("cummax", lambda c, a, b: torch.cummax(a, 1)[0]),
     ("linalg_solve", lambda c, a, b: torch.linalg.solve(c.matrix + 3 * torch.eye(SIZE), a.T).T),
     ("batch dimension", lambda c, a, b: a - b.mean(0, keepdim=True)),
     ("batch size", lambda c, a, b: a / a.size(0)),

@@ -146,7 +146,7 @@ def test_recording_gives_each_steps_states_and_gates(compiled_runs):
 def test_directions_that_differ_run_apart():
     makers = iter([rnnkit.cells.GRU, rnnkit.cells.LSTM])
     layer, x = Recurrent(lambda *sizes: next(makers)(*sizes), 3, 5, bidirectional=True), torch.randn(4, 2, 3)
-    with pytest.warns(NotCompiledWarning, match="directions differ"):
+    with pytest.warns(NotCompiledWarning, match="its two directions"):
         assert_matches_plain_loop(layer, x)
     assert_agree(layer.freeze()(x), layer(x))
 

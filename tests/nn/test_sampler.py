@@ -20,9 +20,9 @@ class Logits(Cell):
         return 12 * self.output(x)
 
 
-class Sorting(Logits):
+class Uncompilable(Logits):
     def forward(self, x, state):
-        return (self.output(x) + state).topk(state.shape[1]).values.tanh()
+        return (self.output(x) + state).cummax(1).values.tanh()
 
 
 def probabilities(logits, choice):
@@ -86,7 +86,7 @@ def test_wide_layers_share_their_steps_among_threads(rows):
 
 def test_a_cell_that_is_not_compiled():
     with pytest.warns(NotCompiledWarning):
-        assert_matches_a_plain_loop(Sorting, SamplingRule(2.0, end=0))
+        assert_matches_a_plain_loop(Uncompilable, SamplingRule(2.0, end=0))
 
 
 def test_each_call_starts_afresh():

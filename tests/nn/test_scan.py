@@ -102,6 +102,54 @@ def test_a_count_that_outgrows_float32_stays_exact():
     assert count.item() == 2**24 + 6
 
 
+class Congruential(rnnkit.Cell):
+    """Its integers are small but for one product on the way."""
+
+    def __init__(self, input_size, hidden_size):
+        super().__init__(state_sizes=(hidden_size,))
+
+    def forward(self, x, h):
+        return (((x > 0).cumsum(1) * 5001 + 2) * 1001 % 7).float()
+
+
+def test_a_large_integer_on_the_way_stays_exact_in_a_layer():
+    layer, x = rnnkit.nn.Recurrent(Congruential, 3, 3), torch.ones(1, 1, 3)
+    assert_agree(layer(x)[0][0], layer.cells[0](x[0], None))
+    layer, x = rnnkit.nn.Recurrent(Congruential, 6, 6), torch.ones(1, 1, 6)
+    for run in layer, layer.freeze():
+        with pytest.warns(NotCompiledWarning):
+            assert run(x)[0][0].equal(layer.cells[0](x[0], None))
+
+
+def test_a_class_out_of_range_raises_as_in_pytorch():
+    def run(*classes):
+        return rnnkit.scan(lambda x, _: (nn.functional.one_hot(x, 3) > 0, None), torch.tensor([classes]), None)[0]
+
+    assert run(2, 0).tolist() == [[[False, False, True], [True, False, False]]]
+    for wrong in 3, -1:
+        with pytest.raises(RuntimeError, match="Class values must be"):
+            run(0, wrong)
+
+
+def test_a_step_is_checked_even_if_another_gave_the_same_graph():
+    def run(function):
+        return rnnkit.scan(lambda x, _: (function(x), None), torch.ones(2, 2, 2), None)[0]
+
+    assert run(lambda x: x * 3).eq(3).all()
+    with pytest.warns(NotCompiledWarning, match="tracing cannot see"):
+        assert run(lambda x: x * (2 if type(x.shape[0]) is int else 3)).eq(2).all()
+
+
+def test_a_context_or_a_state_may_hold_none():
+    def step(x, state, context):
+        return (x if context["mask"] is None else -x), (state[0] + context["rate"], None)
+
+    x, h = torch.randn(5, 3, 2), torch.randn(3, 2)
+    output, state = rnnkit.scan(step, x, (h, None), {"mask": None, "rate": h}, strict=True)
+    assert_agree((output, state), (x, 6 * h))
+    assert state[1] is None
+
+
 def test_a_function_with_a_side_effect_or_a_hooked_module_runs_at_every_step():
     layer, seen, x = nn.Linear(2, 2), [], torch.randn(5, 3, 2)
     with pytest.warns(NotCompiledWarning, match="a change to"):

@@ -12,9 +12,11 @@ from rnnkit.compiler.graph import leaf
 from rnnkit.compiler.purity import storages
 from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.rules.complex_numbers import as_complex
+from rnnkit.compiler.rules.factoring import identity
 from rnnkit.compiler.rules.values import Complex, Mask, Traced, where
 from rnnkit.compiler.signature import Spec
 from rnnkit.compiler.sizes import Extent, Size
+from rnnkit.kernels.calls import can_use_kernel
 
 Symbol = Traced | Complex
 
@@ -33,6 +35,14 @@ def as_operands(parameters: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor
     """Convert the tensors that a step reads to real ones, in `dtype` wherever PyTorch would promote them to it."""
     real = (part for each in parameters for part in ((each.real, each.imag) if each.is_complex() else (each,)))
     return [each.resolve_neg() if each.is_floating_point() and each.dim() else each.to(dtype) for each in real]
+
+
+def is_identity(tensor: Tensor) -> bool:
+    """Tell whether a tensor is a constant identity matrix, such as `torch.eye` gives."""
+    size = tensor.shape[-1] if tensor.ndim > 1 and not tensor.requires_grad else 0
+    if size < 2 or tensor.shape[-2] != size or tensor.numel() != size * size or not can_use_kernel(tensor):
+        return False
+    return bool(tensor.diagonal(0, -2, -1).eq(1).all() and tensor.count_nonzero() == size)
 
 
 class Bindings:
@@ -137,18 +147,23 @@ class Bindings:
             self._parameters[id(tensor)] = tensor, Complex(*leaves) if tensor.is_complex() else leaves[0]
         return self._parameters[id(tensor)][1]
 
-    def term(self, value: Any, indexes: bool = False) -> Any:
-        """Convert a PyTorch call's argument to what a rule takes. With `indexes`, constant index tensors are read."""
+    def term(self, value: Any, indexes: bool = False, identities: bool = False) -> Any:
+        """Convert a PyTorch call's argument to what a rule takes.
+
+        With `indexes`, constant index tensors are read. With `identities`, so are identity matrices.
+        """
         if isinstance(value, Tensor):
             if indexes and value not in self and value.dtype is torch.int64 and value.dim() <= 1:
                 return self.term(value.tolist())
+            if identities and value not in self and is_identity(value):
+                return identity(value.shape[-1]).reshaped(value.shape, None)
             symbol = self[value] if value in self else self._parameter(value)
             if isinstance(symbol, Complex):
                 return symbol
             kind = Mask if value.dtype is torch.bool or (indexes and value.dtype is torch.uint8) else Traced
             return symbol if type(symbol) is kind else kind(symbol.node, symbol.shape, symbol.batch)
         if isinstance(value, (list, tuple)):
-            return tuple(self.term(each, indexes) for each in value)
+            return tuple(self.term(each, indexes, identities) for each in value)
         if type(value) is slice:
             return slice(*self.term((value.start, value.stop, value.step)))
         return value.extent if isinstance(value, Size) else value

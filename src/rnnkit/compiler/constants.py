@@ -43,4 +43,5 @@ def with_changing_constants_as_operands(traced: Trace, like: Tensor) -> Trace:
         operands=(*graph.operands, *[1] * len(values))
     )
     gates = {name: replace(gate, node=rewritten([gate.node], leaves)[0]) for name, gate in traced.gates.items()}
-    return traced._replace(graph=graph, operands=[*traced.operands, *values], gates=gates)
+    integers = tuple(rewritten(traced.integers, leaves))
+    return traced._replace(graph=graph, operands=[*traced.operands, *values], gates=gates, integers=integers)

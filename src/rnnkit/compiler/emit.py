@@ -8,8 +8,8 @@ schedule runs over a whole chunk before the next one starts.
 from collections.abc import Iterator, Sequence
 
 from rnnkit.compiler.checkpoints import SEGMENT
-from rnnkit.compiler.geometry import is_free
-from rnnkit.compiler.loops import at_run_time, emit_cumsum, emit_loop
+from rnnkit.compiler.geometry import concrete, is_free
+from rnnkit.compiler.loops import emit_cumsum, emit_loop
 from rnnkit.compiler.stages import Cumsum, Loop, Pass, Place, Product, Schedule, Stage, Tile, places_of
 from rnnkit.compiler.workspace import chunk_capacity, own_areas, second_buffer, state_stride
 from rnnkit.kernels import summation, tiles, work_sharing
@@ -78,11 +78,15 @@ def _chunks(
         yield
 
 
-def _runs(b: Builder, size: int, tile: Tile | None, index: Operand) -> Iterator[tuple[Value, Value, int]]:
+def _runs(
+    length: Value, size: int, tile: Tile | None, index: Operand
+) -> Iterator[tuple[Operand, Operand, Value | int]]:
     """Emit a loop over the runs that make up one tile of a state. Yields the run's offset in each, and its length."""
-    period, run = tile or (size, size)
-    for number in b.range(size // period):
-        yield number * period + index * run, number * run, run
+    if tile is None:
+        yield 0, 0, concrete(size, length)
+        return
+    for number in length.builder.range(size // tile.period):
+        yield number * tile.period + index * tile.run, number * tile.run, tile.run
 
 
 class _Emitter:
@@ -100,23 +104,23 @@ class _Emitter:
         self.chunk = _Chunk(b, chunk_capacity(schedule))
         self.own: dict[tuple[str, int], tuple[Value, Value | int]] = {}  # the first row and the stride
         for key, (stride, rows, per_sequence) in own_areas(schedule).items():
-            self.own[key] = workspace, at_run_time(stride, length)
+            self.own[key] = workspace, concrete(stride, length)
             workspace += (block * per_sequence + rows) * self.own[key][1]
         self.checkpoint_rows = b.array(
             "i64", self.chunk.capacity
         )  # of each sequence of the block, for its first segment
         # Where the work is: the step's first token in the chunk, its parity, and the first of the block's sequences.
         self.token = self.odd = self.sequence = self.ahead = b.value(0)
-        self.history: dict[tuple[str, int], tuple[Value, int]] = {}
+        self.history: dict[tuple[str, int], tuple[Value, Value | int]] = {}
         self.tile: Value | None = None
 
     def state(self, number: int, parity: Value, sequence: Value) -> Value:
         """Return the address of a sequence's state in one of the two buffers that take turns."""
         first, stride = self.own["state", number]
-        return first + sequence * stride + parity * second_buffer(self.schedule, number)
+        return first + sequence * stride + parity * concrete(second_buffer(self.schedule, number), self.length)
 
     def _rows(self, place: Place) -> Rows:
-        key, offset = (place.area, place.number), at_run_time(place.offset, self.length)
+        key, offset = (place.area, place.number), concrete(place.offset, self.length)
         if place.area in ("state", "next"):
             parity = self.odd if place.area == "state" else 1 - self.odd
             return self.state(place.number, parity, self.sequence) + offset, self.own["state", place.number][1], None
@@ -184,10 +188,14 @@ class _Emitter:
         later = self.chunk.firsts[self.b.min(step + _PREFETCH_STEPS, self.chunk.steps - 1)] + self.sequence
         self.ahead = self.b.min(later, self.chunk.tokens - 1) - self.token
         sizes = [state_stride(self.schedule.sizes[number] // work.tiles) for number in work.replayed]
+        stride = concrete(sum(sizes), self.length)
         for at, number in enumerate(work.replayed):
-            first = self.own["history", 0][0] + (step + 1) * group * sum(sizes) + sum(sizes[:at])
-            self.history["history", number] = first, sum(sizes)
-            self.history["following", number] = first - group * sum(sizes), sum(sizes)
+            first = self.own["history", 0][0] + (step + 1) * group * stride + concrete(sum(sizes[:at]), self.length)
+            self.history["history", number] = first, stride
+            self.history["following", number] = first - group * stride, stride
+
+    def _tile_offset(self, work: Pass, number: int, tile: Operand) -> Operand:
+        return tile * (self.schedule.sizes[number] // work.tiles) if work.tiles > 1 else 0
 
     def _checkpoint(self, work: Pass, area: str, number: int, first: Value, stop: Value) -> None:
         """Copy a tile of a state to its checkpoint, or from there to its history, in the rows `first` to `stop`."""
@@ -195,9 +203,11 @@ class _Emitter:
         checkpoints, stride = self.arrays["checkpoints", 0]
         for row in b.range(first, stop):
             saved = checkpoints + (self.checkpoint_rows[self.sequence + row] + self.chunk.segment) * stride
-            local = self._row(Place(area, number), row) + (tile * (size // work.tiles) if area == "state" else 0)
-            for whole, part, run in _runs(b, size, work.layouts.get((area, number)), tile):
-                ends = saved + self.schedule.checkpoints[number] + whole, local + part
+            local = self._row(Place(area, number), row) + (
+                self._tile_offset(work, number, tile) if area == "state" else 0
+            )
+            for whole, part, run in _runs(self.length, size, work.layouts.get((area, number)), tile):
+                ends = saved + concrete(self.schedule.checkpoints[number], self.length) + whole, local + part
                 b.copy(*(ends if area == "state" else ends[::-1]), run)
 
     def _in_time(self, work: Pass, group: Value) -> None:
@@ -243,10 +253,10 @@ class _Emitter:
         b = self.b
         for work, number in ((each, number) for each in self.schedule.passes for number in each.states):
             (given, stride), size = self.arrays[end, number], self.schedule.sizes[number]
-            for tile in b.range(work.tiles):
-                for whole, part, run in _runs(b, size, work.layouts.get(("state", number)), tile):
+            for tile in b.range(work.tiles) if work.tiles > 1 else [0]:
+                for whole, part, run in _runs(self.length, size, work.layouts.get(("state", number)), tile):
                     outer = given + sequence * stride + whole
-                    inner = self.state(number, parity, row) + tile * (size // work.tiles) + part
+                    inner = self.state(number, parity, row) + self._tile_offset(work, number, tile) + part
                     if end == "final":
                         b.copy(outer, inner, run)
                     for present in b.either(given.given) if end == "initial" else ():

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -13,7 +12,7 @@ from rnnkit.compiler import plain
 from rnnkit.compiler.graph import Graph
 from rnnkit.compiler.interpreter import interpreted
 from rnnkit.compiler.layout import Layout
-from rnnkit.compiler.plan import Plan
+from rnnkit.compiler.plan import Plan, plan_of
 from rnnkit.compiler.training import Training
 from rnnkit.kernels.calls import as_buffer, can_use_kernel, save, saved
 from rnnkit.kernels.launch import threads
@@ -33,9 +32,6 @@ def without_autocast() -> AbstractContextManager[Any]:
     return torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext()
 
 
-_plan = lru_cache(maxsize=1024)(Plan)
-
-
 def _is_transposed(tensor: Tensor) -> bool:
     """Tell whether a 3-D tensor is contiguous only with its first two axes, time and batch, swapped."""
     if tensor.is_contiguous() or tensor.ndim != 3:
@@ -51,7 +47,7 @@ def _buffers(plan: Plan, tensors: Sequence[Tensor], contiguous: Callable[[Tensor
     return [x if stays else contiguous(x), *map(contiguous, others)]
 
 
-def _forward(
+def forward(
     plan: Plan, layout: Layout, transposed: bool, tensors: Sequence[Tensor], taping: tuple[Training, Tensor] | None
 ) -> tuple[Tensor, ...]:
     *positions, _ = tensors[0].shape
@@ -66,14 +62,16 @@ def _forward(
     return *outputs, *final
 
 
-def _backward(
+def backward(
     plan: Plan,
     layout: Layout,
     tensors: Sequence[Tensor],
     tape: Tensor,
     gradients: Sequence[Tensor | None],
     needed: tuple[bool, ...],
+    totals: Sequence[Tensor | None] = (),
 ) -> list[Tensor | None]:
+    """Run the backward kernels. `totals` has the gradients so far, from other time steps, of all but the states."""
     (program, training, buffers, slots), x = plan.backward(needed), tensors[0]
     transposed = all(each is not None and _is_transposed(each) for each in gradients[: len(plan.widths)] or [None])
     kept = len(plan.widths) if transposed else 0
@@ -86,6 +84,9 @@ def _backward(
     deltas, visited = empty(plan.directions, plan.total, training.deltas_stride), empty(2 * plan.total)
     written = []
     for position, is_input, is_set in buffers:
+        if is_input and totals and (total := totals[position]) is not None:  # each step has rows of its own
+            written.append(total)
+            continue
         result = allocator(tuple(tensors[position].shape), not position and _is_transposed(x))()
         written.append(result if is_set and not (is_input and layout.padded) else result.zero_())
     more = [visited.data_ptr()]
@@ -97,10 +98,10 @@ def _backward(
         program, layout.slots(_is_transposed(x), transposed), tensors, of_outputs, (training, tape), states, *more
     )
 
-    results: list[Tensor | None] = [None] * plan.first_state
+    results: list[Tensor | None] = [*totals] or [None] * plan.first_state
     for (position, _, _), result in zip(buffers, written, strict=True):
         earlier = results[position]
-        results[position] = result if earlier is None else earlier.add_(result)
+        results[position] = result if earlier is None or earlier is result else earlier.add_(result)
     return results + of_initial[: len(tensors) - plan.first_state]
 
 
@@ -119,6 +120,21 @@ def _in_pytorch(plan: Plan, layout: Layout, tensors: Sequence[Tensor]) -> list[T
     return [*(torch.cat(each, -1) for each in zip(*outputs, strict=True)), *final]
 
 
+def backward_in_pytorch(
+    plan: Plan, layout: Layout, tensors: Sequence[Tensor], gradients: Sequence[Tensor | None], needed: Sequence[bool]
+) -> list[Tensor | None]:
+    """Run the steps again in PyTorch and ask autograd, for a gradient that must be differentiable or batched."""
+    differentiable = torch.is_grad_enabled()
+    with torch.enable_grad(), without_autocast():
+        tensors = [each.view_as(each) for each in tensors]  # one tensor may stand in two places
+        results = zip(_in_pytorch(plan, layout, tensors), gradients, strict=True)
+        pairs = [(result, each) for result, each in results if each is not None and result.requires_grad]
+        sources = [each for each, wanted in zip(tensors, needed, strict=True) if wanted]
+        ends, seeds = [result for result, _ in pairs], [each for _, each in pairs]
+        found = iter(torch.autograd.grad(ends, sources, seeds, create_graph=differentiable, allow_unused=True))
+    return [next(found) if wanted else None for wanted in needed]
+
+
 class Scan(torch.autograd.Function):
     """The autograd function of a compiled recurrent layer. Its forward pass saves activations in one buffer."""
 
@@ -129,7 +145,7 @@ class Scan(torch.autograd.Function):
         ctx.job = job
         save(ctx, tape, *tensors)
         ctx.set_materialize_grads(False)
-        return _forward(*job, tensors, (training, tape))
+        return forward(*job, tensors, (training, tape))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -139,19 +155,10 @@ class Scan(torch.autograd.Function):
         given = [each for each in gradients if each is not None]
         if not torch.is_grad_enabled() and can_use_kernel(*given):
             contiguous = Tensor.contiguous if can_use_kernel(tape, *tensors) else as_buffer
-            return None, *_backward(
+            return None, *backward(
                 plan, layout, _buffers(plan, tensors, contiguous), contiguous(tape), gradients, needed
             )
-        # The gradient must itself be differentiable, or batched: run the step again in PyTorch and ask autograd.
-        differentiable = torch.is_grad_enabled()
-        with torch.enable_grad(), without_autocast():
-            tensors = [each.view_as(each) for each in tensors]  # one tensor may stand in two places
-            results = zip(_in_pytorch(plan, layout, tensors), gradients, strict=True)
-            pairs = [(result, each) for result, each in results if each is not None and result.requires_grad]
-            sources = [each for each, wanted in zip(tensors, needed, strict=True) if wanted]
-            ends, seeds = [result for result, _ in pairs], [each for _, each in pairs]
-            found = iter(torch.autograd.grad(ends, sources, seeds, create_graph=differentiable, allow_unused=True))
-        return None, *(next(found) if wanted else None for wanted in needed)
+        return None, *backward_in_pytorch(plan, layout, tensors, gradients, needed)
 
 
 # Scan.apply first looks for torch.func's wrappers, which `can_use_kernel` has ruled out.
@@ -178,10 +185,10 @@ def run(
     by side, and the final states. If `transposed`, the batch is padded, and the outputs have their time and batch axes
     swapped in memory. `length` is the size of the free axis. All tensors must pass `can_use_kernel`.
     """
-    plan = _plan(graph, reverse, stacked, layout.size, length, precision, host(), threads())
+    plan = plan_of(graph, reverse, stacked, length, precision, host(), threads(), layout.size)
     tensors = _buffers(plan, (x, *own, *initial), Tensor.contiguous)
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
         results = _apply((plan, layout, transposed), *tensors)
     else:
-        results = _forward(plan, layout, transposed, tensors, None)
+        results = forward(plan, layout, transposed, tensors, None)
     return results[: len(graph.outputs)], results[len(graph.outputs) :]

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rnnkit.kernels.values import Value
+
 FREE = 2**64
 
 Shape = tuple[int, ...]
@@ -23,9 +25,10 @@ def coefficients(size: int) -> tuple[int, int]:
     return size - multiple * FREE, multiple
 
 
-def concrete(size: int, length: int) -> int:
+def concrete[Length: (int, Value)](size: int, length: Length) -> Length | int:
+    """Return a size, stride or offset with the `length` of the free axis put in, which may be symbolic."""
     fixed, multiple = coefficients(size)
-    return fixed + multiple * length if multiple else fixed  # an export's length is symbolic
+    return length * multiple + fixed if multiple else fixed
 
 
 def is_free(size: int) -> bool:

@@ -136,14 +136,22 @@ _interning = Lock()
 CACHED_NODES = 8192  # bounded, since a step may use a new number on every call
 
 
+def _read(op: str, args: tuple[Node, ...]) -> tuple[Node, ...]:
+    return args[: (len(args) + 1) // 2] if op == "custom" else args
+
+
+def dependencies(each: Node) -> Sequence[Node]:
+    """Return the arguments that a node's value is computed from, which leaves out the gradients of a custom node."""
+    return _read(each.op, each.args)
+
+
 def node(op: str, args: tuple[Node, ...], shape: Shape, attr: Hashable = None) -> Node:
     """Create a graph node, or return the existing one with the same fields, so that equal expressions are shared."""
     key = op, args, shape, attr
     if found := _interned.get(key):
         return found
-    read = args[: (len(args) + 1) // 2] if op == "custom" else args  # without the rules for its gradients
     is_source = op == "custom" or (not args and op != "constant")  # a custom rule applies to each step's gradient
-    sources = frozenset([op] * is_source).union(*(arg.sources for arg in read))
+    sources = frozenset([op] * is_source).union(*(arg.sources for arg in _read(op, args)))
     order = 1, tuple(range(len(shape)))
     if isinstance(attr, Geometry):
         order = (0, order[1]) if 0 in attr.strides else (1 + (args[0].op in ("state", "carry")), attr.by_stride)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rnnkit.compiler.geometry import Geometry, concrete, contiguous
-from rnnkit.compiler.graph import Graph, Node, leaf, segments, walk
+from rnnkit.compiler.graph import Graph, Node, dependencies, leaf, segments, walk
 from rnnkit.compiler.plain import Step, Tensors
 from rnnkit.compiler.primitives import PRIMITIVES
 
@@ -27,11 +27,6 @@ class _Custom(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, *ctx.rule(gradient)
-
-
-def dependencies(each: Node) -> Sequence[Node]:
-    """Return the arguments that a node's value is computed from, which leaves out the gradients of a custom node."""
-    return each.args[: (len(each.args) + 1) // 2] if each.op == "custom" else each.args
 
 
 class Interpreter:

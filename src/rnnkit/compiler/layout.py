@@ -55,6 +55,19 @@ class Layout:
     def order(self) -> Integers:
         return self._columns()[0]
 
+    @property
+    def lengths(self) -> list[int]:
+        """The lengths of the sequences, longest first."""
+        return self._columns()[1].tolist()
+
+    def span(self, first: int, stop: int) -> Layout:
+        """Return the layout of the time steps from `first` to `stop` alone, in the same tensor."""
+        order, lengths, starts, times = self._columns()
+        lengths = (lengths - first).clip(0, stop - first)
+        span = Layout(order.tolist(), lengths.tolist(), starts.tolist(), times[first:stop].tolist())
+        span.padded = True  # the other steps' rows are not written
+        return span
+
     def steps(self) -> list[Integers]:
         """List, for each time step, the tensor rows of the sequences that have not ended, longest sequence first."""
         _, lengths, starts, times = self._columns()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from rnnkit.compiler.geometry import Geometry, coalesced, coefficients, concrete, is_free
+from rnnkit.compiler.geometry import Geometry, coalesced, concrete, is_free
 from rnnkit.compiler.graph import Node
 from rnnkit.compiler.primitives import PRIMITIVES
 from rnnkit.compiler.stages import ACCUMULATED_AREAS, LOCAL_AREAS, TYPICAL_LENGTH, Access, Cumsum, Loop, Place, Write
@@ -58,12 +58,6 @@ def nest_of(loop: Loop) -> Nest:
     return min(nests, key=lambda each: each.cost)
 
 
-def at_run_time(size: int, length: Value) -> Value | int:
-    """Return a size, stride or offset with the real `length` of the free axis put in."""
-    fixed, multiple = coefficients(size)
-    return length * multiple + fixed if multiple else fixed
-
-
 def _number(value: Node) -> float:
     """Evaluate a node that depends on nothing but constants."""
     if value.base.op == "constant":
@@ -102,7 +96,7 @@ class _Emitter:
         return bool(inner), bool(vector)
 
     def _size(self, size: int) -> Value | int:
-        return at_run_time(size, self.length)
+        return concrete(size, self.length)
 
     def _advanced(self, pointers: Pointers, axis: int, index: Value | int) -> Pointers:
         strides = {access: self.geometries[access].strides[axis] for access in pointers}
@@ -265,7 +259,7 @@ class _Emitter:
 
 def emit_loop(loop: Loop, rows: Mapping[Place, Value], length: Value, tile: Value | None) -> None:
     """Emit a loop nest, given the address of each of its places. `tile` is the tile's index, if the pass has tiles."""
-    pointers = {each: rows[each.place] + at_run_time(each.geometry.offset, length) for each in loop.accesses}
+    pointers = {each: rows[each.place] + concrete(each.geometry.offset, length) for each in loop.accesses}
     starts = {}
     if tile is not None:
         pointers = {each: at + tile * each.per_tile for each, at in pointers.items()}
@@ -275,7 +269,7 @@ def emit_loop(loop: Loop, rows: Mapping[Place, Value], length: Value, tile: Valu
 
 
 def emit_cumsum(stage: Cumsum, source: Value, result: Value, length: Value) -> None:
-    b, (outer, size, inner) = length.builder, (at_run_time(each, length) for each in stage.shape)
+    b, (outer, size, inner) = length.builder, (concrete(each, length) for each in stage.shape)
     lanes = 1 if stage.shape[2] == 1 else b.lanes
     for first in b.range(outer):
         for offset, count in b.vectors(inner, lanes):

@@ -168,7 +168,7 @@ def _other_layouts(graph: Graph, number: int) -> Iterator[Geometry]:
     """List the layouts of a state that put another of its axes last, in the shape in which the step computes it."""
     new = graph.states[number]
     whole = contiguous(new.base.shape if new.geometry.is_contiguous and new.size == new.base.size else new.shape)
-    for axis in range(len(whole.shape) - 1):
+    for axis in range(0 if is_free(new.size) else len(whole.shape) - 1):
         yield whole.picked([*range(axis), *range(axis + 1, len(whole.shape)), axis])
 
 

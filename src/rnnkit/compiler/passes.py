@@ -51,8 +51,8 @@ def bind_outputs(
     return {key: (address + 4 * direction * size, directions * size) for key, (address, size) in rows.items()}
 
 
-def bind_states(graph: Graph, area: str, addresses: list[int]) -> Arrays:
-    return bind_rows(area, addresses, (state.size for state in graph.states))
+def bind_states(graph: Graph, area: str, addresses: list[int], length: int = 0) -> Arrays:
+    return bind_rows(area, addresses, (state.size for state in graph.states), length)
 
 
 def _bind(
@@ -71,11 +71,15 @@ def _bind(
         arrays |= bind_rows("context", assembly.slots(len(graph.contexts)), graph.contexts, setting.length)
         bound.append(arrays | bind_outputs(graph, area, outputs, direction, directions, setting.length))
         operands.append(assembly.slots(len(graph.operands)))
-    strides = (training.tape_stride, training.forward.strides["checkpoints"]) if training else (0, 0)
+    strides = (
+        (training.tape_stride, concrete(training.forward.strides["checkpoints"], setting.length))
+        if training
+        else (0, 0)
+    )
     for arrays in bound:
         arrays["tape", 0], arrays["checkpoints", 0] = zip(assembly.slots(2), strides, strict=True)
         for end in ("initial", "final"):
-            arrays |= bind_states(graph, end, assembly.slots(len(graph.states)))
+            arrays |= bind_states(graph, end, assembly.slots(len(graph.states)), setting.length)
     return bound, operands
 
 

@@ -1,7 +1,7 @@
 """Holds what is the same whenever one layer runs on batches of one size, so that each call has little left to do."""
 
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 from torch import Tensor
@@ -52,17 +52,18 @@ class Plan:
         graph: Graph,
         reverse: tuple[bool, ...],
         stacked: bool,
-        size: Size,
         length: int,
         precision: Precision,
         target: Target,
         threads: int,
+        size: Size,
     ) -> None:
         (batch, total, longest), directions = size, len(reverse)
         thread_plan = plan_threads(schedule.inference(graph), size, directions, precision, threads)
         few = precision == "float32" and total <= _MAX_UNPACKED_POSITIONS and longest <= _MAX_UNPACKED_STEPS
         weights: Weights = "unpacked" if few else precision
         self.setting = passes.Setting(graph, reverse, weights, thread_plan, length, target)
+        self.resized = partial(plan_of, graph, reverse, stacked, length, precision, target, threads)
         self.graph, self.directions, self.total = graph, directions, total
         self.checkpoints = checkpoint_count(batch, total)
         each = len(graph.inputs) - 1 + len(graph.contexts) + len(graph.operands)
@@ -71,16 +72,23 @@ class Plan:
         self.own = [[0, *range(1 + at * each, 1 + (at + 1) * each)] for at in range(directions)]
         self.widths = [directions * concrete(output.size, length) for output in graph.outputs]
         self.stacked, leading = stacked, (directions, batch) if stacked else (batch,)
-        self.states = [allocator((*leading, state.size)) for state in graph.states * (1 if stacked else directions)]
+        self.states = [
+            allocator((*leading, concrete(each.size, length))) for each in graph.states * (1 if stacked else directions)
+        ]
         self.forward = cache(partial(passes.forward, self.setting))
-        self.training, self.backward = cache(self._training), cache(self._backward)
+        self._backward: dict[tuple[bool, ...], Backward] = {}
 
-    def _training(self, needed: tuple[bool, ...]) -> Training:
-        """Return the schedules that give the gradients of the tensors flagged as `needed`."""
+    def backward(self, needed: tuple[bool, ...]) -> Backward:
+        """Return the backward pass that gives the gradients of the tensors flagged as `needed`."""
+        return self._backward.get(needed) or self._backward.setdefault(needed, self._built(needed))
+
+    def training(self, needed: tuple[bool, ...]) -> Training:
+        if known := self._backward.get(needed):
+            return known.training
         count = len(self.graph.inputs) + len(self.graph.contexts)
         return training_of(self.graph, tuple(any(needed[own[at]] for own in self.own) for at in range(count)))
 
-    def _backward(self, needed: tuple[bool, ...]) -> Backward:
+    def _built(self, needed: tuple[bool, ...]) -> Backward:
         training, buffers, slots = self.training(needed), list[Buffer](), list[list[int | None]]()
         names = "input gradient", "context gradient", "operand"
         leaves = [
@@ -105,7 +113,8 @@ class Plan:
 
     def tape(self, training: Training) -> Tensor:
         """Allocate, for each direction, the saved activations of all tokens and then the checkpoints."""
-        checkpoints = self.checkpoints * training.forward.strides["checkpoints"] * bool(training.forward.checkpoints)
+        stride = concrete(training.forward.strides["checkpoints"], self.setting.length)
+        checkpoints = self.checkpoints * stride * bool(training.forward.checkpoints)
         return empty(self.directions, self.total * training.tape_stride + checkpoints)
 
     def launch(
@@ -130,3 +139,6 @@ class Plan:
         program, size = compiled
         address, _held = workspace(size)
         program(*slots, address, *addresses, *ends, *more)
+
+
+plan_of: Callable[..., Plan] = lru_cache(maxsize=1024)(Plan)

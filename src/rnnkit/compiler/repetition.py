@@ -12,6 +12,7 @@ from torch import Tensor
 from torch._C import _is_fwd_grad_enabled
 from torch._C._autograd import _top_saved_tensors_default_hooks
 
+from rnnkit.compiler.bindings import is_identity
 from rnnkit.compiler.plain import Step
 from rnnkit.compiler.purity import Monitor
 from rnnkit.compiler.sizes import Size
@@ -50,7 +51,7 @@ class Describer:
                 return number
             number, _ = self.fixed.setdefault(id(value), (len(self.fixed), value))
             indices = value.tolist() if value.dtype is torch.int64 and value.dim() <= 1 and not value.is_meta else None
-            return number, value.shape, value.dtype, value.device, value.layout, indices
+            return number, value.shape, value.dtype, value.device, value.layout, indices, is_identity(value)
         if kind is Size:
             self.met_traced = True
             return value.extent
@@ -122,7 +123,7 @@ class _Repeater(Monitor):
         describe.met_traced = False
         if self.is_in_function():  # only a trace follows its backward method
             self.expect(function)
-        call = describe.call(function, args, kwargs)
+        call = self.unwatched(describe.call, function, args, kwargs)
         if not describe.met_traced:
             while len(describe.fixed) > known:
                 describe.fixed.popitem()

@@ -1,18 +1,20 @@
 """Runs traced steps over a batch of sequences, taking and giving tensors in the shapes that the step has for them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 
-from rnnkit.compiler import engine
+from rnnkit.compiler import engine, spans
 from rnnkit.compiler.geometry import concrete
+from rnnkit.compiler.graph import Graph, Node, add_all, apply, reduce
 from rnnkit.compiler.interpreter import interpreted
 from rnnkit.compiler.layout import Layout
 from rnnkit.compiler.lowering import lower
 from rnnkit.compiler.plain import Step, Tensors
 from rnnkit.compiler.refusal import UnsupportedError
-from rnnkit.compiler.signature import flattened, unflattened
+from rnnkit.compiler.signature import INTEGERS, flattened, unflattened
 from rnnkit.compiler.trace import Trace
 from rnnkit.kernels import random
 from rnnkit.kernels.calls import can_use_kernel
@@ -48,7 +50,7 @@ def require_exact(tensors: Tensors) -> None:
     for each in tensors:
         if not each.numel():
             raise UnsupportedError("an empty tensor", "Leave it out")
-        if each.dtype not in _EXACT and not (each.dtype is torch.int64 and each.abs().max() <= _LARGEST_INTEGER):
+        if each.dtype not in _EXACT and not (each.dtype in INTEGERS and each.float().abs().max() <= _LARGEST_INTEGER):
             raise UnsupportedError(f"a tensor of {each.dtype}, or large integers", "Convert it to float32 or bool")
 
 
@@ -58,9 +60,17 @@ def as_function(traced: Trace, dtype: torch.dtype) -> Step:
 
     def shaped(inputs: Tensors, contexts: Tensors, old: Tensors) -> tuple[Tensors, Tensors]:
         outputs, new = step(*(flattened(each, 1, dtype) for each in (inputs, contexts, old)))
-        return unflattened(outputs, traced.outputs, length), unflattened(new, states)
+        return unflattened(outputs, traced.outputs, length), unflattened(new, states, length)
 
     return shaped
+
+
+@lru_cache(maxsize=256)
+def _checking(graph: Graph, integers: tuple[Node, ...]) -> Graph:
+    """Give a graph a last output, which counts the `integers` that float32 does not hold. NaN is one of those."""
+    wrong = [1 - apply("le", apply("abs", each), _LARGEST_INTEGER) for each in integers]
+    count = add_all([reduce("sum", each, range(len(each.shape))) for each in wrong])
+    return graph._replace(outputs=(*graph.outputs, count))
 
 
 def run(
@@ -69,9 +79,10 @@ def run(
     """Run one or two directions, whose traces have one graph and which share their first input, on compiled kernels.
 
     Inputs have `leading` axes of positions. Returns the outputs, which have flat rows with the directions side by
-    side, and each direction's final states.
+    side, and each direction's final states. Raises UnsupportedError if an integer went out of range on the way.
     """
-    lowered, (*_, states, length) = lower(traces[0].graph), traces[0].signature
+    graph, integers, (*_, states, length) = traces[0].graph, traces[0].integers, traces[0].signature
+    lowered = lower(_checking(graph, integers) if integers else graph)
     own, initial, reverse = [], [], []
     for traced, (inputs, contexts, old, backwards) in zip(traces, directions, strict=True):
         x, *others = flattened(inputs, leading, torch.float32)
@@ -80,6 +91,11 @@ def run(
         own += others + lowered.tensors(flattened(contexts, 1, torch.float32), traced.operands, x, layout.batch, length)
         initial += lowered.stored(flattened(old, 1, torch.float32))
         reverse.append(backwards)
-    outputs, final = engine.run(lowered.graph, tuple(reverse), x, own, initial, layout, precision, length=length)
-    count = len(lowered.graph.states)
-    return outputs, [unflattened(lowered.restored(final[at * count :][:count]), states) for at in range(len(reverse))]
+    in_spans = layout.longest > spans.LONG and spans.are_worthwhile(lowered.graph, [x, *own, *initial], length)
+    runner = spans.run if in_spans else engine.run
+    outputs, final = runner(lowered.graph, tuple(reverse), x, own, initial, layout, precision, length=length)
+    if integers and outputs[-1].any():
+        raise UnsupportedError("large integers, or an index out of range", "Keep integers below 2 ** 24")
+    count = len(graph.states)
+    finals = [lowered.restored(final[at * count :][:count]) for at in range(len(reverse))]
+    return outputs[: len(graph.outputs)], [unflattened(each, states, length) for each in finals]

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from rnnkit.compiler.geometry import Shape, concrete
 
+INTEGERS = torch.int64, torch.int32  # a graph holds them as floats
+
 
 class Spec(NamedTuple):
     """The shape of a tensor's part for one sequence and one step, and its type. None stands for the floating type."""

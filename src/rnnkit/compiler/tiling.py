@@ -93,6 +93,8 @@ def split_into_tiles(work: Pass, sizes: Sequence[int]) -> None:
     loops = sorted((each for each in stages if isinstance(each, Loop)), key=lambda each: -math.prod(each.shape))
     if not work.by_sequence or len(loops) < len(stages) or is_free(math.prod(shape := loops[0].shape)):
         return
+    if any(is_free(sizes[number]) for number in (*work.states, *work.replayed)):
+        return
     wanted = _wanted_tiles(work, loops, sizes)
     options = [(n, axis) for axis, extent in enumerate(shape) for n in _counts(extent, axis == len(shape) - 1, wanted)]
     for tiles, axis in sorted(options, key=lambda each: (-min(each[0], wanted), each[1])) if wanted > 1 else ():

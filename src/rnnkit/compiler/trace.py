@@ -17,7 +17,7 @@ from torch import Tensor
 from torch._C._autograd import _top_saved_tensors_default_hooks
 
 from rnnkit.compiler.bindings import as_operands, parts, real_part
-from rnnkit.compiler.graph import Graph
+from rnnkit.compiler.graph import Graph, Node
 from rnnkit.compiler.plain import Step, Tensors
 from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.repetition import Record, repeated
@@ -43,6 +43,7 @@ class Trace(NamedTuple):
     outputs: tuple[Spec, ...]
     noise: tuple[tuple[Distribution, Traced], ...]
     knows_batch: bool  # whether the step has the batch size as a plain number, and so fits no other
+    integers: tuple[Node, ...]  # integers that it computes, which are right only if they stay small and are not NaN
 
 
 def _own_saved_tensors() -> AbstractContextManager[Any]:
@@ -74,7 +75,8 @@ def _finished(tracer: Tracer, signature: Signature, outputs: Tensors, new: Tenso
     variables = ((name, each) for name, each in tracer.variables() if each.batch == 0 and each.node not in states)
     gates = {name: each for name, each in variables if each.node.op in ("sigmoid", "tanh")}
     operands, noise = as_operands(bindings.parameters, bindings.like.dtype), tuple(tracer.noise)
-    return Trace(graph, operands, gates, signature, tuple(specs[len(new) :]), noise, tracer.knows_batch)
+    integers = tuple(each for each, unbounded in tracer.integers.items() if unbounded)
+    return Trace(graph, operands, gates, signature, tuple(specs[len(new) :]), noise, tracer.knows_batch, integers)
 
 
 def trace(

@@ -13,11 +13,13 @@ from torch._C._autograd import _top_saved_tensors_default_hooks
 from rnnkit.compiler import rules
 from rnnkit.compiler.bindings import Bindings, Symbol, real_part
 from rnnkit.compiler.custom_gradients import CustomGradients
+from rnnkit.compiler.graph import Node
 from rnnkit.compiler.purity import SHARED_NOISE, Monitor, leaves, storages
 from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.repetition import Record
 from rnnkit.compiler.rules.values import Traced, shape_of
 from rnnkit.compiler.rules.views import VIEWS
+from rnnkit.compiler.signature import INTEGERS
 from rnnkit.compiler.sizes import OPERATORS, Extent, Size
 from rnnkit.kernels.random import Distribution
 
@@ -44,14 +46,15 @@ _EXACT_ON_INTEGERS = {
     *("add", "sub", "mul", "neg", "abs", "sum", "cumsum", "where", "max", "min", "argmax", "argmin", "one_hot"),
     *("detach", "zeros_like", "ones_like", "cat", "stack", *VIEWS),
     *("clamp", "maximum", "minimum", "amax", "amin", "remainder", "floor_divide", "gather", "sort", "argsort"),
-    *("roll", "flip", "repeat", "repeat_interleave", "broadcast_tensors"),
+    *("roll", "flip", "repeat", "repeat_interleave", "broadcast_tensors", "topk"),
 }
+# The last result of these is a position along an axis, which cannot be large.
+_POSITIONS = {"argmax", "argmin", "argsort"}
 # These return their argument or a copy, depending on strides that may differ in a real batch.
 _MAYBE_COPIES = {"to", "reshape", "reshape_as", "flatten", "ravel"}
 _REMEDIES = {
     **dict.fromkeys(("item", "tolist", "numpy", "any", "all"), "Choose between values with torch.where, not with if"),
     **dict.fromkeys(("len", "numel"), "Take sizes from `x.shape`"),
-    "topk": "Use max for one element, or sort and take a slice",
     "embedding": "Look the embeddings up before the loop, and pass them as an input",
 }
 
@@ -76,6 +79,7 @@ class Tracer(Monitor):
         self.customs = CustomGradients(self.bindings, self._run_backward)
         self.record = Record(self.bindings.__contains__)
         self.noise: list[tuple[Distribution, Traced]] = []
+        self.integers: dict[Node, bool] = {}  # the integer values, and whether each may be out of range
         self.knows_batch = self.met_function = False
         self._batch, self._named_in, self._symbolic = batch, named_in, symbolic
         self._frame: FrameType | None = None
@@ -186,7 +190,8 @@ class Tracer(Monitor):
             name, args = name.removeprefix("new_") if name != "new" else "empty", args[1:]
         if name == "to":
             args, kwargs = args[:1], {}
-        term = partial(self.bindings.term, indexes=name in ("getitem", "setitem", "index_select"))
+        indexes = name in ("getitem", "setitem", "index_select")
+        term = partial(self.bindings.term, indexes=indexes, identities=not self._symbolic)
         options = {key: term(value) for key, value in kwargs.items() if key != "inplace"}
         symbols = rules.translate(name, function, term((*args[1::-1], *args[2:]) if swapped else args), options)
         if self.needs_gradients and not torch.is_grad_enabled():
@@ -213,8 +218,10 @@ class Tracer(Monitor):
         if name in _MAYBE_COPIES:
             bindings.writable -= made & read
         pairs = zip(results, symbols, strict=True) if isinstance(symbols, tuple) else [(results, symbols)]
-        for tensor, symbol in (pair for pair in pairs if pair[1]):
+        for at, (tensor, symbol) in enumerate(pair for pair in pairs if pair[1]):
             self._check_type(name, tensor, dtypes)
+            is_position = name in _POSITIONS or (at > 0 and name in ("max", "min", "sort", "topk"))
+            self._note_integers(tensor, symbol, is_position or (name == "to" and dtypes == {torch.bool}))
             bindings.bind(tensor, symbol, name)
         if name == "getitem" and made == read:
             self._parents[id(results)] = args
@@ -223,8 +230,13 @@ class Tracer(Monitor):
     def _check_type(self, name: str, tensor: Tensor, given: set[torch.dtype]) -> None:
         floating = self.bindings.like.dtype
         exact = name in _EXACT_ON_INTEGERS or (name == "to" and floating not in given)
-        if tensor.dtype not in (torch.bool, floating, floating.to_complex(), *[torch.int64] * exact):
+        if tensor.dtype not in (torch.bool, floating, floating.to_complex(), *INTEGERS * exact):
             raise UnsupportedError(f"{name} with {tensor.dtype}", f"Keep the step's values in {floating}")
+
+    def _note_integers(self, tensor: Tensor, symbol: Symbol, is_small: bool = False) -> None:
+        if tensor.dtype in INTEGERS and "cotangent" not in (value := real_part(symbol).node).sources:
+            is_given = value.base.op in ("input", "context", "state")  # these are checked as they come in
+            self.integers.setdefault(value, not is_small and not is_given and self.integers.get(value.base, True))
 
     def _write(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], symbol: Symbol) -> Any:
         """Run an in-place operation, which may change only a tensor that the step has computed."""
@@ -243,5 +255,6 @@ class Tracer(Monitor):
         self.watcher.seal((*args, *kwargs.values()))
         for tensor, value in changed:
             self._check_type(name, tensor, {bindings.like.dtype})
+            self._note_integers(tensor, value)
             bindings.bind(tensor, value, name)
         return result

@@ -1,7 +1,7 @@
 """Sizes the blocks of sequences and the chunks of steps that a kernel works on, and its scratch memory."""
 
 from rnnkit.compiler.checkpoints import SEGMENT
-from rnnkit.compiler.geometry import concrete
+from rnnkit.compiler.geometry import FREE, coefficients, concrete
 from rnnkit.compiler.stages import Schedule
 from rnnkit.kernels.memory import Arena
 
@@ -53,7 +53,9 @@ def own_areas(schedule: Schedule) -> dict[tuple[str, int], tuple[int, int, int]]
         * (SEGMENT + 1 if each.by_sequence else capacity + _BLOCK)
         for each in schedule.passes
     ]
-    areas["history", 0] = max(histories, default=0), 1, 0
+    # One of the sizes may be the larger for a short free axis, and another for a long one.
+    fixed, multiple = (max(each) for each in zip((0, 0), *map(coefficients, histories), strict=True))
+    areas["history", 0] = fixed + multiple * FREE, 1, 0
     return areas | {
         ("chunk", 0): (schedule.strides["chunk"], capacity, 0),
         ("work", 0): (schedule.strides["work"], 0, 1),

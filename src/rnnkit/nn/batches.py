@@ -1,11 +1,12 @@
 """Validates the batches that recurrent layers accept (padded, PackedSequence or Ragged) before kernels read them."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
+from torch.utils._pytree import TreeSpec, tree_flatten_with_path
 
 from rnnkit.compiler import layout as layouts
 from rnnkit.compiler.layout import Layout
@@ -72,6 +73,23 @@ def read_batches(
             raise OptionError(f"all inputs must hold the same sequences in the same form, but have positions {shapes}")
         tensors.append(data)
     return tensors, layout
+
+
+class Nesting(NamedTuple):
+    """The structure of a tuple or dict of tensors, in which some may be None."""
+
+    tree: TreeSpec
+    present: tuple[bool, ...]
+
+    def unflatten(self, tensors: Iterable[Any]) -> Any:
+        remaining = iter(tensors)
+        return self.tree.unflatten([next(remaining) if each else None for each in self.present])
+
+
+def named_leaves(value: Any) -> tuple[list[tuple[Any, Any]], Nesting]:
+    """List what a tuple or dict holds other than None, each after its path, and return its structure too."""
+    pairs, tree = tree_flatten_with_path(value)
+    return [pair for pair in pairs if pair[1] is not None], Nesting(tree, tuple(each is not None for _, each in pairs))
 
 
 def per_sequence(tensor: object, batch: int, name: str) -> Tensor:

@@ -1,6 +1,7 @@
 """Decides whether a layer's steps run compiled, and runs them in a plain PyTorch loop if not."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from rnnkit.cells import CELLS
 from rnnkit.compiler import plain, running
@@ -11,7 +12,8 @@ from rnnkit.compiler.running import Direction
 from rnnkit.compiler.trace import Trace
 from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import can_use_kernel
-from rnnkit.nn.probing import OwnedStep, needs_whole_batch
+from rnnkit.kernels.precision import Precision
+from rnnkit.nn.probing import OwnedStep, name_of, needs_whole_batch
 
 
 class NotCompiledWarning(UserWarning):
@@ -22,31 +24,33 @@ class NotCompiledError(OptionError):
     """Raised by `scan(..., strict=True)` for a step that cannot be compiled."""
 
 
-def refusal(step: OwnedStep, error: UnsupportedError) -> str:
-    name = getattr(step.owner, "__name__", type(step.owner).__name__)
-    return f"{name} runs in plain PyTorch, not compiled, because it uses {error.explanation()}"
+class Compiled(NamedTuple):
+    """The results of a layer's kernels, as `running.run` gives them, with each direction's trace."""
+
+    traces: list[Trace]
+    outputs: Tensors
+    finals: list[Tensors]
 
 
-def compiled_traces[Step: OwnedStep](
-    steps: Sequence[Step], directions: Sequence[Direction], layout: Layout, trace: Callable[[Step], Trace]
-) -> tuple[list[Trace], str]:
-    """Return each direction's trace if the layer can run on kernels. If not, return the reason, where one is owed.
+def explained(step: OwnedStep, error: UnsupportedError, outcome: str = "runs in plain PyTorch, not compiled") -> str:
+    return f"{name_of(step)} {outcome}, because it uses {error.explanation()}"
 
-    None is owed for what kernels never serve, such as other devices and floating types.
-    """
+
+def on_kernels[Step: OwnedStep](
+    steps: Sequence[Step], directions: Sequence[Direction], layout: Layout, leading: int, precision: Precision,
+    trace: Callable[[Step], Trace],
+) -> Compiled | None:  # fmt: skip
+    """Run a layer compiled, or raise UnsupportedError. Returns None for other devices and floating types."""
     tensors = [tensor for each in directions for some in each[:3] for tensor in some]
     if not layout.total or not running.fit_kernels(tensors):
-        return [], ""
-    try:
-        running.require_exact(tensors)
-        traces = list(map(trace, steps))
-    except UnsupportedError as error:
-        return [], refusal(steps[0], error)
+        return None
+    running.require_exact(tensors)
+    traces = list(map(trace, steps))
     if not can_use_kernel(*traces[0].operands, *(traces[1].operands if traces[1:] else ())):
-        return [], ""
+        return None
     if traces[0].graph != traces[-1].graph:
-        return [], "the layer runs in plain PyTorch, not compiled, because its two directions differ."
-    return traces, ""
+        raise UnsupportedError("other equations in each of its two directions", "Give both the same settings")
+    return Compiled(traces, *running.run(traces, directions, layout, leading, precision))
 
 
 def in_pytorch(

@@ -17,7 +17,7 @@ from rnnkit.compiler.signature import Spec, unflattened
 from rnnkit.compiler.trace import Trace
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn import cudnn
-from rnnkit.nn.execution import compiled_traces, in_pytorch
+from rnnkit.nn.execution import explained, in_pytorch, on_kernels
 from rnnkit.nn.steps import MaskedStep
 from rnnkit.nn.tracing import trace_cell
 
@@ -67,9 +67,12 @@ def run_layer(
             return output, [Run([], final, []) for final in finals], ""
 
     trace = partial(_trace_everything if recording else trace_cell, batch=layout.batch, like=x)
-    traces, reason = compiled_traces(steps, directions, layout, trace)
-    if traces:
-        outputs, ends = running.run(traces, directions, layout, x.ndim - 1, precision)
+    try:
+        compiled, reason = on_kernels(steps, directions, layout, x.ndim - 1, precision, trace), ""
+    except UnsupportedError as error:
+        compiled, reason = None, explained(steps[0], error)
+    if compiled:
+        traces, outputs, ends = compiled
         runs = [Run((), tuple(final), ()) for final in ends]
         for at, traced in enumerate(traces if recording else ()):
             own = (each.chunk(len(traces), -1)[at] for each in outputs)

@@ -35,6 +35,10 @@ class OwnedStep(Protocol):
     def __call__(self, inputs: Tensors, contexts: Tensors, states: Tensors) -> tuple[Tensors, Tensors]: ...
 
 
+def name_of(step: OwnedStep) -> str:
+    return getattr(step.owner, "__name__", type(step.owner).__name__)
+
+
 def _random_arguments(signature: Signature, rows: int, like: Tensor, signed: bool = True) -> list[list[Tensor]]:
     """Make random inputs, contexts and states for one time step, without using the global random generator."""
     generator = torch.Generator("cpu").manual_seed(0)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
-from torch.utils._pytree import keystr, tree_flatten_with_path
+from torch.utils._pytree import keystr
 
 from rnnkit.cells import CELLS, Cell, CellFactory, output_size_of
 from rnnkit.compiler import engine, printing
@@ -19,7 +19,7 @@ from rnnkit.compiler.snapshot import Layer, snapshot_layer
 from rnnkit.errors import OptionError
 from rnnkit.kernels.calls import can_use_kernel
 from rnnkit.kernels.precision import Precision
-from rnnkit.nn.batches import as_float32, like, per_sequence, read_batches, reset_masks
+from rnnkit.nn.batches import as_float32, like, named_leaves, per_sequence, read_batches, reset_masks
 from rnnkit.nn.execution import NotCompiledWarning
 from rnnkit.nn.frozen import FrozenRecurrent
 from rnnkit.nn.layer import Run, run_layer
@@ -175,7 +175,7 @@ class Recurrent(torch.nn.Module):
             return None
         for traces in layers:
             if traces[0].graph != traces[-1].graph or any(
-                each.noise or not can_use_kernel(*each.operands) for each in traces
+                each.noise or each.integers or not can_use_kernel(*each.operands) for each in traces
             ):
                 return None
         return [
@@ -202,7 +202,7 @@ class Recurrent(torch.nn.Module):
         x, *others = map(as_float32, tensors)
         contexts, extras = [], NO_EXTRAS
         if several or context is not None:
-            given, tree = ([], None) if context is None else tree_flatten_with_path(context)
+            given, tree = ([], None) if context is None else named_leaves(context)
             contexts = [per_sequence(each, layout.batch, "context" + keystr(path)) for path, each in given]
             specs = tuple(Spec.of(each, x.ndim - 1) for each in others) if several else None
             extras = Extras(specs, tuple(Spec.of(each, 1) for each in contexts), tree)

@@ -3,15 +3,16 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
-from torch.utils._pytree import TreeSpec, keystr, tree_flatten, tree_flatten_with_path, tree_map
+from torch.utils._pytree import TreeSpec, keystr, tree_flatten, tree_map
 
 from rnnkit.cells import Cell
-from rnnkit.compiler import engine, running
+from rnnkit.compiler import engine
 from rnnkit.compiler.layout import Layout
 from rnnkit.compiler.plain import Tensors
 from rnnkit.compiler.refusal import UnsupportedError
@@ -19,8 +20,8 @@ from rnnkit.compiler.running import Direction
 from rnnkit.compiler.signature import Signature, Spec, unflattened
 from rnnkit.compiler.trace import FLOAT32
 from rnnkit.errors import OptionError
-from rnnkit.nn.batches import as_float32, like, per_sequence, read_batches
-from rnnkit.nn.execution import NotCompiledError, NotCompiledWarning, compiled_traces, in_pytorch, refusal
+from rnnkit.nn.batches import Nesting, as_float32, like, named_leaves, per_sequence, read_batches
+from rnnkit.nn.execution import NotCompiledError, NotCompiledWarning, explained, in_pytorch, on_kernels
 from rnnkit.nn.ragged import Lengths, Ragged
 from rnnkit.nn.torch_cells import Unfused
 from rnnkit.nn.tracing import trace_step
@@ -53,18 +54,18 @@ class FunctionStep:
 
     owner: Any
     signature: Signature = field(init=False)  # known once the tensors have been checked
-    trees: tuple[TreeSpec, TreeSpec | None, TreeSpec]  # of the inputs, the context and the state
+    trees: tuple[TreeSpec, Nesting | None, Nesting]  # of the inputs, the context and the state
     state_paths: Sequence[Any]
     output: Any = None  # the last that it gave, for its structure
 
     def __call__(self, inputs: Tensors, contexts: Tensors, states: Tensors) -> tuple[Tensors, Tensors]:
         x, context, state = self.trees
-        old = state.unflatten(states if self.state_paths else [None] * state.num_leaves)
+        old = state.unflatten(states)
         with Unfused():
             result = _called(self.owner, x.unflatten(inputs), old, *([context.unflatten(contexts)] if context else []))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise OptionError(f"a step must return (output, new state), not {_described(result)}")
-        new = {path: each for path, each in tree_flatten_with_path(result[1])[0] if each is not None}
+        new = dict(named_leaves(result[1])[0])
         shapes = {path: getattr(each, "shape", None) for path, each in new.items()}
         if shapes != {path: each.shape for path, each in zip(self.state_paths, states, strict=True)}:
             raise OptionError(f"a step must return a state like {_described(old)}, not {_described(result[1])}")
@@ -110,14 +111,13 @@ def scan(
     if not callable(step):
         raise OptionError(f"step must be a function or a module, not {type(step).__name__}")
     batches, input_tree = tree_flatten(inputs, _is_batch)
-    pairs, state_tree = tree_flatten_with_path(state)
-    pairs = [] if all(each is None for _, each in pairs) else pairs
-    given, context_tree = tree_flatten_with_path(context) if context is not None else ([], None)
+    pairs, state_tree = named_leaves(state)
+    given, context_tree = named_leaves(context) if context is not None else ([], None)
     flat = FunctionStep(step, (input_tree, context_tree, state_tree), [path for path, _ in pairs])
     outputs, final = scan_leaves(flat, batches, given, pairs, lengths, bool(reverse), batch_first, strict)
     remaining = iter(outputs)
     stacked = tree_map(lambda each: each if each is None else like(batches[0], next(remaining)), flat.output)
-    return stacked, state_tree.unflatten(final) if pairs else state
+    return stacked, state_tree.unflatten(final)
 
 
 def scan_leaves(
@@ -147,22 +147,17 @@ def _specs(tensors: Tensors, leading: int) -> tuple[Spec, ...]:
 def _run(
     step: FunctionStep, direction: Direction, layout: Layout, leading: int, strict: bool
 ) -> tuple[Tensors, Tensors]:
-    precision = engine.autocast_precision()
+    precision, reason = engine.autocast_precision(), ""
     with engine.without_autocast():
-        traces, reason = compiled_traces(
-            [step], [direction], layout, lambda each: trace_step(each, layout.batch, FLOAT32)
-        )
-        if traces:
-            flat, (final,) = running.run(traces, [direction], layout, leading, precision)
-            outputs: Tensors = unflattened(flat, traces[0].outputs, traces[0].signature.length)
-            try:  # integers may have outgrown float32 on the way
-                running.require_exact([each for each in (*outputs, *final) if each.dtype is torch.int64])
-            except UnsupportedError as error:
-                reason = refusal(step, error)
-            else:
-                return outputs, final
-        if reason and strict:
-            raise NotCompiledError(reason.replace("runs in plain PyTorch, not compiled", "cannot be compiled"))
+        try:
+            trace = partial(trace_step, batch=layout.batch, like=FLOAT32)
+            if compiled := on_kernels([step], [direction], layout, leading, precision, trace):
+                (traced,), flat, (final,) = compiled
+                return unflattened(flat, traced.outputs, traced.signature.length), final
+        except UnsupportedError as error:
+            if strict:
+                raise NotCompiledError(explained(step, error, "cannot be compiled")) from None
+            reason = explained(step, error)
         outputs, final, note = in_pytorch(step, direction, layout, leading)
     if reason:  # only now, since a step with a mistake in it fails above
         warnings.warn(reason + note, NotCompiledWarning, stacklevel=4)

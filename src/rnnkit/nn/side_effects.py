@@ -22,7 +22,7 @@ from contextlib import suppress
 from functools import partial
 from inspect import isroutine
 from operator import is_, itemgetter
-from types import BuiltinMethodType, FrameType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy.random  # NumPy imports it lazily, and the search must find it among NumPy's attributes
@@ -98,6 +98,7 @@ class _Guard:
         self._unmentioned: defaultdict[str, list[Any]] = defaultdict(list)  # the values of all other attributes
         self._unread: defaultdict[int, list[tuple[str, FunctionType]]] = defaultdict(list)  # by the id of their code
         self._functions_found = 0
+        self.code: set[CodeType] = set()  # of the user's functions that have been read
         self._sources: set[int] = set()  # the id of each function's globals, which tells its frames from others
         self._reached: dict[tuple[str, int], Any] = {}
         self._refusal: UnsupportedError | None = None
@@ -180,6 +181,7 @@ class _Guard:
             return
         names = bytecode.mentions(code)
         self._mentioned |= names
+        self.code.add(code)
         self._sources.add(id(function.__globals__))
         yield from self._visit_namespace(vars(function))
         yield from ((key, each) for key in names for each in self._unmentioned.pop(key, ()))
@@ -238,8 +240,11 @@ class _Guard:
         return result, [name for (name, each), contents in pairs if _differs(contents, _contents(each))]
 
 
-def run_without_side_effects[T](cell: object, function: Callable[[], T]) -> T:
-    """Call `function`, which runs the code of `cell`. Raises UnsupportedError if that code has a side effect."""
+def run_without_side_effects[T](cell: object, function: Callable[[], T]) -> tuple[T, frozenset[CodeType]]:
+    """Call `function`, which runs the code of `cell`. Raises UnsupportedError if that code has a side effect.
+
+    Returns the result, and the code of the user's functions that the cell can reach.
+    """
     guard = _Guard(cell)
     result, changed = guard.run(function)
     if changed and threading.active_count() == 1:
@@ -247,4 +252,4 @@ def run_without_side_effects[T](cell: object, function: Callable[[], T]) -> T:
     if changed:  # perhaps by another thread: the cell is pure if it runs again without loading those containers
         guard.forbidden |= dict.fromkeys(changed, _MUTATION)
         result, _ = guard.run(function, always_trace=True)
-    return result
+    return result, frozenset(guard.code)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import TreeSpec
 
 from rnnkit.cells import Cell
 from rnnkit.compiler.plain import Tensors
 from rnnkit.compiler.signature import Signature, Spec
 from rnnkit.errors import OptionError
+from rnnkit.nn.batches import Nesting
 from rnnkit.nn.masking import MaskedProducts
 from rnnkit.nn.noise import random_mask, scale_of_kept
 from rnnkit.nn.torch_cells import Unfused
@@ -24,7 +24,7 @@ class Extras(NamedTuple):
 
     inputs: tuple[Spec, ...] | None = None  # None if the input is a tensor, and not a tuple
     contexts: tuple[Spec, ...] = ()
-    context_tree: TreeSpec | None = None
+    context_tree: Nesting | None = None
 
 
 NO_EXTRAS = Extras()

@@ -4,10 +4,12 @@ It can if the step is a pure function of its arguments and parameters. On every 
 effects in PyTorch and `side_effects` those in Python. `probing.verify_trace` also checks each new graph once.
 """
 
+import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import torch
@@ -18,15 +20,16 @@ from rnnkit.cells import CELLS
 from rnnkit.compiler.constants import with_changing_constants_as_operands
 from rnnkit.compiler.geometry import FREE, replaced
 from rnnkit.compiler.refusal import UnsupportedError
-from rnnkit.compiler.signature import Signature
+from rnnkit.compiler.signature import Signature, Spec
 from rnnkit.compiler.trace import FLOAT32, Trace, trace
 from rnnkit.kernels.calls import can_use_kernel
-from rnnkit.nn.probing import OwnedStep, verify_trace
+from rnnkit.nn.probing import OwnedStep, name_of, verify_trace
 from rnnkit.nn.side_effects import has_hooks, refused_hook, run_without_side_effects
 from rnnkit.nn.steps import MaskedStep
 
 _SEALED = frozenset({*CELLS.values(), torch.nn.Linear, torch.nn.LayerNorm})
 _ACTIVATIONS = torch.tanh, torch.relu, torch.sigmoid
+_MANY_LENGTHS = 4
 
 _last_traces: WeakKeyDictionary[Module, tuple[object, Trace, object]] = WeakKeyDictionary()
 _verified: set[Hashable] = set()
@@ -81,16 +84,22 @@ def _trace(
     return with_changing_constants_as_operands(trace(step, signature, batch, like, code, symbolic, identity), like)
 
 
+def _freed(specs: tuple[Spec, ...], length: int) -> tuple[Spec, ...]:
+    return tuple(
+        each._replace(shape=replaced(each.shape, each.shape.index(length), FREE)) if length in each.shape else each
+        for each in specs
+    )
+
+
 def _with_a_free_axis(signature: Signature) -> Iterator[Signature]:
     """Yield the ways to read an axis of the contexts as a length that changes between calls, the likeliest first."""
     shapes = [each.shape for each in signature.contexts if len(each.shape) > 1]
     lengths = [*(size for shape in shapes for size in shape[:-1]), *(shape[-1] for shape in shapes)]
     for length in dict.fromkeys(filter(None, lengths)):
-        contexts = (
-            each._replace(shape=replaced(each.shape, each.shape.index(length), FREE)) if length in each.shape else each
-            for each in signature.contexts
-        )
-        yield signature._replace(contexts=tuple(contexts), length=length)
+        free = signature._replace(contexts=_freed(signature.contexts, length), length=length)
+        yield free
+        if (states := _freed(signature.states, length)) != signature.states:  # such as the last attention weights
+            yield free._replace(states=states)
 
 
 @lru_cache(maxsize=1024)
@@ -99,13 +108,30 @@ def _failures(kind: Hashable) -> set[Signature]:
     return set()
 
 
+@lru_cache(maxsize=1024)
+def _compiled_for(kind: Hashable, inputs: tuple[Spec, ...]) -> set[tuple[Spec, ...]]:
+    """Return the shapes of contexts for which a kind of step, with these inputs, has been compiled one by one."""
+    return set()
+
+
+def _warn_if_lengths_vary(step: OwnedStep, signature: Signature) -> None:
+    if signature.contexts not in (seen := _compiled_for(_kind(step), signature.inputs)):
+        seen.add(signature.contexts)
+        if len(seen) == _MANY_LENGTHS:
+            warnings.warn(
+                f"{name_of(step)} is compiled again for each length of its context, since it uses that length as a "
+                "fixed size, as a slice, a concatenation or a convolution along it does. Pad it to a few lengths.",
+                skip_file_prefixes=(str(Path(__file__).parents[1]), str(Path(torch.__file__).parent)),
+            )
+
+
 def trace_step(step: OwnedStep, batch: int | None, like: Tensor, with_gates: bool = False) -> Trace:
     """Trace any step, with one axis of its contexts free if it allows that, or raise UnsupportedError."""
     kind = _kind(step)
 
     def checked(signature: Signature) -> Trace:
-        traced = run_without_side_effects(step.owner, lambda: _trace(step, signature, batch, like, with_gates))
-        key = kind, torch.is_grad_enabled(), traced.graph
+        traced, code = run_without_side_effects(step.owner, lambda: _trace(step, signature, batch, like, with_gates))
+        key = kind, torch.is_grad_enabled(), traced.graph, code  # steps with one graph may differ in what it misses
         if (batch is None or key not in _verified) and can_use_kernel(like, *traced.operands):
             run_without_side_effects(step.owner, lambda: verify_trace(step, traced, like, batch))
             _verified.add(key)
@@ -115,8 +141,12 @@ def trace_step(step: OwnedStep, batch: int | None, like: Tensor, with_gates: boo
     for free in _with_a_free_axis(signature):
         with suppress(UnsupportedError):
             if free not in _failures(kind):
-                return checked(free)
+                traced = checked(free)
+                break
         failed.append(free)
-    traced = checked(signature)
+    else:
+        traced = checked(signature)
+        if failed:
+            _warn_if_lengths_vary(step, signature)
     _failures(kind).update(failed)  # only now is it known that the free axis was the cause
     return traced

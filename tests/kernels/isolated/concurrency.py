@@ -22,12 +22,12 @@ def _eager_to_switch(threads, monkeypatch):
     """Even small layers use PyTorch's threads, and Python's take turns as often as they can."""
     threads(2)
     monkeypatch.setattr(assemble, "_MIN_THREAD_WORK", 1)
-    engine._plan.cache_clear()
+    engine.plan_of.cache_clear()
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     yield
     sys.setswitchinterval(interval)
-    engine._plan.cache_clear()
+    engine.plan_of.cache_clear()
 
 
 def in_threads(function, items):

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from benchmarks.recurrences.catalogue import RECURRENCES
 from rnnkit import nn
-from rnnkit.compiler import assemble, workspace
+from rnnkit.compiler import assemble, spans, workspace
 from rnnkit.kernels import calls, memory, packing, target
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
@@ -114,6 +114,12 @@ def scanned(fence, make):
 )
 def test_recurrences(name, size):
     check(scanned, lambda: RECURRENCES[name](size))
+
+
+def test_spans(monkeypatch):
+    monkeypatch.setattr(spans, "LONG", 40)
+    monkeypatch.setattr(spans, "SPAN", 33)
+    check(scanned, lambda: RECURRENCES["Mamba"](20))
 
 
 @pytest.mark.parametrize("seed", range(2))

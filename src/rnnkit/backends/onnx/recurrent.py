@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
-from torch.utils._pytree import tree_flatten_with_path
 
 from rnnkit import nn
 from rnnkit.backends.onnx import standard
@@ -19,7 +18,7 @@ from rnnkit.compiler.running import Direction
 from rnnkit.compiler.signature import Signature, Spec, unflattened
 from rnnkit.compiler.trace import FLOAT32
 from rnnkit.errors import OptionError
-from rnnkit.nn.batches import like
+from rnnkit.nn.batches import like, named_leaves
 from rnnkit.nn.scanning import FunctionStep, Leaves, scan_leaves
 from rnnkit.nn.steps import Extras, MaskedStep
 from rnnkit.nn.tracing import trace_cell, trace_step
@@ -75,7 +74,7 @@ def _recurrent(layer: Any, batch: Any, state: Any, lengths: Any, reset: Any, con
         unsupported("a recurrent layer with reset=")
     batches = batch if type(batch) is tuple else [batch]
     sequences = Sequences(batches, lengths, layer.batch_first)
-    given, tree = ([], None) if context is None else tree_flatten_with_path(context)
+    given, tree = ([], None) if context is None else named_leaves(context)
     contexts, (x, *others), mask = per_sequence(given, "context"), sequences.inputs, sequences.mask
     extras = Extras(input_specs(others) if batches is batch else None, context_specs(contexts), tree)
     final: State = []

@@ -12,7 +12,7 @@ from rnnkit.compiler.refusal import UnsupportedError, is_library
 from rnnkit.compiler.signature import Spec
 from rnnkit.compiler.trace import Trace
 from rnnkit.errors import OptionError
-from rnnkit.nn.probing import OwnedStep
+from rnnkit.nn.probing import OwnedStep, name_of
 
 _LEAST_TRIAL_LENGTH = 37
 
@@ -58,8 +58,7 @@ def exportable[Step: OwnedStep](
         if _read_a_symbol(error):
             reason = "a tensor or a free size from outside the step that depends on the graph's inputs"
             error = UnsupportedError(reason, "Pass a tensor as context=, and take sizes from `x.shape`", error.place)
-        name = getattr(step.owner, "__name__", type(step.owner).__name__)
-        raise OptionError(f"{name} cannot be exported, because it uses {error.explanation()}") from error
+        raise OptionError(f"{name_of(step)} cannot be exported, because it uses {error.explanation()}") from error
     return traced, free[0] if free else traced.signature.length
 
 

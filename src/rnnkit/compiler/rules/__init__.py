@@ -40,7 +40,8 @@ SYNONYMS = {
     "invert": "logical_not", "and": "logical_and", "or": "logical_or", "xor": "logical_xor", "data": "detach",
     "threshold_": "threshold", "tile": "repeat", "baddbmm": "addmm", "conj_physical": "conj",
     **dict.fromkeys(("mm", "bmm", "mv", "linalg_matmul"), "matmul"),
-    **dict.fromkeys(("contiguous", "clone", "float", "cfloat", "bool", "long", "type", "type_as", "positive"), "to"),
+    **dict.fromkeys(("contiguous", "clone", "float", "cfloat", "bool", "long", "int"), "to"),
+    **dict.fromkeys(("type", "type_as", "positive"), "to"),
 }  # fmt: skip
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim", "mat2": "other", "batch1": "mat1", "batch2": "other"}
 

@@ -1,15 +1,15 @@
 """Rules for indices that a step computes. Each index is compared with every position along its axis.
 
-Compiled code cannot raise an error, so an index that is out of range gives NaN.
+Compiled code cannot raise an error, so an index that is out of range gives NaN. Among integers, `running` notices that.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-from rnnkit.compiler.geometry import concrete
+from rnnkit.compiler.geometry import concrete, is_free
 from rnnkit.compiler.refusal import UnsupportedError
-from rnnkit.compiler.rules.values import Traced, common_shape, number, positions_along, where
+from rnnkit.compiler.rules.values import Traced, common_shape, number, positions, positions_along, where
 
 _MAX_COMPARISONS = 2**14  # for one sequence. Beyond that, PyTorch's own indexing is faster
 
@@ -73,8 +73,10 @@ def _scattered(input: Traced, dim: int, index: Traced, src: Traced | float, adds
     return where((1 - _inside(index, number(input.extents[axis]))).reduced("max", axis), math.nan, result)
 
 
-def _sort(input: Traced, dim: int = -1, descending: bool = False, stable: bool = True) -> tuple[Traced, Traced]:
-    """Sort stably, by counting the elements that come before each. NaN counts as the largest."""
+def _sort(
+    input: Traced, dim: int = -1, descending: bool = False, stable: bool = True, first: int | None = None
+) -> tuple[Traced, Traced]:
+    """Sort stably, by counting the elements that come before each, and keep the `first` few. NaN is the largest."""
     axis = input.axis(dim)
     keys = input.apply("detach")
     own, other = keys.unsqueezed(axis + 1), keys.unsqueezed(axis)
@@ -84,8 +86,22 @@ def _sort(input: Traced, dim: int = -1, descending: bool = False, stable: bool =
     tied = low.apply("eq", high) + missing[0] * missing[1]
     rows, columns = positions_along(own, axis), positions_along(other, axis + 1)
     ranks = (less + tied * columns.apply("lt", rows)).reduced("sum", axis + 1, keepdim=False)
-    hits = ranks.unsqueezed(axis).apply("eq", rows)
+    _require_small(own, other)
+    hits = ranks.unsqueezed(axis).apply("eq", rows if first is None else rows.narrowed(0, 0, first))
     return _chosen(hits, input.unsqueezed(axis), axis + 1), _chosen(hits, columns, axis + 1)
+
+
+def _topk(input: Traced, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Traced, Traced]:
+    if is_free(input.shape[axis := input.axis(dim)]):
+        raise UnsupportedError("along a context's free axis")
+    return _sort(input, axis, largest, first=k)
+
+
+def _one_hot(input: Traced, num_classes: int) -> Traced:
+    if num_classes < 0:
+        raise UnsupportedError("without num_classes")
+    index = input.unsqueezed(input.ndim)
+    return where(_inside(index, number(num_classes)), index.apply("eq", positions(num_classes)), math.nan)
 
 
 def _embedding(
@@ -108,5 +124,7 @@ INDEXING: dict[str, Callable[..., Any]] = {
     "scatter_add": lambda input, dim, index, src: _scattered(input, dim, index, src, adds=True),
     "sort": _sort,
     "argsort": lambda *args, **kwargs: _sort(*args, **kwargs)[1],
+    "topk": _topk,
+    "one_hot": _one_hot,
     "embedding": _embedding,
 }

@@ -13,6 +13,7 @@ from rnnkit.compiler import graph
 from rnnkit.compiler.geometry import Geometry, contiguous
 from rnnkit.compiler.graph import Matrices, Node
 from rnnkit.compiler.refusal import UnsupportedError
+from rnnkit.compiler.rules.factoring import factored_product
 from rnnkit.compiler.rules.structure import cat
 from rnnkit.compiler.rules.values import Traced, common_shape
 
@@ -71,6 +72,8 @@ def _contracted(first: Traced, second: Traced, summed: Sequence[int]) -> Traced:
     vectors, weights = (first, second) if second.batch is None else (second, first)
     depth = [axis for axis in map(vectors.axis, summed) if shape[axis] > 1]
     if weights.batch is not None or not depth or any(1 in (first.shape[axis], second.shape[axis]) for axis in depth):
+        if len(depth) == 1 and (factored := factored_product(first, second, depth[0])):
+            return factored
         return (first * second).reduced("sum", summed) if summed else first * second
     for each in (first, second):
         each.require_broadcast(shape, batch)

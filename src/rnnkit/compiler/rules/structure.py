@@ -9,8 +9,9 @@ from typing import Any
 from torch import Tensor
 
 from rnnkit.compiler import graph
-from rnnkit.compiler.geometry import Geometry, contiguous, is_free, replaced
+from rnnkit.compiler.geometry import contiguous, is_free, replaced
 from rnnkit.compiler.refusal import UnsupportedError
+from rnnkit.compiler.rules.factoring import identity
 from rnnkit.compiler.rules.indexing import looked_up
 from rnnkit.compiler.rules.values import Dims, Mask, Traced, broadcast, listed, number, positions, shape_of, where
 from rnnkit.compiler.rules.views import viewed
@@ -181,16 +182,7 @@ def _diagonal_of(input: Traced) -> Traced:
 
 
 def _diag_embed(input: Traced) -> Traced:
-    size = input.shape[_fixed_axis(input, -1)]
-    whole = contiguous((*input.shape, size))
-    place = Geometry(input.shape, (*whole.strides[:-2], size + 1))
-    return Traced(graph.join(whole.shape, [(input.node, place)]), whole.shape, input.batch)
-
-
-def _one_hot(input: Traced, num_classes: int) -> Traced:
-    if num_classes < 0:
-        raise UnsupportedError("without num_classes")
-    return input.unsqueezed(input.ndim).apply("eq", positions(num_classes))
+    return where(identity(input.shape[_fixed_axis(input, -1)]), input.unsqueezed(input.ndim), 0)
 
 
 def _glu(input: Traced, dim: int = -1) -> Traced:
@@ -234,7 +226,6 @@ STRUCTURE: dict[str, Callable[..., Any]] = {
 # These are not linear in their arguments, or take none.
 OTHERS: dict[str, Callable[..., Any]] = {
     "broadcast_tensors": lambda *tensors: tuple(broadcast(*tensors)),
-    "one_hot": _one_hot,
     "glu": _glu,
     "prelu": lambda input, weight: where(input.apply("le", 0), input * per_channel(weight, input), input),
     **{name: partial(_filled, value) for name, value in (("zeros", 0), ("empty", 0), ("ones", 1))},
