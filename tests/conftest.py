@@ -1,3 +1,4 @@
+import gc
 import os
 from collections import Counter
 from pathlib import Path
@@ -28,6 +29,12 @@ def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
         counts = Counter(item.path for item in items)
         items.sort(key=lambda item: (item.path.stem not in SLOW_FILES, -counts[item.path]))
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from searching PyTorch and the test modules again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

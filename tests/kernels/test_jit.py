@@ -40,7 +40,7 @@ def test_a_cell_compiles_for_aarch64(cell):
     neon = TARGETS["neon"]
     training = training_of(lower(trace_cell(Recurrent(cell, 5, 19)._steps(reset=False)[0][0]).graph).graph, (True,))
     for plan in (training.forward, training.backward):
-        assert re.search(r"fmla\s+v\d+\.4s", jit.assembly(emit.scan(neon, schedule=plan).text, neon))
+        assert re.search(r"fmla\s+v\d+\.4s", jit.assembly(emit.run_chunk(neon, schedule=plan).text, neon))
     assert "FPCR" in jit.assembly(launch.dispatch(neon).text, neon)
     assert "yield" in jit.assembly(work_sharing.assist(neon).text, neon)
 

@@ -1,9 +1,11 @@
 import pytest
 
+from rnnkit.compiler import driver
 from rnnkit.kernels import adamw, bags, crf, dense, jit, pooling, sampling, softmax
 from rnnkit.kernels.target import TARGETS
 
 KERNELS = {
+    "drive": (driver.drive, {}),
     "sum_squares": (adamw.sum_squares, {}),
     "update": (adamw.update, {}),
     "sum_bags": (bags.sum_bags, {}),

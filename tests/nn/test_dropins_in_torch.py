@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from oracles import assert_agree, results_and_gradients
-from torch.testing._internal import common_modules
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
@@ -42,6 +41,8 @@ def built(kind, case):
 
 
 def torchs_cases(name):
+    from torch.testing._internal import common_modules  # takes seconds, which only one worker need spend
+
     return next(info for info in common_modules.module_db if info.module_cls is getattr(torch.nn, name))
 
 

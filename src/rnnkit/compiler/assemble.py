@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Literal, NamedTuple
 
-from rnnkit.compiler.emit import scan
+from rnnkit.compiler.driver import State, drive
+from rnnkit.compiler.emit import run_chunk
+from rnnkit.compiler.geometry import concrete
 from rnnkit.compiler.layout import Size
 from rnnkit.compiler.stages import Array, Schedule
-from rnnkit.compiler.workspace import block_size, workspace_size
+from rnnkit.compiler.workspace import block_size, chunk_capacity, own_areas, second_buffer
 from rnnkit.kernels import packing, products, work_sharing
 from rnnkit.kernels.kernel import Call
 from rnnkit.kernels.launch import Program, slot
@@ -80,6 +82,18 @@ def bind_operands(
     return arrays, tasks
 
 
+def _states(
+    schedule: Schedule, arrays: Arrays, areas: Mapping[tuple[str, int], tuple[int, int]], workspace: int, length: int
+) -> Iterator[int]:
+    """Encode, for the driver, where each state lies."""
+    for work in schedule.passes:
+        for number in work.states:
+            size, (start, stride) = concrete(schedule.sizes[number], length), areas["state", number]
+            ends = arrays["initial", number][0], arrays["final", number][0]
+            second, tile = concrete(second_buffer(schedule, number), length), work.layouts.get(("state", number))
+            yield from State(*ends, size, workspace + 4 * start, stride, second, *tile or (size, size))
+
+
 class Assembly:
     """A builder for a `Program` of kernel calls, which also allocates its run-time arguments and scratch memory."""
 
@@ -144,20 +158,23 @@ class Assembly:
         multiply, multiply_workspace = self.multiplier(weights, depth, backward)
         min_work = _MIN_WORKER_WORK * (1 if weights == "unpacked" else VALUES_IN_WORD[weights])
         groups, workers, parallel, block = thread_plan
+        areas, size = own_areas(schedule, block, length)
         preparations: list[Call] = []
         tasks: list[list[Call]] = []
         for number, (arrays, down) in enumerate(zip(directions, descending, strict=True)):
             for group in range(groups):
-                further = []
-                for array in schedule.arrays:
-                    address, stride = arrays[array]
-                    further += [address + 4 * stride * group if array[0] == "sums" else address, stride]
-                work_queue = self.workspace(work_sharing.queue_size(workers))
-                call = scan(schedule=schedule).call(
-                    group, groups, *layouts, BATCH, TOTAL, down, block, length,
-                    self.workspace(workspace_size(schedule, block, length)), multiply,
-                    self.workspace(multiply_workspace * workers), work_queue, workers, min_work,
-                    0 if number else visited, further=further,
+                own = dict(arrays)
+                sums, stride = own.get(("sums", 0), (0, 0))
+                own["sums", 0] = sums + 4 * stride * group, stride
+                workspace, work_queue = self.workspace(size), self.workspace(work_sharing.queue_size(workers))
+                inner_call = run_chunk(schedule=schedule).call(
+                    0, down, block, length, workspace, multiply, self.workspace(multiply_workspace * workers),
+                    work_queue, workers, min_work, further=[word for each in schedule.arrays for word in own[each]],
+                )  # fmt: skip
+                call = drive().call(
+                    group, groups, *layouts, BATCH, TOTAL, down, block, chunk_capacity(schedule), schedule.segmented,
+                    0 if number else visited, own["sums", 0][0], stride // 3 * (("sums", 0) in schedule.arrays),
+                    schedule.states, further=[*_states(schedule, own, areas, workspace, length), *inner_call],
                 )  # fmt: skip
                 tasks.append([call])
                 if workers > 1:

@@ -92,7 +92,7 @@ def explain(traced: Graph, stage: Stage) -> str:
     training = training_of(graph, (True,) + (False,) * (len(graph.inputs) - 1 + len(graph.contexts)))
     lines = []
     for title, plan in (("forward", training.forward), ("backward", training.backward)):
-        kernel = emit.scan(schedule=plan)
+        kernel = emit.run_chunk(schedule=plan)
         if stage == "schedule":
             lines += [f"{title}:", *_passes(plan)]
         elif stage in ("llvm", "assembly"):

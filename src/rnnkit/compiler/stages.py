@@ -187,7 +187,6 @@ class Schedule:
         """The buffers whose addresses and strides the kernel takes as arguments, in order."""
         places = [place for stage in self.stages() for place in places_of(stage)]
         given: list[Array] = [(place.area, place.number) for place in places if place.area not in OWN_AREAS]
-        given += [(end, number) for end in ("initial", "final") for number in range(self.states)]
         return list(dict.fromkeys([*given, *[("checkpoints", 0)] * bool(self.checkpoints), *self.weights]))
 
     @cached_property

@@ -181,6 +181,8 @@ class Builder:
     def mask(self, count: Value | int, lanes: int | None = None) -> Value:
         """Build a SIMD mask that is true in the first `count` lanes. `count` may be negative or exceed `lanes`."""
         lanes = lanes or self.lanes
+        if isinstance(count, int):
+            return self.iota(lanes) < max(min(count, lanes), 0)
         return self.iota(lanes) < self.max(self.min(count, lanes), 0).to("i32")
 
     def load(self, pointer: Value, count: Count = None, lanes: int | None = None, fill: float = 0) -> Value:

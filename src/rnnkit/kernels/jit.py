@@ -32,6 +32,7 @@ def _initialise() -> None:
     llvm.initialize_all_asmprinters()
 
 
+@cache
 def _features(target: Target) -> str:
     flags = [f"+{name}" for name in sorted(target.features)]
     with _lock:  # llvmlite has a lock of its own, which no thread may hold at a fork

@@ -70,6 +70,10 @@ class Kernel:
         text, imports = self._module
         return jit.load(text, self.target, {symbol: load() for symbol, load in imports.items()})
 
+    @cached_property
+    def _symbol(self) -> str:
+        return "rnnkit_" + jit.fingerprint(self.text, self.target)
+
     def converters(self, *arguments: type) -> list[Callable[[Any], int]]:
         """Return the functions that encode Python arguments of these types as the kernel's 64-bit arguments."""
         return [_converter(argument, kind) for argument, kind in zip(arguments, self._types, strict=True)]
@@ -82,11 +86,10 @@ class Kernel:
     def invoke(self, b: Builder, *arguments: Operand) -> None:
         """Emit a call to this kernel inside another kernel, whose code `b` is generating."""
         assert len(arguments) == len(self._types)
-        symbol = "rnnkit_" + jit.fingerprint(self.text, self.target)
-        b.imports[symbol] = lambda: self.address
+        b.imports[self._symbol] = lambda: self.address
         words = b.array("i64", len(arguments))
         write_arguments(words, arguments)
-        b.intrinsic(symbol, Type("void"), words)
+        b.intrinsic(self._symbol, Type("void"), words)
 
 
 def kernel(body: Callable[..., None]) -> Callable[..., Kernel]:

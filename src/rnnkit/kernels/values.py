@@ -54,6 +54,7 @@ def _operator(integer: str, floating: str = "", swap: bool = False) -> Callable[
 
 
 _add, _subtract = _operator("add", "fadd contract"), _operator("sub", "fsub contract")
+_multiply = _operator("mul", "fmul contract")
 
 
 @dataclass(slots=True, eq=False)
@@ -74,6 +75,8 @@ class Value:
         raise TypeError("a kernel's value is known only when it runs: use Builder.when or Builder.select")
 
     def __add__(self, other: Operand) -> Value:
+        if other == 0 and not self.type.floating:  # addresses have many such terms, and LLVM's time grows with its text
+            return self
         if self.type.pointer:
             offset = self.builder.value(other)
             return self.builder.emit(self.type, f"getelementptr {self.type.scalar}, {self}, {offset}")
@@ -88,9 +91,11 @@ class Value:
     def __invert__(self) -> Value:
         return self ^ -1
 
-    __radd__ = __add__
+    def __mul__(self, other: Operand) -> Value:
+        return self if other == 1 else _multiply(self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
     __rsub__ = _operator("sub", "fsub contract", swap=True)
-    __mul__ = __rmul__ = _operator("mul", "fmul contract")
     __truediv__ = _operator("", "fdiv")
     __rtruediv__ = _operator("", "fdiv", swap=True)
     __floordiv__ = _operator("sdiv")

@@ -44,7 +44,8 @@ def _pause(b: Builder) -> None:
         b.intrinsic("llvm.x86.sse2.pause", Type("void"))
 
 
-def _share(b: Builder, work_queue: Value, workers: Value, address: Value, words: Value, size: Value) -> None:
+@kernel
+def _share(b: Builder, work_queue: Ints, workers: Int, address: Int, words: Ints, size: Int) -> None:
     for worker in b.range(1, workers):
         entry = work_queue + worker * _ENTRY
         entry[1], entry[2] = address, worker
@@ -66,7 +67,7 @@ def share(work_queue: Value, workers: Value, address: Value, arguments: Sequence
     assert size <= _ENTRY - 2
     words = b.array("i64", size)
     write_arguments(words, [0, workers, *arguments])
-    b.subroutine("share", _share, work_queue, workers, address, words, b.value(size))
+    _share(b.target).invoke(b, work_queue, workers, address, words, size)
 
 
 @kernel

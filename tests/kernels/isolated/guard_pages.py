@@ -279,5 +279,5 @@ def test_a_workspace_that_is_too_small_is_caught(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(packing, "packed_size", lambda *shape: size(*shape) // 2)
         assert faults("after", lambda fence: linear(fence, "float32"))
-    monkeypatch.setattr(assemble, "workspace_size", lambda *sizes: workspace.workspace_size(*sizes) // 2)
+    monkeypatch.setattr(assemble, "own_areas", lambda *sizes: ((own := workspace.own_areas(*sizes))[0], own[1] // 2))
     assert faults("after", lambda fence: recurrent(fence, lstm, "float32"))
