@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+import rnnkit
+
+_MAX_EPOCHS = 2  # the examples need only run. Each task's own tests check that it learns
 ROOT = Path(__file__).parent.parent
 PAGES = [
     str(page.relative_to(ROOT))
@@ -24,6 +27,11 @@ def _examples_of(page: str) -> str:
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
+    def train_briefly(*args, epochs=_MAX_EPOCHS, **options):
+        return train(*args, epochs=min(epochs, _MAX_EPOCHS), **options)
+
+    train = rnnkit.train
+    monkeypatch.setattr(rnnkit, "train", train_briefly)
     monkeypatch.chdir(tmp_path)
     script = tmp_path / f"{Path(page).stem}_examples.py"
     script.write_text(source := _examples_of(page), "utf-8")

@@ -70,7 +70,7 @@ class InSpans(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        (plan, layout, count), kept, needed = ctx.job, saved(ctx), ctx.needs_input_grad[2:]
+        (plan, layout, count), kept, needed = ctx.job, [*saved(ctx)], ctx.needs_input_grad[2:]
         if torch.is_grad_enabled() or not can_use_kernel(*(each for each in gradients if each is not None)):
             return None, None, *engine.backward_in_pytorch(plan, layout, kept[:count], gradients, needed)
         kept, first, states = list(map(as_buffer, kept)), plan.first_state, len(plan.states)

@@ -63,7 +63,7 @@ def _scores(correct: int, predicted: int, gold: int) -> dict[str, float]:
 def f1_by_threshold(probabilities: Array, is_gold: Array, gold_count: int, thresholds: Iterable[float]) -> Floats:
     """The micro-averaged F1 of predicting the candidates whose probability reaches each threshold."""
     masks = (probabilities >= threshold for threshold in thresholds)
-    return np.array([fraction(2 * (chosen & is_gold).sum(), chosen.sum() + gold_count) for chosen in masks])
+    return np.array([fraction(2 * int((each & is_gold).sum()), int(each.sum()) + gold_count) for each in masks])
 
 
 def class_scores(gold: Sequence[str], predicted: Sequence[str], *, interval: bool = True) -> Scores:
