@@ -8,7 +8,7 @@ import pytest
 
 import rnnkit
 
-_MAX_EPOCHS = 2  # the examples need only run. Each task's own tests check that it learns
+_MAX_EPOCHS = 2  # on a page whose examples assert nothing, and so need only run
 ROOT = Path(__file__).parent.parent
 PAGES = [
     str(page.relative_to(ROOT))
@@ -31,11 +31,12 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
         return train(*args, epochs=min(epochs, _MAX_EPOCHS), **options)
 
     train = rnnkit.train
-    monkeypatch.setattr(rnnkit, "train", train_briefly)
     monkeypatch.chdir(tmp_path)
     script = tmp_path / f"{Path(page).stem}_examples.py"
     script.write_text(source := _examples_of(page), "utf-8")
     assert source, f"{page} has no Python examples"
+    if "assert" not in source:
+        monkeypatch.setattr(rnnkit, "train", train_briefly)
     runpy.run_path(str(script), run_name="__main__")
 
 
