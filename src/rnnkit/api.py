@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from rnnkit.errors import OptionError
 from rnnkit.io.examples import Source
+from rnnkit.io.messages import say
 from rnnkit.model import Model, as_model, require_torch, task_options
 from rnnkit.saved import SavedModel
 from rnnkit.signatures import TrainingArguments
+from rnnkit.storage.history import WARNING
 from rnnkit.storage.outputs import fingerprints
 from rnnkit.tasks import task_named
 from rnnkit.tasks.base import AnyTask, Task
@@ -59,6 +61,22 @@ def train(task: str | type[AnyTask], data: Source, **options: Unpack[TrainingArg
         quiet: Print no progress on standard error.
         options: The other options are the flags of `rnnkit train`. Those left out are chosen from the data.
     """
+    model = train_model(task, data, dict(options))
+    advise(model, bool(options.get("quiet")))
+    return model
+
+
+def advise(model: Model[Any], quiet: bool) -> None:
+    """Print the advice on a finished run, if it has any. Only the first of several processes prints."""
+    from rnnkit.training.distributed import rank_and_size
+
+    advice = model.history.advice
+    if advice and (advice.startswith(WARNING) or not quiet) and rank_and_size()[0] == 0:
+        say(advice)
+
+
+def train_model(task: str | type[AnyTask], data: Source, values: dict[str, Any]) -> Model[Any]:
+    """Do all that `train` does except to print its last line, so that the command can save the model first."""
     require_torch("training")
     from rnnkit.backends.build import cell_name
     from rnnkit.network.devices import float32_by_default
@@ -68,7 +86,6 @@ def train(task: str | type[AnyTask], data: Source, **options: Unpack[TrainingArg
     task_class = task if isinstance(task, type) and issubclass(task, Task) else task_named(task)
     if missing := sorted(task_class.__abstractmethods__ | ({"name"} - set(dir(task_class)))):
         raise OptionError(f"the task {task_class.__name__} must define {', '.join(missing)}")
-    values: dict[str, Any] = dict(options)
     valid, start_from, quiet = (values.pop(name, None) for name in ("valid", "start_from", "quiet"))
     cell = values["cell"] if callable(values.get("cell")) else None
     overrides = task_options(task_class, "options_class", values | {"cell": cell_name(cell)} if cell else values)

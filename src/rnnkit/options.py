@@ -41,7 +41,7 @@ class Options:
     deep_output: int = option(0, "Network", "Feed-forward layers after the recurrent layers.", ge=0, le=64)
     vocabulary: int = option(30_000, "Network", "Maximum number of tokens or hashed features to embed.", ge=2)
 
-    epochs: int = option(10, "Training", "Passes over the data. Default: set by its size.", ge=1)
+    epochs: int = option(10, "Training", "Passes over the data. Default: until validation stops improving.", ge=1)
     minutes: float | None = option(None, "Training", "A time budget. The learning rate schedule adapts to it.", gt=0)
     batch_tokens: int = option(512, "Training", "Batch size, in tokens or frames.", ge=1)
     learning_rate: float = option(0.004, "Training", "The peak learning rate.", gt=0)

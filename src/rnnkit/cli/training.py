@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import rnnkit
+from rnnkit.api import advise, train_model
 from rnnkit.errors import Error, ModelFileError, OptionError
 from rnnkit.io.messages import say
 from rnnkit.saved import SavedModel
@@ -25,7 +26,7 @@ def train_and_save(
     if leads := rank_and_size()[0] == 0:
         named = (value for value in settings.values() if isinstance(value, str))  # some options name files
         check_output(output, FileKind.MODEL, inputs=[data, valid, *named])
-    model = rnnkit.train(task, data, valid=valid, start_from=start_from, quiet=quiet, **settings)
+    model = train_model(task, data, settings | {"valid": valid, "start_from": start_from, "quiet": quiet})
     interrupted = model.history.stopped == INTERRUPTED
     if leads:
         if interrupted and not is_stream(output):
@@ -34,6 +35,7 @@ def train_and_save(
         if not quiet:
             resumable = interrupted and checkpoint and checkpoint.exists()
             say(f"saved {output}" + ("; --resume continues the run" if resumable else ""))
+    advise(model, quiet)
     if interrupted:
         raise KeyboardInterrupt
 

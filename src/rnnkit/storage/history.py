@@ -6,6 +6,8 @@ from rnnkit.storage.schema import Count, Positive, expect
 
 _MAX_NORMS = 4096
 INTERRUPTED = "it was interrupted"
+WARNING = "warning: "
+"""Begins the advice that even a quiet run prints."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class History:
     updates: Count = 0
     sources: list[str] = field(default_factory=list)
     """Fingerprints of the training and validation files, which no output may replace."""
+    advice: str = ""
+    """What to do about a run that ended too early or learned too little. It is the last line that training prints."""
 
     def __post_init__(self) -> None:
         expect(not self.epochs or any(each.number == self.best_epoch for each in self.epochs), "a best epoch")

@@ -18,7 +18,7 @@ from rnnkit.network.devices import generators
 from rnnkit.network.network import Carry, Network, Stack, carrying
 from rnnkit.nn import AdamW
 from rnnkit.options import Options
-from rnnkit.storage.history import INTERRUPTED, Epoch, History
+from rnnkit.storage.history import INTERRUPTED, WARNING, Epoch, History
 from rnnkit.storage.modelfile import as_model_file_error
 from rnnkit.storage.schema import Count, Positive, Saved, State, expect, from_state, to_state
 from rnnkit.training.checkpoint import Checkpoint, as_tensors
@@ -28,10 +28,11 @@ from rnnkit.training.preparation import Prepared
 from rnnkit.training.progress import Progress
 from rnnkit.training.schedule import Schedule
 from rnnkit.training.validation import Validator
+from rnnkit.training.verdict import learned_nothing, still_learning
 
 _VALIDATION_UPDATES = 5000  # an epoch of more than twice as many updates is also validated at this interval
 _VALIDATION_FRACTION = 0.1  # the largest fraction of a time budget that one validation may take
-_MIN_LOSS_FALL = 0.05  # a run whose loss has fallen by a smaller fraction has learned next to nothing
+_ALL_DONE = "all epochs were done"
 
 
 class _NotFinite(Exception):
@@ -73,6 +74,7 @@ class Trainer:
         self._autocast = options.precision == "bfloat16" and processes.device.type == "cpu" and host().bfloat16
         self._tokens = options.batch_tokens * processes.size
         self._epoch_updates = len(data.groups(self._tokens))
+        self._max_updates = prepared.max_epochs * self._epoch_updates
         self._gradients = Gradients(data, self._loss) if processes.size == 1 else self._shared_gradients()
         self._optimizer = _optimizer(network, options)
         self._random = np.random.default_rng(options.seed)
@@ -110,8 +112,7 @@ class Trainer:
             if not self._best_weights:
                 raise OptionError(f"{self.history.stopped}; try a lower --learning-rate or --clip") from None
         self._network.load_state_dict(self._best_weights)
-        if self._schedule.out_of_time:
-            self._warn_if_untrained()
+        self.history.advice = self._advice()
         if self._validate.tuning and not (self._validate.task.tunes_each_epoch and self._kept_latest):
             self._validate(last=True)
         return self.history
@@ -126,15 +127,20 @@ class Trainer:
                 f"to keep to --minutes, only {count:,} of the {self._validate.total:,} validation examples are used"
             )
 
-    def _warn_if_untrained(self) -> None:
-        history, best, first = self.history, self.history.best, self._position.first_loss
-        nothing_right = best.score == 0 and not self._validate.task.lower_is_better
-        loss_is_flat = min(best.train_loss, best.valid_loss) > (1 - _MIN_LOSS_FALL) * first > 0
-        if self._processes.leads and (nothing_right or loss_is_flat):
-            self._progress.warn(
-                f"warning: the model has learned next to nothing ({history.metric} {best.score:.4f}). The time was up "
-                f"after {history.updates:,} updates, and an epoch has {self._epoch_updates:,}; raise --minutes"
+    def _advice(self) -> str:
+        """Say what to do about a run that a limit ended too early, or return "" if it ran its course."""
+        history, untrained, out_of_time = self.history, self._position.first_loss, self._schedule.out_of_time
+        if out_of_time and learned_nothing(history, untrained, self._validate.task.lower_is_better):
+            return (
+                f"{WARNING}the model has learned next to nothing ({history.metric} {history.best.score:.4f}). The time "
+                f"was up after {history.updates:,} updates, and an epoch has {self._epoch_updates:,}; raise --minutes"
             )
+        at_limit = out_of_time or (self._schedule.total >= self._max_updates and history.stopped == _ALL_DONE)
+        if not (at_limit and self._validate.held_out and still_learning(history, untrained)):
+            return ""
+        epochs = history.epochs[-1].number
+        remedy = f"--minutes {2 * (self._options.minutes or 0):g}" if out_of_time else f"--epochs {2 * epochs:.0f}"
+        return f"the model was still improving when training ended; for a better one, try {remedy}"
 
     def _epochs(self, checkpoint: Checkpoint | None, interrupted: Callable[[], bool]) -> str:
         """Run the remaining epochs, and return the reason why training ended."""
@@ -142,8 +148,8 @@ class Trainer:
         while self._epoch(checkpoint, interrupted):
             if schedule.out_of_time:
                 return "the time was up"
-            if position.epoch >= self._options.epochs:
-                return "all epochs were done"
+            if max(schedule.updates, position.epoch * self._epoch_updates) >= schedule.total:
+                return _ALL_DONE
             if position.stalled:
                 return "validation stopped improving"
             # A stalled run gets one last epoch with a learning rate that decays to 0, which is often its best.
@@ -218,6 +224,8 @@ class Trainer:
         history.epochs.append(epoch)
         self._progress.epoch(epoch, history.metric, kept)
         self._schedule.reserved = monotonic() - began
+        if still_learning(history, position.first_loss):
+            self._schedule.extend(self._max_updates)
 
     def _state(self) -> State:
         """Collect the state for a checkpoint. Random generators and carried recurrent states are per process."""

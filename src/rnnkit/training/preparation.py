@@ -26,6 +26,8 @@ _MIN_TO_HOLD_OUT = 50
 _OPTIONAL_IN_VALIDATION = frozenset({"group_column", "ignore_column", "sheet"})
 _MIN_TO_TUNE = 30  # tuning on fewer examples, or on the training data, makes a model overconfident
 _TIMED_EPOCHS_FACTOR = 3
+_MAX_EXTENSION = 3  # without a time budget, a run that is still learning grows to this many times its planned length
+_UNLIMITED_EPOCHS = 10**9
 _MAX_SKIP_REASONS = 20
 _MIN_DISTRIBUTED_UPDATES = 200
 _FULL_COLLECTION_INTERVAL = 1000  # collections of younger generations per full garbage collection
@@ -36,11 +38,15 @@ class Prepared(NamedTuple):
 
     task: AnyTask
     options: Options
+    max_epochs: int
+    """How long a run that is still learning may become. `options.epochs` is the length that is planned at first."""
     batch: Batch
     size: int
     """The number of tokens or frames in the training set."""
     validation: list[Any]
     validation_inputs: Tokenized
+    held_out: bool
+    """Whether `validation` is apart from the training data. If not, it is the training data."""
     tuning: bool
     """Whether there are enough validation examples to tune settings such as thresholds and ensemble weights."""
     contents: dict[str, Any]
@@ -116,7 +122,9 @@ def prepare(
     task.hold_out(usable_inputs)
     batch = large.batch(task, initial) if large else task.batch(tokenized, examples)
     tuning = bool(validation) and len(usable) >= _MIN_TO_TUNE
-    return Prepared(task, options, batch, size, usable, usable_inputs, tuning, contents)
+    max_epochs = _UNLIMITED_EPOCHS if options.minutes else _MAX_EXTENSION * options.epochs
+    max_epochs = max_epochs if validation and "epochs" not in overrides else options.epochs
+    return Prepared(task, options, max_epochs, batch, size, usable, usable_inputs, bool(validation), tuning, contents)
 
 
 def _summarised(dataset: Dataset[Any], progress: Progress) -> Dataset[Any]:

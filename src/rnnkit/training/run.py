@@ -17,7 +17,7 @@ from rnnkit.io.examples import Source, show_all
 from rnnkit.network.devices import default_device, generators
 from rnnkit.network.network import Network
 from rnnkit.options import Options, flag
-from rnnkit.storage.history import History
+from rnnkit.storage.history import INTERRUPTED, History
 from rnnkit.storage.modelfile import as_model_file_error
 from rnnkit.storage.outputs import FileKind, check_output
 from rnnkit.storage.schema import State
@@ -27,6 +27,7 @@ from rnnkit.training.distributed import ProcessGroup, pinned_to_core, restarts
 from rnnkit.training.loop import Trainer
 from rnnkit.training.preparation import Prepared, prepare
 from rnnkit.training.progress import Progress
+from rnnkit.training.verdict import beats_guessing
 
 _DUPLICATE_SIGNAL_SECONDS = 1.0  # a launcher that forwards the signal makes one Ctrl-C arrive twice
 
@@ -86,6 +87,12 @@ def run(
     progress.say(f"kept epoch {best.number:.5g}, with {history.metric} {best.score:.4f}; {history.stopped}")
     for score in task.baseline(prepared.validation).values():
         progress.say(f"always giving the best single answer would have {history.metric} {score:.4f}")
+        better = beats_guessing(best.score, score, task.lower_is_better, len(prepared.validation))
+        if not (better or history.advice or history.stopped == INTERRUPTED):
+            history.advice = (
+                "the model is no better than always giving that answer. Check that the summary above shows the right "
+                "inputs and labels; if it does, the model needs more examples"
+            )
     return Trained(task, network.cpu(), options.for_saving(), history, cell)
 
 

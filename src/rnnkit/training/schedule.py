@@ -15,7 +15,8 @@ class Schedule(Saved):
     """Learning rate schedule: a linear warm-up, then a linear decay to 0.
 
     The decay ends at the last update or at the deadline, whichever comes first, so a run that the clock cuts short
-    still finishes at a low learning rate. Times are in seconds since `train` was called.
+    still finishes at a low learning rate. A run that is still learning puts off the second half of the decay.
+    Times are in seconds since `train` was called.
     """
 
     total: Positive
@@ -42,8 +43,13 @@ class Schedule(Saved):
         if self.winding_down is not None:
             first, allowed, progress = self.winding_down
             by_updates = 1 - (1 - progress) * (1 - (self.updates - first) / allowed)
-        self.progress = min(max(self.progress, by_updates, time_spent), 1)
+        self.progress = min(max(by_updates, time_spent, self.progress if self.winding_down else 0), 1)
         self.out_of_time = time_spent >= 1
+
+    def extend(self, most: int) -> None:
+        """Lengthen the plan, up to `most` updates, so that at least half of it is still to come."""
+        if self.winding_down is None and self.progress < 1:
+            self.total = max(self.total, min(2 * self.updates, most))
 
     def wind_down(self, updates: int) -> None:
         """End after this many more updates, over which the learning rate decays to 0."""

@@ -32,6 +32,7 @@ class Validator:
 
     def __init__(self, network: Network, prepared: Prepared, processes: ProcessGroup) -> None:
         self.task, self.tuning, self.total = prepared.task, prepared.tuning, len(prepared.validation)
+        self.held_out = prepared.held_out
         self._network = network
         self._all = prepared.validation, prepared.validation_inputs
         self._processes = processes

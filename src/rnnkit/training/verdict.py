@@ -1,0 +1,32 @@
+"""Judges a run by its validation results: whether it is still learning, and what to tell the user at its end."""
+
+from rnnkit.storage.history import History
+
+_WORTHWHILE_GAIN = 0.15  # the fall in validation loss, as a fraction, that justifies training twice as long
+_NEGLIGIBLE_LOSS = (
+    0.005  # as a fraction of the untrained loss; a loss that tends to 0 would otherwise justify any length
+)
+_MIN_LOSS_FALL = 0.05  # a run whose loss has fallen by a smaller fraction has learned next to nothing
+
+
+def still_learning(history: History, untrained_loss: float) -> bool:
+    """Whether the second half of the updates so far lowered the validation loss enough to double them again."""
+    earlier = [each.valid_loss for each in history.epochs if 2 * each.updates <= history.updates]
+    if not earlier:
+        return False
+    gain = min(earlier) - min(each.valid_loss for each in history.epochs)
+    return gain > max(_WORTHWHILE_GAIN * abs(min(earlier)), _NEGLIGIBLE_LOSS * abs(untrained_loss))
+
+
+def learned_nothing(history: History, untrained_loss: float, lower_is_better: bool) -> bool:
+    """Whether the kept weights get nothing right, or have about the loss of untrained ones."""
+    best = history.best
+    loss_is_flat = min(best.train_loss, best.valid_loss) > (1 - _MIN_LOSS_FALL) * untrained_loss > 0
+    return loss_is_flat or (best.score == 0 and not lower_is_better)
+
+
+def beats_guessing(score: float, guessing: float, lower_is_better: bool, items: int) -> bool:
+    """Whether an accuracy or an error is better than that of the best constant answer, by more than chance."""
+    if lower_is_better:
+        return score < guessing * (1 - 1 / items)  # fitting one free number gains about this much by chance
+    return bool(score > guessing + 1.5 * (max(guessing * (1 - guessing), 0) / items) ** 0.5)
