@@ -53,6 +53,7 @@ class Options:
     clip_by: Literal["norm", "value"] = option("norm", "Training", "Clip the whole gradient's norm, or each value.")
     patience: int = option(5, "Training", "Epochs without improvement before training stops early.", ge=1)
     keep: Literal["best", "last"] = option("best", "Training", "Keep the best epoch on validation data, or the last.")
+    refit: bool = option(False, "Training", "End by training on the examples that were held out for validation too.")
     precision: Literal["float32", "bfloat16"] = option(
         "float32", "Training", "Precision of matrix multiplications in training. bfloat16 needs processor support."
     )
@@ -117,6 +118,15 @@ class FeatureOptions(Options):
         "Network",
         "Word vectors: a GloVe, word2vec or fastText file, or a Hugging Face model.",
         file="word vectors",
+    )
+    ngram: int | None = option(
+        None, "Network", "The longest run of tokens that is one feature. Default: set by their entropy.", ge=1, le=32
+    )
+    positions: bool | None = option(
+        None, "Network", "Make features of tokens at absolute positions. Default: if a test shows that they matter."
+    )
+    linear_cost: float | None = option(
+        None, "Training", "The linear model's C: lower is more regularised. Default: chosen on validation data.", gt=0
     )
     embedding_rate: float = option(1.5, "Training", "The embeddings' learning rate, as a multiple of the peak.", ge=0)
 

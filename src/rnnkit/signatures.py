@@ -51,6 +51,8 @@ class TrainingArguments(ReadingArguments, total=False):
     vocabulary: int
     direct: bool
     vectors: FilePath
+    ngram: int
+    positions: bool
     tied: bool
     stream: bool
     attention: bool
@@ -72,6 +74,10 @@ class TrainingArguments(ReadingArguments, total=False):
     clip_by: Literal["norm", "value"]
     patience: int
     keep: Literal["best", "last"]
+    refit: bool
+    linear_cost: float
+    swap_spans: float
+    recall_bias: float
     balance: bool
     precision: Literal["float32", "bfloat16"]
     seed: int

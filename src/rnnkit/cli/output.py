@@ -94,7 +94,10 @@ def info_lines(saved: SavedModel) -> Iterator[str]:
         facts["weights"] = sum(array.size for array in weights.values())
     if saved.int8:
         facts["stored as"] = "int8"
-    yield from (printable(f"{name}: {_cell(value)}") for name, value in (facts | task.describe()).items())
+    yield from (
+        printable(f"{name}: {_cell(value)}")
+        for name, value in (facts | task.features.describe() | task.describe()).items()
+    )
     yield ""
     yield from (printable(f"{flag(name)} {value}") for name, value in asdict(options).items() if value is not None)
     yield ""

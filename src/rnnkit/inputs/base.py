@@ -91,6 +91,10 @@ class Features(Saved):
     def encoder(self, size: int, linear_outputs: int = 1) -> Encoder:
         """Build the PyTorch encoder that maps these features to a vector of `size` dimensions per time step."""
 
+    def describe(self) -> dict[str, str]:
+        """The choices among the features that `train` and `info` print."""
+        return {}
+
     def graph_inputs(self, inputs: Any) -> dict[str, Array]:
         """Convert the result of `encode` to the named, padded input arrays of an exported graph."""
         return {"tokens": inputs.padded(), "lengths": inputs.lengths}

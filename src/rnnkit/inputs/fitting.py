@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING
 
+import numpy as np
 from msgspec.structs import replace
 
 from rnnkit.errors import OptionError
@@ -24,9 +25,12 @@ if TYPE_CHECKING:
 
 AnyFeatures = HashedFeatures | VocabularyFeatures | MediaFeatures
 
-_MAX_LINEAR_WEIGHTS = 1_000_000
+_MAX_LINEAR_WEIGHTS = 4_000_000
 _MAX_LINEAR_ROWS = 200_000
-_LONG_BATCH = 20_000  # tokens
+_MAX_SOLVED_OUTPUTS = 256  # with more, a column for each output would leave too few rows
+_LINEAR_FACTORS = (1.25, 0.2, 3.75)  # unlike the network, the linear model gains more from spelling than from shape
+_NGRAM_BITS = 22
+_MAX_NGRAM = 16
 
 
 def fit_features(
@@ -50,44 +54,54 @@ def fit_features(
     if initial and isinstance(initial.features, HashedFeatures):
         features = replace(initial.features, tokenizer=tokenized.tokenizer)
     else:
-        embedded, linear = _empty_tables(tokenized, options.unit == "char", neighbours, groups)
+        embedded, linear = _empty_tables(tokenized, options, neighbours, groups)
         words = set(chain.from_iterable(tokenized.sequences)) if options.vectors else set()
         vectors = read_vectors(options.vectors, options.encoding, keep=words) if options.vectors else None
         has_linear = linear_outputs and options.direct
-        features = HashedFeatures(tokenized.tokenizer, embedded, linear if has_linear else None, vectors)
-    linear_rows = min(_MAX_LINEAR_WEIGHTS // min(linear_outputs or 1, LINEAR_COLUMNS), _MAX_LINEAR_ROWS)
-    return features.extended(tokenized.sequences, options.vocabulary, linear_rows)
+        width = _MAX_SOLVED_OUTPUTS if has_linear and linear_outputs <= _MAX_SOLVED_OUTPUTS else LINEAR_COLUMNS
+        features = HashedFeatures(tokenized.tokenizer, embedded, linear if has_linear else None, vectors, width)
+    return features.extended(tokenized.sequences, options.vocabulary, _linear_rows(features, linear_outputs))
+
+
+def with_features_of(tokenized: Tokenized, features: AnyFeatures, options: Options, linear_outputs: int) -> AnyFeatures:
+    """Add the hashed features of further training texts, as far as the tables have room."""
+    if not isinstance(features, HashedFeatures):
+        return features
+    linear_room = _linear_rows(features, linear_outputs) - len(features.linear.index) if features.linear else 0
+    room = options.vocabulary - len(features.embedded.index)
+    return features.extended(tokenized.sequences, max(room, 0), max(linear_room, 0))
+
+
+def _linear_rows(features: HashedFeatures, outputs: int) -> int:
+    return min(_MAX_LINEAR_WEIGHTS // min(outputs or 1, features.linear_width), _MAX_LINEAR_ROWS)
 
 
 def _empty_tables(
-    tokenized: Tokenized, characters: bool, neighbours: bool, groups: Sequence[Hashable]
+    tokenized: Tokenized, options: FeatureOptions, neighbours: bool, groups: Sequence[Hashable]
 ) -> tuple[FeatureTable, FeatureTable]:
     """Choose the n-gram windows, and return empty feature tables for the embedding and for the linear model."""
-    empty = FeatureIndex.empty()
-    if not characters:
-        return FeatureTable(empty, [[-1], [1]] if neighbours else []), FeatureTable(empty, [[-1, 0]])
-    pairs, phrases = [[-1, 0], [0, 1]], [[-1, 0], [-2, -1, 0]]
-    if groups and positions_matter(tokenized.sequences, groups):
-        linear = FeatureTable(empty, [[0], *phrases, phrases[1]], positional=3)
-        return FeatureTable(empty, [[0], *pairs], positional=1), linear
-    if _has_small_alphabet(tokenized):  # short n-grams carry little information, so use longer ones
-        return FeatureTable(empty, [[-1, 0], [-3, -2, -1, 0]]), FeatureTable(empty, [phrases[1], list(range(-5, 1))])
-    return FeatureTable(empty, pairs), FeatureTable(empty, phrases)
+    positions = options.positions
+    if positions is None:
+        positions = bool(groups) and positions_matter(tokenized.sequences, groups)
+    longest = options.ngram or (3 if positions else _ngram_size(tokenized))  # a position says as much as a long n-gram
+    linear = [list(range(1 - size, 1)) for size in sorted({-(-longest // part) for part in (4, 2, 1)} - {1})]
+    embedded = [[-1], [1]] if neighbours else []
+    if options.unit == "char":
+        embedded = [[-1, 0], list(range(2 - max(longest // 3, 2), 2))] if longest > 1 else []
+    placed = [[0], [-1, 0], [-2, -1, 0]][:longest] if positions else []
+    return (
+        FeatureTable(FeatureIndex.empty(), placed[:1] + embedded, len(placed[:1])),
+        FeatureTable(FeatureIndex.empty(), placed + linear, len(placed), _LINEAR_FACTORS),
+    )
 
 
-def batch_items(tokenized: Tokenized, usual: int) -> int:
-    """Return the minimum number of items per batch: `usual`, or fewer for long DNA-like sequences."""
-    fitting = _LONG_BATCH * len(tokenized.sequences) // max(tokenized.size, 1)
-    return max(fitting, 1) if fitting < usual and _has_small_alphabet(tokenized) else usual
-
-
-def _has_small_alphabet(tokenized: Tokenized) -> bool:
-    """Whether the text is, like DNA, nearly all made of four or five characters."""
-    if tokenized.preprocessor.unit != "char":
-        return False
-    sample = tokenized.sequences[:: len(tokenized.sequences) // 200 + 1]
+def _ngram_size(tokenized: Tokenized) -> int:
+    """Return the n for which n tokens carry about `_NGRAM_BITS`: 2 words, 5 letters of English or 11 bases of DNA."""
+    sample = tokenized.sequences[:: len(tokenized.sequences) // 2000 + 1]
     counts = Counter(chain.from_iterable(tokens[:200] for tokens in sample))
-    return sum(count for _, count in counts.most_common(5)) > 0.98 * counts.total()
+    shares = np.array(list(counts.values())) / max(counts.total(), 1)
+    entropy = -float(shares @ np.log2(shares))
+    return min(max(round(_NGRAM_BITS / max(entropy, 1)), 2), _MAX_NGRAM)
 
 
 def fit_vocabulary(tokenized: Tokenized, options: Options, initial: AnyTask | None) -> AnyFeatures:

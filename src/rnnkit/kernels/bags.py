@@ -48,7 +48,7 @@ def _members(lengths: Value, first: Value, stop: Value, start: Value) -> Iterato
         position.set(end)
 
 
-def _add_row(total: Value, source: Value, weight: Value, width: Value) -> None:
+def add_row(total: Value, source: Value, weight: Value, width: Value) -> None:
     b = total.builder
     for single in b.either(width.equals(1)):  # a masked store would stall the next load of its neighbours
         if single:
@@ -86,7 +86,7 @@ def sum_bags(
         b.copy(sums + first * width, None, (stop - first) * width)
         for bag, position in _members(lengths, first, stop, start.get()):
             prefetch_row(table + rows[b.min(position + _AHEAD, size - 1)] * width, width)
-            _add_row(sums + bag * width, table + rows[position] * width, _entry(weights, position, 1.0), width)
+            add_row(sums + bag * width, table + rows[position] * width, _entry(weights, position, 1.0), width)
 
 
 def merge_workspace_size(height: int) -> int:
@@ -119,7 +119,7 @@ def merge_rows(
             row = rows[position]
             place = before[row >> 6] + b.apply("ctpop", present[row >> 6] & (b.value(1) << (row & 63)) - 1)
             distinct[place] = row
-            _add_row(sums + place * width, gradients + bag * width, _entry(weights, position, 1.0), width)
+            add_row(sums + place * width, gradients + bag * width, _entry(weights, position, 1.0), width)
 
 
 @kernel

@@ -123,6 +123,10 @@ class Head[D: Decoding = Decoding](nn.Module, ABC):
     """The outputs of `predict` that have a row for each time step. The others have a row for each item."""
     streams: ClassVar[bool] = False
     """Whether the head can run incrementally, via `step_output`. A causal network then exports its state too."""
+    adjusted_option: str | None = None
+    """The option, if any, whose value `adjust` applies after training. By default validation chooses it."""
+    adjustments: Sequence[float] = ()
+    """The values of `adjusted_option` to choose from, in order. A tie goes to the first."""
 
     @abstractmethod
     def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss: ...
@@ -130,6 +134,18 @@ class Head[D: Decoding = Decoding](nn.Module, ABC):
     @abstractmethod
     def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
         """Compute the head's named output tensors, with a row per token or per item. Targets may be absent."""
+
+    def solve(
+        self, encoder: Encoder, options: Any, training: Batch, validation: Batch | None, late: Callable[[], bool]
+    ) -> tuple[Batch, dict[str, Any]]:
+        """Fit the weights that have a better solver than gradient descent, such as a linear model's, before training.
+
+        It ends early once `late` is true. Returns the data for gradient descent, and the options that it chose.
+        """
+        return training, {}
+
+    def adjust(self, value: float) -> None:
+        """Change the trained weights by this value of `adjusted_option`."""
 
     def batch_size(self, decoding: D) -> int:
         """The batch size in prediction, in tokens. A head overrides this if a wider search needs more memory."""

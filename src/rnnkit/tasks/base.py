@@ -6,10 +6,12 @@ from dataclasses import astuple, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, Self
 
+from msgspec import structs
+
 from rnnkit.batch import Array, Batch, Rows
 from rnnkit.errors import OptionError
 from rnnkit.inputs.base import Preprocessor, Tokenized
-from rnnkit.inputs.fitting import AnyFeatures, fit_features
+from rnnkit.inputs.fitting import AnyFeatures, fit_features, with_features_of
 from rnnkit.inputs.media import MEDIA_PREPROCESSORS
 from rnnkit.inputs.text.rows import RowTokenizer
 from rnnkit.inputs.text.tokens import Tokenizer, choose_unit
@@ -156,6 +158,14 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     def tune(self, examples: Sequence[Example], tokenized: Tokenized, outputs: Outputs) -> None:
         """Set the fields that are chosen on validation data rather than by gradient descent, such as a threshold."""
 
+    def extended(self, tokenized: Tokenized, options: O) -> Self:
+        """Return a copy with the features of the held-out inputs too, to be trained on them. Ids are kept."""
+        return structs.replace(self, features=with_features_of(tokenized, self.features, options, self.linear_outputs))
+
+    def without_network(self) -> Self | None:
+        """Return a copy that needs no recurrent layers, if `tune` has found that they add nothing."""
+        return None
+
     def hold_out(self, tokenized: Tokenized) -> None:
         """Hook that gets the validation inputs before training. `lm` records them, so `only_new` can exclude them."""
 
@@ -200,6 +210,10 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         """Encode inputs for the network and, for training, add the targets of their examples."""
         targets = {} if examples is None else self.targets(examples, tokenized)
         return Batch(self.features.encode(tokenized.sequences), targets)
+
+    def training_batch(self, tokenized: Tokenized, examples: Sequence[Example], options: O) -> Batch:
+        """Encode the training set. A task overrides this to return a `Batch` that augments its minibatches."""
+        return self.batch(tokenized, examples)
 
     def predict_exported(self, graph: OnnxBackend, batch: Batch, decoding: D) -> Outputs:
         """Run an exported ONNX model on a batch. A task overrides this to add decoding, such as beam search."""

@@ -3,13 +3,13 @@
 from typing import Any
 
 from rnnkit.inputs.base import Tokenized
-from rnnkit.inputs.fitting import batch_items
 from rnnkit.inputs.frames import MediaPreprocessor
 
 OptionValues = dict[str, Any]
 """A dict from option names to values, such as the user's settings or a task's defaults."""
 
 _FEW_ITEMS = 1000
+_LONG_BATCH = 20_000  # tokens
 
 
 def schedule(
@@ -26,15 +26,22 @@ def schedule(
     return {"batch_tokens": batch_tokens, "epochs": min(max(round(updates * batch_tokens / size), fewest), most)}
 
 
+def text_batch_items(tokenized: Tokenized, usual: int) -> int:
+    """Return the least number of texts in a batch: `usual`, or fewer if they are very long."""
+    return min(max(_LONG_BATCH * len(tokenized.sequences) // max(tokenized.size, 1), 1), usual)
+
+
 def item_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
     """Return default hyperparameters for classification and regression, and for tagging series."""
-    preprocessor, shared = tokenized.preprocessor, {"cell": "gru", "weight_decay": 0.1}
+    preprocessor, shared = tokenized.preprocessor, {"cell": "gru", "weight_decay": 0.1, "refit": True}
     if isinstance(preprocessor, MediaPreprocessor):
         # A few validation items pick the best epoch worse than the end of the schedule does.
         shared["keep"] = "last" if len(tokenized.sequences) < _FEW_ITEMS else "best"
         return shared | preprocessor.default_options | schedule(tokenized, **preprocessor.default_schedule)
     return shared | {
-        **schedule(tokenized, batch_tokens=640, updates=1600, epochs=(4, 40), batch_items=batch_items(tokenized, 16)),
+        **schedule(
+            tokenized, batch_tokens=640, updates=1600, epochs=(4, 40), batch_items=text_batch_items(tokenized, 16)
+        ),
         "hidden": 48,
         "embedding": 48,
         "embedding_rate": 0.6 if overrides.get("vectors") else 1.0 if preprocessor.unit == "char" else 3.0,

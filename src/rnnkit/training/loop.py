@@ -32,6 +32,9 @@ from rnnkit.training.verdict import learned_nothing, still_learning
 
 _VALIDATION_UPDATES = 5000  # an epoch of more than twice as many updates is also validated at this interval
 _VALIDATION_FRACTION = 0.1  # the largest fraction of a time budget that one validation may take
+_IDLE_TOKENS = 3_000_000  # a network that has never added to the linear model is given up after reading this many
+REFIT_SHARE = 0.25
+"""The length of the closing run on the training and validation examples, as a fraction of the main run's."""
 _ALL_DONE = "all epochs were done"
 
 
@@ -51,6 +54,8 @@ class _Position(Saved):
     """The training loss since the last validation, summed over `terms` tokens or items."""
     terms: Count = 0
     stalled: bool = False
+    network_helped: bool = False
+    """Whether any validation has found a use for the network beside the task's linear model."""
     first_loss: float = 0.0
     """The mean loss of the first batch, before any update."""
     validation_size: Count = 0
@@ -79,7 +84,8 @@ class Trainer:
         self._optimizer = _optimizer(network, options)
         self._random = np.random.default_rng(options.seed)
         self._position = _Position(self._random.bit_generator.state)
-        deadline = options.minutes and 60 * options.minutes
+        deadline = options.minutes and 60 * options.minutes / (1 + REFIT_SHARE * bool(prepared.refit_examples))
+        self._idle_epochs = _IDLE_TOKENS / prepared.size if prepared.may_drop_layers else math.inf
         self._schedule = Schedule(options.epochs * self._epoch_updates, monotonic() - started, deadline)
         self._best_weights: dict[str, Tensor] = {}
         self._kept_latest = False  # whether `_best_weights` are from the latest validation
@@ -136,7 +142,7 @@ class Trainer:
                 f"was up after {history.updates:,} updates, and an epoch has {self._epoch_updates:,}; raise --minutes"
             )
         at_limit = out_of_time or (self._schedule.total >= self._max_updates and history.stopped == _ALL_DONE)
-        if not (at_limit and self._validate.held_out and still_learning(history, untrained)):
+        if not (at_limit and self._validate.held_out and still_learning(history)):
             return ""
         epochs = history.epochs[-1].number
         remedy = f"--minutes {2 * (self._options.minutes or 0):g}" if out_of_time else f"--epochs {2 * epochs:.0f}"
@@ -150,6 +156,8 @@ class Trainer:
                 return "the time was up"
             if max(schedule.updates, position.epoch * self._epoch_updates) >= schedule.total:
                 return _ALL_DONE
+            if position.epoch >= self._idle_epochs and not position.network_helped:
+                return "the network added nothing to the linear model"
             if position.stalled:
                 return "validation stopped improving"
             # A stalled run gets one last epoch with a learning rate that decays to 0, which is often its best.
@@ -224,7 +232,8 @@ class Trainer:
         history.epochs.append(epoch)
         self._progress.epoch(epoch, history.metric, kept)
         self._schedule.reserved = monotonic() - began
-        if still_learning(history, position.first_loss):
+        position.network_helped |= self._processes.from_leader(lambda: self._validate.task.without_network() is None)
+        if still_learning(history):
             self._schedule.extend(self._max_updates)
 
     def _state(self) -> State:

@@ -24,9 +24,10 @@ _VALID_FRACTION = 0.1
 _MAX_VALID_EXAMPLES = 2000
 _MIN_TO_HOLD_OUT = 50
 _OPTIONAL_IN_VALIDATION = frozenset({"group_column", "ignore_column", "sheet"})
+_LAYER_OPTIONS = frozenset({"cell", "hidden", "layers", "bidirectional"})
 _MIN_TO_TUNE = 30  # tuning on fewer examples, or on the training data, makes a model overconfident
 _TIMED_EPOCHS_FACTOR = 3
-_MAX_EXTENSION = 3  # without a time budget, a run that is still learning grows to this many times its planned length
+_MAX_EXTENSION = 4  # without a time budget, a run that is still learning grows to this many times its planned length
 _UNLIMITED_EPOCHS = 10**9
 _MAX_SKIP_REASONS = 20
 _MIN_DISTRIBUTED_UPDATES = 200
@@ -49,6 +50,10 @@ class Prepared(NamedTuple):
     """Whether `validation` is apart from the training data. If not, it is the training data."""
     tuning: bool
     """Whether there are enough validation examples to tune settings such as thresholds and ensemble weights."""
+    may_drop_layers: bool
+    """Whether the recurrent layers go if they add nothing. They stay if the user has asked for a kind or size."""
+    refit_examples: tuple[list[Any], Tokenized] | None
+    """The training examples and their inputs, if the run is to end by training on the validation examples with them."""
     contents: dict[str, Any]
     """The training and validation data by name, whose checksums tell whether a checkpoint is from this run."""
 
@@ -109,6 +114,8 @@ def prepare(
     if not (size := round(tokenized.size * (large.scale if large else 1))):
         raise DataError(f"{training.name}: every input is empty")
     defaults = (large or task_class).defaults(tokenized, overrides)
+    if "epochs" in overrides or len(validation) >= _MAX_VALID_EXAMPLES:  # under a tenth of the data would be gained
+        defaults = defaults | {"refit": False}
     options = task_class.options_class(**_with_defaults(defaults, tokenized, overrides))
     options = _with_batch_per_process(options, size, 1 if "batch_tokens" in overrides else process_count)
     task = task_class.fit(replace(training, examples=examples), tokenized, options, initial)
@@ -120,11 +127,47 @@ def prepare(
 
     usable, usable_inputs = _usable(task_class, validation or examples, task.split, "validation", progress)
     task.hold_out(usable_inputs)
-    batch = large.batch(task, initial) if large else task.batch(tokenized, examples)
+    batch = large.batch(task, initial) if large else task.training_batch(tokenized, examples, options)
     tuning = bool(validation) and len(usable) >= _MIN_TO_TUNE
+    may_drop = tuning and options.layers > 0 and not overrides.keys() & _LAYER_OPTIONS
+    kept = (examples, tokenized) if options.refit and valid is None and validation and not large else None
     max_epochs = _UNLIMITED_EPOCHS if options.minutes else _MAX_EXTENSION * options.epochs
     max_epochs = max_epochs if validation and "epochs" not in overrides else options.epochs
-    return Prepared(task, options, max_epochs, batch, size, usable, usable_inputs, bool(validation), tuning, contents)
+    return Prepared(
+        task,
+        options,
+        max_epochs,
+        batch,
+        size,
+        usable,
+        usable_inputs,
+        bool(validation),
+        tuning,
+        may_drop,
+        kept,
+        contents,
+    )
+
+
+def with_held_out(prepared: Prepared, epochs: int) -> Prepared:
+    """Prepare a run of a few more epochs, at half the learning rate, on the training and validation examples."""
+    assert prepared.refit_examples is not None
+    (examples, tokenized), held = prepared.refit_examples, prepared.validation_inputs
+    options = prepared.options
+    task = prepared.task.extended(held, options)
+    both = Tokenized([*tokenized.inputs, *held.inputs], [*tokenized.sequences, *held.sequences], held.preprocessor)
+    return prepared._replace(
+        task=task,
+        options=replace(options, epochs=epochs, learning_rate=options.learning_rate / 2, keep="last"),
+        max_epochs=epochs,
+        batch=task.training_batch(both, [*examples, *prepared.validation], options),
+        validation=prepared.validation[:1],  # only to notice a loss that is not finite
+        validation_inputs=held.select([0]),
+        held_out=False,
+        tuning=False,
+        may_drop_layers=False,
+        refit_examples=None,
+    )
 
 
 def _summarised(dataset: Dataset[Any], progress: Progress) -> Dataset[Any]:

@@ -1,9 +1,7 @@
 """Runs one training job: prepares the data, builds the network and trains it, from the start or from a checkpoint."""
 
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from time import monotonic
 from typing import Any, NamedTuple
@@ -14,7 +12,7 @@ from rnnkit.backends.build import build, cell_named
 from rnnkit.cells import CellFactory
 from rnnkit.errors import OptionError
 from rnnkit.io.examples import Source, show_all
-from rnnkit.network.devices import default_device, generators
+from rnnkit.network.devices import generators
 from rnnkit.network.network import Network
 from rnnkit.options import Options, flag
 from rnnkit.storage.history import INTERRUPTED, History
@@ -23,13 +21,11 @@ from rnnkit.storage.outputs import FileKind, check_output
 from rnnkit.storage.schema import State
 from rnnkit.tasks.base import AnyTask
 from rnnkit.training.checkpoint import Checkpoint, check_same, description, read_checkpoint, set_aside
-from rnnkit.training.distributed import ProcessGroup, pinned_to_core, restarts
-from rnnkit.training.loop import Trainer
+from rnnkit.training.distributed import ProcessGroup, restarts
 from rnnkit.training.preparation import Prepared, prepare
 from rnnkit.training.progress import Progress
+from rnnkit.training.stages import Stages
 from rnnkit.training.verdict import beats_guessing
-
-_DUPLICATE_SIGNAL_SECONDS = 1.0  # a launcher that forwards the signal makes one Ctrl-C arrive twice
 
 
 class Trained(NamedTuple):
@@ -80,11 +76,9 @@ def run(
         if initial is not None:
             network.inherit(initial.network)
         _announce(prepared, network, processes, progress)
-        network.to(processes.device)
-        with default_device(processes.device), pinned_to_core(), _deferred_interrupt() as interrupted:
-            history = Trainer(network, prepared, processes, progress, started).run(checkpoint, interrupted)
-    best = history.best
-    progress.say(f"kept epoch {best.number:.5g}, with {history.metric} {best.score:.4f}; {history.stopped}")
+        stages = Stages(cell, processes, progress, started, solves=initial is None)
+        prepared, network, history = stages.run(prepared, network, checkpoint)
+    task, options, best = prepared.task, prepared.options, history.best
     for score in task.baseline(prepared.validation).values():
         progress.say(f"always giving the best single answer would have {history.metric} {score:.4f}")
         better = beats_guessing(best.score, score, task.lower_is_better, len(prepared.validation))
@@ -100,7 +94,7 @@ def _announce(prepared: Prepared, network: Network, processes: ProcessGroup, pro
     task, architecture = prepared.task, prepared.options.architecture()
     unit, weights = task.features.preprocessor.unit, sum(parameter.numel() for parameter in network.parameters())
     progress.say(f"unit: {unit}; {prepared.size:,} tokens or frames; {architecture}; {weights:,} weights")
-    for name, value in task.describe().items():
+    for name, value in (task.features.describe() | task.describe()).items():
         progress.say(f"{name}: {value}")
     if unseen := task.unseen(prepared.validation):
         progress.say(f"validation labels that training lacks, counted as errors: {show_all(unseen)}")
@@ -179,23 +173,3 @@ def _seeded(options: Options, device: torch.device) -> Iterator[None]:
         torch.set_num_threads(threads)
         for generator, state in states:
             generator.set_state(state)
-
-
-@contextmanager
-def _deferred_interrupt() -> Iterator[Callable[[], bool]]:
-    """Defer Ctrl-C, so that it never lands inside an update. Yields a function that says whether it was pressed.
-
-    A second Ctrl-C raises KeyboardInterrupt as usual. A program's own signal handler is left in place.
-    """
-    times: list[float] = []
-
-    def handle(*signal_and_frame: object) -> None:
-        times.append(monotonic())
-        if times[-1] - times[0] > _DUPLICATE_SIGNAL_SECONDS:
-            raise KeyboardInterrupt
-
-    with ExitStack() as stack:
-        is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if is_default and threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, handle))
-        yield lambda: bool(times)

@@ -82,6 +82,17 @@ class Validator:
             validation = Validation(loss, scores[self.task.metric])
         return self._processes.gathered(validation)[0]  # different CPUs may round differently
 
+    def best_adjustment(self) -> float:
+        """Return the head's adjustment that scores best. Each counts with its neighbours, since scores are noisy."""
+        head, scores = self._network.head, []
+        weights = {name: value.clone() for name, value in head.state_dict().items()}
+        for value in head.adjustments:
+            head.adjust(value)
+            scores.append(self().score)
+            head.load_state_dict(weights)
+        smoothed = np.convolve(np.pad(scores, 1, mode="edge"), [1, 2, 1], "valid")
+        return head.adjustments[int(smoothed.argmin() if self.task.lower_is_better else smoothed.argmax())]
+
     def _predictions(self) -> tuple[Outputs, float]:
         """Predict all validation examples. Returns the outputs and the mean loss."""
         parameters = dict(self._network.named_parameters())

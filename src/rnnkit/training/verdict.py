@@ -3,19 +3,17 @@
 from rnnkit.storage.history import History
 
 _WORTHWHILE_GAIN = 0.15  # the fall in validation loss, as a fraction, that justifies training twice as long
-_NEGLIGIBLE_LOSS = (
-    0.005  # as a fraction of the untrained loss; a loss that tends to 0 would otherwise justify any length
-)
+_NEGLIGIBLE_GAIN = 0.04  # as a fraction of the first validation loss, or a loss that tends to 0 would never end a run
 _MIN_LOSS_FALL = 0.05  # a run whose loss has fallen by a smaller fraction has learned next to nothing
 
 
-def still_learning(history: History, untrained_loss: float) -> bool:
+def still_learning(history: History) -> bool:
     """Whether the second half of the updates so far lowered the validation loss enough to double them again."""
     earlier = [each.valid_loss for each in history.epochs if 2 * each.updates <= history.updates]
     if not earlier:
         return False
     gain = min(earlier) - min(each.valid_loss for each in history.epochs)
-    return gain > max(_WORTHWHILE_GAIN * abs(min(earlier)), _NEGLIGIBLE_LOSS * abs(untrained_loss))
+    return gain > max(_WORTHWHILE_GAIN * abs(min(earlier)), _NEGLIGIBLE_GAIN * abs(earlier[0]))
 
 
 def learned_nothing(history: History, untrained_loss: float, lower_is_better: bool) -> bool:

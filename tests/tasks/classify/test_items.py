@@ -63,7 +63,7 @@ def test_balance_favours_the_rare_class():
 
 
 def test_one_word_decides_a_long_document():
-    model = rnnkit.train("classify", topical(150, length=400), **SMALL)
+    model = rnnkit.train("classify", topical(150, length=400), epochs=40, **SMALL)
     assert model.evaluate(topical(30, seed=1, length=1500))["accuracy"] > 0.9
 
 

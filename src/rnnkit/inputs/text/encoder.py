@@ -9,10 +9,13 @@ from torch import Tensor, as_tensor, nn
 from rnnkit.batch import Array, Rows
 from rnnkit.inputs.text.features import BUNDLE, HashedFeatures, HashedInputs, Lookups
 from rnnkit.inputs.text.index import FeatureIndex
+from rnnkit.inputs.text.linear import LinearModel
 from rnnkit.network.base import Encoded, Encoder, GraphInterface
 from rnnkit.nn import Linear, Ragged, dropout, embedding_bag
+from rnnkit.nn.svm import Sparse
 
 _LINEAR_MODEL_RATE = 6.0  # learning rate multiplier: the linear model's weights start at 0 and its inputs are small
+_COLUMN_SCALE = 0.2  # the size of a number or category beside a text of length 1, when the linear model is solved
 _VECTOR_SCALE = 0.25
 _VECTOR_DROPOUT = 0.2
 
@@ -41,12 +44,31 @@ class HashedEncoder(Encoder):
         embedded_tokens = words.index_select(0, as_tensor(inputs.tokens.values))
         if inputs.embedded.phrases.shape[1]:
             embedded_tokens = embedded_tokens + self.embedding.phrases(inputs.embedded)
-        linear = None if self.linear is None else self.linear(inputs.tokens, inputs.linear)
+        linear = None if self.linear is None or inputs.linear is None else self.linear(inputs.tokens, inputs.linear)
         if self.columns is not None:  # every token is told the item's numbers and categories
             shift = self.columns(columns := as_tensor(inputs.columns))
             embedded_tokens = embedded_tokens + shift.index_select(0, as_tensor(inputs.tokens.row_ids()))
-            linear = linear if self.linear_columns is None else linear + self.linear_columns(columns)
+            if linear is not None and self.linear_columns is not None:
+                linear = linear + self.linear_columns(columns)
         return Encoded(Ragged(embedded_tokens, as_tensor(inputs.lengths)), linear)
+
+    def linear_design(self, inputs: HashedInputs) -> tuple[Sparse, Sparse]:
+        """Return two matrices whose product has the linear model's inputs, with a last column of ones for the bias."""
+        assert self.linear is not None
+        assert inputs.linear is not None
+        dense = np.ones((len(inputs.lengths), 1), np.float32)
+        if inputs.columns is not None:
+            dense = np.concatenate([_COLUMN_SCALE * inputs.columns, dense], axis=1)
+        return self.linear.design(inputs.tokens, inputs.linear, dense)
+
+    @torch.no_grad()
+    def set_linear(self, weights: Tensor) -> None:
+        """Give the linear model a row of weights for each column of `linear_design` but the last."""
+        assert self.linear is not None
+        height = len(self.linear.weights)
+        self.linear.weights.copy_(weights[:height])
+        if self.linear_columns is not None:
+            self.linear_columns.weight.copy_(_COLUMN_SCALE * weights[height:].T)
 
     def declare_inputs(self, graph: GraphInterface) -> HashedInputs:
         tokens = graph.rows("tokens", "int64")
@@ -119,38 +141,6 @@ class HashedEmbedding(nn.Module):
         if self.training:
             weights *= torch.rand(len(lengths), device="cpu").numpy().repeat(lengths) < self._keep_probability[rows]
         return embedding_bag(self.table, as_tensor(rows), as_tensor(lengths), as_tensor(weights))
-
-
-class LinearModel(nn.Module):
-    """Linear model that scores whole items from their TF-IDF features, normalised to about unit length."""
-
-    def __init__(self, index: FeatureIndex, width: int) -> None:
-        super().__init__()
-        self.weights = nn.Parameter(torch.zeros(len(index), width))
-        self._idf = index.rarity
-
-    def forward(self, tokens: Rows, lookups: Lookups) -> Tensor:
-        words, phrases = lookups.words, lookups.phrases
-        feature_weights = lookups.word_weights(self._idf)
-        per_word = embedding_bag(self.weights, *map(as_tensor, (words.values, words.lengths, feature_weights)))
-        terms, word_weights = _term_frequencies(tokens)
-        ids, starts, frequencies = map(as_tensor, (terms.values, terms.starts, word_weights))
-        scores = nn.functional.embedding_bag(ids, per_word, starts, mode="sum", per_sample_weights=frequencies)
-        word_squares = Rows(feature_weights**2, words.lengths).sums()
-        squares = Rows(word_squares[terms.values] * word_weights**2, terms.lengths).sums()
-
-        terms, weights = _term_frequencies(Rows(phrases.ravel(), tokens.lengths * phrases.shape[1]))
-        weights *= lookups.phrase_factors(self._idf, terms.values)
-        scores = scores + embedding_bag(self.weights, *map(as_tensor, (terms.values, terms.lengths, weights)))
-        squares += Rows(weights**2, terms.lengths).sums()
-        return scores * as_tensor((squares + 1) ** -0.5)[:, None]
-
-
-def _term_frequencies(rows: Rows) -> tuple[Rows, Array]:
-    """Return the distinct values of each row and their sublinear term frequencies, 1 + log(count)."""
-    pairs, counts = np.unique(rows.row_ids() << 32 | rows.values, return_counts=True)
-    lengths = np.bincount(pairs >> 32, minlength=rows.lengths.shape[0])
-    return Rows(pairs & 0xFFFFFFFF, lengths), 1 + np.log(counts, dtype=np.float32)
 
 
 class TokenEncoder(Encoder):

@@ -18,15 +18,16 @@ from rnnkit.inputs.text.memo import WordMemo
 from rnnkit.inputs.text.rows import RowTokenizer, RowTokens
 from rnnkit.inputs.text.tokens import Tokenizer, compose
 from rnnkit.inputs.text.vectors.table import PieceVectors, WordVectors
-from rnnkit.storage.schema import Count, Saved, expect
+from rnnkit.storage.schema import Count, Positive, Saved, expect
 
 if TYPE_CHECKING:
     from rnnkit.network.base import Encoder
 
 _Window = Annotated[list[Annotated[int, Meta(ge=-64, le=64)]], Meta(max_length=64)]
+_Factor = Annotated[float, Meta(ge=0, le=100)]
 
 LINEAR_COLUMNS = 32
-"""Maximum output width of the linear text model. Further outputs are learned combinations of these."""
+"""The width of a linear text model that has too many outputs for a column each. The rest are combinations of these."""
 BUNDLE = 8
 """An exported ONNX graph takes each word's feature indices in zero-padded groups of this size."""
 
@@ -83,12 +84,15 @@ class HashedInputs(NamedTuple):
         return self.tokens.lengths
 
     def take(self, items: Array) -> HashedInputs:
-        places = self.tokens.positions(items)
-        words, tokens = _renumbered(self.tokens.values[places], len(self.embedded.words.lengths))
+        return self.at(Rows(self.tokens.positions(items), self.lengths[items]), items)
+
+    def at(self, places: Rows, items: Array) -> HashedInputs:
+        """Make new texts for these items, from the tokens at `places` in the concatenated texts."""
+        words, tokens = _renumbered(self.tokens.values[places.values], len(self.embedded.words.lengths))
         return HashedInputs(
-            Rows(tokens, self.lengths[items]),
-            self.embedded.take(words, places),
-            None if self.linear is None else self.linear.take(words, places),
+            Rows(tokens, places.lengths),
+            self.embedded.take(words, places.values),
+            None if self.linear is None else self.linear.take(words, places.values),
             None if self.vectors is None else self.vectors[words],
             None if self.columns is None else self.columns[items],
         )
@@ -100,26 +104,31 @@ class FeatureTable(Saved):
     index: FeatureIndex
     windows: Annotated[list[_Window], Meta(max_length=64)]
     positional: Count = 0
+    """How many of the windows, from the first, also depend on the token's position."""
+    factors: tuple[_Factor, _Factor, _Factor] = (1.0, 1.0, 1.0)
+    """Multiply the weights of a word's form, its shape and its character n-grams."""
 
     def __post_init__(self) -> None:
         expect(self.positional <= len(self.windows), "no more positional windows than windows")
 
-    def extended(self, tokens: Rows, words: WordKeys, limit: int) -> Self:
-        """Return a copy that indexes up to `limit` more features. Those seen once are left out, except whole words."""
+    def extended(self, tokens: Rows, words: WordKeys, limit: int, min_count: int) -> Self:
+        """Return a copy that indexes up to `limit` more features: whole words, and others seen `min_count` times."""
         occurrences = np.bincount(tokens.values, minlength=len(words.forms))
         index = self.index.extended(words.forms, occurrences, limit // 2)
         others = np.delete(np.arange(len(words.weights)), words.keys.starts)
         phrases = self._phrase_keys(tokens, words.forms).ravel()
         keys = np.concatenate([words.keys.values[others], phrases])
         counts = np.concatenate([occurrences.repeat(words.keys.lengths)[others], np.ones(len(phrases))])
-        return replace(self, index=index.extended(keys, counts, limit - (len(index) - len(self.index)), min_count=2))
+        return replace(self, index=index.extended(keys, counts, limit - (len(index) - len(self.index)), min_count))
 
     def find_words(self, words: WordKeys) -> list[Rows]:
         """Look up each word's features, and return the number found, their table rows and their weights."""
         rows = self.index.find(words.keys.values)
         known = rows > 0
         lengths = np.add.reduceat(known, words.keys.starts, dtype=np.int64)
-        return [Rows.singles(lengths), Rows(rows[known], lengths), Rows(words.weights[known], lengths)]
+        factors = np.full_like(words.weights, self.factors[2])
+        factors[words.keys.starts], factors[words.keys.starts + 1] = self.factors[:2]
+        return [Rows.singles(lengths), Rows(rows[known], lengths), Rows((words.weights * factors)[known], lengths)]
 
     def look_up(self, tokens: Rows, forms: Array, lengths: Array, rows: Array, weights: Array) -> Lookups:
         """Build a batch's `Lookups`, by adding the table rows of its token n-grams to the results of `find_words`."""
@@ -140,6 +149,8 @@ class HashedFeatures(Features, tag="hashed"):
     embedded: FeatureTable
     linear: FeatureTable | None = None
     vectors: WordVectors | PieceVectors | None = None
+    linear_width: Positive = LINEAR_COLUMNS
+    """The largest number of columns in the linear model."""
 
     @cached_property
     def _memo(self) -> WordMemo:
@@ -162,8 +173,22 @@ class HashedFeatures(Features, tag="hashed"):
         """Return a copy that also indexes the features of `texts`, adding at most the given rows to each table."""
         tokens, words = self._words(texts)
         keys = hash_words(words)
-        embedded = self.embedded.extended(tokens, keys, embedded_limit)
-        return replace(self, embedded=embedded, linear=self.linear and self.linear.extended(tokens, keys, linear_limit))
+        embedded = self.embedded.extended(tokens, keys, embedded_limit, min_count=2)
+        linear = self.linear and self.linear.extended(tokens, keys, linear_limit, min_count=1)
+        return replace(self, embedded=embedded, linear=linear)
+
+    def linear_only(self) -> Self:
+        """Return a copy that embeds nothing, for a model that uses its linear part alone."""
+        return replace(self, embedded=FeatureTable(FeatureIndex.empty(), []), vectors=None)
+
+    def describe(self) -> dict[str, str]:
+        table = self.linear or self.embedded
+        size = max(map(len, table.windows), default=1)
+        return (
+            {"features": f"n-grams of up to {size} tokens{', and positions' * bool(table.positional)}"}
+            if size > 1
+            else {}
+        )
 
     def encode(self, texts: Sequence[list[str]]) -> HashedInputs:
         tokens, words = self._words(texts)
@@ -194,7 +219,7 @@ class HashedFeatures(Features, tag="hashed"):
     def encoder(self, size: int, linear_outputs: int = 1) -> Encoder:
         from rnnkit.inputs.text.encoder import HashedEncoder
 
-        return HashedEncoder(self, size, min(linear_outputs, LINEAR_COLUMNS))
+        return HashedEncoder(self, size, min(linear_outputs, self.linear_width))
 
 
 def _renumbered(numbers: Array, limit: int) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from rnnkit.storage.schema import expect
 from rnnkit.tasks.backend import Outputs
 from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.classify import ClassifyOptions
-from rnnkit.tasks.classify.blending import Blend, best_blend, blend
+from rnnkit.tasks.classify.blending import Blend, best_blend, blend, linear_part
 from rnnkit.tasks.display import Block, Excerpt, LabelDiff
 from rnnkit.tasks.labels import (
     as_given,
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-_LOGIT_SCALES = (0.6, 0.8, 1.0, 1.25, 1.6)  # inverse temperatures to try in calibration
+_LOGIT_SCALES = (0.5, 0.65, 0.8, 1.0, 1.25, 1.6, 2.0)  # inverse temperatures to try in calibration
 _THRESHOLDS = (0.5, 0.45, 0.4, 0.6, 0.35, 0.3, 0.7, 0.25, 0.2, 0.8, 0.15, 0.1)  # a tie goes to the first
 
 
@@ -159,6 +159,9 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
             f1 = f1_by_threshold(self._probabilities(outputs), truth, int(truth.sum()), _THRESHOLDS)
             self.threshold = _THRESHOLDS[f1.argmax()]
 
+    def without_network(self) -> Self | None:
+        return linear_part(self, self.blend)
+
     def _probabilities(self, outputs: Outputs) -> Array:
         return (sigmoid if self.multi_label else softmax)(blend(outputs, self.blend))
 
@@ -212,7 +215,7 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
     def head(self, size: int, options: ClassifyOptions, encoder: Encoder, cell: CellFactory) -> Head:
         from rnnkit.tasks.classify.head import LabelHead
 
-        return LabelHead(size, self.class_weights, self.multi_label)
+        return LabelHead(size, self.class_weights, self.multi_label, encoder)
 
     def printed(self, result: Classification) -> list[str]:
         return list(map(str, result.labels))

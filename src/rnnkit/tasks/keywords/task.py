@@ -67,6 +67,7 @@ class Keywords(Task[Keyworded, Keyphrases]):
             "dropout": 0.5,
             "learning_rate": 0.002,
             "vocabulary": 28_000,
+            "refit": True,
         }
 
     @classmethod

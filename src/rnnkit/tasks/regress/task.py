@@ -15,7 +15,7 @@ from rnnkit.io.readers import read_scored
 from rnnkit.options import FeatureOptions
 from rnnkit.tasks.backend import Outputs
 from rnnkit.tasks.base import Scores, Task
-from rnnkit.tasks.classify.blending import Blend, best_blend, blend
+from rnnkit.tasks.classify.blending import Blend, best_blend, blend, linear_part
 from rnnkit.tasks.defaults import OptionValues, item_defaults
 from rnnkit.tasks.display import Block, Excerpt, LabelDiff
 from rnnkit.tasks.labels import empty_inputs
@@ -70,6 +70,9 @@ class Regress(Task[Scored, Regression]):
     def tune(self, examples: Sequence[Scored], tokenized: Tokenized, outputs: Outputs) -> None:
         gold = self.targets(examples, tokenized)["value"].values
         self.blend = best_blend(outputs, lambda scores: float(np.square(scores[:, 0] - gold).sum()), (0.9, 1.0, 1.1))
+
+    def without_network(self) -> Self | None:
+        return linear_part(self, self.blend)
 
     def results(self, tokenized: Tokenized, outputs: Outputs) -> list[Regression]:
         values = blend(outputs, self.blend)[:, 0].astype(np.float64) * self.deviation + self.mean

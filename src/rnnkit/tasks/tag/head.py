@@ -12,13 +12,22 @@ class TagHead(Head):
     """The tagging head: a CRF over per-token scores, plus a classifier if whole items have labels too."""
 
     time_outputs = "tags", "confidence"
+    adjustments = 0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0
 
-    def __init__(self, size: int, skip_size: int, allowed: tuple[Array, Array, Array], labels: int) -> None:
+    def __init__(
+        self, size: int, skip_size: int, allowed: tuple[Array, Array, Array], labels: int, outside: int | None
+    ) -> None:
+        """`outside` is the number of the tag O, if the tags mark spans."""
         super().__init__()
+        self._outside = outside
+        self.adjusted_option = None if outside is None else "recall_bias"
         start, transitions, end = allowed
         self.output = StepScores(size, skip_size, len(start))
         self.crf = CRF(len(start), start=start, transitions=transitions, end=end)
         self.item = LabelHead(size, [1.0] * labels) if labels else None
+
+    def adjust(self, value: float) -> None:
+        self.output.from_states.bias.data[self._outside] -= value
 
     def loss(self, encoder_output: EncoderOutput, batch: Batch) -> Loss:
         tags = as_tensor(batch.targets["tags"].values)

@@ -11,21 +11,21 @@ import numpy as np
 from msgspec.structs import replace
 
 from rnnkit import limits
-from rnnkit.batch import Array, Rows, cut, lengths_of, starts_of
+from rnnkit.batch import Array, Batch, Rows, cut, lengths_of, starts_of
 from rnnkit.errors import OptionError
 from rnnkit.inputs.base import Preprocessor, Tokenized
-from rnnkit.inputs.fitting import batch_items, fit_features
+from rnnkit.inputs.fitting import fit_features
 from rnnkit.inputs.series.features import SeriesPreprocessor
 from rnnkit.inputs.text.tokens import Tokenizer, choose_unit, locate
 from rnnkit.io.examples import Dataset, LabelType, Tagged, Text
 from rnnkit.io.formats import TAGGED
 from rnnkit.io.labels import limit_labels, require_classes, unseen_labels
 from rnnkit.io.schemes import Scheme
-from rnnkit.options import FeatureOptions, Unit
+from rnnkit.options import Unit
 from rnnkit.storage.schema import expect
 from rnnkit.tasks.backend import Outputs
 from rnnkit.tasks.base import Scores, Task
-from rnnkit.tasks.defaults import OptionValues, item_defaults, schedule
+from rnnkit.tasks.defaults import OptionValues, item_defaults, schedule, text_batch_items
 from rnnkit.tasks.display import Block, LabelDiff, TagDiff
 from rnnkit.tasks.labels import (
     as_given,
@@ -39,7 +39,9 @@ from rnnkit.tasks.labels import (
     with_new,
 )
 from rnnkit.tasks.metrics import tag_scores
+from rnnkit.tasks.tag import TagOptions
 from rnnkit.tasks.tag.offsets import RAW_TEXT_CUTS, read_tagged_text
+from rnnkit.tasks.tag.swapping import SwappingBatch
 
 if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
@@ -82,7 +84,7 @@ class Tagging:
     """The probability of each value of `label`, highest first. None if the model learned no such label."""
 
 
-class Tag(Task[Tagged, Tagging]):
+class Tag(Task[Tagged, Tagging, TagOptions]):
     """Sequence labelling with a CRF, optionally with a label for the whole item."""
 
     scheme: str
@@ -98,6 +100,7 @@ class Tag(Task[Tagged, Tagging]):
 
     name = "tag"
     metric = "f1"
+    options_class = TagOptions
     read = staticmethod(read_tagged_text)
     input_schema = TAGGED
 
@@ -132,20 +135,24 @@ class Tag(Task[Tagged, Tagging]):
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
         if tokenized.preprocessor.kind != "text":
             return item_defaults(tokenized, overrides) | {"direct": False, "dropout": 0.1}
-        shared = {"embedding": 96, "direct": False, "vocabulary": 28_000}
+        shared = {"embedding": 96, "direct": False, "vocabulary": 28_000, "refit": True}
         if tokenized.tokenizer.unit == "word" and not _expects_unknown_words(tokenized):
             steps = schedule(tokenized, batch_tokens=512, updates=2800, epochs=(3, 30), batch_items=4)
             return shared | steps | {"hidden": 128, "learning_rate": 0.008, "weight_decay": 0.15, "dropout": 0.3}
         # With neighbours or character pairs among the features, the network overfits quickly, so regularise more.
         min_epochs = 10 if tokenized.size < 500_000 else 4
         steps = schedule(
-            tokenized, batch_tokens=512, updates=1000, epochs=(min_epochs, 60), batch_items=batch_items(tokenized, 4)
+            tokenized,
+            batch_tokens=512,
+            updates=1000,
+            epochs=(min_epochs, 60),
+            batch_items=text_batch_items(tokenized, 4),
         )
         rate, dropout = (0.3, 0.5) if overrides.get("vectors") else (0.6, 0.4)
         return shared | steps | {"cell": "gru", "hidden": 96, "embedding_rate": rate, "dropout": dropout}
 
     @classmethod
-    def fit(cls, data: Dataset[Tagged], tokenized: Tokenized, options: FeatureOptions, initial: Self | None) -> Self:
+    def fit(cls, data: Dataset[Tagged], tokenized: Tokenized, options: TagOptions, initial: Self | None) -> Self:
         sequences = [example.tags for example in data.examples]
         scheme = Scheme.detect(sequences)
         if initial and all(_is_legal(tags, Scheme(initial.scheme)) for tags in sequences):
@@ -197,6 +204,17 @@ class Tag(Task[Tagged, Tagging]):
             "tags": Rows.of(rows),
             "labels": Rows.of([[labels[example.label]] if example.label in labels else [] for example in examples]),
         }
+
+    def training_batch(self, tokenized: Tokenized, examples: Sequence[Tagged], options: TagOptions) -> Batch:
+        batch = self.batch(tokenized, examples)
+        if not (options.swap_spans and tokenized.preprocessor.kind == "text" and Scheme(self.inner).has_spans):
+            return batch
+        tags = batch.targets["tags"]
+        firsts = np.append(True, ~self._joins[tags.values[:-1], tags.values[1:]])
+        firsts[tags.starts[tags.lengths > 0]] = True
+        numbers = {label: number for number, label in enumerate(dict.fromkeys([None, *self._span_labels]))}
+        types = np.array([numbers[label] for label in self._span_labels])[tags.values]
+        return SwappingBatch(batch, firsts, types, options.swap_spans)
 
     @cached_property
     def _span_labels(self) -> Array:
@@ -316,11 +334,12 @@ class Tag(Task[Tagged, Tagging]):
         types = sorted(set(self._span_labels[self._inside]))
         return {"types": listed(types)} | ({"labels": listed(self.labels)} if self.labels else {})
 
-    def head(self, size: int, options: FeatureOptions, encoder: Encoder, cell: CellFactory) -> Head:
+    def head(self, size: int, options: TagOptions, encoder: Encoder, cell: CellFactory) -> Head:
         from rnnkit.tasks.tag.head import TagHead
 
         skip_size = encoder.output_size if options.direct and options.layers else 0
-        return TagHead(size, skip_size, self.allowed(), len(self.labels))
+        outside = numbering(self.tags).get("O") if Scheme(self.inner).has_spans else None
+        return TagHead(size, skip_size, self.allowed(), len(self.labels), outside)
 
     def printed(self, result: Tagging) -> list[str]:
         tagged = " ".join(map("/".join, zip(result.tokens, map(str, result.tags), strict=True)))
