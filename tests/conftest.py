@@ -39,7 +39,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def _seeded():
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)  # torch.manual_seed also records a stack trace for each kind of GPU
 
 
 @pytest.fixture(params=list(targets.runnable()))

@@ -143,6 +143,16 @@ def test_recording_gives_each_steps_states_and_gates(compiled_runs):
     assert compiled_runs.count("backward") == 1
 
 
+def test_cells_of_one_design_share_a_trace_and_others_do_not(monkeypatch):
+    first, second, third = (Recurrent("lstm-norm", 3, 5) for _ in range(3))
+    x = torch.randn(4, 2, 3)
+    next(each for each in third.modules() if isinstance(each, torch.nn.LayerNorm)).eps = 0.5
+    for layer in first, third:
+        assert_matches_plain_loop(layer, x)
+    monkeypatch.setattr("rnnkit.nn.tracing.trace", None)
+    assert_matches_plain_loop(second, x)
+
+
 def test_directions_that_differ_run_apart():
     makers = iter([rnnkit.cells.GRU, rnnkit.cells.LSTM])
     layer, x = Recurrent(lambda *sizes: next(makers)(*sizes), 3, 5, bidirectional=True), torch.randn(4, 2, 3)

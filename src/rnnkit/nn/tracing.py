@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
+from types import NoneType
 from weakref import WeakKeyDictionary
 
 import torch
@@ -29,6 +30,7 @@ from rnnkit.nn.steps import MaskedStep
 
 _SEALED = frozenset({*CELLS.values(), torch.nn.Linear, torch.nn.LayerNorm})
 _ACTIVATIONS = torch.tanh, torch.relu, torch.sigmoid
+_MODULE_TABLES = vars(Module()).keys() - {"training"}
 _MANY_LENGTHS = 4
 
 _last_traces: WeakKeyDictionary[Module, tuple[object, Trace, object]] = WeakKeyDictionary()
@@ -59,9 +61,51 @@ def trace_cell(
         return last[1]
     if not all(each in _ACTIVATIONS for each in read if callable(each) and not isinstance(each, Module)):
         return trace_step(step, batch, _prototype(step.owner, like), with_gates)
-    with torch.inference_mode(False), torch.enable_grad():  # the trace may serve training later
-        traced = _trace(step, step.signature, None, _prototype(step.owner, like), with_gates, symbolic=True)
+    traced = _trace_sealed(step, with_gates, _prototype(step.owner, like), modules, tensors)
     _last_traces[step.owner] = key, traced, read  # holding the objects keeps their ids unique
+    return traced
+
+
+def _is_plain(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return type(value) in (bool, int, float, str, NoneType) or any(value is each for each in _ACTIVATIONS)
+
+
+def _design(modules: list[Module], tensors: list[Tensor]) -> Hashable:
+    """Describe sealed modules in all but their weights' values. None if they hold more than weights and settings."""
+    numbers = {id(each): number for number, each in enumerate((None, *modules, *tensors))}
+    described = []
+    for module in modules:
+        settings = tuple((name, each) for name, each in vars(module).items() if name not in _MODULE_TABLES)
+        members = chain(module._parameters.items(), module._buffers.items(), module._modules.items())
+        if not _is_plain(settings):
+            return None
+        described.append((type(module), settings, tuple((name, numbers[id(each)]) for name, each in members)))
+    if not all(each.is_floating_point() for each in tensors):  # a trace reads the values of indices
+        return None
+    return *described, *((each.shape, each.dtype, each.device) for each in tensors)
+
+
+@lru_cache(maxsize=256)
+def _alike(*key: Hashable) -> list[tuple[Trace, list[int]]]:
+    """Return a list that holds the trace of a design, if it has one, and which of its tensors are the operands."""
+    return []
+
+
+def _trace_sealed(
+    step: MaskedStep, with_gates: bool, like: Tensor, modules: list[Module], tensors: list[Tensor]
+) -> Trace:
+    """Trace a sealed cell, or reuse the trace of one that differs only in its weights, as a frozen copy does."""
+    design = _design(modules, tensors)
+    known = _alike(design, step.settings, with_gates, like.dtype, like.device) if design else []
+    for earlier, numbers in known[:1]:
+        return earlier._replace(operands=[tensors[number] for number in numbers])
+    with torch.inference_mode(False), torch.enable_grad():  # the trace may serve training later
+        traced = _trace(step, step.signature, None, like, with_gates, symbolic=True)
+    places = {id(each): number for number, each in enumerate(tensors)}
+    if all(id(each) in places for each in traced.operands):
+        known[:] = [(traced._replace(operands=[]), [places[id(each)] for each in traced.operands])]
     return traced
 
 
