@@ -5,6 +5,7 @@ Each pass of the schedule runs over the whole chunk before the next one starts. 
 
 from collections.abc import Iterator, Sequence
 
+from rnnkit.compiler.checkpoints import SEGMENT
 from rnnkit.compiler.driver import Chunk
 from rnnkit.compiler.geometry import concrete, is_free
 from rnnkit.compiler.loops import emit_cumsum, emit_loop
@@ -96,8 +97,8 @@ class _Emitter:
         lines = [(first + row * stride, tiles.LINE, rows * stride // tiles.LINE) for first, stride in runs]
         return tiles.make_prefetch_list(self.b, lines) if lines else 0
 
-    def _prefetch(self, stages: Sequence[Stage]) -> None:
-        """Prefetch what a later step of this sequence uses of the batch's arrays, whose rows lie far apart."""
+    def _prefetch(self, stages: Sequence[Stage], row: Value) -> None:
+        """Prefetch what a later `row` of the chunk uses of the batch's arrays, whose rows lie far apart."""
         spans = {}
         for access in (each for stage in stages if isinstance(stage, Loop) for each in stage.accesses):
             (area, *_), (shape, strides, offset), per_tile = access
@@ -105,7 +106,7 @@ class _Emitter:
             if _ROW_LISTS.get(area, "sequences") != "sequences" and 0 < span <= _MAX_PREFETCHED and not is_free(offset):
                 spans[access.place.shifted(offset), per_tile] = span
         for (place, per_tile), span in spans.items():
-            first = self._row(place, self.ahead) + (0 if self.tile is None else self.tile * per_tile)
+            first = self._row(place, row) + (0 if self.tile is None else self.tile * per_tile)
             for line in self.b.range(0, span, tiles.LINE):
                 self.b.prefetch(first + line)
 
@@ -119,12 +120,15 @@ class _Emitter:
         arguments = *left, *self.arrays[each.array], columns, *results, self.odd, multiply_workspace, prefetch_list
         work_sharing.share(work_queue, joining, multiply, arguments)
 
-    def _stages(self, stages: Sequence[Stage], rows: Value, prefetch_list: Value | int = 0) -> None:
+    def _stages(self, stages: Sequence[Stage], rows: Value, prefetch_list: Value | int = 0, cold: bool = False) -> None:
+        """Emit stages for some rows. If those are `cold`, no product has prefetched them, so each loop does."""
         for stage in stages:
             if isinstance(stage, Product):
                 self._product(stage, rows, prefetch_list)
                 continue
             for row in self.b.range(rows):
+                if cold:
+                    self._prefetch([stage], self.b.min(row + _PREFETCH_STEPS, rows - 1))
                 if isinstance(stage, Cumsum):
                     emit_cumsum(stage, self._row(stage.source, row), self._row(stage.result, row), self.length)
                 else:
@@ -158,6 +162,23 @@ class _Emitter:
                 ends = saved + concrete(self.schedule.checkpoints[number], self.length) + whole, local + part
                 b.copy(*(ends if area == "state" else ends[::-1]), run)
 
+    def _prefetch_checkpoints(self, work: Pass, step: Value) -> None:
+        """Prefetch this step's share of the next sequence's checkpoints, so that copying them does not wait."""
+        b, (checkpoints, stride) = self.b, self.arrays["checkpoints", 0]
+        row = self.chunk.checkpoint_rows[b.min(self.sequence + 1, self.size - 1)] + self.segment
+        for number in self.schedule.checkpoints.keys() & (work.replayed or work.states):
+            size, start = self.schedule.sizes[number], self.schedule.checkpoints[number]
+            if not is_free(size + start):
+                share = -(-size // (work.tiles * SEGMENT * tiles.LINE)) * tiles.LINE
+                first = (
+                    checkpoints
+                    + row * stride
+                    + start
+                    + (step + (0 if self.tile is None else self.tile) * SEGMENT) * share
+                )
+                for line in b.range(0, share, tiles.LINE):
+                    b.prefetch(first + line, level=2)
+
     def _in_time(self, work: Pass, group: Value) -> None:
         b, chunk = self.b, self.chunk
 
@@ -168,7 +189,7 @@ class _Emitter:
             self._go_to(work, step := self.steps - 1 - index, group)
             for number in self.schedule.checkpoints.keys() & work.replayed:
                 self._checkpoint(work, "history", number, active(step + 1), active(step))
-            self._prefetch([*work.replay, *work.stages]) if work.by_sequence else None
+            self._prefetch([*work.replay, *work.stages], self.ahead) if work.by_sequence else None
             self._stages(work.replay, active(step))
         for step in b.range(self.steps):
             rows = active(step)
@@ -177,7 +198,9 @@ class _Emitter:
                 for number in work.states if self.schedule.saves_checkpoints else ():
                     if number in self.schedule.checkpoints:
                         self._checkpoint(work, "state", number, active(step - 1), rows)
-                self._prefetch(work.stages) if work.by_sequence else None
+                self._prefetch(work.stages, self.ahead) if work.by_sequence else None
+                if work.by_sequence and self.schedule.checkpoints:
+                    self._prefetch_checkpoints(work, step)
                 multiplies = any(isinstance(stage, Product) for stage in work.stages)
                 self._stages(work.stages, rows, self._prefetch_list(rows) if multiplies else 0)
 
@@ -187,7 +210,7 @@ class _Emitter:
         self.token = self.odd = self.sequence = b.value(0)
         self.tile = None
         if not work.phase.in_time:
-            self._stages(work.stages, self.tokens)
+            self._stages(work.stages, self.tokens, cold=self.schedule.segmented)
         elif not work.by_sequence:
             self._in_time(work, self.size)
         else:

@@ -73,9 +73,11 @@ def backward(
 ) -> list[Tensor | None]:
     """Run the backward kernels. `totals` has the gradients so far, from other time steps, of all but the states."""
     (program, training, buffers, slots), x = plan.backward(needed), tensors[0]
-    transposed = all(each is not None and _is_transposed(each) for each in gradients[: len(plan.widths)] or [None])
-    kept = len(plan.widths) if transposed else 0
-    gradients = [*gradients[:kept], *(None if each is None else each.contiguous() for each in gradients[kept:])]
+    kept, x_transposed = len(plan.widths), _is_transposed(x)
+    transposed = kept > 0 and all(each is not None and _is_transposed(each) for each in gradients[:kept])
+    gradients = [
+        each if each is None or (transposed and at < kept) else each.contiguous() for at, each in enumerate(gradients)
+    ]
     of_outputs = [
         x.new_zeros(*x.shape[:-1], width) if given is None else given
         for width, given in zip(plan.widths, gradients, strict=False)
@@ -87,16 +89,14 @@ def backward(
         if is_input and totals and (total := totals[position]) is not None:  # each step has rows of its own
             written.append(total)
             continue
-        result = allocator(tuple(tensors[position].shape), not position and _is_transposed(x))()
+        result = allocator(tuple(tensors[position].shape), x_transposed and not position)()
         written.append(result if is_set and not (is_input and layout.padded) else result.zero_())
     more = [visited.data_ptr()]
     for direction, own in enumerate(slots):
         more.append(deltas.data_ptr() + direction * deltas.nbytes // 2)
         more += [0 if each is None else written[each].data_ptr() for each in own]
     states = gradients[len(of_outputs) :], of_initial
-    plan.launch(
-        program, layout.slots(_is_transposed(x), transposed), tensors, of_outputs, (training, tape), states, *more
-    )
+    plan.launch(program, layout.slots(x_transposed, transposed), tensors, of_outputs, (training, tape), states, *more)
 
     results: list[Tensor | None] = [*totals] or [None] * plan.first_state
     for (position, _, _), result in zip(buffers, written, strict=True):
@@ -153,8 +153,8 @@ class Scan(torch.autograd.Function):
         tape, *tensors = saved(ctx)
         needed = ctx.needs_input_grad[1:]
         given = [each for each in gradients if each is not None]
-        if not torch.is_grad_enabled() and can_use_kernel(*given):
-            contiguous = Tensor.contiguous if can_use_kernel(tape, *tensors) else as_buffer
+        if not torch.is_grad_enabled() and ((fit := can_use_kernel(tape, *tensors, *given)) or can_use_kernel(*given)):
+            contiguous = Tensor.contiguous if fit else as_buffer
             return None, *backward(
                 plan, layout, _buffers(plan, tensors, contiguous), contiguous(tape), gradients, needed
             )

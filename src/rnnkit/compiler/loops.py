@@ -89,6 +89,9 @@ class _Emitter:
         registers = 8 * b.target.tile_vectors
         fitting = (n for n in (4, 2) if n * (held + 1) < registers - 4 and n * work <= 100)
         self.strip = next(fitting, 1) if self.inner > 1 else 1
+        self.is_one_strip = (
+            self.width <= self.strip * self.lanes and not is_free(self.inner) and not self.inner % self.block
+        )
 
     def _moves(self, access: Access) -> tuple[bool, bool]:
         """Tell whether an access moves along the inner axis, and along the vector axis."""
@@ -154,8 +157,8 @@ class _Emitter:
                 height = b.min(inner - first, self.block)
             here = self._advanced(pointers, -2, first)
             continued = self._continued(starts, -2, first) if blocked else starts
-            for write, partial in partials.items():
-                for row in range(self.block):
+            for write, partial in partials.items():  # a single strip overwrites every row
+                for row in range(0 if self.is_one_strip else self.block):
                     b.store(partial + row * self.lanes, self._empty(write))
             for at, counts in self._strips():
                 self._strip(self._advanced(here, -1, at), counts, height, continued, totals, partials)
@@ -237,9 +240,8 @@ class _Emitter:
                     )
                 elif write in partials:
                     partial = partials[write] + row * self.lanes
-                    b.store(
-                        partial, self._folded(write, [b.load(partial, lanes=self.lanes), *results], [None, *counts])
-                    )
+                    earlier = [] if self.is_one_strip else [b.load(partial, lanes=self.lanes)]
+                    b.store(partial, self._folded(write, [*earlier, *results], [*[None] * len(earlier), *counts]))
                 else:
                     self._write(write, here, results, counts, starts)
         for write, variables in columns.items():

@@ -160,12 +160,12 @@ class Recurrent(torch.nn.Module):
 
     def _steps(self, reset: bool, extras: Extras = NO_EXTRAS) -> list[list[MaskedStep]]:
         """Wrap each cell with its reset, dropout and zoneout settings, in a list indexed by layer and direction."""
-        layers, size, cells = [], self.input_size, list(self.cells)
+        cells, directions = list(self.cells._modules.values()), self.directions
         settings = reset, self.recurrent_dropout, self.zoneout, self.training, extras
-        for first in range(0, len(cells), self.directions):
-            both = cells[first : first + self.directions]
-            layers.append([MaskedStep(cell, size, *settings) for cell in both])
-            size = sum(map(output_size_of, both))
+        layers = []
+        for first in range(0, len(cells), directions):
+            size = sum(map(output_size_of, cells[first - directions : first])) if first else self.input_size
+            layers.append([MaskedStep(cell, size, *settings) for cell in cells[first : first + directions]])
         return layers
 
     def _snapshot_layers(self, reset: bool) -> list[Layer] | None:

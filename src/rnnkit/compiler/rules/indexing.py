@@ -88,7 +88,7 @@ def _sort(
     ranks = (less + tied * columns.apply("lt", rows)).reduced("sum", axis + 1, keepdim=False)
     _require_small(own, other)
     hits = ranks.unsqueezed(axis).apply("eq", rows if first is None else rows.narrowed(0, 0, first))
-    return _chosen(hits, input.unsqueezed(axis), axis + 1), _chosen(hits, columns, axis + 1)
+    return _chosen(hits, input.unsqueezed(axis), axis + 1), _chosen(hits, columns, axis + 1).apply("detach")
 
 
 def _topk(input: Traced, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Traced, Traced]:

@@ -49,7 +49,7 @@ def _amin(input: Traced, dim: Dims = None, keepdim: bool = False) -> Traced:
 def _argmax(input: Traced, dim: int, keepdim: bool = False) -> Traced:
     """Return the first index of the largest element. NaN counts as the largest."""
     best = input.apply("eq", _amax(input, dim, True)) + (1 - input.apply("eq", input))
-    return _amin(where(best, positions_along(input, dim), math.inf), dim, keepdim)
+    return _amin(where(best, positions_along(input, dim), math.inf), dim, keepdim).apply("detach")
 
 
 def _extreme(largest: bool) -> Callable[..., Any]:
