@@ -42,7 +42,7 @@ def _app(arguments: Sequence[str]) -> App:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the `rnnkit` command line. A user error prints a message and exits with status 2."""
     if arguments is None:  # we own the process, so collect garbage rarely: scanning PyTorch's objects is slow
-        gc.set_threshold(2000, 20, 100)
+        gc.set_threshold(100_000, 20, 100)
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
