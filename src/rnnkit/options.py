@@ -92,6 +92,15 @@ class Options:
             return "no recurrent layers"
         return f"{self.layers} x {self.hidden} {'bidirectional ' if self.bidirectional else ''}{self.cell}"
 
+    def summary(self, names: Iterable[str]) -> str:
+        """Spell these options as flags of the command."""
+        values = {name: getattr(self, name) for name in sorted(names)}
+        return " ".join(
+            flag(name if value else f"no_{name}") if isinstance(value, bool) else f"{flag(name)} {value}"
+            for name, value in values.items()
+            if value is not None
+        )
+
     def group(self, name: str) -> dict[str, Any]:
         """Return the options of one `--help` section, such as "Network" or "Reading", as a dict of their values."""
         return {each.name: getattr(self, each.name) for each in fields(self) if each.metadata["group"] == name}
@@ -124,6 +133,9 @@ class FeatureOptions(Options):
     )
     positions: bool | None = option(
         None, "Network", "Make features of tokens at absolute positions. Default: if a test shows that they matter."
+    )
+    crop: int | None = option(
+        None, "Network", "Video: the side in pixels of the window that follows the motion; 0 for whole frames.", ge=0
     )
     linear_cost: float | None = option(
         None, "Training", "The linear model's C: lower is more regularised. Default: chosen on validation data.", gt=0

@@ -52,6 +52,7 @@ class TrainingArguments(ReadingArguments, total=False):
     direct: bool
     vectors: FilePath
     ngram: int
+    crop: int
     positions: bool
     tied: bool
     stream: bool

@@ -64,6 +64,8 @@ class MediaPreprocessor(Preprocessor):
     """Turns each recording, series, image or video into an array of frames."""
 
     unit = "frame"
+    settings: ClassVar[tuple[str, ...]] = ()
+    """The fields that a training option of the same name sets."""
     default_options: ClassVar[dict[str, Any]]
     """Default hyperparameters for classifying or tagging this kind of media, tuned on validation data."""
     default_schedule: ClassVar[dict[str, Any]]

@@ -1,9 +1,10 @@
 """The table of preprocessors for audio, series, video and images, and the normalisation statistics they share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
+from msgspec.structs import replace
 
 from rnnkit.batch import Array, Rows
 from rnnkit.inputs.audio.features import AudioPreprocessor
@@ -22,6 +23,12 @@ MEDIA_PREPROCESSORS: dict[str, type[AnyMediaPreprocessor]] = {
 }
 
 _VALUES_AT_ONCE = 4 << 20
+
+
+def fit_media(kind: str, inputs: Sequence[Any], options: Mapping[str, Any]) -> AnyMediaPreprocessor:
+    """Create the preprocessor for these inputs, with those of its settings that the user's `options` have."""
+    fitted = MEDIA_PREPROCESSORS[kind].fit(inputs)
+    return replace(fitted, **{name: options[name] for name in fitted.settings if name in options})
 
 
 class MediaFeatures(Features, tag="media"):

@@ -12,7 +12,7 @@ from rnnkit.batch import Array, Batch, Rows
 from rnnkit.errors import OptionError
 from rnnkit.inputs.base import Preprocessor, Tokenized
 from rnnkit.inputs.fitting import AnyFeatures, fit_features, with_features_of
-from rnnkit.inputs.media import MEDIA_PREPROCESSORS
+from rnnkit.inputs.media import fit_media
 from rnnkit.inputs.text.rows import RowTokenizer
 from rnnkit.inputs.text.tokens import Tokenizer, choose_unit
 from rnnkit.io.examples import Dataset, Fields, ReadOptions, Segment, Source, Text
@@ -121,7 +121,7 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     def fit_preprocessor(cls, data: Dataset[Example], inputs: Sequence[Any], overrides: OptionValues) -> Preprocessor:
         """Create the tokenizer or media preprocessor for these inputs. `overrides` holds the user's options."""
         if data.kind != "text":
-            return MEDIA_PREPROCESSORS[data.kind].fit(inputs)
+            return fit_media(data.kind, inputs, overrides)
         rows = inputs if isinstance(inputs[0], Fields) else []
         tokenizer = cls.fit_tokenizer([text for row in rows for text in row.texts] or inputs, overrides.get("unit"))
         if data.upper_case:

@@ -1,5 +1,6 @@
 """Default hyperparameters that several tasks share. They were fitted on validation data."""
 
+import math
 from typing import Any
 
 from rnnkit.inputs.base import Tokenized
@@ -9,7 +10,40 @@ OptionValues = dict[str, Any]
 """A dict from option names to values, such as the user's settings or a task's defaults."""
 
 _FEW_ITEMS = 1000
+_BASE_TOKENS = 150_000  # the amount of data that the tasks' base widths suit
+_ITEM_TOKENS = 200  # a longer item has one label all the same, and so counts as this many tokens
 _LONG_BATCH = 20_000  # tokens
+
+
+def ramp(value: float, low: float, high: float) -> float:
+    """Return where `value` lies between `low` and `high` on a logarithmic scale, from 0 to 1."""
+    return math.log(min(max(value, low), high) / low) / math.log(high / low)
+
+
+def between(first: OptionValues, second: OptionValues, share: float) -> OptionValues:
+    """Interpolate two sets of numeric options, so that defaults change gradually with the data. `share` is `second`'s.
+
+    Integers are interpolated geometrically, and other numbers linearly.
+    """
+    return {
+        name: round(value * (second[name] / value) ** share)
+        if isinstance(value, int)
+        else float(f"{value + share * (second[name] - value):.3g}")
+        for name, value in first.items()
+    }
+
+
+def widths(
+    tokenized: Tokenized, overrides: OptionValues, *, hidden: int, embedding: int, vocabulary: int
+) -> OptionValues:
+    """Grow a network from these base sizes with the amount of data, and with the time budget if there is one."""
+    tokens = sum(min(len(sequence), _ITEM_TOKENS) for sequence in tokenized.sequences)
+    growth = max(max(tokens / _BASE_TOKENS, 1) * overrides.get("minutes", 1), 1) ** 0.15
+    return {
+        "hidden": 16 * round(hidden * growth / 16),
+        "embedding": 16 * round(embedding * growth / 16),
+        "vocabulary": 1000 * round(vocabulary * growth**2 / 1000),
+    }
 
 
 def schedule(
@@ -42,9 +76,7 @@ def item_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues
         **schedule(
             tokenized, batch_tokens=640, updates=1600, epochs=(4, 40), batch_items=text_batch_items(tokenized, 16)
         ),
-        "hidden": 48,
-        "embedding": 48,
+        **widths(tokenized, overrides, hidden=48, embedding=48, vocabulary=20_000),
         "embedding_rate": 0.6 if overrides.get("vectors") else 1.0 if preprocessor.unit == "char" else 3.0,
         "dropout": 0.4,
-        "vocabulary": 20_000,
     }

@@ -43,7 +43,7 @@ def _unknown(features: HashedFeatures | VocabularyFeatures, words: list[str]) ->
         known = set("".join(features.vocabulary.tokens))
         return "".join(each for each in "".join(words) if each not in known)
     keys = hash_words(words).keys
-    found = features.embedded.index.find(keys.values) > 0
+    found = (features.linear or features.embedded).index.find(keys.values) > 0
     found[keys.starts + 1] = False  # a word's shape, such as Xxx, is the same in any script
     known_words = set(keys.row_ids()[found].tolist())
     return "".join(word for number, word in enumerate(words) if number not in known_words)

@@ -39,6 +39,8 @@ class Prepared(NamedTuple):
 
     task: AnyTask
     options: Options
+    chosen: list[str]
+    """The names of the options that were chosen from the data."""
     max_epochs: int
     """How long a run that is still learning may become. `options.epochs` is the length that is planned at first."""
     batch: Batch
@@ -136,6 +138,7 @@ def prepare(
     return Prepared(
         task,
         options,
+        [*defaults],
         max_epochs,
         batch,
         size,

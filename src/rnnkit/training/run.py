@@ -94,6 +94,7 @@ def _announce(prepared: Prepared, network: Network, processes: ProcessGroup, pro
     task, architecture = prepared.task, prepared.options.architecture()
     unit, weights = task.features.preprocessor.unit, sum(parameter.numel() for parameter in network.parameters())
     progress.say(f"unit: {unit}; {prepared.size:,} tokens or frames; {architecture}; {weights:,} weights")
+    progress.say(f"settings: {prepared.options.summary(prepared.chosen)}")
     for name, value in (task.features.describe() | task.describe()).items():
         progress.say(f"{name}: {value}")
     if unseen := task.unseen(prepared.validation):

@@ -16,12 +16,14 @@ from torch.utils._pytree import tree_map_only
 
 from benchmarks.recurrences.catalogue import RECURRENCES
 from rnnkit import nn
+from rnnkit.batch import Rows
 from rnnkit.compiler import assemble, spans, workspace
 from rnnkit.kernels import calls, memory, packing, target
 from rnnkit.kernels.builder import Builder
 from rnnkit.kernels.kernel import kernel
 from rnnkit.kernels.values import Floats, Int
 from rnnkit.nn import Ragged, sampler
+from rnnkit.nn.svm import Solver, Sparse
 
 LENGTHS = [3, 0, 1, 7, 0]
 TOKENS = sum(LENGTHS)
@@ -186,6 +188,14 @@ def bags(fence, width):
     return [(sums, gradient.to_dense()) for sums, (gradient,) in results]
 
 
+def linear_solver(fence, width):
+    random = np.random.default_rng(0)
+    items = Sparse(Rows(random.integers(9, size=TOKENS), np.array(LENGTHS)), random.random(TOKENS), 9)
+    terms = Sparse(Rows(np.arange(18) % 7, np.full(9, 2)), random.random(18), 7)
+    targets = random.choice([-1, 1], (len(LENGTHS), width))
+    return [torch.as_tensor(Solver(items, terms, targets, hinge).solve(1.0)) for hinge in (False, True)]
+
+
 def pooling(fence, width):
     batches = [ragged(fence, width, lengths) for lengths in (LENGTHS, [0, 0])]
     return [differentiated(nn.max_pool(batch), batch.data) for batch in batches]
@@ -239,7 +249,7 @@ def adamw(fence, width):
 
 
 @pytest.mark.parametrize("width", [1, 15, 19])
-@pytest.mark.parametrize("case", [bags, pooling, attention, crf, softmax, dropout, beams, adamw])
+@pytest.mark.parametrize("case", [bags, linear_solver, pooling, attention, crf, softmax, dropout, beams, adamw])
 def test_blocks(case, width):
     check(case, width)
 

@@ -17,7 +17,6 @@ from rnnkit.nn.ragged import first_rows
 _CHUNK_SIZE = 512  # pictures, which bounds the memory of prediction
 _EDGES = 16  # edge detectors in the first layer, one per direction
 _GAIN = 4.0  # initial weight scale: normalisation cancels it, but large weights keep the edge detectors for longer
-_WINDOW = 48  # side of a video's crop window, in pixels
 _MAX_LOG_SPEED = 0.15  # maximum change in a clip's log speed
 _MIN_CROP = 0.4  # minimum fraction of a clip that a random temporal crop keeps
 
@@ -80,7 +79,7 @@ class VideoEncoder(FrameEncoder):
 
     def __init__(self, preprocessor: VideoPreprocessor, features: MediaFeatures, size: int) -> None:
         height, width, channels = preprocessor.shape
-        self.window = min(height, _WINDOW), min(width, _WINDOW)
+        self.window = min(height, preprocessor.crop or height), min(width, preprocessor.crop or width)
         super().__init__(features, size, Shape(*self.window, 2 * channels), stride=3)
         self.frame_shape = preprocessor.shape
         self.where = nn.Linear(2, size)

@@ -20,7 +20,7 @@ from rnnkit.io.arrays import ARRAY_SUFFIXES, load_array
 from rnnkit.io.examples import Media, show
 from rnnkit.io.images import MULTI_FRAME_SUFFIXES, frames_of, is_animated
 from rnnkit.io.media import suffix_of
-from rnnkit.storage.schema import Positive
+from rnnkit.storage.schema import Count, Positive
 
 if TYPE_CHECKING:
     from rnnkit.inputs.media import MediaFeatures
@@ -31,6 +31,7 @@ FRAMES_PER_STEP = 2
 
 _MAX_FRAME_RATE = 30.0  # frames per second
 _SLACK = 0.1  # tolerance in frames, since containers round their timestamps
+_CROP = 48
 _TARGET_FRAMES = 128  # a set of longer clips is subsampled to about this many frames
 
 
@@ -83,9 +84,12 @@ class VideoPreprocessor(_PicturePreprocessor, tag="video"):
     """The frame rate to which videos are resampled. None if training had only arrays, which have no frame rate."""
     every: Positive
     """Subsampling factor: after resampling, one frame in this many is kept."""
+    crop: Count = _CROP
+    """The side in pixels of the window that follows the motion, or 0 for whole frames."""
 
     kind = "video"
-    default_options: ClassVar = {"embedding": 64, "hidden": 64, "dropout": 0.1, "learning_rate": 0.005}
+    settings = ("crop",)
+    default_options: ClassVar = {"embedding": 64, "hidden": 64, "dropout": 0.1, "learning_rate": 0.005, "crop": _CROP}
     default_schedule: ClassVar = {"batch_tokens": 256, "updates": 900, "epochs": (8, 120), "batch_items": 6}
 
     @classmethod

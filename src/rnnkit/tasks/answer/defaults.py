@@ -4,10 +4,12 @@ from typing import Any
 
 from rnnkit.inputs.base import Tokenized
 from rnnkit.tasks.answer.features import distinct_lines
-from rnnkit.tasks.defaults import OptionValues, schedule
+from rnnkit.tasks.defaults import OptionValues, between, ramp, schedule
 
-_SMALL_VOCABULARY = 500
-"""Text with at most this many distinct words is treated as templated stories like bAbI, and any other as prose."""
+_STORIES = {"hidden": 32, "hops": 3, "learning_rate": 0.005, "embedding_rate": 1.0, "dropout": 0.0}
+_OPEN_PROSE = {"hidden": 64, "hops": 2, "learning_rate": 0.01, "embedding_rate": 3.0, "dropout": 0.2, "updates": 1200}
+# The network soon overfits choices in prose, and the linear model needs no updates.
+_CHOICES_IN_PROSE = _STORIES | {"dropout": 0.3, "updates": 150}
 
 
 def answer_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
@@ -21,18 +23,15 @@ def answer_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValu
 
 
 def _for_text(tokenized: Tokenized) -> dict[str, Any]:
-    options = {"hidden": 32, "embedding": 32, "hops": 3, "learning_rate": 0.005, "dropout": 0.0}
-    if len({word for line in distinct_lines(tokenized.sequences) for word in line.words}) <= _SMALL_VOCABULARY:
-        sentences = sum(len(question.context.sentences) for question in tokenized.sequences) / len(tokenized.sequences)
-        updates = round(24_000 / (15 + sentences))  # takes about the same time for any length of story
-    elif all(question.choices for question in tokenized.sequences):
-        updates = 150  # the network soon overfits choices in prose, and the linear model needs no updates
-        options |= {"dropout": 0.3}
-    else:
-        updates = 1200
-        options |= {"hidden": 64, "embedding": 64, "hops": 2}
-        options |= {"learning_rate": 0.01, "embedding_rate": 3.0, "dropout": 0.2}
-    return options | schedule(tokenized, batch_tokens=1, updates=updates, epochs=(6, 100), batch_items=32)
+    """Move from the settings for regular stories to those for prose, as the number of distinct words grows."""
+    questions = tokenized.sequences
+    words = len({word for line in distinct_lines(questions) for word in line.words})
+    sentences = sum(len(question.context.sentences) for question in questions) / len(questions)
+    stories = _STORIES | {"updates": max(round(24_000 / (15 + sentences)), 1)}  # the same work for any length of story
+    prose = between(_OPEN_PROSE, _CHOICES_IN_PROSE, sum(bool(each.choices) for each in questions) / len(questions))
+    options = between(stories, prose, ramp(words, 100, 2500))
+    steps = schedule(tokenized, batch_tokens=1, updates=options.pop("updates"), epochs=(6, 100), batch_items=32)
+    return options | steps | {"embedding": options["hidden"], "refit": True}
 
 
 def _for_media(tokenized: Tokenized) -> dict[str, Any]:

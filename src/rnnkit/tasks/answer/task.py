@@ -17,7 +17,7 @@ from rnnkit import limits
 from rnnkit.batch import Array, Rows
 from rnnkit.errors import DataError, OptionError
 from rnnkit.inputs.base import Preprocessor, Tokenized
-from rnnkit.inputs.media import MEDIA_PREPROCESSORS, MediaFeatures
+from rnnkit.inputs.media import MediaFeatures, fit_media
 from rnnkit.inputs.text.tokens import Tokenizer
 from rnnkit.inputs.text.vectors import read_vectors
 from rnnkit.inputs.text.vocabulary import Vocabulary
@@ -128,7 +128,7 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
     ) -> QuestionPreprocessor:
         if overrides.get("unit") == "subword":
             raise OptionError("answer takes words from the context, so --unit must be word or char")
-        media = None if data.kind == "text" else MEDIA_PREPROCESSORS[data.kind].fit(distinct_media(inputs)[0])
+        media = None if data.kind == "text" else fit_media(data.kind, distinct_media(inputs)[0], overrides)
         return QuestionPreprocessor(Tokenizer(overrides.get("unit", "word"), aligned=True), media).extended(inputs)
 
     @classmethod

@@ -18,7 +18,7 @@ from rnnkit.io.readers import read_keyworded
 from rnnkit.options import FeatureOptions, Unit
 from rnnkit.tasks.backend import Outputs
 from rnnkit.tasks.base import Scores, Task
-from rnnkit.tasks.defaults import OptionValues, schedule
+from rnnkit.tasks.defaults import OptionValues, schedule, widths
 from rnnkit.tasks.display import Block, Excerpt, LabelDiff
 from rnnkit.tasks.metrics import f1_by_threshold, keyword_scores, phrase_key
 
@@ -62,11 +62,9 @@ class Keywords(Task[Keyworded, Keyphrases]):
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
         return {
             **schedule(tokenized, batch_tokens=768, updates=1500, epochs=(4, 40), batch_items=2),
-            "hidden": 96,
-            "embedding": 96,
+            **widths(tokenized, overrides, hidden=96, embedding=96, vocabulary=28_000),
             "dropout": 0.5,
             "learning_rate": 0.002,
-            "vocabulary": 28_000,
             "refit": True,
         }
 

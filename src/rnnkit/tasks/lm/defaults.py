@@ -12,8 +12,8 @@ from rnnkit.tasks.lm.streams import LONGEST_ITEM
 
 _VOCABULARY = 10_000
 _MAX_UNTIED_VOCABULARY = 500  # up to here, output weights are cheap and each symbol is seen often
-_WORK_PER_MINUTE = 4e12  # training throughput on two recent cores, in weights times tokens
-_MAX_WEIGHTS = 3_550_000  # a file of under 15 MB
+_WORK_PER_MINUTE = 4e12  # weights times tokens. It sizes the network; with --minutes, the clock sets the length
+_MAX_HIDDEN = 4096
 _MAX_EPOCHS = 30
 
 
@@ -23,15 +23,10 @@ def language_defaults(tokenized: Tokenized, overrides: OptionValues, corpus_toke
     symbols = min(len(set(chain.from_iterable(tokenized.sequences))), overrides.get("vocabulary", _VOCABULARY))
     tied = symbols > _MAX_UNTIED_VOCABULARY
 
-    # The hidden size is bounded by the amount of data, the time budget and the size of the model file.
-    max_hidden = min(128 * (tokens / 20_000) ** (1 / 3), (256 if tied else 320) * minutes**0.25)
-    hidden = 32 * max(round(max_hidden / 32), 2)
-    embedding = overrides.get("embedding", min(hidden, 256 if hidden <= 256 else 240) if tied else 64)
-    while hidden > 64 and _weight_count(symbols, embedding, hidden, 1) > _MAX_WEIGHTS:
-        hidden -= 32
-    hidden, layers = overrides.get("hidden", hidden), overrides.get("layers", 1)
-    if tied and "hidden" in overrides:
-        embedding = overrides.get("embedding", min(hidden, 256))
+    # The hidden size is bounded by the amount of data and by the time budget.
+    max_hidden = min(128 * (tokens / 20_000) ** (1 / 3), (256 if tied else 320) * minutes**0.25, _MAX_HIDDEN)
+    hidden, layers = overrides.get("hidden", 32 * max(round(max_hidden / 32), 2)), overrides.get("layers", 1)
+    embedding = overrides.get("embedding", max(min(hidden, 256), hidden // 2) if tied else max(64, hidden // 8))
 
     work = _weight_count(min(symbols, 2000), embedding, hidden, layers)  # sampled softmax caps the cost
     affordable_epochs = minutes * _WORK_PER_MINUTE / (work * tokens)

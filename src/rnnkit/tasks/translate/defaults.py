@@ -6,9 +6,9 @@ They were fitted on validation data. Nothing is timed, so the same options give 
 import math
 
 from rnnkit.inputs.base import Tokenized
-from rnnkit.tasks.defaults import OptionValues, schedule
+from rnnkit.tasks.defaults import OptionValues, ramp, schedule
 
-_WORK_PER_MINUTE = 4.5e12  # training throughput on two recent cores, in weights times tokens
+_WORK_PER_MINUTE = 4.5e12  # weights times tokens. It sizes the network; with --minutes, the clock sets the length
 _MINUTES = 2.2  # the default time budget
 _MIN_UPDATES = 1500
 _EPOCHS = 40
@@ -38,9 +38,10 @@ def _text_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValue
     passes = overrides.get("epochs", min(minutes * _WORK_PER_MINUTE / (weights * tokens), max_epochs))
     # A network overfits as it has more weights for each token, and sees each token more often.
     dropout = min(max(0.065 * math.log2(passes * weights / tokens / 12), 0.05), 0.3)
-    # Spelling has rare rules, which a long run learns only with less regularisation and a lower learning rate.
+    # Where each symbol is common, as in spelling, what is left to learn is rare rules. A long run learns those only
+    # with less regularisation and a lower learning rate.
     updates = passes * tokenized.size / batch["batch_tokens"]
-    noise_scale = 1.0 if tokenized.preprocessor.unit == "subword" else min(max((3000 / updates) ** 0.45, 0.4), 1.0)
+    noise_scale = min(max((3000 / updates) ** 0.45, 0.4), 1.0) ** ramp(tokens / symbols, 200, 5000)
     return {
         "hidden": hidden,
         "embedding": width,

@@ -1,0 +1,55 @@
+"""Validation decides how long a run is, and its last line says if more would help."""
+
+from itertools import count
+
+import numpy as np
+import pytest
+from toy_tasks import DATA
+
+import rnnkit
+from rnnkit.cli import main
+from rnnkit.tasks.classify.task import Classify
+from rnnkit.training.validation import Validation, Validator
+
+TINY = {"hidden": 4, "embedding": 4, "batch_tokens": 10**6}
+
+
+@pytest.fixture
+def epochs_run(monkeypatch):
+    """Trains with a plan of 8 epochs, and a validation loss that is a given function of the epoch."""
+    monkeypatch.setattr(Classify, "defaults", staticmethod(lambda *_: {"epochs": 8}))
+
+    def train(loss, **options):
+        epochs = count(1)
+        monkeypatch.setattr(Validator, "__call__", lambda *_, **__: Validation(value := loss(next(epochs)), 2 - value))
+        model = rnnkit.train("classify", DATA["classify"], valid=DATA["classify"], **TINY, **options)
+        return len(model.history.epochs)
+
+    return train
+
+
+def test_a_converged_run_keeps_to_its_plan(epochs_run, capsys):
+    assert epochs_run(lambda epoch: 1 - 0.001 * epoch) == 8
+    assert "still improving" not in capsys.readouterr().err
+
+
+def test_a_run_goes_on_until_doubling_its_length_stops_paying(epochs_run):
+    assert epochs_run(lambda epoch: 0.9 ** min(epoch, 7) - 0.001 * epoch) == 22
+
+
+def test_a_run_that_never_converges_ends_with_advice(epochs_run, capsys):
+    assert epochs_run(lambda epoch: 0.9**epoch) == 32
+    assert capsys.readouterr().err.splitlines()[-1].endswith("try --epochs 64")
+
+
+def test_given_epochs_are_exact(epochs_run, capsys):
+    assert epochs_run(lambda epoch: 0.9**epoch, epochs=6) == 6
+    assert capsys.readouterr().err.splitlines()[-1].endswith("try --epochs 12")
+
+
+def test_the_last_line_says_that_random_labels_were_not_learned(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    rows = "".join(f"w{a} w{b},{label % 2}\n" for a, b, label in random.integers(40, size=(600, 3)))
+    (path := tmp_path / "random.csv").write_text("text,label\n" + rows)
+    main(["train", "classify", str(path), "-o", str(tmp_path / "model.rnn"), "--epochs", "2"])
+    assert "no better than always giving" in capsys.readouterr().err.splitlines()[-1]
