@@ -77,7 +77,7 @@ class TrainingArguments(ReadingArguments, total=False):
     keep: Literal["best", "last"]
     refit: bool
     linear_cost: float
-    swap_spans: float
+    neighbours: bool
     recall_bias: float
     balance: bool
     precision: Literal["float32", "bfloat16"]

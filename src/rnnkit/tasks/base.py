@@ -211,10 +211,6 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         targets = {} if examples is None else self.targets(examples, tokenized)
         return Batch(self.features.encode(tokenized.sequences), targets)
 
-    def training_batch(self, tokenized: Tokenized, examples: Sequence[Example], options: O) -> Batch:
-        """Encode the training set. A task overrides this to return a `Batch` that augments its minibatches."""
-        return self.batch(tokenized, examples)
-
     def predict_exported(self, graph: OnnxBackend, batch: Batch, decoding: D) -> Outputs:
         """Run an exported ONNX model on a batch. A task overrides this to add decoding, such as beam search."""
         return graph.outputs(batch)

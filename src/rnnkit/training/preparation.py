@@ -129,7 +129,7 @@ def prepare(
 
     usable, usable_inputs = _usable(task_class, validation or examples, task.split, "validation", progress)
     task.hold_out(usable_inputs)
-    batch = large.batch(task, initial) if large else task.training_batch(tokenized, examples, options)
+    batch = large.batch(task, initial) if large else task.batch(tokenized, examples)
     tuning = bool(validation) and len(usable) >= _MIN_TO_TUNE
     may_drop = tuning and options.layers > 0 and not overrides.keys() & _LAYER_OPTIONS
     kept = (examples, tokenized) if options.refit and valid is None and validation and not large else None
@@ -163,7 +163,7 @@ def with_held_out(prepared: Prepared, epochs: int) -> Prepared:
         task=task,
         options=replace(options, epochs=epochs, learning_rate=options.learning_rate / 2, keep="last"),
         max_epochs=epochs,
-        batch=task.training_batch(both, [*examples, *prepared.validation], options),
+        batch=task.batch(both, [*examples, *prepared.validation]),
         validation=prepared.validation[:1],  # only to notice a loss that is not finite
         validation_inputs=held.select([0]),
         held_out=False,

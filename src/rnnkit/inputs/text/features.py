@@ -84,15 +84,12 @@ class HashedInputs(NamedTuple):
         return self.tokens.lengths
 
     def take(self, items: Array) -> HashedInputs:
-        return self.at(Rows(self.tokens.positions(items), self.lengths[items]), items)
-
-    def at(self, places: Rows, items: Array) -> HashedInputs:
-        """Make new texts for these items, from the tokens at `places` in the concatenated texts."""
-        words, tokens = _renumbered(self.tokens.values[places.values], len(self.embedded.words.lengths))
+        places = self.tokens.positions(items)
+        words, tokens = _renumbered(self.tokens.values[places], len(self.embedded.words.lengths))
         return HashedInputs(
-            Rows(tokens, places.lengths),
-            self.embedded.take(words, places.values),
-            None if self.linear is None else self.linear.take(words, places.values),
+            Rows(tokens, self.lengths[items]),
+            self.embedded.take(words, places),
+            None if self.linear is None else self.linear.take(words, places),
             None if self.vectors is None else self.vectors[words],
             None if self.columns is None else self.columns[items],
         )

@@ -7,8 +7,8 @@ from rnnkit.options import FeatureOptions, option
 class TagOptions(FeatureOptions):
     """The training options of `tag`."""
 
-    swap_spans: float = option(
-        0.0, "Training", "The probability that training replaces a span by another of its type.", ge=0, le=1
+    neighbours: bool = option(
+        False, "Network", "Add the words on either side to a word's features. Default: if many words are rare."
     )
     recall_bias: float | None = option(
         None, "Training", "Lowers the score of the tag O, to find more spans. Default: chosen on validation data."

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rnnkit import limits
-from rnnkit.batch import Array, Batch, Rows, cut, lengths_of, starts_of
+from rnnkit.batch import Array, Rows, cut, lengths_of, starts_of
 from rnnkit.errors import OptionError
 from rnnkit.inputs.base import Preprocessor, Tokenized
 from rnnkit.inputs.fitting import fit_features
@@ -25,7 +25,7 @@ from rnnkit.options import Unit
 from rnnkit.storage.schema import expect
 from rnnkit.tasks.backend import Outputs
 from rnnkit.tasks.base import Scores, Task
-from rnnkit.tasks.defaults import OptionValues, item_defaults, schedule, text_batch_items
+from rnnkit.tasks.defaults import OptionValues, between, item_defaults, ramp, schedule, text_batch_items, widths
 from rnnkit.tasks.display import Block, LabelDiff, TagDiff
 from rnnkit.tasks.labels import (
     as_given,
@@ -41,13 +41,23 @@ from rnnkit.tasks.labels import (
 from rnnkit.tasks.metrics import tag_scores
 from rnnkit.tasks.tag import TagOptions
 from rnnkit.tasks.tag.offsets import RAW_TEXT_CUTS, read_tagged_text
-from rnnkit.tasks.tag.swapping import SwappingBatch
 
 if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
 _MAX_BIOES_LABELS = 10  # BIOES has twice the tags of BIO, which pays off only with few labels
+
+# A tagger that meets many new words must rely on context and spelling, and overfits much sooner.
+_FAMILIAR_WORDS: OptionValues = {
+    "hidden": 128, "updates": 2800, "epochs": 3, "max_epochs": 30,
+    "learning_rate": 0.008, "embedding_rate": 1.5, "weight_decay": 0.15, "dropout": 0.3,
+}  # fmt: skip
+_NEW_WORDS: OptionValues = {
+    "hidden": 96, "updates": 1000, "epochs": 10, "max_epochs": 60,
+    "learning_rate": 0.004, "embedding_rate": 0.6, "weight_decay": 0.01, "dropout": 0.4,
+}  # fmt: skip
+_WITH_VECTORS: OptionValues = {"embedding_rate": 0.3, "dropout": 0.5}
 
 
 @dataclass(slots=True)
@@ -135,21 +145,18 @@ class Tag(Task[Tagged, Tagging, TagOptions]):
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
         if tokenized.preprocessor.kind != "text":
             return item_defaults(tokenized, overrides) | {"direct": False, "dropout": 0.1}
-        shared = {"embedding": 96, "direct": False, "vocabulary": 28_000, "refit": True}
-        if tokenized.tokenizer.unit == "word" and not _expects_unknown_words(tokenized):
-            steps = schedule(tokenized, batch_tokens=512, updates=2800, epochs=(3, 30), batch_items=4)
-            return shared | steps | {"hidden": 128, "learning_rate": 0.008, "weight_decay": 0.15, "dropout": 0.3}
-        # With neighbours or character pairs among the features, the network overfits quickly, so regularise more.
-        min_epochs = 10 if tokenized.size < 500_000 else 4
+        novelty = _novelty(tokenized)
+        options = between(_FAMILIAR_WORDS, _NEW_WORDS | (_WITH_VECTORS if overrides.get("vectors") else {}), novelty)
+        sizes = widths(tokenized, overrides, hidden=options.pop("hidden"), embedding=96, vocabulary=28_000)
+        fewest = options.pop("epochs") * min(500_000 / max(tokenized.size, 1), 1) ** 0.5
         steps = schedule(
             tokenized,
             batch_tokens=512,
-            updates=1000,
-            epochs=(min_epochs, 60),
+            updates=options.pop("updates"),
+            epochs=(max(round(fewest), 3), options.pop("max_epochs")),
             batch_items=text_batch_items(tokenized, 4),
         )
-        rate, dropout = (0.3, 0.5) if overrides.get("vectors") else (0.6, 0.4)
-        return shared | steps | {"cell": "gru", "hidden": 96, "embedding_rate": rate, "dropout": dropout}
+        return options | sizes | steps | {"direct": False, "refit": True, "neighbours": novelty > 0}
 
     @classmethod
     def fit(cls, data: Dataset[Tagged], tokenized: Tokenized, options: TagOptions, initial: Self | None) -> Self:
@@ -173,8 +180,7 @@ class Tag(Task[Tagged, Tagging, TagOptions]):
         known_labels = with_new(initial.labels if initial else [], labels)
         limit_labels(known_tags, data.name, limits.TAGS)
         limit_labels(known_labels, data.name, limits.LABELS)
-        neighbours = data.kind == "text" and _expects_unknown_words(tokenized)
-        features = fit_features(tokenized, options, initial, neighbours=neighbours)
+        features = fit_features(tokenized, options, initial, neighbours=options.neighbours)
         label_type = common_type(data.label_type, initial.label_type if initial else None)
         return cls(features, scheme.name, inner.name, known_tags, known_labels, label_type)
 
@@ -204,17 +210,6 @@ class Tag(Task[Tagged, Tagging, TagOptions]):
             "tags": Rows.of(rows),
             "labels": Rows.of([[labels[example.label]] if example.label in labels else [] for example in examples]),
         }
-
-    def training_batch(self, tokenized: Tokenized, examples: Sequence[Tagged], options: TagOptions) -> Batch:
-        batch = self.batch(tokenized, examples)
-        if not (options.swap_spans and tokenized.preprocessor.kind == "text" and Scheme(self.inner).has_spans):
-            return batch
-        tags = batch.targets["tags"]
-        firsts = np.append(True, ~self._joins[tags.values[:-1], tags.values[1:]])
-        firsts[tags.starts[tags.lengths > 0]] = True
-        numbers = {label: number for number, label in enumerate(dict.fromkeys([None, *self._span_labels]))}
-        types = np.array([numbers[label] for label in self._span_labels])[tags.values]
-        return SwappingBatch(batch, firsts, types, options.swap_spans)
 
     @cached_property
     def _span_labels(self) -> Array:
@@ -369,13 +364,15 @@ def _token_offsets(tokenized: Tokenized, lengths: Array) -> tuple[list[str], Arr
     return texts, *locate(inputs, tokenized.sequences)
 
 
-def _expects_unknown_words(tokenized: Tokenized) -> bool:
-    """Whether over a tenth of future tokens will be unknown, by the Good-Turing estimate from those seen once.
+def _novelty(tokenized: Tokenized) -> float:
+    """Rate from 0 to 1 how many future words will be unknown, by the Good-Turing estimate from those seen once.
 
-    The tagger must then rely on context rather than memorise words.
+    Text that is read a character at a time counts as 1: its pairs of characters are as rare as new words.
     """
+    if tokenized.tokenizer.unit != "word":
+        return 1.0
     counts = Counter(chain.from_iterable(tokenized.sequences))
-    return list(counts.values()).count(1) > 0.1 * counts.total()
+    return ramp(list(counts.values()).count(1) / max(counts.total(), 1), 0.07, 0.14)
 
 
 def _is_legal(tags: list[str], scheme: Scheme) -> bool:
