@@ -13,8 +13,10 @@ from rnnkit.errors import OptionError
 from rnnkit.inputs.base import Preprocessor, Tokenized
 from rnnkit.inputs.fitting import AnyFeatures, fit_features, with_features_of
 from rnnkit.inputs.media import fit_media
+from rnnkit.inputs.text.features import HashedFeatures
 from rnnkit.inputs.text.rows import RowTokenizer
 from rnnkit.inputs.text.tokens import Tokenizer, choose_unit
+from rnnkit.inputs.text.vectors.suggestion import suggested_vectors
 from rnnkit.io.examples import Dataset, Fields, ReadOptions, Segment, Source, Text
 from rnnkit.io.formats import UNLABELLED
 from rnnkit.io.inputs import check_inputs, read_inputs
@@ -168,6 +170,13 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
 
     def hold_out(self, tokenized: Tokenized) -> None:
         """Hook that gets the validation inputs before training. `lm` records them, so `only_new` can exclude them."""
+
+    def hint(self, tokenized: Tokenized) -> str | None:
+        """Return a line on an option that would likely give a better model of these training inputs."""
+        hashed = isinstance(self.features, HashedFeatures) and self.features.vectors is None
+        if not (model := hashed and suggested_vectors(tokenized)):
+            return None
+        return f"pretrained word vectors often help with this little text: try --vectors {model}, which downloads it"
 
     def describe(self) -> dict[str, Any]:
         """The facts about the fitted task that `train` and `info` print."""

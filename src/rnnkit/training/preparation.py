@@ -56,6 +56,7 @@ class Prepared(NamedTuple):
     """Whether the recurrent layers go if they add nothing. They stay if the user has asked for a kind or size."""
     refit_examples: tuple[list[Any], Tokenized] | None
     """The training examples and their inputs, if the run is to end by training on the validation examples with them."""
+    hint: str | None
     contents: dict[str, Any]
     """The training and validation data by name, whose checksums tell whether a checkpoint is from this run."""
 
@@ -135,21 +136,11 @@ def prepare(
     kept = (examples, tokenized) if options.refit and valid is None and validation and not large else None
     max_epochs = _UNLIMITED_EPOCHS if options.minutes else _MAX_EXTENSION * options.epochs
     max_epochs = max_epochs if validation and "epochs" not in overrides else options.epochs
+    hint = task.hint(tokenized) if initial is None else None
     return Prepared(
-        task,
-        options,
-        [*defaults],
-        max_epochs,
-        batch,
-        size,
-        usable,
-        usable_inputs,
-        bool(validation),
-        tuning,
-        may_drop,
-        kept,
-        contents,
-    )
+        task, options, [*defaults], max_epochs, batch, size, usable, usable_inputs, bool(validation), tuning, may_drop,
+        kept, hint, contents,
+    )  # fmt: skip
 
 
 def with_held_out(prepared: Prepared, epochs: int) -> Prepared:

@@ -27,6 +27,8 @@ from rnnkit.training.progress import Progress
 from rnnkit.training.stages import Stages
 from rnnkit.training.verdict import beats_guessing
 
+_NEARLY_PERFECT = 0.98
+
 
 class Trained(NamedTuple):
     """A trained model in memory, as training returns it and fine-tuning starts from it."""
@@ -79,6 +81,8 @@ def run(
         stages = Stages(cell, processes, progress, started, solves=initial is None)
         prepared, network, history = stages.run(prepared, network, checkpoint)
     task, options, best = prepared.task, prepared.options, history.best
+    if prepared.hint and (task.lower_is_better or best.score < _NEARLY_PERFECT):
+        progress.say(prepared.hint)
     for score in task.baseline(prepared.validation).values():
         progress.say(f"always giving the best single answer would have {history.metric} {score:.4f}")
         better = beats_guessing(best.score, score, task.lower_is_better, len(prepared.validation))

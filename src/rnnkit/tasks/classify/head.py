@@ -19,7 +19,7 @@ from rnnkit.nn.svm import Solver
 
 _COSTS = (0.05, 0.15, 0.5, 1.5, 5.0, 15.0, 50.0)  # the linear model's C is raised until validation gets worse
 _USUAL_COST = 1.5
-_CALIBRATIONS = (0.5, 0.6, 0.7, 0.85, 1.0, 1.2, 1.4, 1.7, 2.0)
+_CALIBRATIONS = (0.5, 0.6, 0.7, 0.85, 1.0, 1.2, 1.4, 1.7, 2.0, 2.6)
 
 
 class ItemHead(Head):

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-_LOGIT_SCALES = (0.5, 0.65, 0.8, 1.0, 1.25, 1.6, 2.0)  # inverse temperatures to try in calibration
+_LOGIT_SCALES = (0.5, 0.65, 0.8, 1.0, 1.25, 1.6, 2.0, 2.6)  # inverse temperatures to try in calibration
 _THRESHOLDS = (0.5, 0.45, 0.4, 0.6, 0.35, 0.3, 0.7, 0.25, 0.2, 0.8, 0.15, 0.1)  # a tie goes to the first
 
 

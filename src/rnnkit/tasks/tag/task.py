@@ -156,7 +156,7 @@ class Tag(Task[Tagged, Tagging, TagOptions]):
             epochs=(max(round(fewest), 3), options.pop("max_epochs")),
             batch_items=text_batch_items(tokenized, 4),
         )
-        return options | sizes | steps | {"direct": False, "refit": True, "neighbours": novelty > 0}
+        return options | sizes | steps | {"cell": "gru", "direct": False, "refit": True, "neighbours": novelty > 0}
 
     @classmethod
     def fit(cls, data: Dataset[Tagged], tokenized: Tokenized, options: TagOptions, initial: Self | None) -> Self:
