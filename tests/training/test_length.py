@@ -33,8 +33,8 @@ def test_a_converged_run_keeps_to_its_plan(epochs_run, capsys):
     assert "still improving" not in capsys.readouterr().err
 
 
-def test_a_run_goes_on_until_doubling_its_length_stops_paying(epochs_run):
-    assert epochs_run(lambda epoch: 0.9 ** min(epoch, 7) - 0.001 * epoch) == 22
+def test_a_run_goes_on_until_more_epochs_stop_paying(epochs_run):
+    assert epochs_run(lambda epoch: 0.9 ** min(epoch, 9) - 0.001 * epoch) == 20  # 1.5 times 13
 
 
 def test_a_run_that_never_converges_ends_with_advice(epochs_run, capsys):

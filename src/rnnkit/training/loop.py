@@ -28,7 +28,7 @@ from rnnkit.training.preparation import Prepared
 from rnnkit.training.progress import Progress
 from rnnkit.training.schedule import Schedule
 from rnnkit.training.validation import Validator
-from rnnkit.training.verdict import learned_nothing, still_learning
+from rnnkit.training.verdict import GROWTH, learned_nothing, still_learning
 
 _VALIDATION_UPDATES = 5000  # an epoch of more than twice as many updates is also validated at this interval
 _VALIDATION_FRACTION = 0.1  # the largest fraction of a time budget that one validation may take
@@ -234,7 +234,8 @@ class Trainer:
         self._schedule.reserved = monotonic() - began
         position.network_helped |= self._processes.from_leader(lambda: self._validate.task.without_network() is None)
         if still_learning(history):
-            self._schedule.extend(self._max_updates)
+            epochs = math.ceil(GROWTH * history.updates / self._epoch_updates)
+            self._schedule.extend(min(epochs * self._epoch_updates, self._max_updates))
 
     def _state(self) -> State:
         """Collect the state for a checkpoint. Random generators and carried recurrent states are per process."""

@@ -15,7 +15,7 @@ class Schedule(Saved):
     """Learning rate schedule: a linear warm-up, then a linear decay to 0.
 
     The decay ends at the last update or at the deadline, whichever comes first, so a run that the clock cuts short
-    still finishes at a low learning rate. A run that is still learning puts off the second half of the decay.
+    still finishes at a low learning rate. A run that is still learning puts off the end of the decay.
     Times are in seconds since `train` was called.
     """
 
@@ -46,10 +46,10 @@ class Schedule(Saved):
         self.progress = min(max(by_updates, time_spent, self.progress if self.winding_down else 0), 1)
         self.out_of_time = time_spent >= 1
 
-    def extend(self, most: int) -> None:
-        """Lengthen the plan, up to `most` updates, so that at least half of it is still to come."""
+    def extend(self, total: int) -> None:
+        """Lengthen the plan to this many updates, unless it is longer already or is ending."""
         if self.winding_down is None and self.progress < 1:
-            self.total = max(self.total, min(2 * self.updates, most))
+            self.total = max(self.total, total)
 
     def wind_down(self, updates: int) -> None:
         """End after this many more updates, over which the learning rate decays to 0."""

@@ -2,14 +2,16 @@
 
 from rnnkit.storage.history import History
 
-_WORTHWHILE_GAIN = 0.15  # the fall in validation loss, as a fraction, that justifies training twice as long
-_NEGLIGIBLE_GAIN = 0.04  # as a fraction of the first validation loss, or a loss that tends to 0 would never end a run
+GROWTH = 1.5
+"""A run that is still learning is planned to be this many times as long as it is so far."""
+_WORTHWHILE_GAIN = 0.1  # the fall in validation loss, as a fraction, that justifies such growth
+_NEGLIGIBLE_GAIN = 0.025  # as a fraction of the first validation loss, or a loss that tends to 0 would never end a run
 _MIN_LOSS_FALL = 0.05  # a run whose loss has fallen by a smaller fraction has learned next to nothing
 
 
 def still_learning(history: History) -> bool:
-    """Whether the second half of the updates so far lowered the validation loss enough to double them again."""
-    earlier = [each.valid_loss for each in history.epochs if 2 * each.updates <= history.updates]
+    """Whether the last third of the updates so far lowered the validation loss enough to make the run longer."""
+    earlier = [each.valid_loss for each in history.epochs if GROWTH * each.updates <= history.updates]
     if not earlier:
         return False
     gain = min(earlier) - min(each.valid_loss for each in history.epochs)
