@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed
 	$(BIN)/rnnkit demo
 
-# mypy takes over a minute on one core, so it runs beside the tests.
+# mypy takes most of a minute on one core, so it runs beside the tests.
 test: .venv/installed-dev
 	$(MAKE) -j 2 lint pytest
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, islice
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -21,6 +22,9 @@ from rnnkit.kernels.precision import Precision
 from rnnkit.kernels.target import host
 
 Results = tuple[Sequence[Tensor], Sequence[Tensor]]
+
+
+_requires_grad = attrgetter("requires_grad")
 
 
 def autocast_precision() -> Precision:
@@ -187,7 +191,7 @@ def run(
     """
     plan = plan_of(graph, reverse, stacked, length, precision, host(), threads(), layout.size)
     tensors = _buffers(plan, (x, *own, *initial), Tensor.contiguous)
-    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+    if torch.is_grad_enabled() and any(map(_requires_grad, tensors)):
         results = _apply((plan, layout, transposed), *tensors)
     else:
         results = forward(plan, layout, transposed, tensors, None)

@@ -88,8 +88,9 @@ def run(
         x, *others = flattened(inputs, leading, torch.float32)
         for distribution, noise in traced.noise:
             others.append(random.fill(empty(*x.shape[:leading], concrete(noise.node.size, length)), distribution))
-        own += others + lowered.tensors(flattened(contexts, 1, torch.float32), traced.operands, x, layout.batch, length)
-        initial += lowered.stored(flattened(old, 1, torch.float32))
+        flat = flattened(contexts, 1, torch.float32) if contexts else ()
+        own += others + lowered.tensors(flat, traced.operands, x, layout.batch, length)
+        initial += lowered.stored(flattened(old, 1, torch.float32)) if old else ()
         reverse.append(backwards)
     in_spans = layout.longest > spans.LONG and spans.are_worthwhile(lowered.graph, [x, *own, *initial], length)
     runner = spans.run if in_spans else engine.run
@@ -97,5 +98,5 @@ def run(
     if integers and outputs[-1].any():
         raise UnsupportedError("large integers, or an index out of range", "Keep integers below 2 ** 24")
     count = len(graph.states)
-    finals = [lowered.restored(final[at * count :][:count]) for at in range(len(reverse))]
-    return outputs[: len(graph.outputs)], [unflattened(each, states, length) for each in finals]
+    finals = [unflattened(lowered.restored(final[at * count :][:count]), states, length) for at in range(len(reverse))]
+    return outputs[:-1] if integers else outputs, finals

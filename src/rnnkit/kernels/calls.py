@@ -22,7 +22,7 @@ def is_tracing() -> bool:
     return bool(_is_tracing() or _len_torch_dispatch_stack() or _are_functorch_transforms_active())
 
 
-def _in_memory(tensors: Iterable[Tensor | None], dtype: torch.dtype) -> bool:
+def in_memory(tensors: Iterable[Tensor | None], dtype: torch.dtype = torch.float32) -> bool:
     """Tell whether each tensor is a plain CPU tensor of `dtype` whose values can be read through its data pointer."""
     size = dtype.itemsize
     for each in tensors:
@@ -51,15 +51,15 @@ def _require_storage(tensor: Tensor, stored: int) -> None:
 def can_use_kernel(*tensors: Tensor | None, dtype: torch.dtype = torch.float32) -> bool:
     """Tell whether native code may read these tensors: they are dense, on the CPU, of `dtype`, and not being traced."""
     transformed = torch.compiler.is_compiling() or forward_ad._current_level >= 0 or is_tracing()
-    return not transformed and _in_memory(tensors, dtype)
+    return not transformed and in_memory(tensors, dtype)
 
 
 def as_buffer(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Convert a tensor to contiguous CPU memory of `dtype`, for a kernel that has no PyTorch fallback."""
-    if _in_memory([tensor], dtype):
+    if in_memory([tensor], dtype):
         return tensor.contiguous()
     copy = torch.empty(tensor.shape, dtype=dtype, device="cpu").copy_(tensor.detach().cpu().to_dense())
-    if not _in_memory([copy], dtype):
+    if not in_memory([copy], dtype):
         raise OptionError("this compiled operation needs real tensors, and cannot be traced or transformed")
     return copy
 

@@ -67,7 +67,8 @@ def share(work_queue: Value, workers: Value, address: Value, arguments: Sequence
     assert size <= _ENTRY - 2
     words = b.array("i64", size)
     write_arguments(words, [0, workers, *arguments])
-    _share(b.target).invoke(b, work_queue, workers, address, words, size)
+    for alone in b.either(workers.equals(1)):
+        invoke_at(address, words) if alone else _share(b.target).invoke(b, work_queue, workers, address, words, size)
 
 
 @kernel

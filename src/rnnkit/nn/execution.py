@@ -11,7 +11,7 @@ from rnnkit.compiler.refusal import UnsupportedError
 from rnnkit.compiler.running import Direction
 from rnnkit.compiler.trace import Trace
 from rnnkit.errors import OptionError
-from rnnkit.kernels.calls import can_use_kernel
+from rnnkit.kernels.calls import in_memory
 from rnnkit.kernels.precision import Precision
 from rnnkit.nn.probing import OwnedStep, name_of, needs_whole_batch
 
@@ -46,9 +46,9 @@ def on_kernels[Step: OwnedStep](
         return None
     running.require_exact(tensors)
     traces = list(map(trace, steps))
-    if not can_use_kernel(*traces[0].operands, *(traces[1].operands if traces[1:] else ())):
+    if not in_memory([operand for each in traces for operand in each.operands]):
         return None
-    if traces[0].graph != traces[-1].graph:
+    if traces[1:] and traces[0].graph != traces[1].graph:
         raise UnsupportedError("other equations in each of its two directions", "Give both the same settings")
     return Compiled(traces, *running.run(traces, directions, layout, leading, precision))
 

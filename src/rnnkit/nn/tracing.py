@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
+from operator import is_
 from pathlib import Path
 from types import NoneType
 from weakref import WeakKeyDictionary
@@ -33,7 +34,7 @@ _ACTIVATIONS = torch.tanh, torch.relu, torch.sigmoid
 _MODULE_TABLES = vars(Module()).keys() - {"training"}
 _MANY_LENGTHS = 4
 
-_last_traces: WeakKeyDictionary[Module, tuple[object, Trace, object]] = WeakKeyDictionary()
+_last_traces: WeakKeyDictionary[Module, tuple[object, Trace, list[object]]] = WeakKeyDictionary()
 _verified: set[Hashable] = set()
 
 
@@ -56,13 +57,13 @@ def trace_cell(
     tables = [table for module in modules for table in (module._parameters, module._buffers) if table]
     tensors = [each for table in tables for each in table.values() if each is not None]
     read = [*tensors, *modules[1:], *chain.from_iterable(map(dict.values, map(vars, modules)))]
-    key = step.settings, with_gates, list(map(id, read)), [each.shape for each in tensors]
-    if (last := _last_traces.get(step.owner)) and last[0] == key:
+    key = step.settings, with_gates, len(read), [each.shape for each in tensors]
+    if (last := _last_traces.get(step.owner)) and last[0] == key and all(map(is_, read, last[2], strict=True)):
         return last[1]
     if not all(each in _ACTIVATIONS for each in read if callable(each) and not isinstance(each, Module)):
         return trace_step(step, batch, _prototype(step.owner, like), with_gates)
     traced = _trace_sealed(step, with_gates, _prototype(step.owner, like), modules, tensors)
-    _last_traces[step.owner] = key, traced, read  # holding the objects keeps their ids unique
+    _last_traces[step.owner] = key, traced, read
     return traced
 
 
