@@ -83,7 +83,7 @@ def run(
     """
     graph, integers, (*_, states, length) = traces[0].graph, traces[0].integers, traces[0].signature
     lowered = lower(_checking(graph, integers) if integers else graph)
-    own, initial, reverse = [], [], []
+    own, initial, reverse = [], list[torch.Tensor](), []
     for traced, (inputs, contexts, old, backwards) in zip(traces, directions, strict=True):
         x, *others = flattened(inputs, leading, torch.float32)
         for distribution, noise in traced.noise:
@@ -98,5 +98,7 @@ def run(
     if integers and outputs[-1].any():
         raise UnsupportedError("large integers, or an index out of range", "Keep integers below 2 ** 24")
     count = len(graph.states)
-    finals = [unflattened(lowered.restored(final[at * count :][:count]), states, length) for at in range(len(reverse))]
+    finals: list[Tensors] = [
+        unflattened(lowered.restored(final[at * count :][:count]), states, length) for at in range(len(reverse))
+    ]
     return outputs[:-1] if integers else outputs, finals
