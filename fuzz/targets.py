@@ -23,6 +23,7 @@ from rnnkit.io.formats import load_series
 from rnnkit.io.schemes import Scheme
 from rnnkit.storage.schema import from_state, to_state
 from rnnkit.tasks.answer import reader as questions
+from rnnkit.tasks.forecast.reader import read_series
 from rnnkit.tasks.music import reader as music
 from rnnkit.tasks.music.midi import midi_bytes
 from rnnkit.tasks.tag.offsets import read_tagged_text
@@ -139,6 +140,7 @@ TARGETS = {
     "fasta": Target(_SEEDS / "fasta", _labelled(), _scored(), _tagged(), _inputs(), _training(readers.read_stream)),
     "uea": Target(_SEEDS / "uea", _labelled(), _scored(), _inputs(kind="series")),
     "series": Target(_SEEDS / "series", *_OF_SERIES, load_series),
+    "timelines": Target(_SEEDS / "timelines", _training(read_series), _training(read_series, date_order="dmy")),
     "questions": Target(
         _SEEDS / "questions",
         _training(questions.read_questions),

@@ -4,6 +4,7 @@ import annotationlib
 import inspect
 import re
 from dataclasses import fields
+from typing import Any
 
 import pytest
 
@@ -31,7 +32,7 @@ def test_the_keyword_arguments_are_the_options(arguments, options, others):
     annotations = annotationlib.get_annotations(typed, format=annotationlib.Format.FORWARDREF)
     assert annotations.keys() ^ options.keys() == others
     for name in annotations.keys() & options.keys():
-        if (kind := value_type(options[name])) is not str and "model_for" not in options[name].metadata:
+        if (kind := value_type(options[name])) not in (str, Any):
             assert annotations[name] == kind, name
 
 

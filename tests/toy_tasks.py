@@ -91,6 +91,11 @@ def asked(kind, media):
     return [{kind: each, "question": "Which is it?", "answer": "ab"[number % 2]} for number, each in enumerate(media)]
 
 
+def sales(length):
+    """A noisy season of four steps."""
+    return (10 + np.arange(length) % 4 + np.random.default_rng(length).normal(0, 0.3, length)).round(2).tolist()
+
+
 class Toy(NamedTuple):
     task: str
     data: list[Any]
@@ -106,6 +111,7 @@ _SERIES = [series(9), series(0), series(1)]
 _TAGGED_SERIES = [{"series": series(size), "tags": ["rest"] * 4 + ["move"] * (size - 4)} for size in range(8, 14)]
 
 TASKS = {task: Toy(task, data, _TEXTS) for task, data in DATA.items()} | {
+    "forecast": Toy("forecast", list(map(sales, range(30, 42))), [sales(40), sales(1), sales(9)]),
     "translate": Toy("translate", [(text, " ".join(text.split()[-2:])) for text in TEXTS[:12]], _TEXTS),
     "embed": Toy("embed", TEXTS[:12], _TEXTS),
     "answer": Toy("answer", list(map(story, range(12))), [story(1), {"context": "", "question": "Who?"}, story(2)]),
@@ -117,6 +123,7 @@ TASKS = {task: Toy(task, data, _TEXTS) for task, data in DATA.items()} | {
 TOYS = TASKS | {
     "tag series": Toy("tag", _TAGGED_SERIES, _SERIES),
     "regress series": Toy("regress", [{"series": series(size), "label": size} for size in range(200, 206)], _SERIES),
+    "regress steps": Toy("regress", [(series(size), np.arange(size)) for size in range(8, 14)], _SERIES),
     "classify audio": Toy("classify", labelled("audio", audio, 30), _RECORDINGS),
     "classify video": Toy("classify", labelled("video", video, 4), [video(5), _BLANK, video(1)]),
     "classify image": Toy("classify", labelled("image", image, 0), [image(7), _BLANK, image(8)]),

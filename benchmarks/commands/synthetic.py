@@ -97,6 +97,15 @@ def _recordings(random: Generator, count: int, folder: Path) -> Iterator[str]:
         yield f"{folder.name}/{number}.wav\t{text}"
 
 
+def _sales(random: Generator, count: int, _: Path) -> Iterator[str]:
+    """Series of 100 days with a weekly season."""
+    days = np.arange("2024-01-01", 100, dtype="datetime64[D]").tolist()
+    yield "unique_id,ds,y"
+    for number in range(count):
+        values = random.poisson(random.uniform(5, 500) * np.resize(random.uniform(0.5, 1.5, 7), len(days)))
+        yield from (f"s{number},{day},{value}" for day, value in zip(days, values.tolist(), strict=True))
+
+
 def _write_tunes(random: Generator, count: int, folder: Path) -> None:
     """Random walks of 200 notes, a MIDI file each."""
     folder.mkdir(exist_ok=True)
@@ -136,6 +145,7 @@ WORKLOADS = {
     "tag": Workload(_tagged, ".conll", 10_000, _WORDS),
     "classify": Workload(_labelled, ".tsv", 10_000, _WORDS),
     "regress": Workload(_scored, ".csv", 10_000, _WORDS),
+    "forecast": Workload(_sales, ".csv", 1_000, _NARROW | {"horizon": 7}),
     "keywords": Workload(_documents, ".jsonl", 1_000, _WORDS),
     "lm": Workload(_lines, ".txt", 10_000, _WORDS | {"vocabulary": 5000, "tied": True}),
     "translate": Workload(_pairs, ".tsv", 4_000, _DECODED | {"target_unit": "subword"}),

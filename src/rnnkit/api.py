@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rnnkit.tasks.answer.task import Answer
     from rnnkit.tasks.classify.task import Classify
     from rnnkit.tasks.embed.task import Embed
+    from rnnkit.tasks.forecast.task import Forecaster
     from rnnkit.tasks.keywords.task import Keywords
     from rnnkit.tasks.lm.task import LanguageModel
     from rnnkit.tasks.music.task import Music
@@ -32,6 +33,8 @@ def train(task: Literal["tag"], data: Source, **options: Unpack[TrainingArgument
 def train(task: Literal["classify"], data: Source, **options: Unpack[TrainingArguments]) -> Model[Classify]: ...
 @overload
 def train(task: Literal["regress"], data: Source, **options: Unpack[TrainingArguments]) -> Model[Regress]: ...
+@overload
+def train(task: Literal["forecast"], data: Source, **options: Unpack[TrainingArguments]) -> Model[Forecaster]: ...
 @overload
 def train(task: Literal["keywords"], data: Source, **options: Unpack[TrainingArguments]) -> Model[Keywords]: ...
 @overload

@@ -23,6 +23,11 @@ ALIGNMENT_CELLS = 25_000_000
 VIDEO_FRAMES = 100_000
 PICTURE_PIXELS = 89_000_000  # just below where Pillow starts to warn
 SERIES_CHANNELS = 10_000
+HORIZON = 10_000
+SEASON = 10_080  # the minutes of a week
+CONTEXT = 100_000
+GAP_VALUES = 20_000_000
+GAP_RATIO = 50
 MIDI_BYTES = 16_000_000
 BEATS = 250_000  # a wait in a MIDI file has at most 2**28 ticks, which is some 279,000
 

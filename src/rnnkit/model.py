@@ -16,7 +16,6 @@ from rnnkit.backends.onnx_runtime import OnnxBackend
 from rnnkit.batch import Array
 from rnnkit.errors import MissingExtraError, OptionError
 from rnnkit.io.examples import Dataset, FilePath, ReadOptions, Source, collector_paused
-from rnnkit.io.inputs import is_table
 from rnnkit.neighbours import Neighbour, nearest
 from rnnkit.options import Decoding, Options, Sampling, TopDecoding, checked, flag
 from rnnkit.saved import SavedModel
@@ -31,6 +30,8 @@ from rnnkit.tasks.generative import GenerativeTask
 if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.network import Network
+    from rnnkit.tasks.forecast.anomalies import Anomalies
+    from rnnkit.tasks.forecast.series import Forecast
     from rnnkit.tasks.transcribe.streaming import StreamingTranscriber
     from rnnkit.training.run import Trained
 
@@ -106,6 +107,10 @@ class Model[T: AnyTask = AnyTask]:
         return self.in_pytorch(self._saved(), self._cell)  # type: ignore[arg-type]
 
     @overload
+    def predict(
+        self: Predicting[Forecast], inputs: Source, **options: Unpack[EvaluationArguments]
+    ) -> list[Forecast]: ...
+    @overload
     def predict[R](self: Predicting[R], inputs: SingleInput, **options: Unpack[EvaluationArguments]) -> R: ...
     @overload
     def predict[R](self: Predicting[R], inputs: Iterable[Any], **options: Unpack[EvaluationArguments]) -> list[R]: ...
@@ -115,16 +120,14 @@ class Model[T: AnyTask = AnyTask]:
         """Give a result for each input, in order. A lone string, path or dict is one input, and gets one result.
 
         An input is text, a list of tokens, or for media a `Path` or an array. A data frame or a list of dicts is read
-        as a table, with the columns of training unless the options name others.
+        as a table, with the columns of training unless the options name others. A forecaster reads a path as a
+        table too, and gives a result for each series.
         """
-        if isinstance(inputs, str | PathLike | Mapping):
+        if self.task.is_single(inputs):
             return self.predict([inputs], **options)[0]
         reading, others = _reading_and_others(options)
         decoding = self._decoding(others)
-        if is_table(inputs):
-            inputs = self.task.table_inputs(inputs, self.read_options(**reading))
-        else:
-            inputs = self.task.check_inputs(inputs)
+        inputs = self.task.given_inputs(inputs, decoding, lambda: self.read_options(**reading))
         results: list[Any] = self.task.returned(inputs, self._results(inputs, decoding))
         top = decoding.top if isinstance(decoding, TopDecoding) else None
         return [result.top(top) for result in results] if top else results
@@ -152,18 +155,17 @@ class Model[T: AnyTask = AnyTask]:
 
     def examples(self, data: Source, **reading: Unpack[ReadingArguments]) -> list[Any]:
         """Read labelled data into a list of the task's examples, with the column settings used in training."""
-        return self._read(data, reading).examples
+        return self.dataset(data, **reading).examples
 
-    def _read(self, data: Source, reading: Any) -> Dataset[Any]:
-        return self.task.reader(self.options)(data, self.read_options(**reading))
+    def dataset(self, data: Source, **reading: Unpack[ReadingArguments]) -> Dataset[Any]:
+        """Read labelled data as `examples` does, with the counts of what was skipped or changed."""
+        return self.task.scored(self.task.reader(self.options)(data, self.read_options(**reading)))
 
     def evaluate(self, data: Source, **options: Unpack[EvaluationArguments]) -> Scores:
         """Compute the task's metrics on labelled data, with a confidence interval for the main one."""
         reading, decoding = _reading_and_others(options)
-        dataset = self._read(data, reading)
-        _, scores = self.assess(dataset.examples, **decoding)
-        counts = {"skipped": dataset.skipped, "changed": +dataset.changed}
-        return scores | {name: dict(own) for name, own in counts.items() if own}
+        dataset = self.dataset(data, **reading)
+        return self.assess(dataset.examples, **decoding)[1] | dataset.counts()
 
     def assess(self, examples: Sequence[Any], **decoding: Unpack[DecodingArguments]) -> tuple[list[Any], Scores]:
         """Predict on labelled examples that are already read, and return the predictions and their metrics."""
@@ -191,6 +193,12 @@ class Model[T: AnyTask = AnyTask]:
         if not isinstance(self.task, GenerativeTask):
             self.task.refuse("sampler", "sample")
         return self.task.sampler(self.on_cpu().backend.with_precision("int8" if self.int8 else self.options.precision))
+
+    def anomalies(self, table: Source, **reading: Unpack[ReadingArguments]) -> list[Anomalies]:
+        """Score each value of each series by how far it lies from what a forecaster expected from its past."""
+        if type(self.task).anomalies is Task.anomalies:
+            self.task.anomalies(self.backend, [])  # refuses before the table is read
+        return self.task.anomalies(self.backend, self.task.table_inputs(table, self.read_options(**reading)))
 
     def listen(self, **decoding: Unpack[DecodingArguments]) -> StreamingTranscriber:
         """Return a streaming transcriber, which turns chunks of one recording into text as they arrive."""

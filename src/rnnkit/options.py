@@ -80,6 +80,9 @@ class Options:
     label_separator: str | None = option(None, "Reading", "The separator between several labels in one cell.")
     id_column: str | list[str] | None = option(None, "Reading", "The column whose rows form one series or sentence.")
     time_column: str | None = option(None, "Reading", "The column that orders the rows of a series.")
+    date_order: Literal["dmy", "mdy", "ymd"] | None = option(
+        None, "Reading", "The order of day, month and year in dates such as 01/02/03, where the dates leave it open."
+    )
     group_column: str | None = option(
         None, "Reading", "The column, such as a speaker, whose rows stay on one side of the validation split."
     )
@@ -219,7 +222,7 @@ def checked(options_class: Any, values: Mapping[str, Any]) -> dict[str, Any]:
 def _checked(declared: Field[Any], value: Any) -> Any:
     from msgspec import Meta, ValidationError, convert
 
-    if "model_for" in declared.metadata:
+    if declared.type is Any:
         return value
     if repeats(declared) and isinstance(value, Iterable) and not isinstance(value, str | bytes):
         values = list(map(str, value))

@@ -29,6 +29,7 @@ class ReadingArguments(TypedDict, total=False):
     label_separator: str
     id_column: Columns
     time_column: str | int
+    date_order: Literal["dmy", "mdy", "ymd"]
     group_column: str | int
     ignore_column: Columns
     media_folder: FilePath
@@ -60,6 +61,12 @@ class TrainingArguments(ReadingArguments, total=False):
     decoder_layers: int
     vector_size: int
     hops: int
+    horizon: int
+    season: int
+    context: int
+    known_column: Columns
+    frequency: str
+    repeats: Literal["sum", "mean", "last"]
     epochs: int
     minutes: float
     batch_tokens: int
@@ -99,6 +106,7 @@ class DecodingArguments(TypedDict, total=False):
     reconstruct: bool
     lm: FilePath | Model
     lm_weight: float
+    future: Source
     transcriber: FilePath | Model
 
 

@@ -113,7 +113,7 @@ def test_tables_of_words_are_not_taken_for_series(write):
         ("t.ts", "1,2:Up", "expected a line '@data'"),
         ("t.csv", LONG.replace("x,2,3", "x,2,3o"), "line 4, column 'a': expected a finite number.* found '3o'"),
         ("t.csv", LONG.replace("-1,Up", "-1,down"), "line 2: expected one label for this series"),
-        ("t.csv", LONG.replace("x,1,", "x,1/2/24,"), "line 3, column 'time': expected a time"),
+        ("t.csv", LONG.replace("x,1,", "x,1/2/24,"), "line 3, column 'time': expected a finite number"),
         (
             "t.jsonl",
             '{"series":[[1,2],[3]],"label":"a"}',

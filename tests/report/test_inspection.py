@@ -29,7 +29,8 @@ def test_every_task_has_a_report(toy):
     model, (task, data, _) = trained(toy), TOYS[toy]
     report = rnnkit.inspect(model, data)
     assert report.scores == model.evaluate(data)
-    assert list(report.gradient_flow) == (["forward"] if task in ("lm", "music") else ["forward", "backward"])
+    assert list(report.gradient_flow) == ["forward", "backward"][: 1 + model.options.bidirectional]
+    assert model.options.bidirectional == (task not in ("lm", "music", "forecast") and toy != "regress steps")
     assert bool(report.confusions) == (task in ("tag", "classify", "transcribe", "answer") and toy != "answer choices")
     assert bool(report.attention) == (task == "translate")
     assert report.activations
@@ -38,7 +39,8 @@ def test_every_task_has_a_report(toy):
     for item in report.activations:
         assert len(item.values) == 2 * len(report.gradient_flow)
         assert {values.shape for values in item.values["layer 2 forward"].values()} == {(len(item.tokens), 9)}
-    assert report.html().count("<figure>") == 4 + len(report.attention)
+    plotted = sum(block.macro == "plot" for mistake in report.mistakes for block in mistake.blocks)
+    assert report.html().count("<figure>") == 4 + len(report.attention) + len(report.plots) + plotted
     assert all(weight.grad is None for weight in model.network.parameters())
 
 

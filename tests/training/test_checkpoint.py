@@ -18,6 +18,7 @@ from rnnkit.training.checkpoint import Checkpoint, checksum
 from rnnkit.training.progress import Progress
 
 CASES = {name: (toy.task, toy.data, {}) for name, toy in TOYS.items()} | {
+    "forecast": (*TOYS["forecast"][:2], {"refit": False}),  # whose updates the test would have to count too
     "stream": ("lm", ["\n".join(TEXTS)], {"stream": True, "window": 5, "layers": 2, "recurrent_dropout": 0.2}),
     "stream of matrices": ("lm", ["\n".join(TEXTS)], {"stream": True, "window": 5, "cell": "delta-net"}),
     "stalled": ("classify", DATA["classify"], {"epochs": 50, "patience": 1, "learning_rate": 0.3}),

@@ -10,13 +10,28 @@ from typing import NoReturn, TextIO
 
 from cyclopts import App, CycloptsError, Parameter
 
+from rnnkit.cli.anomalies import anomalies
 from rnnkit.cli.commands import evaluate, export, info, inspect, listen, predict, quantize, sample, train
 from rnnkit.cli.demo import demo
 from rnnkit.cli.vectors import decode, nearest
 from rnnkit.errors import Error, is_out_of_memory
 
 _COMMANDS: list[Callable[..., None]]
-_COMMANDS = [demo, train, evaluate, predict, listen, nearest, decode, sample, info, inspect, export, quantize]
+_COMMANDS = [
+    demo,
+    train,
+    evaluate,
+    predict,
+    anomalies,
+    listen,
+    nearest,
+    decode,
+    sample,
+    info,
+    inspect,
+    export,
+    quantize,
+]
 
 
 def _app(arguments: Sequence[str]) -> App:

@@ -1,7 +1,7 @@
 """The commands that train, run and convert a model. Their docstrings are their `--help` texts."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -44,7 +44,7 @@ def train(
     Args:
         data: The training file or folder.
         output: Where to save the model.
-        valid: Validation data. Default: a random part of DATA, chosen by --seed.
+        valid: Validation data. Default: a random part of DATA, chosen by --seed, or its end for forecast.
         start_from: A model to continue from. New words and labels are added.
         quiet: Print no progress.
     """
@@ -85,29 +85,31 @@ def predict(
         files: Text with one input per line, tables, CoNLL files or media. Default: standard input.
         json: Print one JSON object per line.
         output: Write to this file. A .csv, .tsv, .jsonl or .parquet file gets the input's columns and the results. A
-            .npy file gets an embed model's vectors as one matrix.
+            .npy file gets an embed model's vectors as one matrix, and a .png file a plot of forecasts.
     """
     from rnnkit.cli.output import as_json, result_line, top_line, write
-    from rnnkit.cli.tables import with_results
-    from rnnkit.io.files import WORKBOOK_SUFFIXES
+    from rnnkit.cli.tables import output_kind, table_lines, with_results
     from rnnkit.io.writing import WRITERS
     from rnnkit.model import task_options
-    from rnnkit.storage.outputs import FileKind, atomic_writer, check_output
+    from rnnkit.storage.outputs import atomic_writer, check_output
 
     options, loaded = given(decoding), rnnkit.load(model)
     chunks = _noting_letters(loaded.task, loaded.task.read_inputs(files, loaded.read_options(**given(reading))))
     decoding_options = task_options(type(loaded.task), "decoding_class", options)  # loads any named model once
+    decoding_options |= given(reading)
     line: Callable[[Any], str] = (
         as_json if json else top_line if "top" in options else partial(result_line, loaded.task)
     )
+
+    def lines(number: int, inputs: list[Any], results: list[Any]) -> Iterable[str]:
+        return (None if json else table_lines(loaded.task, inputs, results, header=not number)) or map(line, results)
+
     if output is None:
-        for inputs in chunks:
-            write(map(line, loaded.predict(inputs, **decoding_options)))
+        for number, inputs in enumerate(chunks):
+            write(lines(number, inputs, loaded.predict(inputs, **decoding_options)))
         return
     suffix = "" if json else Path(output).suffix.lower()
-    if suffix in WORKBOOK_SUFFIXES:
-        raise rnnkit.OptionError(f"-o {output}: workbooks are read but not written; write a .csv file")
-    kind = {".npy": FileKind.ARRAY, ".parquet": FileKind.PARQUET}.get(suffix, FileKind.TEXT)
+    kind = output_kind(output, suffix)
     sources = ["/dev/stdin" if file == "-" else file for file in files or "-"]
     sources += [model, *(value for value in options.values() if isinstance(value, str))]
     check_output(output, kind, inputs=sources, training_data=loaded.history.sources)
@@ -121,11 +123,13 @@ def predict(
     with atomic_writer(output) as file:
         if suffix == ".npy":
             write_vectors(file, loaded.task, (chunk for _, chunk in results()))
+        elif suffix == ".png":
+            file.write(loaded.task.picture(*next(results(), ([], []))))
         elif suffix in WRITERS:
             WRITERS[suffix](file, (with_results(loaded.task, *each, "top" in options) for each in results()))
         else:
-            for number, (_, chunk) in enumerate(results()):
-                content = "".join(f"{line(result)}\n" for result in chunk).encode()
+            for number, each in enumerate(results()):
+                content = "".join(f"{text}\n" for text in lines(number, *each)).encode()
                 if number == 0:  # refuse early, before the remaining predictions
                     check_output(output, kind, content)
                 file.write(content)

@@ -11,7 +11,8 @@ from rnnkit.errors import OptionError
 from rnnkit.options import Decoding, Options, Sampling, flag, repeats, value_type
 from rnnkit.tasks import TASKS
 
-_GROUPS = {name: Group.create_ordered(name) for name in ("Network", "Training", "Reading", "Sampling", "Decoding")}
+_GROUP_NAMES = "Network", "Training", "Reading", "Forecasting", "Sampling", "Decoding"
+_GROUPS = {name: Group.create_ordered(name) for name in _GROUP_NAMES}
 
 
 def whole_number(_: type, tokens: Sequence[Token]) -> int:

@@ -61,10 +61,10 @@ def score_lines(scores: Scores) -> Iterator[str]:
                 span = f"{interval['level']:.0%} interval {_cell(interval['low'])} to {_cell(interval['high'])}"
             rows.append([name, value, span])
     yield from _table(rows)
-    if per_label := scores.get("per_label"):
-        columns = list(next(iter(per_label.values())))
+    for named in filter(None, map(scores.get, ("per_label", "members"))):
+        columns = list(next(iter(named.values())))
         yield ""
-        yield from _table([["", *columns], *([label, *row.values()] for label, row in per_label.items())])
+        yield from _table([["", *columns], *([name, *row.values()] for name, row in named.items())])
     if confusion := scores.get("confusion"):
         yield ""
         yield from _confusion_lines(confusion["labels"], confusion["counts"])

@@ -83,7 +83,8 @@ class Scored(NamedTuple):
     """An input with a regression target, which is a finite number."""
 
     input: Input
-    value: float
+    value: Any
+    """For a series, it may be an array with a number for each step, or NaN where a step has none."""
 
 
 class Keyworded(NamedTuple):
@@ -109,6 +110,8 @@ class ReadOptions:
     group_column: str | None = None
     ignore_column: str | Sequence[str] | None = None
     media_folder: str | None = None
+    date_order: str | None = None
+    known_column: str | Sequence[str] | None = None
 
     # The other fields tell what a trained model knows.
     remembered: frozenset[str] = frozenset()
@@ -125,6 +128,10 @@ class ReadOptions:
     """The feature columns that the model reads as numbers. The others are categories."""
     tokenize: Callable[[str], list[str]] | None = None
     """How a tagger splits raw text into tokens."""
+    per_step: bool | None = None
+    """Whether the model gives a number for each step of a series. None before training."""
+    layout: Any = None
+    """How a forecaster's tables are laid out: their frequency and their other columns."""
 
     def listed(self, option: str) -> list[str]:
         """Return the values of an option that may have none, one or several."""
@@ -164,11 +171,17 @@ class Dataset[E]:
     label_type: LabelType = "str"
     tokenized: bool = False
     """Whether the tokens were made from raw text by rnnkit's own rules."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """What was inferred that holds for the validation data too, as fields of `ReadOptions`."""
 
     def note_unreadable(self, message: str) -> None:
         """Record, for the first few unreadable files, why each is skipped. The caller counts it under `BROKEN`."""
         if self.skipped[BROKEN] < _MAX_NAMED_FILES:
             self.notes.append(printable("skipped " + message.partition("\n")[0]))
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """The counts of what was skipped and changed, where there are any, as the scores list them."""
+        return {name: dict(+own) for name, own in (("skipped", self.skipped), ("changed", self.changed)) if +own}
 
     def summary(self) -> list[str]:
         """Describe the format, the counts and the first example, so that the user can check how the data was read."""
@@ -230,5 +243,5 @@ def _describe(example: object) -> str:
         case Labelled(text, targets) | Keyworded(text, targets):
             return f"{show(text, 80)} -> {show_all(targets, 4) or 'nothing'}"
         case Scored(text, value):
-            return f"{show(text, 80)} -> {value:g}"
+            return f"{show(text, 80)} -> {show(value) if np.ndim(value) else format(value, 'g')}"
     return show(example, 80)

@@ -19,8 +19,9 @@ from rnnkit.io.examples import DEFAULT_OPTIONS, Kind, Media, ReadOptions, Source
 from rnnkit.io.files import WORKBOOK_SUFFIXES, Lines, extension, files_under, is_large
 from rnnkit.io.media import MEDIA_KINDS, fits, resolve_kind, suffix_of, wanted_kinds
 from rnnkit.io.records import Record, Records, row_records, token_records
-from rnnkit.io.roles import Roles, resolve
+from rnnkit.io.roles import Resolver, Roles
 from rnnkit.io.table import Table, TableSchema, TargetType
+from rnnkit.io.timelines import TimelineResolver
 
 _TEXT_NAMES = (
     *("text", "sentence", "review", "tokens", "content", "document", "comment", "message", "tweet", "utterance"),
@@ -55,7 +56,7 @@ LABELLED = TableSchema(
 SCORED = TableSchema(
     TargetType.NUMBER,
     _TEXT_NAMES,
-    ("label", "value", "score", "rating", "stars", "target"),
+    ("label", "value", "score", "rating", "stars", "target", "rul"),
     _TABLE + "  a fine film,4.5\n  a dull film,2",
     _ANY,
     several_inputs=True,
@@ -122,7 +123,7 @@ def table_records(tables: Iterable[Table], schema: TableSchema, options: ReadOpt
         if table.is_tuples:
             roles = Roles.in_order(table)
         elif names != (names := [column.name for column in table.columns]):
-            roles = resolve(table, schema, options)
+            roles = (TimelineResolver if schema.timeline else Resolver)(table, schema, options).resolve()
         else:
             roles = roles.of(table)
         match roles.row:
@@ -131,9 +132,11 @@ def table_records(tables: Iterable[Table], schema: TableSchema, options: ReadOpt
             case "token":
                 yield token_records(table, roles, schema)
             case "time step":
-                yield series.long_records(table, roles, schema)
+                yield series.long_records(table, roles, schema, options)
             case "series":
                 yield series.wide_records(table, roles, schema)
+            case "moment":
+                yield Records.of(table, roles, "series")
 
 
 def load_series(input: Media, encoding: str = "utf-8") -> NDArray[np.float64]:
@@ -184,7 +187,7 @@ def _folder_records(path: Path, schema: TableSchema, options: ReadOptions) -> Re
 
 def _file_records(path: Path, schema: TableSchema, options: ReadOptions, size: int | None) -> Iterator[Records]:
     name, suffix, kinds = str(path), extension(path), wanted_kinds(schema.kinds, options)
-    is_plain = schema.target is TargetType.NONE and suffix not in STRUCTURED_SUFFIXES
+    is_plain = schema.target is TargetType.NONE and suffix not in STRUCTURED_SUFFIXES and not schema.timeline
     if suffix in ARRAY_SUFFIXES and "series" in kinds:
         return iter([series.array_records(path, schema)])
     if suffix == ".parquet":

@@ -11,7 +11,7 @@ import msgspec
 
 from rnnkit.errors import DataError
 from rnnkit.io.examples import MEMORY, ReadOptions, show
-from rnnkit.io.table import Column, Table, TableSchema, TargetType, key_of
+from rnnkit.io.table import ArrowCells, Column, Table, TableSchema, TargetType, key_of
 from rnnkit.io.values import is_list, unwrapped
 
 _MAX_DEPTH = 8
@@ -57,7 +57,9 @@ def parquet_tables(path: Path, schema: TableSchema, options: ReadOptions, size: 
         with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             start = 1
             for batch in file.iter_batches(size) if size and file.metadata.num_rows else [file.read()]:
-                table, cells = Table(str(path), "Parquet", unit="row", arrow=batch), batch.to_pydict().items()
+                table = Table(str(path), "Parquet", unit="row", arrow=batch)
+                pairs = zip(batch.column_names, batch.columns, strict=True)
+                cells = [(name, _typed_cells(each, schema) or each.to_pylist()) for name, each in pairs]
                 yield table.filled(_flat(cells, schema, options), range(start, start := start + len(batch)))
     except (ArrowException, OSError, ValueError, OverflowError) as error:
         raise DataError(f"{path}: cannot be read as Parquet: {error}") from error
@@ -66,10 +68,7 @@ def parquet_tables(path: Path, schema: TableSchema, options: ReadOptions, size: 
 def memory_table(examples: Any, schema: TableSchema, options: ReadOptions) -> Table:
     """Read a data frame, dicts, `(input, target)` pairs or, if there is no target, bare inputs."""
     if is_frame(examples):
-        if hasattr(examples, "notna"):  # pandas has several values for an empty cell
-            examples = examples.astype(object).where(examples.notna(), None)
-        series = examples.items() if hasattr(examples, "items") else zip(examples.columns, examples, strict=True)
-        columns = _flat([(name, cells.to_list()) for name, cells in series], schema, options)
+        columns = _flat(_frame_columns(examples, schema), schema, options)
         return Table(MEMORY, "data frame", unit="row").filled(columns, range(1, len(examples) + 1))
     shape = "inputs" if schema.target is TargetType.NONE else f"(input, {schema.target.value}) pairs"
     if not isinstance(examples, Iterable) or isinstance(examples, Mapping | bytes):
@@ -88,6 +87,38 @@ def memory_table(examples: Any, schema: TableSchema, options: ReadOptions) -> Ta
         return memory_table([{**row[0], name: row[1]} for row in rows], schema, options)
     cells = ([row[at] if at < len(row) else None for row in rows] for at in range(2 + schema.per_token))
     return table.filled((("", column) for column in cells), numbers)
+
+
+def _frame_columns(frame: Any, schema: TableSchema) -> Iterator[tuple[Any, Sequence[Any]]]:
+    if schema.timeline and hasattr(frame, "index") and (any(frame.index.names) or frame.index.dtype.kind in "MO"):
+        frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns), allow_duplicates=True)
+    for name, cells in frame.items() if hasattr(frame, "items") else zip(frame.columns, frame, strict=True):
+        if str(cells.dtype).startswith("period"):
+            cells = cells.dt.start_time
+        if (typed := _typed_cells(cells, schema)) is not None:
+            yield name, typed
+        else:  # pandas has several values for an empty cell
+            yield (
+                name,
+                (cells.astype(object).where(cells.notna(), None) if hasattr(cells, "notna") else cells).to_list(),
+            )
+
+
+def _typed_cells(cells: Any, schema: TableSchema) -> ArrowCells | None:
+    """Keep a timeline's column in Arrow if its cells are of one plain type, since it may have millions of rows."""
+    if not schema.timeline:
+        return None
+    import pyarrow as pa
+
+    with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
+        array = cells if isinstance(cells, pa.ChunkedArray | pa.Array) else None
+        if array is None:
+            array = cells.to_arrow() if hasattr(cells, "to_arrow") else pa.array(cells)
+        if isinstance(array, pa.ChunkedArray):
+            array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        array = array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
+        return None if pa.types.is_nested(array.type) or pa.types.is_null(array.type) else ArrowCells(array)
+    return None
 
 
 def _parse(text: str, name: str, line: int) -> Any:
@@ -158,12 +189,12 @@ def _object_table(
 
 
 def _flat(
-    columns: Iterable[tuple[Any, list[Any]]], schema: TableSchema, options: ReadOptions, depth: int = 0
-) -> Iterator[tuple[Any, list[Any]]]:
+    columns: Iterable[tuple[Any, Sequence[Any]]], schema: TableSchema, options: ReadOptions, depth: int = 0
+) -> Iterator[tuple[Any, Sequence[Any]]]:
     """Replace each column of objects by their fields, with dotted names, unless the objects only wrap a target."""
     for name, cells in columns:
         keys: dict[Any, None] = {}
-        if set(map(type, cells)) - {type(None)} == {dict} and depth < _MAX_DEPTH:
+        if not isinstance(cells, ArrowCells) and set(map(type, cells)) - {type(None)} == {dict} and depth < _MAX_DEPTH:
             key, first = key_of(name), next(filter(None, cells), None)
             is_target = key in options.chosen or key.rpartition(".")[2] in schema.target_names
             if not is_target or unwrapped(first) is first or any(f".{key}." in f".{each}" for each in options.chosen):

@@ -11,8 +11,11 @@ from itertools import compress, repeat
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+
 from rnnkit.errors import DataError
 from rnnkit.io import fasta, formats
+from rnnkit.io.arrays import as_series
 from rnnkit.io.examples import (
     BROKEN,
     DEFAULT_OPTIONS,
@@ -143,6 +146,14 @@ def read_labelled(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dat
 def read_scored(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Scored]:
     """Read regression examples: texts or media, each with a number."""
     records = formats.read_records(source, formats.SCORED, options)
+    if records.kind == "series" and any(is_list(parsed(each.target, each.place)) for each in records.examples[:1]):
+        if options.per_step is False:
+            raise DataError(f"{records.name}: expected one number for each series, as the model was trained on")
+        dataset = convert(records, _step_scored, formats.SCORED)
+        dataset.reading = {"per_step": True}
+        return dataset
+    if options.per_step:
+        raise DataError(f"{records.name}: expected a number for each step of a series, as the model was trained on")
     decimal_comma = has_decimal_commas(record.target for record in records.examples)
     if decimal_comma:
         records.notes.append("numbers have decimal commas")
@@ -157,6 +168,16 @@ def read_scored(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Datas
         return Scored(text, value)
 
     return convert(records, example, formats.SCORED)
+
+
+def _step_scored(record: Record) -> Scored:
+    series, place = formats.load_series(record.input), record.target_place
+    values = as_series(parsed(record.target, place), place)
+    if values.shape != (len(series), 1):
+        raise DataError(f"{place}: expected a number for each of {len(series)} step(s), found {show(record.target)}")
+    if np.isnan(values).all():
+        raise SkipError("no number")
+    return Scored(series, np.asarray(values)[:, 0])
 
 
 def read_keyworded(source: Source, options: ReadOptions = DEFAULT_OPTIONS) -> Dataset[Keyworded]:

@@ -50,12 +50,14 @@ class Records(Dataset[Record]):
     table: Table | None = None
     steps: NDArray[Any] | None = None
     """Where several rows make one record, (rows, 2) indices: of each row's record, and of its token or time step."""
+    roles: Roles | None = None
 
     @classmethod
     def of(cls, table: Table, roles: Roles, kind: Kind = "text") -> Self:
-        name = table.format + ("" if roles.row == "example" else f" with one {roles.row} per row")
+        name = table.format + ("" if roles.row in ("example", "moment") else f" with one {roles.row} per row")
         notes = [*table.notes, *roles.notes]
-        return cls([], table.name, name, notes, table.skipped.copy(), kind, groups=group_names(roles), table=table)
+        skipped, groups = table.skipped.copy(), group_names(roles)
+        return cls([], table.name, name, notes, skipped, kind, groups=groups, table=table, roles=roles)
 
     def values(self, part: Literal["input", "target"]) -> Sequence[Any]:
         """The input or the target of every record."""
@@ -170,6 +172,10 @@ def numbers_in(table: Table, column: Column) -> NDArray[np.float64]:
     """Parse a column of finite numbers, with NaN for a missing one."""
     with suppress(ValueError, TypeError, OverflowError):
         if (numbers := np.array(column.cells, np.float64)).ndim == 1 and not np.isinf(numbers).any():
+            return numbers
+    with suppress(ValueError, TypeError, OverflowError):  # empty cells are the usual reason
+        numbers = np.array([np.nan if cell == "" else cell for cell in column.cells], np.float64)
+        if numbers.ndim == 1 and not np.isinf(numbers).any():
             return numbers
     comma = has_decimal_commas(column.cells) or ("semicolons" in table.format and "." not in "".join(column.cells))
     return np.array([as_number(cell, table.place(row, column), comma) for row, cell in enumerate(column.cells)], float)

@@ -23,21 +23,11 @@ SEQUENCE_ID = re.compile(
     r"(series|sequence|seq|item|case|sample|recording|trial|instance|segment|window|unique)([ _]?id)?|id"
     r"|(sentence|sent)[ _]?(id|idx|no|number|#)"
 )
-_GROUP = re.compile(r"(.*\.)?(speaker|subject|user|patient|participant|person|client|customer|group)([ _.-]?id)?")
-_TIMES: tuple[str, ...] = (
-    "time",
-    "t",
-    "step",
-    "timestamp",
-    "timestep",
-    "time_step",
-    "date",
-    "datetime",
-    "frame",
-    "ts",
-    "ds",
+GROUP = re.compile(r"(.*\.)?(speaker|subject|user|patient|participant|person|client|customer|group)([ _.-]?id)?")
+TIME_NAMES = (
+    *("time", "t", "step", "timestamp", "timestep", "time_step", "date", "datetime", "frame", "ts", "ds"),
+    *("elapsed", "seconds", "millis", "cycle"),
 )
-_TIMES += ("elapsed", "seconds", "millis", "cycle")
 _TIME_UNIT = re.compile(r"[ _]*[(\[]?\b[mnuµ]?s(ec(onds)?)?[)\]]?$|_[mnu]?s$")
 STEP_LABELS = ("label", "tag", "tags", "labels", "class", "target", "activity", "state", "category", "y")
 _OPTIONS = {"input": "text", "label": "label", "feature": "feature", "id": "id", "time": "time", "group": "group"}
@@ -53,7 +43,7 @@ class Roles:
     """Which columns play each role, such as "input", "label", "feature", "id", "time" or "group"."""
 
     columns: defaultdict[str, list[Column]] = field(default_factory=lambda: defaultdict(list))
-    row: Literal["example", "token", "time step", "series"] = "example"
+    row: Literal["example", "token", "time step", "series", "moment"] = "example"
     """What one row of the table holds."""
     notes: list[str] = field(default_factory=list)
 
@@ -70,11 +60,6 @@ class Roles:
         """Return the same roles in a later part of the table."""
         columns = {role: [table.columns[each.index] for each in own] for role, own in self.columns.items()}
         return Roles(defaultdict(list, columns), self.row)
-
-
-def resolve(table: Table, schema: TableSchema, options: ReadOptions) -> Roles:
-    """Decide the role of every column, and describe them all in the notes."""
-    return _Resolver(table, schema, options).resolve()
 
 
 def flags(option: str, *columns: Column) -> str:
@@ -94,11 +79,14 @@ def by_channel(columns: Sequence[Column]) -> list[list[Column]]:
     return list(channels.values())
 
 
-def _listed(columns: Sequence[Column], limit: int = _MAX_LISTED) -> str:
+def listed(columns: Sequence[Column], limit: int = _MAX_LISTED) -> str:
+    """Name some columns for a message."""
     return ", ".join(map(str, columns[:limit])) + (f" and {len(columns) - limit:,} more" if columns[limit:] else "")
 
 
-class _Resolver:
+class Resolver:
+    """Decides the role of every column, and describes them all in the notes."""
+
     def __init__(self, table: Table, schema: TableSchema, options: ReadOptions) -> None:
         self.table, self.schema, self.options, self.roles = table, schema, options, Roles()
         self.kinds, self.labelled = wanted_kinds(schema.kinds, options), schema.target is not TargetType.NONE
@@ -136,10 +124,10 @@ class _Resolver:
 
     def by_options(self) -> None:
         names = [column.name for column in self.table.columns]
-        for role, option in (_OPTIONS | {"ignored": "ignore"}).items():
+        for role, option in (_OPTIONS | {"ignored": "ignore", "known": "known"}).items():
             remembered = f"{option}_column" in self.options.remembered
             needed = role == "input" or (role == "feature" and "text" in self.kinds)
-            optional = not self.labelled if role == "label" else remembered and not needed
+            optional = not self.labelled if role == "label" and not self.schema.timeline else remembered and not needed
             for choice in self.options.listed(f"{option}_column"):
                 with suppress(*[DataError] * optional):
                     column = self.table.columns[column_number(choice, names, f"--{option}-column", self.table.name)]
@@ -182,7 +170,7 @@ class _Resolver:
                 ids = self.where(lambda each: each.is_repeated) or candidates
                 advice = f"if each row is a time step, name the series as with {flags('id', ids[0])}"
             raise DataError(
-                f"{self.table.name}: cannot tell which of the columns {_listed(matches or self.table.columns)} holds "
+                f"{self.table.name}: cannot tell which of the columns {listed(matches or self.table.columns)} holds "
                 f"the {role}; {advice}\n{self.schema.expected}"
             )
         self.take(role, matches)
@@ -242,7 +230,10 @@ class _Resolver:
         self.first_named("label", (*STEP_LABELS[: -has_x or None], *self.schema.target_names[2:], "prediction"))
         self.sequence_id(lambda each: SEQUENCE_ID.fullmatch(each.key))
         self.sequence_id(lambda each: each.key.endswith(("_id", " id")) and each.is_repeated and not _is_group(each))
-        self.first_named("time", _TIMES)
+        self.sequence_id(
+            lambda each: each.key in ("unit", "engine", "machine") and each.shape == "number" and each.is_repeated
+        )
+        self.first_named("time", TIME_NAMES)
         if [each.key for each in roles["time"]] == ["time"] and roles["time"][0].shape == "time":
             roles.columns["time"][:0] = self.where(lambda each: each.key == "date")
         if value := self.where(lambda each: each.key == "value"):
@@ -288,11 +279,12 @@ class _Resolver:
         self.take("group", [] if roles["group"] else groups)
         texts = zip(*(each.cells[:1000] for each in self.where(_is_text)), strict=True)
         series = zip(*(each.cells[:1000] for each in roles["id"]), strict=True)
-        is_one = self.schema.per_token and roles["label"] and not roles["id"]
+        has_numbers = self.schema.target is TargetType.NUMBER and roles["time"]  # which may be one for each step
+        is_one = (self.schema.per_token or has_numbers) and roles["label"] and not roles["id"]
         steps = (self.ids_repeat() or is_one) and len(set(map(str, texts))) <= max(len(set(map(str, series))), 1)
         if not (steps or list(self.kinds) == ["series"] or self.options.id_column or self.options.time_column):
             return False
-        if self.labelled and not (roles["id"] or self.schema.per_token):
+        if self.labelled and not (roles["id"] or self.schema.per_token or is_one):
             found = show_all(each.name for each in self.table.columns)
             raise DataError(f"{self.table.name}: name the column that tells the series apart with --id-column: {found}")
         roles.row = "time step"
@@ -307,7 +299,7 @@ class _Resolver:
         """Note every column's role, and the options that would use the columns that have none."""
         roles, schema = self.roles, self.schema
         used = {role: roles[role] for role in (*_OPTIONS, *roles.columns)} | {"not used": list(self.free)}
-        roles.notes.append("columns: " + "; ".join(f"{role}: {_listed(own)}" for role, own in used.items() if own))
+        roles.notes.append("columns: " + "; ".join(f"{role}: {listed(own)}" for role, own in used.items() if own))
         left = self.where(
             lambda each: each.shape != "time" and not each.is_identifier and len(set(map(str, each.sample))) > 1
         )
@@ -319,13 +311,13 @@ class _Resolver:
         ]
         if schema.several_inputs and roles["input"] and _is_text(roles["input"][0]):
             if texts:
-                roles.notes.append(f"to read {_listed(texts)} too, give {flags('text', *roles['input'], *texts)}")
+                roles.notes.append(f"to read {listed(texts)} too, give {flags('text', *roles['input'], *texts)}")
             if features := features[:_MAX_LISTED]:
                 advice = flags("feature", *roles["feature"], *features)
-                roles.notes.append(f"to read {_listed(features)} too, give {advice}")
+                roles.notes.append(f"to read {listed(features)} too, give {advice}")
         labels = [each for each in left if _TARGETS.get(schema.target, _is_label)(each)]
         if labels and self.labelled and not self.options.label_column:
-            roles.notes.append(f"if the label is in {_listed(labels)}, pick it as with {flags('label', labels[0])}")
+            roles.notes.append(f"if the label is in {listed(labels)}, pick it as with {flags('label', labels[0])}")
         if "choices" in schema.extras and not (roles["choices"] or roles["options"]) and left:
             roles.notes.append("choices are read only from one column of lists, named 'choices'")
 
@@ -339,7 +331,7 @@ def _is_text(column: Column) -> bool:
 
 
 def _is_group(column: Column) -> bool:
-    return bool(_GROUP.fullmatch(column.key)) and not column.is_prose
+    return bool(GROUP.fullmatch(column.key)) and not column.is_prose
 
 
 def _is_verdict(column: Column) -> bool:

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rnnkit.errors import DataError
-from rnnkit.io.arrays import as_series, as_time, load_arrays, main_array, missing_series, with_names
-from rnnkit.io.examples import show, show_all
+from rnnkit.io.arrays import as_series, load_arrays, main_array, missing_series, with_names
+from rnnkit.io.examples import ReadOptions, show, show_all
 from rnnkit.io.records import Record, Records, group_names, numbered, numbers_in, targets_in
 from rnnkit.io.roles import Roles, by_channel, flags
 from rnnkit.io.table import Table, TableSchema, TargetType, key_of
-from rnnkit.io.values import canonical, cell_text, has_decimal_commas, is_missing
+from rnnkit.io.times import times_in
+from rnnkit.io.values import canonical, cell_text, is_missing
 
 _ARRAY_LABELS = ("y", "labels", "label", "tags")
 _PIECE_FRAMES = 256  # frames per example, when one long tagged series is cut up
@@ -29,7 +30,8 @@ def array_records(path: Path, schema: TableSchema) -> Records:
         )
     if labels is None and items.ndim < 3:
         items = items[None]
-    axes = 2 if schema.target is TargetType.TAGS else 1
+    has_steps = labels is not None and labels.shape[:2] == items.shape[:2] and items.shape[1:2] > (1,)
+    axes = 2 if schema.target is TargetType.TAGS or (schema.target is TargetType.NUMBER and has_steps) else 1
     if labels is not None and schema.target is not TargetType.NONE:
         labels = labels[..., 0] if labels.shape[axes:] == (1,) else labels
         if labels.shape != items.shape[:axes]:
@@ -56,13 +58,13 @@ def wide_records(table: Table, roles: Roles, schema: TableSchema) -> Records:
     return records
 
 
-def long_records(table: Table, roles: Roles, schema: TableSchema) -> Records:
+def long_records(table: Table, roles: Roles, schema: TableSchema, options: ReadOptions) -> Records:
     """Gather the rows of each id into a series, in order of time. `channel` and `value` columns give a value a row."""
     records, names = Records.of(table, roles, "series"), [column.key for column in roles["feature"]]
     items = numbered([column.cells for column in (*roles["group"], *roles["id"])], len(table.lines))
     values = np.array([numbers_in(table, column) for column in roles["feature"]]).T
     channels = numbered([list(map(key_of, column.cells)) for column in roles["channel"]], len(items))
-    times = _times(table, roles, numbered([items.tolist(), channels.tolist()], len(items)), records)
+    times = _times(table, roles, numbered([items.tolist(), channels.tolist()], len(items)), options.date_order, records)
     order = np.lexsort((times, items))
     is_new = (np.diff(items[order], prepend=-1) != 0) | (np.diff(times[order], prepend=np.nan) != 0)
     is_new |= not roles["channel"]
@@ -75,18 +77,25 @@ def long_records(table: Table, roles: Roles, schema: TableSchema) -> Records:
     else:
         values = values[firsts]
     starts = np.flatnonzero(np.diff(items[firsts], prepend=-1))
-    if schema.target is TargetType.TAGS and len(starts) == 1 and len(firsts) > 2 * _PIECE_FRAMES:
+    numbers = _step_numbers(table, roles, firsts, starts, options) if schema.target is TargetType.NUMBER else None
+    is_cut = schema.target is TargetType.TAGS or (numbers is not None and options.kind is None)
+    if is_cut and len(starts) == 1 and len(firsts) > 2 * _PIECE_FRAMES:
         starts, records.in_time_order = np.arange(0, len(firsts), _PIECE_FRAMES), True
         records.notes.append(f"one long series, cut into pieces of {_PIECE_FRAMES} steps")
     records.steps = np.stack([items, frames - starts[items]], axis=1)
     targets, groups = targets_in(table, roles, schema), group_names(roles)
     records.groups = groups and [groups[row] for row in firsts[starts]]
     for rows, series in zip(np.split(firsts, starts[1:]), np.split(values, starts[1:]), strict=True):
-        place, labels = table.place(rows.min()), [targets[row] for row in rows.tolist()]
-        series = with_names(as_series(series, place), names if all(names) else None)
+        series = with_names(as_series(series, place := table.place(rows.min())), names if all(names) else None)
+        if numbers is not None:
+            records.examples.append(Record(place, series, numbers[rows]))
+            continue
+        labels = [targets[row] for row in rows.tolist()]
         distinct = {canonical(cell_text(label).strip()): label for label in labels if not is_missing(label)}
         if len(distinct) > 1 and not schema.per_token:
-            found = f"found {show_all(distinct, 4)}; for one per step, use `tag`"
+            found = f"found {show_all(distinct, 4)}" + "; for one per step, use `tag`" * (
+                schema.target is TargetType.CLASS
+            )
             raise DataError(f"{place}: expected one label for this series, {found}")
         records.examples.append(
             Record(place, series, labels if schema.per_token else next(iter(distinct.values()), None))
@@ -94,17 +103,26 @@ def long_records(table: Table, roles: Roles, schema: TableSchema) -> Records:
     return records
 
 
-def _times(table: Table, roles: Roles, tracks: NDArray[Any], records: Records) -> NDArray[Any]:
-    """Return each row's time or, without a column for it, its position in its track: one channel of one series."""
+def _step_numbers(
+    table: Table, roles: Roles, rows: NDArray[Any], starts: NDArray[Any], options: ReadOptions
+) -> NDArray[np.float64] | None:
+    """Return each row's label if there is one for each step, as a label that changes within a series shows."""
+    if options.per_step is False:
+        return None
+    numbers = numbers_in(table, roles["label"][0])
+    changes = np.fmax.reduceat(numbers[rows], starts) > np.fmin.reduceat(numbers[rows], starts)
+    if 0 < 10 * changes.sum() < len(changes) and not options.per_step:  # more likely a slip, which the caller reports
+        return None
+    return numbers if options.per_step or changes.any() else None
+
+
+def _times(table: Table, roles: Roles, tracks: NDArray[Any], date_order: str | None, records: Records) -> NDArray[Any]:
+    """Rank the rows by time or, without a column for it, by position in their track: one channel of one series."""
     if not roles["time"]:
         order = tracks.argsort(kind="stable")
         return (np.arange(len(order)) - tracks[order].searchsorted(tracks[order]))[order.argsort()]
-    times = np.zeros(len(tracks))
-    for column in roles["time"]:  # a date and a time of day add up
-        comma, cells = has_decimal_commas(column.sample), [cell_text(cell).strip() for cell in column.cells]
-        rows = {cell: row for row, cell in reversed(list(enumerate(cells)))}
-        known = {cell: as_time(cell.replace(",", ".", comma), table.place(row, column)) for cell, row in rows.items()}
-        times += [known[cell] for cell in cells]
+    column, instants = roles["time"][-1], times_in(table, roles["time"], date_order, records.notes).instants
+    times = np.unique(instants, return_inverse=True)[1]
     _, firsts = np.unique(np.stack([tracks, times]), axis=1, return_index=True)
     if repeats := np.setdiff1d(np.arange(len(times)), firsts).tolist():
         problem = f"{table.place(repeats[0], column)}: the time {show(column.cells[repeats[0]])} repeats in one series"

@@ -2,16 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
+import numpy as np
+
+from rnnkit.batch import Array
 from rnnkit.errors import DataError
 from rnnkit.io.examples import MEMORY, Kind, ReadOptions, show, show_all
-from rnnkit.io.values import is_missing, is_prose, shape_of
+from rnnkit.io.values import cell_text, is_missing, is_prose, shape_of
 
 SAMPLE_ROWS = 5000
 _SHAPE_CELLS = 100
@@ -41,6 +44,7 @@ class TableSchema:
     in_order: bool = False  # whether, of two columns that no name tells apart, the first is the input
     several_inputs: bool = False  # whether an input may be several texts, with features beside them
     per_token: bool = False  # whether each token or time step has a target, so that it may have a row too
+    timeline: bool = False  # whether the rows are values over time, which the task gathers into series itself
 
     def names(self, options: ReadOptions) -> set[str]:
         """The column names that this task knows or the user has given."""
@@ -51,6 +55,25 @@ class TableSchema:
 def key_of(name: object) -> str:
     """Return a column's name in the form in which names are compared."""
     return str(name).strip().casefold()
+
+
+class ArrowCells(Sequence[Any]):
+    """The cells of a typed column, which become Python objects only when they are asked for."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.array[index].to_pylist() if isinstance(index, slice) else self.array[index].as_py()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.array.to_pylist())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.array.to_numpy(zero_copy_only=False), dtype)
 
 
 @dataclass(eq=False)
@@ -92,10 +115,43 @@ class Column:
     def is_prose(self) -> bool:
         return 3 * sum(map(is_prose, self.sample)) > len(self.sample)
 
+    def arrow(self) -> Any:
+        """The cells as an Arrow array. Cells of several types become text."""
+        import pyarrow as pa
+
+        if isinstance(self.cells, ArrowCells):
+            return self.cells.array
+        try:
+            if not pa.types.is_nested((array := pa.array(self.cells, from_pandas=True)).type):
+                return array.cast(pa.string()) if pa.types.is_null(array.type) else array
+        except pa.ArrowException, ValueError, TypeError, OverflowError:
+            pass
+        return pa.array([cell_text(cell).encode(errors="replace") for cell in self.cells], pa.string())
+
+    @cached_property
+    def codes(self) -> tuple[Array, list[Any]]:
+        """Each cell's index among the distinct cells, and those in order of appearance. Outer spaces do not count."""
+        from pyarrow import compute
+
+        array, is_new = self.arrow(), np.ones(len(self.cells), bool)  # ids come in runs, so only those are looked up
+        if array.null_count < len(array):
+            is_new[1:] = compute.not_equal(array[1:], array[:-1]).fill_null(True).to_numpy(zero_copy_only=False)
+        starts = np.flatnonzero(is_new)
+        encoded = array.take(starts).dictionary_encode(null_encoding="encode")
+        distinct: dict[Any, int] = {}
+        cells = (each.strip() if isinstance(each, str) else each for each in encoded.dictionary.to_pylist())
+        merged = np.array([distinct.setdefault(cell, len(distinct)) for cell in cells], np.int64)
+        return merged[encoded.indices.to_numpy()].repeat(np.diff(starts, append=len(array))), list(distinct)
+
+    @property
+    def has_id_name(self) -> bool:
+        pattern = r"(.*[ _.-])?(id|uuid)|idx|index|unnamed: 0"
+        return bool(re.fullmatch(pattern, self.key) or re.search("[a-z]I[dD]$", self.name))
+
     @cached_property
     def is_identifier(self) -> bool:
         """Whether the column names or counts the rows, as its name or its ascending whole numbers show."""
-        if re.fullmatch(r"(.*[ _.-])?(id|uuid)|idx|index|unnamed: 0", self.key) or re.search("[a-z]I[dD]$", self.name):
+        if self.has_id_name:
             return True
         top = list(map(str, self.cells[:_SHAPE_CELLS]))
         ascending = sum((len(one), one) < (len(two), two) for one, two in pairwise(top))

@@ -87,7 +87,7 @@ def _delimited(delimiter: str) -> Callable[[BinaryIO, Iterable[Part]], None]:
 def _jsonl(file: BinaryIO, parts: Iterable[Part]) -> None:
     for table, added in parts:
         own = _own_columns(table)
-        cells = (zip(own, row, strict=True) for row in zip(*own.values(), strict=True))
+        cells = (zip(own, row, strict=True) for _, *row in zip(table.lines, *own.values(), strict=True))
         rows = table.objects or [{name: None if _is_nan(cell) else cell for name, cell in row} for row in cells]
         names, results = [_unused(name, own) for name in added], zip(*added.values(), strict=True)
         merged = ({**row, **dict(zip(names, new, strict=True))} for row, new in zip(rows, results, strict=True))
@@ -115,7 +115,7 @@ def _parquet(file: BinaryIO, parts: Iterable[Part]) -> None:
             arrays = {name: array(cells) for name, cells in own.items()} if table.arrow is None else table.arrow
             batch = pa.table(arrays)
             for name, cells in added.items():
-                batch = batch.append_column(name, array(cells))
+                batch = batch.append_column(name, array(cells)) if batch.num_columns else pa.table({name: array(cells)})
             schema = pa.schema([each.with_type(stored(each.type)) for each in batch.schema], batch.schema.metadata)
             writer = writer or stack.enter_context(parquet.ParquetWriter(file, _marked(schema)))
             try:

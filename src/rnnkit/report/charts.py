@@ -8,18 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rnnkit.batch import Array
+from rnnkit.tasks.display import Line
 
 _TICKS = 5
 _MAX_DECADES = 12  # on a logarithmic axis; smaller values and zeros are drawn at its bottom
-
-
-class Line(NamedTuple):
-    """One line of a chart. `style` is a CSS class. A line without a name is left out of the legend."""
-
-    name: str
-    style: str
-    x: ArrayLike
-    y: ArrayLike
 
 
 class Axis(NamedTuple):

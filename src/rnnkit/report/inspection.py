@@ -17,7 +17,7 @@ from rnnkit.signatures import ReadingArguments
 from rnnkit.storage.history import History
 from rnnkit.storage.outputs import write_atomically
 from rnnkit.tasks.base import AnyTask, Scores
-from rnnkit.tasks.display import Block
+from rnnkit.tasks.display import Block, Plot
 
 _MAX_MISTAKES = 20
 _MAX_FRAMES = 6
@@ -45,6 +45,8 @@ class Report:
     mistakes: list[Mistake]
     label_noun: str
     """The plural noun for the task's labels in the page's text, such as "labels" or "characters"."""
+    plots: Sequence[Plot]
+    """The task's own charts of its results, such as a forecaster's error by horizon."""
 
     def __repr__(self) -> str:
         return f"<rnnkit report: {self.task}, {self.facts['network']}>"
@@ -62,7 +64,8 @@ def inspect(model: Model, data: Source, **reading: Unpack[ReadingArguments]) -> 
     """Build a model's report on labelled data. `reading` takes the reading options of `train`, such as `encoding`."""
     model = model.on_cpu()
     weights = list(model.network.parameters())  # an exported model has no network, and says so
-    task, examples = model.task, model.examples(data, **reading)
+    task, dataset = model.task, model.dataset(data, **reading)
+    examples = dataset.examples
     inputs, kind = list(map(task.input_of, examples)), task.features.preprocessor.kind
     results, scores = model.assess(examples)
     mistakes = worst(task, examples, results)
@@ -72,13 +75,14 @@ def inspect(model: Model, data: Source, **reading: Unpack[ReadingArguments]) -> 
         task=task.name,
         facts=facts | ({"unit": model.options.unit} if model.options.unit else {"input": kind}) | task.describe(),
         history=model.history,
-        scores=scores,
+        scores=scores | dataset.counts(),
         gradient_flow=dynamics.gradient_flow(model, inputs),
         activations=dynamics.activations(model, inputs),
         attention=dynamics.attention_maps(model, {index: inputs[index] for index in mapped}),
         confusions=Counter(chain.from_iterable(map(task.confusions, examples, results, strict=True))),
         mistakes=mistakes,
         label_noun=task.label_noun,
+        plots=task.plots(examples, results),
     )
 
 

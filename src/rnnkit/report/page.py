@@ -11,9 +11,10 @@ import numpy as np
 from rnnkit.batch import Array
 from rnnkit.io.examples import printable
 from rnnkit.report import excerpts
-from rnnkit.report.charts import Chart, Line
+from rnnkit.report.charts import Chart
 from rnnkit.report.dynamics import Activations, Attention, GradientFlow
 from rnnkit.storage.history import History
+from rnnkit.tasks.display import Line
 from rnnkit.tasks.metrics.confusion import most_confused
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ def render(report: Report) -> str:
         lstrip_blocks=True,
     )
     environment.filters["number"] = _number
-    environment.globals |= {"excerpts": excerpts, "steps_per_column": _steps_per_column}
+    environment.globals |= {"Chart": Chart, "excerpts": excerpts, "steps_per_column": _steps_per_column}
     sections = {
         "activations": report.activations and _activation_data(report.activations),
         "attention": list(map(_attention_data, report.attention)),

@@ -42,7 +42,7 @@ class FileKind(StrEnum):
     ONNX = "an ONNX model"
     REPORT = "a report"
     MIDI = "sampled music"
-    PICTURE = "a picture of sampled music"
+    PICTURE = "a picture that rnnkit drew"
     ARRAY = "a NumPy array"
     PARQUET = "a Parquet table of results"
     FOREIGN = "data that rnnkit did not write"

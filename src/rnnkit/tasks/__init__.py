@@ -17,6 +17,7 @@ TASKS = {
     "tag": "Tag",
     "classify": "Classify",
     "regress": "Regress",
+    "forecast": "Forecaster",
     "keywords": "Keywords",
     "lm": "LanguageModel",
     "translate": "Translate",

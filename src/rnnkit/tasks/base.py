@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, fields, replace
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, Self
 
@@ -19,7 +20,7 @@ from rnnkit.inputs.text.tokens import Tokenizer, choose_unit
 from rnnkit.inputs.text.vectors.suggestion import suggested_vectors
 from rnnkit.io.examples import Dataset, Fields, ReadOptions, Segment, Source, Text
 from rnnkit.io.formats import UNLABELLED
-from rnnkit.io.inputs import check_inputs, read_inputs
+from rnnkit.io.inputs import check_inputs, is_table, read_inputs
 from rnnkit.io.split import identity
 from rnnkit.io.table import TableSchema
 from rnnkit.options import Decoding, FeatureOptions, Options, Unit
@@ -27,7 +28,7 @@ from rnnkit.storage.schema import Saved
 from rnnkit.tasks import tasks_where
 from rnnkit.tasks.backend import Backend, Outputs
 from rnnkit.tasks.defaults import OptionValues, item_defaults
-from rnnkit.tasks.display import Block, Excerpt
+from rnnkit.tasks.display import Block, Excerpt, Plot
 
 if TYPE_CHECKING:
     from rnnkit.backends.onnx_runtime import OnnxBackend
@@ -68,6 +69,8 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     lower_is_better: ClassVar[bool] = False
     tunes_each_epoch: ClassVar[bool] = True
     """Whether `tune` is called at each validation. Otherwise it is called once, for the weights that are kept."""
+    min_to_tune: ClassVar[int] = 30
+    """Tuning on fewer validation examples, or on the training data, makes a model overconfident."""
     scoring: ClassVar[Mapping[str, Any]] = {}
     """Prediction options that evaluation always sets, because the task's metrics depend on them."""
     label_noun: ClassVar[str] = "labels"
@@ -111,6 +114,17 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     def classes(example: Example) -> set[Hashable]:
         """The labels in an example. The validation split leaves at least one example of each label to train on."""
         return set()
+
+    @classmethod
+    def own_split(
+        cls, data: Dataset[Example], valid: Dataset[Example] | None, options: O, initial: Self | None
+    ) -> tuple[Dataset[Example], list[Example]] | None:
+        """Return the training data and the validation examples, or None to hold out random examples as usual."""
+        return None
+
+    def scored(self, data: Dataset[Example]) -> Dataset[Example]:
+        """Turn labelled data into the examples that a trained model is scored on, such as backtests."""
+        return data
 
     @staticmethod
     def skip_reason(example: Example, sequence: Any) -> str | None:
@@ -160,6 +174,10 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     def tune(self, examples: Sequence[Example], tokenized: Tokenized, outputs: Outputs) -> None:
         """Set the fields that are chosen on validation data rather than by gradient descent, such as a threshold."""
 
+    def uncut(self, examples: Sequence[Example]) -> list[Example] | None:
+        """Return the training examples with the parts that `own_split` cut off them, if any, to refit on."""
+        return None
+
     def extended(self, tokenized: Tokenized, options: O) -> Self:
         """Return a copy with the features of the held-out inputs too, to be trained on them. Ids are kept."""
         return structs.replace(self, features=with_features_of(tokenized, self.features, options, self.linear_outputs))
@@ -184,6 +202,14 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
 
     # Predicting
 
+    def is_single(self, inputs: Any) -> bool:
+        """Whether what was given to `predict` in Python is one input, which gets one result and not a list."""
+        return isinstance(inputs, str | PathLike | Mapping)
+
+    def given_inputs(self, inputs: Any, decoding: D, reading: Callable[[], ReadOptions]) -> list[Any]:
+        """Read the table, or validate the list, that was given to `predict` in Python."""
+        return self.table_inputs(inputs, reading()) if is_table(inputs) else self.check_inputs(inputs)
+
     def check_inputs(self, batch: Iterable[Any]) -> list[Any]:
         """Validate the inputs that were given to `predict` in Python."""
         return check_inputs(batch, self.features.preprocessor.kind)
@@ -196,7 +222,7 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         """Read the inputs in the files that were given to `predict` on the command line, in chunks."""
         return read_inputs(sources, options, self.input_schema)
 
-    def table_inputs(self, table: Iterable[Any], options: ReadOptions) -> list[Any]:
+    def table_inputs(self, table: Source, options: ReadOptions) -> list[Any]:
         """Read the inputs in a data frame or a list of dicts that was given to `predict` in Python."""
         return [input for chunk in self.read_inputs([table], options) for input in chunk]
 
@@ -220,6 +246,10 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         targets = {} if examples is None else self.targets(examples, tokenized)
         return Batch(self.features.encode(tokenized.sequences), targets)
 
+    def training_batch(self, tokenized: Tokenized, examples: Sequence[Example], options: O) -> Batch:
+        """Encode the training set. A task overrides this if it trains on other pieces than it predicts."""
+        return self.batch(tokenized, examples)
+
     def predict_exported(self, graph: OnnxBackend, batch: Batch, decoding: D) -> Outputs:
         """Run an exported ONNX model on a batch. A task overrides this to add decoding, such as beam search."""
         return graph.outputs(batch)
@@ -239,6 +269,10 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     def step_cells(self, input: Any, result: Result) -> Sequence[dict[str, Any]]:
         """The columns that `predict` adds to each row of an input that has a token or time step in each row."""
         return [self.cells(input, result)] * len(input)
+
+    def result_table(self, inputs: Sequence[Any], results: Sequence[Any]) -> dict[str, Sequence[Any]] | None:
+        """The columns of a table that `predict` writes in place of the input's rows and of lines, or None."""
+        return None
 
     def printed(self, result: Result) -> Sequence[str]:
         """The tab-separated fields of the line that `rnnkit predict` prints."""
@@ -275,6 +309,10 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
         """Return the display elements, such as excerpts and diffs, that show a wrong prediction in the report."""
         return [Excerpt(self.input_of(example), "input"), Excerpt(" ".join(self.printed(result)), "predicted")]
 
+    def plots(self, examples: Sequence[Example], results: Sequence[Result]) -> Sequence[Plot]:
+        """Return charts of all the results, for the top of the report."""
+        return ()
+
     def step_labels(self, tokenized: Tokenized, lengths: list[int]) -> dict[int, Iterable[str]]:
         """Return display labels for one input's time steps, keyed by the index of each encoded sequence to report."""
         return {0: tokenized.preprocessor.step_labels(tokenized.sequences[0], lengths[0])}
@@ -292,6 +330,14 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     def decode_vectors(self, network: Any, vectors: Any) -> list[Any]:
         """Reconstruct an input from each vector."""
         self.refuse("decode_vectors", "decode vectors")
+
+    def anomalies(self, backend: Backend, inputs: Sequence[Any]) -> list[Any]:
+        """Score how unexpected each step of each input is, for `Model.anomalies`."""
+        self.refuse("anomalies", "find anomalies")
+
+    def picture(self, inputs: Sequence[Any], results: Sequence[Any]) -> bytes:
+        """Draw inputs and their results as a PNG image."""
+        self.refuse("picture", "draw its results")
 
     def refuse(self, method: str, action: str) -> NoReturn:
         """Raise OptionError because this task cannot do `action`, naming the tasks that implement `method`."""

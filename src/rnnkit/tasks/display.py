@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+from numpy.typing import ArrayLike
 
 
 @dataclass
@@ -61,4 +63,25 @@ class Highlights:
     macro = "highlights"
 
 
-Block = Excerpt | LabelDiff | TagDiff | TextDiff | Highlights
+class Line(NamedTuple):
+    """One line of a chart. `style` is a CSS class. A line without a name is left out of the legend."""
+
+    name: str
+    style: str
+    x: ArrayLike
+    y: ArrayLike
+
+
+@dataclass
+class Plot:
+    """Report element that shows a line chart. `x` and `y` are the titles of its axes."""
+
+    x: str
+    y: str
+    lines: Sequence[Line]
+    caption: str = ""
+    title: str = ""
+    macro = "plot"
+
+
+Block = Excerpt | LabelDiff | TagDiff | TextDiff | Highlights | Plot

@@ -25,7 +25,6 @@ _MAX_VALID_EXAMPLES = 2000
 _MIN_TO_HOLD_OUT = 50
 _OPTIONAL_IN_VALIDATION = frozenset({"group_column", "ignore_column", "sheet"})
 _LAYER_OPTIONS = frozenset({"cell", "hidden", "layers", "bidirectional"})
-_MIN_TO_TUNE = 30  # tuning on fewer examples, or on the training data, makes a model overconfident
 _TIMED_EPOCHS_FACTOR = 3
 _MAX_EXTENSION = 4  # without a time budget, a run that is still learning grows to this many times its planned length
 _UNLIMITED_EPOCHS = 10**9
@@ -91,9 +90,13 @@ def prepare(
         reading = replace(reading, **{name: value for name, value in initial.reading().items() if name != "kind"})
     training = _summarised(large.sample if large else read(data, reading), progress)
     reading = replace(reading, labels=[*training.labels, *reading.labels], remembered=_OPTIONAL_IN_VALIDATION)
-    validation = [] if valid is None else _summarised(read(valid, reading), progress).examples
+    given = None if valid is None else _summarised(read(valid, replace(reading, **training.reading)), progress)
+    validation = given.examples if given else []
     contents = {"training data": large.checksum if large else training.examples, "validation data": validation}
-    if valid is None:
+    if own := task_class.own_split(training, given, requested, initial):
+        training, validation = own
+        progress.say(f"validating on {len(validation):,} backtest(s)")
+    elif valid is None:
         if large:
             validation = large.held_out
         else:
@@ -117,7 +120,7 @@ def prepare(
     if not (size := round(tokenized.size * (large.scale if large else 1))):
         raise DataError(f"{training.name}: every input is empty")
     defaults = (large or task_class).defaults(tokenized, overrides)
-    if "epochs" in overrides or len(validation) >= _MAX_VALID_EXAMPLES:  # under a tenth of the data would be gained
+    if not own and ("epochs" in overrides or len(validation) >= _MAX_VALID_EXAMPLES):  # it would gain little
         defaults = defaults | {"refit": False}
     options = task_class.options_class(**_with_defaults(defaults, tokenized, overrides))
     options = _with_batch_per_process(options, size, 1 if "batch_tokens" in overrides else process_count)
@@ -130,8 +133,8 @@ def prepare(
 
     usable, usable_inputs = _usable(task_class, validation or examples, task.split, "validation", progress)
     task.hold_out(usable_inputs)
-    batch = large.batch(task, initial) if large else task.batch(tokenized, examples)
-    tuning = bool(validation) and len(usable) >= _MIN_TO_TUNE
+    batch = large.batch(task, initial) if large else task.training_batch(tokenized, examples, options)
+    tuning = bool(validation) and len(usable) >= task.min_to_tune
     may_drop = tuning and options.layers > 0 and not overrides.keys() & _LAYER_OPTIONS
     kept = (examples, tokenized) if options.refit and valid is None and validation and not large else None
     max_epochs = _UNLIMITED_EPOCHS if options.minutes else _MAX_EXTENSION * options.epochs
@@ -148,15 +151,18 @@ def with_held_out(prepared: Prepared, epochs: int) -> Prepared:
     assert prepared.refit_examples is not None
     (examples, tokenized), held = prepared.refit_examples, prepared.validation_inputs
     options = prepared.options
+    if whole := prepared.task.uncut(examples):
+        both = held = prepared.task.split(list(map(prepared.task.input_of, whole)))
+    else:
+        both = Tokenized([*tokenized.inputs, *held.inputs], [*tokenized.sequences, *held.sequences], held.preprocessor)
     task = prepared.task.extended(held, options)
-    both = Tokenized([*tokenized.inputs, *held.inputs], [*tokenized.sequences, *held.sequences], held.preprocessor)
     return prepared._replace(
         task=task,
         options=replace(options, epochs=epochs, learning_rate=options.learning_rate / 2, keep="last"),
         max_epochs=epochs,
-        batch=task.batch(both, [*examples, *prepared.validation]),
+        batch=task.training_batch(both, whole or [*examples, *prepared.validation], options),
         validation=prepared.validation[:1],  # only to notice a loss that is not finite
-        validation_inputs=held.select([0]),
+        validation_inputs=prepared.validation_inputs.select([0]),
         held_out=False,
         tuning=False,
         may_drop_layers=False,

@@ -45,9 +45,13 @@ class Stages:
         prepared = self._solved(prepared, network)
         if cost := getattr(prepared.options, "linear_cost", None):
             self.progress.say(f"linear model: C = {cost:g}")
+        described = prepared.task.describe()
         history = self._train(prepared, network, checkpoint, self.progress)
         best = history.best
         self.progress.say(f"kept epoch {best.number:.5g}, with {history.metric} {best.score:.4f}; {history.stopped}")
+        for fact, value in prepared.task.describe().items():
+            if fact not in described:  # what validation has chosen
+                self.progress.say(f"{fact}: {value}")
         if history.stopped == INTERRUPTED:
             return prepared, network, history
         idle = prepared.may_drop_layers and self.processes.from_leader(lambda: bool(prepared.task.without_network()))

@@ -1,7 +1,8 @@
 """The encoder of numeric time series."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from rnnkit.batch import Rows
 from rnnkit.inputs.media import MediaFeatures
@@ -11,6 +12,8 @@ from rnnkit.nn import Linear, Ragged
 from rnnkit.nn.ragged import first_rows
 
 LAGS = (1, 2, 4, 8)
+SPANS = (4, 16, 64)
+_MAX_AGE = 256
 _MAX_DEVIATIONS = 20.0
 """Normalised values are clipped to this many standard deviations, which limits outliers such as error codes."""
 
@@ -27,7 +30,9 @@ class SeriesEncoder(MediaEncoder):
         self.output_size, self.frame_shape = size, features.mean.shape
         self.stride = preprocessor.stride
         self.gaps = features.gaps
-        self.project = Linear(preprocessor.channels * (self.stride + len(LAGS) + self.gaps), size)
+        self.history = preprocessor.history
+        views = self.stride + self.gaps + (1 + len(SPANS) if self.history else len(LAGS))
+        self.project = Linear(preprocessor.channels * views + self.history, size)
         self.mean = nn.Buffer(torch.as_tensor(features.mean), persistent=False)
         self.deviation = nn.Buffer(torch.as_tensor(features.deviation), persistent=False)
 
@@ -40,8 +45,25 @@ class SeriesEncoder(MediaEncoder):
         patches = frames[places + first_rows(lengths)[row_ids, None]]  # (steps, stride, channels)
         missing, patches = patches.isnan(), patches.nan_to_num(0.0)
         levels = patches.mean(1)
-        earlier = torch.arange(row_ids.shape[0])[:, None] - ranks[:, None].minimum(torch.tensor(LAGS))
-        parts = [patches, levels[:, None] - levels[earlier]]
+        parts = [patches, *(_history(levels, ranks) if self.history else [_differences(levels, ranks)])]
         if self.gaps:
             parts.append(missing.float().mean(1, keepdim=True))
-        return Encoded(Ragged(self.project(torch.cat(parts, 1).flatten(1)).relu(), steps))
+        flat = torch.cat(parts, 1).flatten(1)
+        if self.history:
+            flat = torch.cat([flat, (ranks[:, None].float().clamp(max=_MAX_AGE) / 32).log1p()], 1)
+        return Encoded(Ragged(self.project(flat).relu(), steps))
+
+
+def _differences(levels: Tensor, ranks: Tensor) -> Tensor:
+    """The change of each channel over each of `LAGS`, as (steps, lags, channels)."""
+    earlier = torch.arange(ranks.shape[0])[:, None] - ranks[:, None].minimum(torch.tensor(LAGS))
+    return levels[:, None] - levels[earlier]
+
+
+def _history(levels: Tensor, ranks: Tensor) -> list[Tensor]:
+    """The mean of each channel over the last few steps, for each of `SPANS`."""
+    sums = functional.pad(levels.double().cumsum(0), (0, 0, 1, 0))
+    ends = torch.arange(ranks.shape[0])[:, None] + 1
+    counts = (ranks[:, None] + 1).minimum(torch.tensor([*SPANS, _MAX_AGE]))
+    means = ((sums[ends] - sums[ends - counts]) / counts[:, :, None]).float()
+    return [means]

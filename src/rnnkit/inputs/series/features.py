@@ -44,6 +44,8 @@ class SeriesPreprocessor(MediaPreprocessor, tag="series"):
     """The distance from the centre at which each channel's compression starts, or 0 for no compression."""
     bounds: list[float]
     """The distance from the centre at which each channel is clipped."""
+    history: bool = False
+    """Whether each step is also told how many came before it, and their mean. It suits a label for each step."""
 
     kind = "series"
     unit = "step"
@@ -68,7 +70,8 @@ class SeriesPreprocessor(MediaPreprocessor, tag="series"):
         unchanged = cls(channels, names, stride, zeros, zeros, zeros)
         values = np.concatenate(sample_inputs(usual, unchanged._channels_in_order, len(usual)))
         ranges = [_channel_range(channel, outliers=3 + len(usual) // 10) for channel in values.T]
-        return cls(channels, names, stride, *map(list, zip(*ranges, strict=True)))
+        centres, radii, bounds = map(list, zip(*ranges, strict=True))
+        return cls(channels, names, stride, centres, radii, bounds)
 
     def reading(self) -> dict[str, Any]:
         return super().reading() | {"channels": self.names or [""] * self.channels}

@@ -1,1 +1,1 @@
-"""The task `regress`: predicts one number for a text, recording, series, image or video."""
+"""The task `regress`: predicts one number for a text, recording, series, image or video, or one for each step."""
