@@ -172,6 +172,7 @@ class Sampling:
     top_k: int | None = option(None, "Sampling", "Sample only from this many of the likeliest tokens.", ge=1)
     top_p: float = option(1.0, "Sampling", "Sample only from the likeliest tokens with this total mass.", gt=0, le=1)
     only_new: bool = option(False, "Sampling", "Give only items that are not in the training data, each once.")
+    until_end: bool = option(False, "Sampling", "Let a piece of music end before --length, where the model ends it.")
     unknown: bool = option(False, "Sampling", "Allow <unk>, which stands for any token outside the vocabulary.")
     seed: int | None = option(None, "Sampling", "Makes the samples repeatable.", ge=0)
 

@@ -72,6 +72,7 @@ class TrainingArguments(ReadingArguments, total=False):
     batch_tokens: int
     window: int
     transpose: int
+    repeats: bool
     learning_rate: float
     embedding_rate: float
     weight_decay: float
@@ -123,5 +124,6 @@ class SamplingArguments(TypedDict, total=False):
     top_k: int
     top_p: float
     only_new: bool
+    until_end: bool
     unknown: bool
     seed: int

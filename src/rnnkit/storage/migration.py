@@ -66,6 +66,8 @@ def _converted(value: Any) -> Any:
             new["media"] = new.pop("preprocessor")
         case {"tokenizer": _, "embedded": _}:
             new["tokenizer"]["type"] = "plain"
+        case {"monophonic": _, "counts": counts}:  # the end of a piece was no field
+            new["counts"] = np.pad(counts, [(0, 1), (0, 0)])
         case {"alphabet": _}:  # every word of the transcripts was listed
             new["singletons"] = 0
         case {"type": "series", "channels": int(channels)} if channels <= limits.SERIES_CHANNELS:  # nothing was clipped

@@ -1,7 +1,8 @@
 """Represents music as a sequence of note events, each with features of the music before it.
 
 An event is a note with five quantised fields: the wait since the previous note, pitch, duration, velocity and
-instrument. In a piano roll it is one pitch of a step, from the highest down, or the `NONE` that ends the step.
+instrument. In a piano roll it is one pitch of a step, from the highest down, or the `NONE` that ends the step. A sixth
+field says whether the piece ends with this event.
 """
 
 import copy
@@ -29,26 +30,34 @@ VELOCITY_BIN, PROGRAM_BIN = 4, 8
 MASKED_LOGIT = -1e9
 """The logit given to a forbidden value, so that its probability after softmax is exactly 0."""
 
-FIELDS = ("wait", "pitch", "duration", "velocity", "instrument")
-SIZES = len(TIMES), PITCHES + 1, len(TIMES), 128 // VELOCITY_BIN, 128 // PROGRAM_BIN
-WAIT, PITCH, DURATION, VELOCITY, INSTRUMENT = range(len(FIELDS))
+FIELDS = ("wait", "pitch", "duration", "velocity", "instrument", "end")
+SIZES = len(TIMES), PITCHES + 1, len(TIMES), 128 // VELOCITY_BIN, 128 // PROGRAM_BIN, 2
+WAIT, PITCH, DURATION, VELOCITY, INSTRUMENT, END = range(len(FIELDS))
 
 # A row has the fields of its event, then those of the last event, then those of the repeat prediction, and then the
 # other columns that `MusicContext` computes. `LAST + PITCH`, for example, is the column of the last event's pitch.
 LAST, REPEAT, _OTHERS = len(FIELDS), 2 * len(FIELDS), 3 * len(FIELDS)
 MATCH_LENGTH, MATCH_DISTANCE, MATCH_ALIGNMENT = range(_OTHERS, _OTHERS + 3)
-SECOND_LAST_PITCH, VOICE_PITCH, CLOCK, POSITION, TEMPO = range(_OTHERS + 3, _OTHERS + 8)
+SECOND_LAST_PITCH, VOICE_PITCH, CLOCK, POSITION, TEMPO, ELAPSED, LAST_GAP, KIND = range(_OTHERS + 3, _OTHERS + 11)
+CONTEXT_COLUMNS = KIND + 1
+# `NoteFeatures.follow` adds these: the tonic's pitch class, the last event's place in its bar, and how sure each is.
+KEY, KEY_FIT, KEY_LEAD, BAR_PLACE, BAR_FIT, BAR_LEAD = range(CONTEXT_COLUMNS, CONTEXT_COLUMNS + 6)
 PITCH_COLUMNS = [PITCH, LAST + PITCH, REPEAT + PITCH, SECOND_LAST_PITCH, VOICE_PITCH]
-CLOCK_PERIOD = 12 * TICKS_PER_BEAT
-"""The period in ticks of the metrical position feature, `CLOCK`: a whole number of bars of 2, 3 or 4 beats."""
+BAR_LENGTHS = 3, 4, 5, 7
+"""The lengths in beats that training may find. A bar of 2 to 8 quarters or eighths fits one, or is twice as long."""
+CLOCK_PERIOD = math.lcm(*BAR_LENGTHS) * TICKS_PER_BEAT
+"""The period in ticks of `CLOCK`, the time since the start of the piece."""
+KINDS = 6
+"""The values of `KIND`: 0 for no note, then notes by octaves of duration, or in a roll held and new pitches."""
 LOG_BUCKETS = 24
 """The number of embedding buckets for each log-scaled feature, such as tempo or the length of a repeat."""
 
 Event = tuple[int, ...]
 
-_NO_EVENT = (0, NONE, 0, 0, 0)
+_NO_EVENT = (0, NONE, 0, 0, 0, 0)
 _NGRAMS = [(size, (1 << 8 * size) - 1) for size in (24, 12, 6, 3)]  # lengths, and bit masks at one byte per pitch
 _TIMES = TIMES.tolist()
+_DURATION_KINDS = (1 + np.searchsorted([8, 16, 32, 64], TIMES)).tolist()
 _BEAT_TOLERANCE = 0.125
 
 
@@ -59,17 +68,17 @@ class MusicContext:
     repeat prediction: the event that followed the most recent earlier occurrence of the last few pitches.
     """
 
-    def __init__(self, rolls: bool, tempo: float) -> None:
-        self._rolls = rolls
+    def __init__(self, rolls: bool, tempo: float, repeats: bool = True) -> None:
+        self._rolls, self._repeats = rolls, repeats
         self._tempo = round(2 * math.log2(tempo))
         self.events: list[Event] = []
         self._clocks: list[int] = []
         self._ngram_ends: list[dict[int, int]] = [{} for _ in _NGRAMS]
-        self._recent_pitches = self._match_length = self._clock = 0
+        self._recent_pitches = self._match_length = self._clock = self._last_gap = 0
         self._repeat_index = -1
         self._chord: list[int] = []
         self._previous_chord: list[int] = []
-        self.columns: tuple[int, ...] = (*_NO_EVENT, *_NO_EVENT, 0, 0, 0, NONE, NONE, 0, 0, self._tempo)
+        self.columns: tuple[int, ...] = (*_NO_EVENT, *_NO_EVENT, 0, 0, 0, NONE, NONE, 0, 0, self._tempo, 0, 0, 0)
 
     def copy(self) -> Self:
         """Return a copy that can be continued independently."""
@@ -83,11 +92,16 @@ class MusicContext:
         events, pitch = self.events, event[PITCH]
         second_last = events[-1][PITCH] if events else NONE
         events.append(event)
-        repeat_prediction = self._predict_repeat(pitch)
+        repeat_prediction = self._predict_repeat(pitch) if self._repeats else _NO_EVENT
         voice = self._advance(event[WAIT], pitch)
         self._clocks.append(self._clock)
         position = min(len(events).bit_length(), 8)
-        timing = self._clock % CLOCK_PERIOD, position, self._tempo
+        elapsed = min(((self._clock // TICKS_PER_BEAT) ** 2).bit_length(), LOG_BUCKETS - 1)
+        self._last_gap = event[WAIT] or self._last_gap
+        kind = (
+            (pitch != NONE) * (1 + (pitch in self._previous_chord)) if self._rolls else _DURATION_KINDS[event[DURATION]]
+        )
+        timing = self._clock % CLOCK_PERIOD, position, self._tempo, elapsed, self._last_gap, kind
         self.columns = (*event, *repeat_prediction, *self._match_features(), second_last, voice, *timing)
 
     def _match_features(self) -> tuple[int, int, int]:
@@ -138,6 +152,10 @@ class MusicPreprocessor(Preprocessor):
 
     rolls: bool
     """Whether pieces are read as piano rolls instead of notes."""
+    repeats: bool = True
+    """Whether the features include a repeat prediction."""
+    own_grid: bool = False
+    """Whether times are rounded to the ticks that suit the piece best, which may lie between those of its file."""
 
     kind = "music"
     unit = "event"
@@ -154,22 +172,28 @@ class MusicPreprocessor(Preprocessor):
 
     def rows_and_context(self, piece: Piece) -> tuple[Array, MusicContext]:
         """Encode a piece of music as a row per note event, and also return the `MusicContext` to continue it from."""
-        context, rows = MusicContext(self.rolls, piece.tempo), []
+        context, rows = MusicContext(self.rolls, piece.tempo, self.repeats), []
         for event in self.events(piece):
             rows.append(event + context.columns)
             context.append(event)
-        return np.array(rows, np.int16).reshape(-1, TEMPO + 1), context
+        array = np.array(rows, np.int16).reshape(-1, CONTEXT_COLUMNS)
+        array[-1:, END] = 1
+        return array, context
 
     def events(self, piece: Piece) -> list[Event]:
         if self.rolls:
-            return [(0, pitch, 0, 0, 0) for step in piece.roll() for pitch in [*step[::-1], NONE]]
-        ticks = np.rint(piece.notes["start"] * TICKS_PER_BEAT)
+            return [(0, pitch, 0, 0, 0, 0) for step in piece.roll() for pitch in [*step[::-1], NONE]]
+        starts = piece.notes["start"] * TICKS_PER_BEAT
+        # Notes that all lie half a tick off would otherwise be rounded now up and now down.
+        offset = np.angle(np.exp(2j * np.pi * starts).sum()) / (2 * np.pi) if self.own_grid else 0.0
+        ticks = np.rint(starts - offset).clip(min=0)
         order = np.lexsort((-piece.notes["pitch"], ticks))
         notes, ticks = piece.notes[order], ticks[order]
-        waits, ends = np.diff(ticks, prepend=0), np.rint((notes["start"] + notes["duration"]) * TICKS_PER_BEAT)
+        waits = np.diff(ticks, prepend=0)
+        ends = np.rint((notes["start"] + notes["duration"]) * TICKS_PER_BEAT - offset)
         durations = np.maximum(_nearest_time(ends - ticks), 1)
         velocities, instruments = notes["velocity"] // VELOCITY_BIN, notes["program"] // PROGRAM_BIN
-        fields = _nearest_time(waits), notes["pitch"], durations, velocities, instruments
+        fields = _nearest_time(waits), notes["pitch"], durations, velocities, instruments, np.zeros_like(durations)
         return list(zip(*(field.tolist() for field in fields), strict=True))
 
     def step_labels(self, sequence: Array, count: int) -> Iterable[str]:

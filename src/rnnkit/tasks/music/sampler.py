@@ -19,6 +19,8 @@ def sample_pieces(features: NoteFeatures, backend: Backend, options: Sampling) -
     """Generate `options.n` pieces of music, each continuing the music in `options.prefix` if that is set."""
     if options.only_new:
         raise OptionError("--only-new is for a language model, not for music")
+    if options.until_end and ev.END not in features.fields:
+        raise OptionError("--until-end needs a model that learned where pieces end; train this one anew")
     if options.length > limits.BEATS or options.n * options.length > limits.SAMPLED_NOTES:
         raise OptionError(f"--length can be at most {limits.BEATS:,}, and -n times --length {limits.SAMPLED_NOTES:,}")
     prefix = one_piece(options.prefix, "--prefix") if options.prefix else Piece(as_notes([]), features.tempo)
@@ -28,7 +30,7 @@ def sample_pieces(features: NoteFeatures, backend: Backend, options: Sampling) -
         if features.preprocessor.rolls:
             pitches = events[:, ev.PITCH]
             steps = np.split(pitches, np.flatnonzero(pitches == ev.NONE) + 1)[:-1]
-            notes, length = notes_of_roll([*[()] * beats, *(step[:-1] for step in steps)]), beats + options.length
+            notes, length = notes_of_roll([*[()] * beats, *(step[:-1] for step in steps)]), beats + len(steps)
         else:
             notes, length = features.notes(events, prefix.notes), None
         notes = normalize_notes(np.concatenate([prefix.notes, notes]))
@@ -41,27 +43,31 @@ def _continuations(features: NoteFeatures, backend: Backend, prefix: Piece, opti
     preprocessor, random = features.preprocessor, np.random.default_rng(options.seed)
     rule = SamplingRule(options.temperature, options.top_k, options.top_p)
     prefix_rows, context = preprocessor.rows_and_context(prefix)
-    state = None
+    state, scores = None, None
     if len(prefix_rows):
-        _, state = backend.step(features.encode([prefix_rows]))
+        followed, scores = features.follow(prefix_rows[:, None])
+        _, state = backend.step(Rows(features.inputs(followed[:, 0]), np.array([len(followed)])))
         state = select_rows(state, np.zeros(options.n, np.int64))
     contexts = [context.copy() for _ in range(options.n)]
     # The first event may not add a note to the last chord of the prefix.
     first_mask = _logit_mask(features, options.unknown, chords=not len(prefix_rows))
     later_mask = _logit_mask(features, options.unknown, chords=not features.monophonic)
 
-    default_event = tuple(features.counts.argmax(axis=1).tolist())  # for the fields that are not sampled
-    added = np.zeros(options.n, np.int64)
-    while (unfinished := added < options.length).any():
-        rows = np.array([default_event + each.columns for each in contexts])
+    default_event = (*features.counts[: ev.END].argmax(axis=1).tolist(), 0)  # for the fields that are not sampled
+    added, ended = np.zeros(options.n, np.int64), np.zeros(options.n, bool)
+    while (unfinished := (added < options.length) & ~ended).any():
+        (rows,), scores = features.follow(np.array([[default_event + each.columns for each in contexts]]), scores)
         output, state = backend.step(Rows.singles(features.inputs(rows)), state)
-        mask, references = later_mask if added.any() else first_mask, features.reference_values(rows)
-        for field in features.fields:
-            log_probs = output(f"{ev.FIELDS[field]}_log_probs", guides=references, clues=features.previous_fields(rows))
+        mask = later_mask if added.any() else first_mask
+        for field in features.fields if options.until_end else features.note_fields:
+            given = {"guides": features.reference_values(rows), "clues": features.previous_fields(rows)}
+            log_probs = output(f"{ev.FIELDS[field]}_log_probs", **given)
             rows[:, field] = backend.choose(log_probs + mask[field, : ev.SIZES[field]], rule, random)
         for item in np.flatnonzero(unfinished).tolist():
-            contexts[item].append(tuple(rows[item, : ev.LAST].tolist()))
-        added += unfinished & (rows[:, ev.PITCH] == ev.NONE if preprocessor.rolls else True)
+            contexts[item].append((*rows[item, : ev.END].tolist(), 0))
+        complete = unfinished & (rows[:, ev.PITCH] == ev.NONE if preprocessor.rolls else True)
+        added += complete
+        ended |= complete & (rows[:, ev.END] == 1)
     return [np.array(each.events[len(prefix_rows) :], np.int64).reshape(-1, ev.LAST) for each in contexts]
 
 

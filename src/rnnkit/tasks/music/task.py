@@ -60,7 +60,9 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
     ) -> MusicPreprocessor:
         if "unit" in overrides:
             raise OptionError("--unit is for text; music is always read as notes")
-        return MusicPreprocessor(rolls=all(piece.steps is not None for piece in inputs))
+        return MusicPreprocessor(
+            all(piece.steps is not None for piece in inputs), overrides.get("repeats", True), own_grid=True
+        )
 
     @staticmethod
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
@@ -99,14 +101,15 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
         assert isinstance(tokenized.preprocessor, MusicPreprocessor)
         features = NoteFeatures.fit(tokenized.preprocessor, tokenized.inputs, tokenized.sequences)
         if initial:
-            features = replace(features, fields=initial.features.fields)
+            old = initial.features
+            features = replace(features, fields=old.fields, bars=old.bars, cycles=old.cycles)
         return cls(features, options.window, options.transpose)
 
     def targets(self, examples: Sequence[Piece], tokenized: Tokenized) -> dict[str, Rows]:
         return self.batch(tokenized).targets
 
     def batch(self, tokenized: Tokenized, examples: Sequence[Piece] | None = None) -> Batch:
-        rows = Rows(np.concatenate(tokenized.sequences), lengths_of(tokenized.sequences))
+        rows = self.features.followed(tokenized.sequences)
         if examples is None:
             return self.features.batch(rows)
         return Excerpts(rows, {}, self.features, self.window, self.transpose)
@@ -131,10 +134,12 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
 
     def describe(self) -> dict[str, Any]:
         features = self.features
-        fields = ", ".join(FIELDS[field] for field in features.fields)
+        fields = ", ".join(FIELDS[field] for field in features.note_fields)
         return {
             "predicts": "the pitches of each step" if features.preprocessor.rolls else f"each note's {fields}",
             "range": " to ".join(map(pitch_name, features.range)),
+            "bars": f"of {' or '.join(map(str, features.bars))} beats",
+            "repeats": "suggested to the network" if features.preprocessor.repeats else "not suggested",
         }
 
     def head(self, size: int, options: MusicOptions, encoder: Encoder, cell: CellFactory) -> Head:
