@@ -1,4 +1,4 @@
-"""The audio encoder, which maps log-mel frames to one vector per 40 ms, and its data augmentation."""
+"""The audio encoders, which map log-mel frames to one vector per 40 ms."""
 
 import math
 
@@ -6,112 +6,168 @@ import torch
 from torch import Tensor, nn
 
 from rnnkit.batch import Rows
-from rnnkit.inputs.audio.features import BANDS, FRAMES_PER_STEP, SILENCE, AudioPreprocessor
+from rnnkit.inputs.audio import augmentation
+from rnnkit.inputs.audio.features import BANDS, FRAMES_PER_STEP, LOOKAHEAD_STEPS, SILENCE, AudioPreprocessor
 from rnnkit.inputs.media import MediaFeatures
-from rnnkit.network.base import Encoded, MediaEncoder, NamedState
-from rnnkit.nn import Linear, Ragged
+from rnnkit.network.base import Encoded, MediaEncoder, NamedState, step_places
+from rnnkit.nn import Linear, Ragged, dropout
 from rnnkit.nn.ragged import first_rows
+from rnnkit.symbolic import Symbolic
 
-_DECIBEL = math.log(10) / 10
-_MAX_LOG_STRETCH = 0.15  # maximum change in log duration
-_MAX_PAUSE = 50  # maximum frames of silence added at each end; most pauses are far shorter
-_MAX_BAND_SHIFT = 1.0  # maximum frequency shift, in bands
-_GAIN, _TILT = 12 * _DECIBEL, 4 * _DECIBEL
-_NOISE = -70 * _DECIBEL, -25 * _DECIBEL  # range of the noise level, relative to the recording's loudest band
-_LOW_PASS_RATE, _LOW_PASS_HERTZ = 0.15, 3900  # probability and cutoff of a low-pass filter that mimics 8 kHz audio
-_MASKED_BANDS = 6
-_MASKED_STEPS = 0.03
+_STEP_VALUES = FRAMES_PER_STEP * BANDS
+_CHANNELS = 32
+_BLOCKS = LOOKAHEAD_STEPS - 1  # each looks one step further ahead than the convolutions over frames do
+_CONTEXT_STEPS = 2 * LOOKAHEAD_STEPS + 1  # a vector comes from this many steps around its own
+_BLOCK_DROPOUT = 0.1
+_PRIOR_STEPS = 8  # in a recording's mean spectrum, that of the training data counts as this many steps
+_LOUDNESS_EXPONENT = 1 / 3  # a step counts in that mean by this power of its energy, so pauses count for little
+_LOWEST = -4.0  # normalised values are cut off here, so that digital silence is no outlier
+_SIZE_MULTIPLE = 32  # PyTorch sets a convolution up anew for each size of input
+_STEPS_AT_ONCE = 2048
 
 
 class AudioEncoder(MediaEncoder):
-    """Causal audio encoder: a time step is a projection of four log-mel frames and the four before them.
-
-    A recording is padded with silence at the start, and at the end up to a whole time step. The streaming state is the
-    last step's frames minus `SILENCE`, so that the initial state is zeros.
-    """
+    """What the audio encoders share: frames in time steps of four, augmented in training, and scaled."""
 
     def __init__(self, preprocessor: AudioPreprocessor, features: MediaFeatures, size: int) -> None:
         super().__init__()
-        self.output_size, self.frame_shape = size, [BANDS]
-        self.state_sizes = {"state_frames": FRAMES_PER_STEP * BANDS}
-        self.project = Linear(2 * FRAMES_PER_STEP * BANDS, size)
-        self.norm = nn.LayerNorm(size)
+        self.output_size, self.frame_shape, self._preprocessor = size, [BANDS], preprocessor
         self.mean = nn.Buffer(torch.as_tensor(features.mean), persistent=False)
         # The clamp stops a band that was almost silent in training from being amplified in prediction.
         self.deviation = nn.Buffer(torch.as_tensor(features.deviation).clamp(min=1), persistent=False)
-        self._telephone_bands = preprocessor.bands_below(_LOW_PASS_HERTZ)
 
     def forward(self, inputs: Rows) -> Encoded:
-        frames, steps = _stack_frames(inputs, self.training)
-        if self.training:
-            row_ids = torch.repeat_interleave(steps)
-            frames = _distort(frames, row_ids, len(steps), self._telephone_bands)
-            frames = _spec_augment(self._normalise(frames), row_ids, len(steps))
-        else:
-            frames = self._normalise(frames)
-        return self._project_frames(frames, steps, self._normalise(torch.tensor(SILENCE)))
+        return self.step(inputs, None)[0]
 
-    def step(self, inputs: Rows, state: NamedState | None) -> tuple[Encoded, NamedState]:
-        """Encode the next chunk of a stream. Every chunk but the last must have a multiple of four frames."""
-        frames, steps = _stack_frames(inputs, augment=False)
-        count = steps.shape[0]
-        last = state["state_frames"] if state else torch.zeros(count, FRAMES_PER_STEP * BANDS)
-        earlier = self._normalise(last[steps > 0].unflatten(1, (FRAMES_PER_STEP, BANDS)) + SILENCE)
-        newest = torch.where(steps > 0, count + steps.cumsum(0) - 1, torch.arange(count))
-        last = torch.cat([last, frames.flatten(1) - SILENCE])[newest]
-        return self._project_frames(self._normalise(frames), steps, earlier), {"state_frames": last}
+    def _time_steps(self, inputs: Rows) -> tuple[Tensor, Tensor]:
+        """Group frames as (steps, 4, bands), and count each recording's steps. Silence fills up its last one."""
+        frames, lengths = torch.as_tensor(inputs.values).reshape(-1, BANDS), torch.as_tensor(inputs.lengths)
+        if self.training:
+            frames, steps = augmentation.stretch(frames, lengths)
+            return augmentation.distort(frames, torch.repeat_interleave(steps), len(steps), self._preprocessor), steps
+        steps = (lengths + FRAMES_PER_STEP - 1) // FRAMES_PER_STEP
+        row_ids, places = step_places(steps * FRAMES_PER_STEP)
+        sources = torch.where(places < lengths[row_ids], places + first_rows(lengths)[row_ids], frames.shape[0])
+        chosen = torch.cat([frames, torch.full((1, BANDS), SILENCE)]).index_select(0, sources)
+        return chosen.view(-1, FRAMES_PER_STEP, BANDS), steps
 
     def _normalise(self, frames: Tensor) -> Tensor:
         return (frames - self.mean) / self.deviation
 
-    def _project_frames(self, frames: Tensor, steps: Tensor, earlier: Tensor) -> Encoded:
-        """Embed each group of four frames with the group before it. `earlier` precedes each recording's first group."""
-        before = frames.roll(1, 0)
-        before[first_rows(steps)[steps > 0]] = earlier
-        return Encoded(Ragged(torch.relu(self.norm(self.project(torch.cat([before, frames], 1).flatten(1)))), steps))
+    def _masked(self, frames: Tensor, steps: Tensor) -> Tensor:
+        return augmentation.mask(frames, torch.repeat_interleave(steps), len(steps)) if self.training else frames
 
 
-def _uniform(*shape: int) -> Tensor:
-    return torch.rand(shape) * 2 - 1
+class ProjectionEncoder(AudioEncoder):
+    """A time step's vector is a projection of its four frames and the four before them.
+
+    Silence precedes a recording. The state is the last step's frames minus `SILENCE`, so that it starts as zeros.
+    """
+
+    def __init__(self, preprocessor: AudioPreprocessor, features: MediaFeatures, size: int) -> None:
+        super().__init__(preprocessor, features, size)
+        self.state_sizes = {"state_frames": _STEP_VALUES}
+        self.project = Linear(2 * _STEP_VALUES, size)
+        self.norm = nn.LayerNorm(size)
+
+    def step(self, inputs: Rows, state: NamedState | None) -> tuple[Encoded, NamedState]:
+        """Encode the next chunk of a stream. Every chunk but the last must have a multiple of four frames."""
+        frames, steps = self._time_steps(inputs)
+        count = steps.shape[0]
+        last = state["state_frames"] if state else torch.zeros(count, _STEP_VALUES)
+        normalised = self._masked(self._normalise(frames), steps)
+        before = normalised.roll(1, 0)
+        earlier = last[steps > 0].unflatten(1, (FRAMES_PER_STEP, BANDS)) + SILENCE
+        before[first_rows(steps)[steps > 0]] = self._normalise(earlier)
+        vectors = torch.relu(self.norm(self.project(torch.cat([before, normalised], 1).flatten(1))))
+        newest = torch.where(steps > 0, count + steps.cumsum(0) - 1, torch.arange(count))
+        return Encoded(Ragged(vectors, steps)), {"state_frames": torch.cat([last, frames.flatten(1) - SILENCE])[newest]}
 
 
-def _stack_frames(inputs: Rows, augment: bool) -> tuple[Tensor, Tensor]:
-    """Stack frames as (steps, 4, bands), and count each recording's steps. `augment` varies tempo and adds pauses."""
-    frames, lengths = torch.as_tensor(inputs.values).reshape(-1, BANDS), torch.as_tensor(inputs.lengths)
-    count = lengths.shape[0]
-    stretch = (_MAX_LOG_STRETCH * _uniform(count)).exp().double() if augment else torch.ones(count, dtype=torch.float64)
-    lead, trail = _MAX_PAUSE * torch.rand(2, count) ** 8 + torch.rand(2, count) if augment else torch.zeros(2, count)
-    steps = ((lead + lengths * stretch + trail) / FRAMES_PER_STEP).ceil().long()
-    sizes = steps * FRAMES_PER_STEP
-    row_ids = torch.repeat_interleave(sizes)
-    elapsed = torch.arange(row_ids.shape[0]) - (first_rows(sizes) + lead.double())[row_ids]
-    places = (elapsed / stretch[row_ids]).floor().long()
-    inside = (places >= 0) & (places < lengths[row_ids])
-    sources = torch.where(inside, places + first_rows(lengths)[row_ids], frames.shape[0])
-    chosen = torch.cat([frames, torch.full((1, BANDS), SILENCE)]).index_select(0, sources)
-    return chosen.view(-1, FRAMES_PER_STEP, BANDS), steps
+class ConvolutionalEncoder(AudioEncoder):
+    """Convolutions over time and frequency, whose shared weights suit voices of any pitch, and then over time alone.
+
+    The first filters are fixed cosines that whiten a patch of frames. With batch normalisation, that halves the
+    epochs that training needs. The recordings of a batch are joined into one image, with zeros between them.
+
+    In a stream, a vector comes `LOOKAHEAD_STEPS` after the step that it describes. The state holds the latest steps,
+    and the sums that give the mean spectrum so far.
+    """
+
+    def __init__(self, preprocessor: AudioPreprocessor, features: MediaFeatures, size: int) -> None:
+        super().__init__(preprocessor, features, size)
+        self._gap = _CONTEXT_STEPS - LOOKAHEAD_STEPS + preprocessor.delay  # steps before each recording in the image
+        self.state_sizes = {"state_frames": self._gap * _STEP_VALUES, "state_sums": BANDS + 2}
+        self.cosines = nn.Buffer(_whitening_filters(), persistent=False)
+        self.convolution = nn.Conv2d(2 * len(self.cosines), _CHANNELS, (5, 3), stride=2, padding=(0, 1))
+        self.batch_norm = nn.BatchNorm1d(_CHANNELS * BANDS // 4)
+        self.project = Linear(_CHANNELS * BANDS // 4, size)
+        self.norm = nn.LayerNorm(size)
+        self.blocks = nn.Sequential(*(_ResidualBlock(size) for _ in range(_BLOCKS)))
+
+    def step(self, inputs: Rows, state: NamedState | None) -> tuple[Encoded, NamedState]:
+        """Encode the next chunk of a stream. Every chunk but the last must have a multiple of four frames."""
+        frames, steps = self._time_steps(inputs)
+        count, (row_ids, places) = steps.shape[0], step_places(steps)
+        state = state or {name: torch.zeros(count, size) for name, size in self.state_sizes.items()}
+        frames, sums = frames - self.mean, state["state_sums"]
+        if self._preprocessor.centring != "none":
+            frames, sums = self._centred(frames, steps, row_ids, sums)
+        frames = self._masked((frames / self.deviation).clamp(min=_LOWEST), steps)
+
+        starts, gap = first_rows(steps + self._gap), torch.arange(self._gap)
+        size = frames.shape[0] + count * self._gap + _CONTEXT_STEPS
+        image = torch.zeros((size + _SIZE_MULTIPLE - 1) // _SIZE_MULTIPLE * _SIZE_MULTIPLE, _STEP_VALUES)
+        image[(starts[:, None] + gap).flatten()] = state["state_frames"].reshape(-1, _STEP_VALUES)
+        rows = starts[row_ids] + places
+        image[rows + self._gap] = frames.flatten(1)
+        latest = image[(starts + steps)[:, None] + gap].flatten(1)
+        vectors = self._convolved(image).index_select(0, rows)
+        return Encoded(Ragged(vectors, steps)), {"state_frames": latest, "state_sums": sums}
+
+    def _centred(self, frames: Tensor, steps: Tensor, row_ids: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+        """Subtract each recording's mean spectrum, which is mostly that of its speaker and its microphone.
+
+        `sums` has, for the earlier steps of each recording, their weighted spectra, their weights and their number.
+        """
+        spectra = frames.mean(1)
+        weights = (_LOUDNESS_EXPONENT * spectra.mean(1, keepdim=True)).exp()
+        terms = torch.cat([weights * spectra, weights, torch.ones_like(weights)], 1).double()
+        running = torch.cat([torch.zeros(1, BANDS + 2).double(), terms]).cumsum(0)
+        offsets = sums.double() - running[first_rows(steps)]
+        totals = offsets + running[steps.cumsum(0)]
+        seen = running[1:] + offsets[row_ids] if self._preprocessor.centring == "running" else totals[row_ids]
+        share = seen[:, -1:] / (seen[:, -1:] + _PRIOR_STEPS)
+        return frames - (seen[:, :BANDS] * share / seen[:, -2:-1]).float()[:, None], totals.float()
+
+    def _convolved(self, image: Tensor) -> Tensor:
+        """Map each window of `_CONTEXT_STEPS` + 1 rows to a vector. A long image goes in parts, to bound the memory."""
+        if not (self.training or isinstance(image, Symbolic) or len(image) <= _STEPS_AT_ONCE + _CONTEXT_STEPS):
+            starts = range(0, len(image) - _CONTEXT_STEPS, _STEPS_AT_ONCE)
+            return torch.cat([self._convolved(image[at : at + _STEPS_AT_ONCE + _CONTEXT_STEPS]) for at in starts])
+        frames = image.reshape(-1, BANDS)[3:]  # the two convolutions read the last 13 frames of four steps
+        x = nn.functional.conv2d(frames[None, None], self.cosines, stride=2, padding=(0, 2))
+        x = self.convolution(torch.cat([x, x.abs() - 0.7], 1)).relu()  # 0.7 is about the mean magnitude
+        return self.blocks(self.norm(self.project(self.batch_norm(x[0].permute(1, 2, 0).flatten(1).float()))))
 
 
-def _distort(frames: Tensor, row_ids: Tensor, count: int, telephone_bands: int) -> Tensor:
-    """Augment log-mel frames with a random frequency shift, noise, gain, tilt and low-pass filter per recording."""
-    bands, slope = torch.arange(BANDS), torch.linspace(-1, 1, BANDS)
-    shift = _uniform(count, 1, 1)[row_ids] * _MAX_BAND_SHIFT
-    padded = torch.cat([frames[..., :1], frames, frames[..., -1:]], 2)
-    above, below = padded[..., 2:] - frames, padded[..., :-2] - frames
-    frames = frames + shift.clamp(min=0) * above - shift.clamp(max=0) * below
-    floor = math.exp(SILENCE)
-    power = (frames.exp() - floor).clamp_(min=0)
-    loudest = torch.zeros(count).scatter_reduce(0, row_ids, power.flatten(1).amax(1), "amax")
-    level = torch.empty(count, 1).uniform_(*_NOISE) + 3 * _TILT * _uniform(count, 1) * slope
-    noise = level.exp() * loudest[:, None] * (torch.rand(count, 1) < 0.5)
-    power += noise[row_ids, None] * torch.rand(power.shape)
-    gain = (_GAIN * _uniform(count, 1) + _TILT * _uniform(count, 1) * slope).exp()
-    gain *= (bands < telephone_bands) | (torch.rand(count, 1) >= _LOW_PASS_RATE)
-    return (power * gain[row_ids, None] + floor).log_()
+class _ResidualBlock(nn.Module):
+    """A residual convolution over three time steps. Its output is two steps shorter than its input."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(size)
+        self.linear = Linear(3 * size, size)
+
+    def forward(self, x: Tensor) -> Tensor:
+        normal = self.norm(x)
+        change = nn.functional.silu(self.linear(torch.cat([normal[:-2], normal[1:-1], normal[2:]], 1)))
+        return x[1:-1] + (dropout(change, _BLOCK_DROPOUT, True) if self.training else change)
 
 
-def _spec_augment(frames: Tensor, row_ids: Tensor, count: int) -> Tensor:
-    """Apply SpecAugment (Park et al. 2019): zero a range of bands in each recording, and random time steps."""
-    distance = (torch.arange(BANDS) - BANDS * torch.rand(count, 1)).abs()
-    bands = distance >= _MASKED_BANDS / 2 * torch.rand(count, 1)
-    return frames * (bands[row_ids] & (torch.rand(len(row_ids), 1) >= _MASKED_STEPS))[:, None]
+def _whitening_filters() -> Tensor:
+    """The 16 slowest cosines of a 5 by 5 patch, each scaled to about unit variance on normalised frames."""
+    orders = torch.arange(4.0)[:, None]
+    cosines = nn.functional.normalize((math.pi * orders * (torch.arange(5) + 0.5) / 5).cos()) * (1 + 1.5 * orders)
+    filters = (cosines[:, None, :, None] * cosines[None, :, None, :] / 3).reshape(-1, 1, 5, 5)
+    return filters.to(memory_format=torch.channels_last)

@@ -21,6 +21,8 @@ BANDS = 40
 FRAMES_PER_SECOND = 100
 FRAMES_PER_STEP = 4
 """Number of frames that the encoder stacks into one time step."""
+LOOKAHEAD_STEPS = 3
+"""How many time steps the convolutional encoder reads beyond the one that it describes."""
 
 _FLOOR = 1e-8  # added to each band's power; above the quantisation noise of 16-bit samples
 SILENCE = float(np.log(_FLOOR))
@@ -36,6 +38,10 @@ class AudioPreprocessor(MediaPreprocessor, tag="audio"):
     """Resamples a recording to `rate` and computes log-mel frames, with a 25 ms Hann window and a 10 ms hop."""
 
     rate: Literal[8000, 16_000]
+    convolutional: bool = False
+    """Whether the encoder is convolutional, or a projection of the frames, as in every model of format 1."""
+    centring: Literal["none", "whole", "running"] = "none"
+    """Which mean spectrum the convolutional encoder subtracts: that of the whole recording, or of a stream so far."""
 
     kind = "audio"
     channels = BANDS
@@ -49,23 +55,27 @@ class AudioPreprocessor(MediaPreprocessor, tag="audio"):
         for recording in inputs[:: len(inputs) // _SAMPLE_FILES + 1]:
             with suppress(DataError):
                 rates.append(rate_of(recording) or 16_000)
-        return cls(8000 if rates and np.median(rates) < 12_000 else 16_000)
+        return cls(8000 if rates and np.median(rates) < 12_000 else 16_000, convolutional=True)
 
     def frames(self, input: Media) -> Array:
-        stream = FrameStream(self.rate)
+        stream = FrameStream(self.rate, self.delay)
         return np.concatenate([*(stream.feed(*piece) for piece in read_audio(input, self.rate)), stream.finish()])
 
-    def bands_below(self, hertz: float) -> int:
-        """Count the mel bands whose centre is below this frequency."""
-        low, high, limit = np.log1p(
-            np.array([_MIN_HERTZ, _MAX_RATE_FRACTION * self.rate, hertz]) / 700
-        )  # on the mel scale
-        return int((np.linspace(low, high, BANDS + 2)[1:-1] < limit).sum())
+    @property
+    def delay(self) -> int:
+        """The time steps by which the encoder's vectors lag behind the sound. A stream must wait for its look-ahead."""
+        return LOOKAHEAD_STEPS if self.centring == "running" else 0
+
+    @property
+    def band_hertz(self) -> Array:
+        """The centre frequency of each mel band."""
+        low, high = np.log1p(np.array([_MIN_HERTZ, _MAX_RATE_FRACTION * self.rate]) / 700)
+        return 700 * np.expm1(np.linspace(low, high, BANDS + 2)[1:-1])
 
     def encoder(self, features: MediaFeatures, size: int) -> MediaEncoder:
-        from rnnkit.inputs.audio.encoder import AudioEncoder
+        from rnnkit.inputs.audio.encoder import ConvolutionalEncoder, ProjectionEncoder
 
-        return AudioEncoder(self, features, size)
+        return (ConvolutionalEncoder if self.convolutional else ProjectionEncoder)(self, features, size)
 
     def step_labels(self, sequence: Array, count: int) -> Iterable[str]:
         return (f"{step * FRAMES_PER_STEP / FRAMES_PER_SECOND:.2f} s" for step in range(count))
@@ -74,8 +84,8 @@ class AudioPreprocessor(MediaPreprocessor, tag="audio"):
 class FrameStream:
     """Computes log-mel frames incrementally. The result does not depend on how the audio is cut into chunks."""
 
-    def __init__(self, rate: int) -> None:
-        self._rate = rate
+    def __init__(self, rate: int, delay: int = 0) -> None:
+        self._rate, self._delay = rate, delay
         self._hop = rate // FRAMES_PER_SECOND
         self._window, self._filters = _window_and_filters(rate)
         self._pending = np.empty(0, np.float32)
@@ -94,8 +104,8 @@ class FrameStream:
         return self._framed(samples if self._resampler is None else self._resampler.resample_chunk(samples))
 
     def finish(self) -> Array:
-        """Return the remaining frames, padding their windows with silence."""
-        silence = np.zeros(len(self._window) - 1, np.float32)
+        """Return the remaining frames, padding their windows with silence, and then `delay` silent time steps."""
+        silence = np.zeros(len(self._window) - 1 + self._delay * FRAMES_PER_STEP * self._hop, np.float32)
         if self._resampler is None:
             return self._framed(silence)
         return self._framed(np.concatenate([self._resampler.resample_chunk(silence[:0], last=True), silence]))

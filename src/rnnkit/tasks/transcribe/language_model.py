@@ -1,4 +1,4 @@
-"""Language models for CTC beam search: a unigram model of the transcripts, and an adapter for an `lm` model."""
+"""Language models for CTC beam search: a bigram model of the transcripts, and an adapter for an `lm` model."""
 
 import math
 from bisect import bisect_left
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MAX_CACHE_ENTRIES = 200_000
 _HISTORY = 2  # characters of context in the spelling model
+_DISCOUNT = 0.75  # taken from the count of each pair of words
 
 
 class _PartialWord(NamedTuple):
@@ -28,10 +29,28 @@ class _PartialWord(NamedTuple):
     """The word's letters so far. Once no known word can match, only the last `_HISTORY` are kept."""
     oov_prob: float
     """The probability that the word being spelled is out of vocabulary, given its letters so far."""
+    pair: str = ""
+    """The previous word and a space, as long as a known pair of words can match."""
+    pair_prob: float = 0.0
+    """The probability that the word is drawn from the known pairs. `oov_prob` is given that it is not."""
+
+
+class _Counts:
+    """Counted strings, from which the total count of those with a given prefix can be read."""
+
+    def __init__(self, counts: Mapping[str, float]) -> None:
+        self._strings = sorted(counts)
+        self._cumulative = list(accumulate(map(counts.__getitem__, self._strings), initial=0.0))
+
+    def starting_with(self, prefix: str) -> float:
+        first, end = bisect_left(self._strings, prefix), bisect_left(self._strings, prefix + "\U0010ffff")
+        return self._cumulative[end] - self._cumulative[first]
 
 
 class WordLanguageModel:
-    """An open-vocabulary unigram model: P(word) = (1 - e) * its relative frequency + e * P(its spelling).
+    """An open-vocabulary bigram model, with absolute discounting. `pairs` counts strings of two words and a space.
+
+    What the pairs leave goes to a unigram model: P(word) = (1 - e) * its relative frequency + e * P(its spelling).
 
     e is the Good-Turing estimate of the out-of-vocabulary rate: the fraction of words seen only once. `unlisted` is
     the number of such words that `counts` omits. Spelling is a character trigram model of the distinct words, with
@@ -40,15 +59,17 @@ class WordLanguageModel:
     Each character is scored given the word's earlier ones, so a misspelling is penalised before the word ends.
     """
 
-    def __init__(self, counts: Mapping[str, int], alphabet_size: int, unlisted: int = 0) -> None:
-        self._words = sorted(f"{word} " for word in counts)
-        self._cumulative_counts = list(accumulate((counts[word[:-1]] for word in self._words), initial=0))
+    def __init__(
+        self, counts: Mapping[str, int], alphabet_size: int, unlisted: int = 0, pairs: Mapping[str, int] | None = None
+    ) -> None:
+        self._words = _Counts({f"{word} ": count for word, count in counts.items()})
+        self._pairs = _Counts({f"{pair} ": count - _DISCOUNT for pair, count in (pairs or {}).items()})
         self._alphabet_size = alphabet_size
         singletons = unlisted + sum(count == 1 for count in counts.values())
-        oov_rate = (singletons + 1) / (self._cumulative_counts[-1] + unlisted + 2) if counts else 1.0
+        oov_rate = (singletons + 1) / (sum(counts.values()) + unlisted + 2) if counts else 1.0
         self.start = _PartialWord("", oov_rate)
 
-        text = " " * _HISTORY + (" " * (_HISTORY - 1)).join(self._words)
+        text = " " * _HISTORY + (" " * (_HISTORY - 1)).join(f"{word} " for word in counts)
         self._followers: dict[str, Counter[str]] = {}
         trigrams = Counter(zip(*(text[i:] for i in range(_HISTORY + 1)), strict=False))
         for (*context, symbol), count in trigrams.items():
@@ -76,22 +97,26 @@ class WordLanguageModel:
         return total - self.end_score(state)
 
     def _advance(self, state: _PartialWord, symbol: str) -> tuple[_PartialWord, float]:
-        letters, oov_prob = state
+        letters, oov_prob, pair, pair_prob = state
+        longer = letters + symbol
         unknown = oov_prob * self._character_prob(letters.rjust(_HISTORY)[-_HISTORY:], symbol)
-        known = 0.0
+        known = paired = 0.0
         if oov_prob < 1:
-            known = (1 - oov_prob) * self._prefix_count(letters + symbol) / self._prefix_count(letters)
+            known = (1 - oov_prob) * self._words.starting_with(longer) / self._words.starting_with(letters)
+        if pair_prob:
+            paired = pair_prob * self._pairs.starting_with(pair + longer) / self._pairs.starting_with(pair + letters)
+        prob = paired + (1 - pair_prob) * (known + unknown)
         if symbol == " ":
-            return self.start, math.log(known + unknown)
-        letters += symbol
-        # The floor keeps other continuations possible, however long a known word is.
-        oov_prob = max(unknown / (known + unknown), 1e-30)
-        return _PartialWord(letters if oov_prob < 1 else letters[-_HISTORY:], oov_prob), math.log(known + unknown)
+            return self._after(longer) if known else self.start, math.log(prob)
+        # The limits keep other continuations possible, however long a known word is.
+        oov_prob, pair_prob = max(unknown / (known + unknown), 1e-30), min(paired / prob, 1 - 1e-12)
+        letters = longer if oov_prob < 1 or paired else longer[-_HISTORY:]
+        return _PartialWord(letters, oov_prob, pair if paired else "", pair_prob), math.log(prob)
 
-    def _prefix_count(self, prefix: str) -> int:
-        """The total count of the known words that start with `prefix`."""
-        first, end = bisect_left(self._words, prefix), bisect_left(self._words, prefix + "\U0010ffff")
-        return self._cumulative_counts[end] - self._cumulative_counts[first]
+    def _after(self, word: str) -> _PartialWord:
+        """The state after a known word and its space."""
+        pair_prob = min(self._pairs.starting_with(word) / self._words.starting_with(word), 1 - 1e-12)
+        return self.start._replace(pair=word, pair_prob=pair_prob) if pair_prob else self.start
 
     def _character_prob(self, context: str, symbol: str) -> float:
         backoff = self._character_prob(context[1:], symbol) if context else 1 / self._alphabet_size
@@ -122,9 +147,9 @@ class _State(NamedTuple):
     letters: str
     """The letters of the unfinished word, which the network has not yet read."""
     word: Any
-    """The state of the unigram `WordLanguageModel`, which scores the unfinished word's letters."""
+    """The state of the `WordLanguageModel`, which scores the unfinished word's letters."""
     provisional_score: float
-    """The unigram model's log probability of the unfinished word, which the network's score replaces at its end."""
+    """That model's log probability of the unfinished word, which the network's score replaces at its end."""
 
 
 class LanguageModelScorer:

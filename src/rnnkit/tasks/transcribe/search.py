@@ -1,6 +1,6 @@
 """CTC prefix beam search (Hannun, Maas, Jurafsky and Ng 2014), one frame at a time.
 
-A frame here is one CTC output distribution, which the head calls a slot.
+A frame here is one CTC output distribution, which the head calls a slot. A symbol is a character or a subword.
 """
 
 import math
@@ -45,6 +45,8 @@ class ShallowFusion(NamedTuple):
     scorer: Scorer
     weight: float
     insertion_bonus: float
+    prefix: str = ""
+    """What the network writes before every text, and the language model is not shown."""
 
 
 class Hypothesis(NamedTuple):
@@ -154,10 +156,13 @@ class PrefixBeamSearch:
         return new
 
     def _child(self, prefix: _Prefix, symbol: str) -> _Prefix:
-        state, factor = None, 1.0
-        if self._fusion:
-            state, score = self._fusion.scorer.advance(prefix.state, symbol)
-            factor = _clipped_exp(self._fusion.weight * (score + self._fusion.insertion_bonus))
+        state, factor = prefix.state, 1.0
+        if fusion := self._fusion:
+            total = fusion.insertion_bonus
+            for character in symbol if prefix.depth else symbol.removeprefix(fusion.prefix):
+                state, score = fusion.scorer.advance(state, character)
+                total += score
+            factor = _clipped_exp(fusion.weight * total)
         child = prefix.children[symbol] = _Prefix(prefix, symbol, state, factor)
         return child
 
@@ -176,8 +181,8 @@ class PrefixBeamSearch:
             anchor = anchor.parent
         self._beam = {prefix: probs for prefix, probs in self._beam.items() if _descends_from(prefix, anchor)}
         for prefix in _path(anchor):
-            self.committed.append(prefix.symbol)
-            self._committed_frames.append(prefix.frame)
+            self.committed += prefix.symbol
+            self._committed_frames += [prefix.frame] * len(prefix.symbol)
             self._log_scale -= math.log(prefix.factor)
         anchor.parent = None  # frees the nodes that do not descend from it
 
@@ -192,7 +197,7 @@ class PrefixBeamSearch:
         path = _path(prefix)
         text = "".join(self.committed) + "".join([each.symbol for each in path])
         log_prob = self._log_scale + math.log(sum(self._beam[prefix])) - sum(math.log(each.factor) for each in path)
-        return Hypothesis(text, self._committed_frames + [each.frame for each in path], log_prob)
+        return Hypothesis(text, self._committed_frames + [each.frame for each in path for _ in each.symbol], log_prob)
 
 
 def _clipped_exp(exponent: float) -> float:

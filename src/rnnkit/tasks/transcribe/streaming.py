@@ -4,7 +4,7 @@ import numpy as np
 
 from rnnkit.batch import Array, Rows
 from rnnkit.errors import OptionError
-from rnnkit.inputs.audio.features import BANDS, FRAMES_PER_STEP, AudioPreprocessor, FrameStream
+from rnnkit.inputs.audio.features import BANDS, FRAMES_PER_STEP, FrameStream
 from rnnkit.io.audio import checked_rate, mono
 from rnnkit.tasks.backend import Backend, RecurrentState
 from rnnkit.tasks.transcribe import TranscribeDecoding
@@ -20,11 +20,10 @@ class StreamingTranscriber:
     def __init__(self, task: Transcribe, backend: Backend, decoding: TranscribeDecoding) -> None:
         if not backend.causal:
             raise OptionError("this model needs the whole recording; train one with --no-bidirectional to listen")
-        assert isinstance(task.features.preprocessor, AudioPreprocessor)
-        self.rate = task.features.preprocessor.rate
+        self.rate = task.preprocessor.rate
         self._task, self._backend, self._decoding = task, backend, decoding
         self._search = task.search(decoding, task.scorer(decoding))
-        self._stream: FrameStream | None = FrameStream(self.rate)
+        self._stream: FrameStream | None = FrameStream(self.rate, task.preprocessor.delay)
         self._pending_frames = np.empty((0, BANDS), np.float32)  # those that do not yet fill a time step
         self._state: RecurrentState | None = None
         self._frame_count = self._emitted_symbols = 0
@@ -33,7 +32,7 @@ class StreamingTranscriber:
     @property
     def transcript(self) -> Transcript:
         """The best hypothesis so far, with the time of each word."""
-        return Transcript.of(self._search.best(), self._frame_count)
+        return self._task.transcript(self._search.best(), self._frame_count)
 
     def feed(self, samples: Array, rate: int | None = None) -> str:
         """Add samples of one or more channels, and return any newly final text. `rate` defaults to the model's."""

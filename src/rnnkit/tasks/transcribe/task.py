@@ -8,15 +8,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
 import numpy as np
 from msgspec import Meta
+from msgspec import field as default
+from msgspec.structs import replace
 
 from rnnkit import limits
 from rnnkit.batch import Array, Batch, Rows, cut, lengths_of
 from rnnkit.errors import OptionError, require
-from rnnkit.inputs.audio.features import FRAMES_PER_SECOND, FRAMES_PER_STEP
+from rnnkit.inputs.audio.features import FRAMES_PER_SECOND, FRAMES_PER_STEP, AudioPreprocessor
 from rnnkit.inputs.base import Tokenized
 from rnnkit.inputs.frames import MediaPreprocessor
 from rnnkit.inputs.media import MediaFeatures
@@ -33,20 +35,22 @@ from rnnkit.tasks.transcribe import TranscribeDecoding
 from rnnkit.tasks.transcribe.language_model import LanguageModelScorer, WordLanguageModel
 from rnnkit.tasks.transcribe.reader import Utterance, read_utterances
 from rnnkit.tasks.transcribe.search import BLANK, Frame, Hypothesis, PrefixBeamSearch, ShallowFusion, prune_symbols
+from rnnkit.tasks.transcribe.subwords import frequent_subwords, splitter
 
 if TYPE_CHECKING:
     from rnnkit.backends.onnx_runtime import OnnxBackend
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-SLOTS = 2
-"""The number of CTC output distributions (slots) per time step of the recurrent layers."""
 TOP_SYMBOLS = 12
 """The beam search considers at most this many symbols from each CTC output distribution."""
 
-_SLOTS_PER_SECOND = SLOTS * FRAMES_PER_SECOND / FRAMES_PER_STEP
+_MAX_SLOTS = 2
+_MAX_SYMBOLS_PER_SLOT = 0.8  # leaves room for training to speed a recording up
+_STEPS_PER_SECOND = FRAMES_PER_SECOND / FRAMES_PER_STEP
+_SECONDS_PER_CHARACTER = 0.08  # within a subword, which the network gives at one moment
 _DEFAULT_BEAM = 8
-_WORD_LM_WEIGHTS = 0.5, 0.25, 1.0, 0.0, 1.5  # `tune` takes the first within one word error of the best
+_WORD_LM_WEIGHTS = 0.3, 0.15, 0.5, 0.0, 0.8, 1.2  # `tune` takes the first within one word error of the best
 _NEURAL_LM_WEIGHT = 0.5  # for a language model given with --lm
 _MAX_TUNING_SLOTS = 30_000
 
@@ -71,33 +75,25 @@ class Transcript:
     confidence: float = field(default=1.0, compare=False)  # its last digits depend on the batch
     """The probability of the text by the sound alone, over the alignments that the search kept."""
 
-    @classmethod
-    def of(cls, hypothesis: Hypothesis, frames: int) -> Self:
-        """Split a hypothesis into timed words. `frames` is the length of the recording in audio frames."""
-        slots, duration = list(accumulate(hypothesis.frames, max)), frames / FRAMES_PER_SECOND
-
-        def seconds(slot: int) -> float:
-            return min(slot / _SLOTS_PER_SECOND, duration)
-
-        found = re.finditer("[^ ]+", hypothesis.text)
-        words = [Word(each[0], seconds(slots[each.start()]), seconds(slots[each.end() - 1] + 1)) for each in found]
-        return cls(" ".join([word.text for word in words]), words, math.exp(min(hypothesis.log_prob, 0)))
-
 
 class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
-    """Speech recognition: CTC over characters, decoded by beam search with a language model."""
+    """Speech recognition: CTC over characters and subwords, decoded by beam search with a language model."""
 
     features: MediaFeatures
     alphabet: list[str]
-    """The CTC output symbols: the blank, then the characters of the training transcripts."""
+    """The CTC output symbols: the blank, then characters and subwords of the training transcripts."""
     counts: list[tuple[str, Positive]]
     """The words that recurred in the transcripts, and how often each occurred."""
     singletons: Count
     """The number of words that occurred only once. They could be private, so the model does not store them."""
     lm_weight: Annotated[float, Meta(ge=0, le=100)] = _WORD_LM_WEIGHTS[0]
-    """The weight in beam search (shallow fusion) of the unigram language model of the training transcripts."""
+    """The weight in beam search (shallow fusion) of the language model of the training transcripts."""
     insertion_bonus: Annotated[float, Meta(ge=-1000, le=1000)] = 1.0
-    """Score added per character in beam search, to offset the language model's mean cost per character."""
+    """Score added per symbol in beam search, to offset the language model's mean cost per symbol."""
+    pairs: list[tuple[str, Positive]] = default(default_factory=list)
+    """The pairs of neighbouring words that recurred, with a space between the two, and how often each occurred."""
+    slots: Literal[1, 2] = 2
+    """The number of CTC output distributions (slots) per time step of the recurrent layers."""
 
     name = "transcribe"
     metric = "cer"
@@ -110,7 +106,28 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
     def __post_init__(self) -> None:
         expect_distinct(self.alphabet, 1, limits.LABELS)
-        expect(self.alphabet[0] == BLANK and all(len(each) == 1 for each in self.alphabet[1:]), "single characters")
+        expect(self.alphabet[0] == BLANK, "the blank first")
+        expect(isinstance(self.features.preprocessor, AudioPreprocessor), "features of audio")
+
+    @property
+    def preprocessor(self) -> AudioPreprocessor:
+        return cast(AudioPreprocessor, self.features.preprocessor)
+
+    @cached_property
+    def subwords(self) -> list[str]:
+        return [symbol for symbol in self.alphabet if len(symbol) > 1]
+
+    @cached_property
+    def prefix(self) -> str:
+        """What precedes each transcript: a space if subwords begin with one, so the first word is like any other."""
+        return " " * any(subword.startswith(" ") for subword in self.subwords)
+
+    @classmethod
+    def fit_preprocessor(
+        cls, data: Dataset[Utterance], inputs: Sequence[Any], overrides: OptionValues
+    ) -> AudioPreprocessor:
+        streams = overrides.get("bidirectional") is False or overrides.get("layers") == 0
+        return replace(AudioPreprocessor.fit(inputs), centring="running" if streams else "whole")
 
     @staticmethod
     def classes(example: Utterance) -> set[Hashable]:
@@ -118,7 +135,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
     @staticmethod
     def skip_reason(example: Utterance, steps: Array) -> str | None:
-        text, slots = example.text, math.ceil(len(steps) / FRAMES_PER_STEP) * SLOTS
+        text, slots = example.text, math.ceil(len(steps) / FRAMES_PER_STEP) * _MAX_SLOTS
         audio = example.audio if isinstance(example.audio, Path | Segment) else "audio"
         name = f"{audio}: {len(steps) / FRAMES_PER_SECOND} s"
         if slots < len(text) + sum(first == second for first, second in pairwise(text)):
@@ -130,47 +147,67 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     @staticmethod
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
         hours = tokenized.size / FRAMES_PER_SECOND / 3600
-        hidden = overrides.get("hidden", 128 if hours < 0.75 else 192 if hours < 10 else 256)
+        width = 32 * round(min(max(4 * (hours / 0.5) ** 0.25, 3), 12))
         return {
+            "unit": "subword",
             "cell": "gru",  # it escapes the early all-blank plateau sooner than an LSTM
-            "embedding": hidden,
-            "hidden": hidden,
-            "layers": 2,
+            "embedding": overrides.get("hidden", width),
+            "hidden": width if overrides.get("bidirectional", True) else 3 * width // 2,
+            "layers": 1,
             "precision": "bfloat16",
-            "learning_rate": 0.005,
+            "learning_rate": 0.004,
             "weight_decay": 0.1,
             "dropout": 0.1,
             "clip": 1.0,
-        } | schedule(tokenized, batch_tokens=1200, updates=3000, epochs=(25 if hours < 10 else 12, 150), batch_items=4)
+        } | schedule(tokenized, batch_tokens=1200, updates=3000, epochs=(12, 150), batch_items=8)
 
     @classmethod
     def fit(cls, data: Dataset[Utterance], tokenized: Tokenized, options: Options, initial: Self | None) -> Self:
-        if options.unit not in (None, "char"):
-            raise OptionError(f"transcribe spells in characters, so --unit cannot be {options.unit}")
+        if options.unit == "word":
+            raise OptionError("transcribe must be able to spell any word, so --unit must be subword or char")
         texts = [example.text for example in data.examples]
         counts = Counter(" ".join(texts).split()) + Counter(dict(initial.counts if initial else ()))
+        pairs = Counter(" ".join(pair) for text in texts for pair in pairwise(text.split()))
+        pairs.update(dict(initial.pairs if initial else ()))
         assert isinstance(tokenized.preprocessor, MediaPreprocessor)
         features = initial.features if initial else MediaFeatures.fit(tokenized.preprocessor, tokenized.sequences)
-        alphabet = with_new(initial.alphabet if initial else [BLANK], "".join(texts))
-        recurring = sorted(each for each in counts.items() if each[1] > 1)
-        return cls(features, alphabet, recurring, len(counts) - len(recurring) + (initial.singletons if initial else 0))
+        subwords = frequent_subwords(texts) if options.unit == "subword" and not initial else []
+        alphabet = with_new(
+            initial.alphabet if initial else [BLANK], [*"".join(texts), *"".join(subwords), *subwords]
+        )
+        singletons = list(counts.values()).count(1) + (initial.singletons if initial else 0)
+        task = cls(features, alphabet, _recurring(counts), singletons, pairs=_recurring(pairs))
+        task.slots = initial.slots if initial else task._slots_needed(data.examples, tokenized)
+        return task
+
+    def _slots_needed(self, examples: Sequence[Utterance], tokenized: Tokenized) -> Literal[1, 2]:
+        """Return 1, with which CTC learns sooner, if that leaves room for the symbols of every transcript."""
+        text, steps = self.targets(examples, tokenized)["text"], lengths_of(tokenized.sequences) / FRAMES_PER_STEP
+        repeats = np.append(False, np.diff(text.values) == 0)  # a blank must part them
+        rates = (text.lengths + Rows(repeats.astype(np.int64), text.lengths).sums()) / steps
+        return 1 if rates.max() <= 1 and np.quantile(rates, 0.95) <= _MAX_SYMBOLS_PER_SLOT else 2
 
     @cached_property
     def words(self) -> WordLanguageModel:
-        return WordLanguageModel(dict(self.counts), len(self.alphabet), self.singletons)
+        return WordLanguageModel(dict(self.counts), self._characters, self.singletons, dict(self.pairs))
+
+    @property
+    def _characters(self) -> int:
+        return len(self.alphabet) - len(self.subwords)
 
     def targets(self, examples: Sequence[Utterance], tokenized: Tokenized) -> dict[str, Rows]:
-        numbers = numbering(self.alphabet)
-        return {"text": Rows.of([[numbers[each] for each in item.text if each in numbers] for item in examples])}
+        numbers, split = numbering(self.alphabet), splitter(self.subwords)
+        texts = (split(self.prefix + example.text) for example in examples)
+        return {"text": Rows.of([[numbers[each] for each in text if each in numbers] for text in texts])}
 
     def search(self, decoding: TranscribeDecoding, scorer: LanguageModelScorer | None = None) -> PrefixBeamSearch:
-        """Create a CTC beam search for one recording. `scorer`, if given, replaces the unigram language model."""
+        """Create a CTC beam search for one recording. `scorer`, if given, replaces the transcripts' language model."""
         weight = decoding.lm_weight
         if weight is None:
             weight = self.lm_weight if scorer is None else _NEURAL_LM_WEIGHT
         beam = decoding.beam or _DEFAULT_BEAM
-        fusion = ShallowFusion(scorer or self.words, weight, self.insertion_bonus) if weight and beam > 1 else None
-        return PrefixBeamSearch(beam, fusion)
+        fusion = ShallowFusion(scorer or self.words, weight, self.insertion_bonus, self.prefix)
+        return PrefixBeamSearch(beam, fusion if weight and beam > 1 else None)
 
     def prune_symbols(self, outputs: Outputs, decoding: TranscribeDecoding) -> list[Frame]:
         return prune_symbols(self.alphabet, outputs["choices"], outputs["log_probs"], decoding.beam or _DEFAULT_BEAM)
@@ -178,7 +215,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     def scorer(self, decoding: TranscribeDecoding) -> LanguageModelScorer | None:
         """Wrap the user's language model, `decoding.lm`, for use in beam search. None if there is none."""
         lm = decoding.lm
-        return None if lm is None else LanguageModelScorer(lm.task, lm.backend, self.words, len(self.alphabet))
+        return None if lm is None else LanguageModelScorer(lm.task, lm.backend, self.words, self._characters)
 
     def predict_exported(self, graph: OnnxBackend, batch: Batch, decoding: TranscribeDecoding) -> Outputs:
         outputs = graph.outputs(batch)
@@ -203,14 +240,35 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         texts, emitted_at = (cut(outputs[name].tolist(), outputs["lengths"]) for name in ("characters", "heard"))
         spelled = ("".join(map(chr, text)) for text in texts)
         found = map(Hypothesis, spelled, emitted_at, outputs["text_log_probs"].tolist(), strict=True)
-        return list(map(Transcript.of, found, map(len, tokenized.sequences), strict=True))
+        return list(map(self.transcript, found, map(len, tokenized.sequences), strict=True))
+
+    def transcript(self, hypothesis: Hypothesis, frames: int) -> Transcript:
+        """Split a hypothesis into timed words. `frames` is the length of the recording in audio frames."""
+        slots, delay = list(accumulate(hypothesis.frames, max)), self.preprocessor.delay
+        duration = max(frames - delay * FRAMES_PER_STEP, 0) / FRAMES_PER_SECOND
+
+        def seconds(slot: int, more: float) -> float:
+            return min(max((slot / self.slots - delay) / _STEPS_PER_SECOND + more, 0.0), duration)
+
+        words: list[Word] = []
+        for found in re.finditer("[^ ]+", hypothesis.text):
+            own = slots[found.start() : found.end()]
+            ends = (own[0], own[-1]) if self.subwords else ()
+            before, after = [(own.count(slot) - 1) * _SECONDS_PER_CHARACTER / 2 for slot in ends] or (0, 0)
+            word = Word(found[0], seconds(own[0], -before), seconds(own[-1] + 1, after))
+            if self.subwords and words and word.start < words[-1].end:
+                middle = (word.start + words[-1].end) / 2
+                word.start = words[-1].end = min(max(middle, words[-1].start), word.end)
+            words.append(word)
+        return Transcript(" ".join([word.text for word in words]), words, math.exp(min(hypothesis.log_prob, 0)))
 
     def tune(self, examples: Sequence[Utterance], tokenized: Tokenized, outputs: Outputs) -> None:
         count = int(outputs["slots"].cumsum().searchsorted(_MAX_TUNING_SLOTS)) + 1
         slots, gold = outputs["slots"][:count], [example.text for example in examples[:count]]
         first = {name: outputs[name][: slots.sum()] for name in ("choices", "log_probs")}
         recordings = cut(self.prune_symbols(first, TranscribeDecoding()), slots)
-        self.insertion_bonus = sum(map(self.words.cost, gold)) / int(lengths_of(gold).sum() + len(gold))
+        symbols = len(self.targets(examples[:count], tokenized)["text"].values) + len(gold) * (not self.prefix)
+        self.insertion_bonus = sum(map(self.words.cost, gold)) / max(symbols, 1)
 
         def error(weight: float) -> float:
             found = (self.search(TranscribeDecoding(lm_weight=weight)).feed(each).best().text for each in recordings)
@@ -229,12 +287,17 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         return sorted({each for example in examples for each in example.text} - set(self.alphabet))
 
     def describe(self) -> dict[str, Any]:
-        return {"characters": listed(self.alphabet[1:]), "words": len(self.counts)}
+        return {
+            "characters": listed([symbol for symbol in self.alphabet if len(symbol) == 1]),
+            "subwords": len(self.subwords),
+            "symbols a second": f"up to {self.slots * _STEPS_PER_SECOND:.0f}",
+            "words": len(self.counts),
+        }
 
     def head(self, size: int, options: Options, encoder: Encoder, cell: CellFactory) -> Head[TranscribeDecoding]:
         from rnnkit.tasks.transcribe.head import CTCHead
 
-        return CTCHead(self, size)
+        return CTCHead(self, size, encoder.output_size if self.preprocessor.convolutional else 0)
 
     def listener(self, backend: Backend, decoding: TranscribeDecoding) -> Any:
         from rnnkit.tasks.transcribe.streaming import StreamingTranscriber
@@ -259,6 +322,10 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
     def display(self, example: Utterance, result: Transcript) -> list[Block]:
         return [Excerpt(example.audio, "source"), TextDiff([example.text], result.text, "said", "heard")]
+
+
+def _recurring(counts: Counter[str]) -> list[tuple[str, int]]:
+    return sorted(each for each in counts.items() if each[1] > 1)
 
 
 def top_symbols(log_probs: Array) -> Outputs:
