@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from rnnkit.batch import Rows, lengths_of
 from rnnkit.tasks.music import events as ev
 from rnnkit.tasks.music.features import Excerpts, NoteFeatures
 from rnnkit.tasks.music.notes import as_notes, notes_of_roll
@@ -19,7 +18,7 @@ def test_events_give_back_their_notes():
     notes = as_notes([(1, 1 / 3, 72, 90, 65), (1, 4, 40, 50, 32), (4 / 3, 0.125, 74, 90, 65), (16 / 3, 32, 0, 50, 32)])
     (rows,) = NOTES.split_all([Piece(notes)])
     features = NoteFeatures.fit(NOTES, [Piece(notes)], [rows])
-    assert features.fields == [0, 1, 2, 3, 4]
+    assert features.note_fields == [0, 1, 2, 3, 4]
     np.testing.assert_allclose(features.notes(rows[:, : ev.LAST], as_notes([])).tolist(), notes.tolist())
 
 
@@ -43,14 +42,15 @@ def test_context_columns_depend_only_on_earlier_events():
         context = ev.MusicContext(preprocessor.rolls, 120)
         for row in rows.tolist():
             assert context.columns == tuple(row[ev.LAST :])
-            context.copy().append((3, 20, 3, 0, 0))
+            context.copy().append((3, 20, 3, 0, 0, 0))
             context.append(tuple(row[: ev.LAST]))
 
 
 def test_an_epoch_has_each_event_once_and_transposes_as_if_the_piece_were():
     pieces = [melody([1, 5, 9] * 10), melody([126, 120] * 20), melody([60, 62, 65, 62] * 9)]
     steps = NOTES.split_all(pieces)
-    rows, features = Rows(np.concatenate(steps), lengths_of(steps)), NoteFeatures.fit(NOTES, pieces, steps)
+    features = NoteFeatures.fit(NOTES, pieces, steps)
+    rows = features.followed(steps)
     data, random, shifts = Excerpts(rows, {}, features, 8, 4), np.random.default_rng(0), {0: set(), 1: set(), 2: set()}
     for _ in range(12):
         groups = data.groups(32, random)
@@ -61,10 +61,9 @@ def test_an_epoch_has_each_event_once_and_transposes_as_if_the_piece_were():
             shifts[owner := rows.row_ids()[start]].add(shift)
             notes = pieces[owner].notes.copy()
             notes["pitch"] += shift
-            moved = NOTES.rows_and_context(replace(pieces[owner], notes=notes))[0][start - rows.starts[owner] :][
-                :length
-            ]
+            whole = features.followed(NOTES.split_all([replace(pieces[owner], notes=notes)])).values
+            moved = whole[start - rows.starts[owner] :][:length]
             batch = data.take(np.array([[start, length, shift]]))
             assert (batch.inputs.values == features.inputs(moved, shift)).all()
-            assert (batch.targets["events"].values == moved[:, :3]).all()
+            assert (batch.targets["events"].values == moved[:, features.fields]).all()
     assert shifts == {0: set(range(-1, 5)), 1: set(range(-4, 2)), 2: set(range(-4, 5))}

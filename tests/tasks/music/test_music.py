@@ -70,7 +70,7 @@ def test_the_probabilities_of_all_notes_add_up_to_one():
     model = rnnkit.train("music", [scale(6)], epochs=1, **SMALL)
     kept = [range(1, 4), range(60, 63), range(1, 3), range(15, 17)]  # waits, pitches, durations, levels of velocity
     with torch.no_grad():
-        for field, values in zip(model.network.head.fields, kept, strict=True):
+        for field, values in zip(model.network.head.fields[:4], kept, strict=True):
             field.values.bias[[at for at in range(len(field.values.bias)) if at not in values]] -= 1e4
     grid = np.stack(np.meshgrid(*kept), axis=-1).reshape(-1, 4).tolist()
     pieces = [Piece(as_notes([(wait / 24, ticks / 24, pitch, 4 * level, 0)])) for wait, pitch, ticks, level in grid]

@@ -9,6 +9,7 @@ import torch
 from toy_speech import LETTER_SECONDS, WORDS, say, utterances
 
 import rnnkit
+from rnnkit.batch import cut
 from rnnkit.cli import main
 from rnnkit.tasks.transcribe import TranscribeDecoding
 from rnnkit.tasks.transcribe.task import edit_scores
@@ -51,16 +52,18 @@ def test_a_transcript_is_the_same_alone_in_a_batch_at_any_rate_and_after_saving(
 
 def test_the_loss_sums_over_every_alignment(model):
     task, network = model.task, model.network
-    examples = model.examples([((say("a")[0][:640], 8000), "aa"), ((say("b")[0][:320], 8000), "b")])
+    examples = model.examples([((say("a")[0][:640], 8000), "aa"), ((say("b")[0][:320], 8000), "cab")])
     batch = task.batch(task.split([example.audio for example in examples]), examples)
     with torch.no_grad():
-        tables = network.head.log_probs(network.read(batch).states.data).double().exp().split([4, 2])
-        loss = network(batch).total.item()
+        output, loss = network.read(batch), network(batch).total.item()
+        tables = [network.head.log_probs(output, each).double().exp() for each in task.spellings]
     expected = 0.0
-    for table, example in zip(tables, examples, strict=True):
-        paths = product(range(len(task.alphabet)), repeat=len(table))
-        right = [path for path in paths if "".join(task.alphabet[each] for each, _ in groupby(path)) == example.text]
-        expected -= math.log(sum(table[range(len(table)), path].prod().item() for path in right))
+    for spelling, weight, both in zip(task.spellings, (0.4, 1), tables, strict=True):
+        texts = cut(batch.targets[spelling.name].values.tolist(), batch.targets[spelling.name].lengths)
+        for table, text in zip(both.split((output.states.lengths * spelling.slots).tolist()), texts, strict=True):
+            paths = product({0, *text}, repeat=len(table))
+            right = [path for path in paths if [each for each, _ in groupby(path) if each] == text]
+            expected -= weight * math.log(sum(table[range(len(table)), path].prod().item() for path in right))
     assert loss == pytest.approx(expected, rel=1e-4)
 
 

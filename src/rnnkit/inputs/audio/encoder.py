@@ -87,8 +87,8 @@ class ProjectionEncoder(AudioEncoder):
 class ConvolutionalEncoder(AudioEncoder):
     """Convolutions over time and frequency, whose shared weights suit voices of any pitch, and then over time alone.
 
-    The first filters are fixed cosines that whiten a patch of frames. With batch normalisation, that halves the
-    epochs that training needs. The recordings of a batch are joined into one image, with zeros between them.
+    The first filters are fixed cosines that whiten a patch of frames. That and batch normalisation
+    speed learning up. The recordings of a batch are joined into one image, with zeros between them.
 
     In a stream, a vector comes `LOOKAHEAD_STEPS` after the step that it describes. The state holds the latest steps,
     and the sums that give the mean spectrum so far.
@@ -100,7 +100,8 @@ class ConvolutionalEncoder(AudioEncoder):
         self.state_sizes = {"state_frames": self._gap * _STEP_VALUES, "state_sums": BANDS + 2}
         self.cosines = nn.Buffer(_whitening_filters(), persistent=False)
         self.convolution = nn.Conv2d(2 * len(self.cosines), _CHANNELS, (5, 3), stride=2, padding=(0, 1))
-        self.batch_norm = nn.BatchNorm1d(_CHANNELS * BANDS // 4)
+        self.running_mean = nn.Buffer(torch.zeros(_CHANNELS * BANDS // 4))
+        self.running_variance = nn.Buffer(torch.ones(_CHANNELS * BANDS // 4))
         self.project = Linear(_CHANNELS * BANDS // 4, size)
         self.norm = nn.LayerNorm(size)
         self.blocks = nn.Sequential(*(_ResidualBlock(size) for _ in range(_BLOCKS)))
@@ -148,7 +149,9 @@ class ConvolutionalEncoder(AudioEncoder):
         frames = image.reshape(-1, BANDS)[3:]  # the two convolutions read the last 13 frames of four steps
         x = nn.functional.conv2d(frames[None, None], self.cosines, stride=2, padding=(0, 2))
         x = self.convolution(torch.cat([x, x.abs() - 0.7], 1)).relu()  # 0.7 is about the mean magnitude
-        return self.blocks(self.norm(self.project(self.batch_norm(x[0].permute(1, 2, 0).flatten(1).float()))))
+        x = x[0].permute(1, 2, 0).flatten(1).float()
+        x = nn.functional.batch_norm(x, self.running_mean, self.running_variance, training=self.training)
+        return self.blocks(self.norm(self.project(x)))
 
 
 class _ResidualBlock(nn.Module):

@@ -20,7 +20,7 @@ Frame = list[tuple[str, float]]
 _PRUNE_RATIO = math.exp(-12)  # relative to the best; the language model cannot recover anything less likely
 _MAX_EXPONENT = 200
 _TIE_MARGIN = 1.001  # a later frame must win by this factor, so that rounding does not decide a symbol's time
-_COMMIT_INTERVAL, _COMMIT_DELAY = 25, 75  # in frames
+_COMMIT_INTERVAL, _COMMIT_DELAY = 0.5, 1.5  # in seconds
 
 
 class Scorer(Protocol):
@@ -87,12 +87,13 @@ def prune_symbols(alphabet: Sequence[str], choices: Array, log_probs: Array, bea
 class PrefixBeamSearch:
     """CTC prefix beam search: keeps the `beam` most probable prefixes, each summed over all its alignments.
 
-    Symbols of the best prefix that are older than `_COMMIT_DELAY` frames are committed, and prefixes that disagree
+    Symbols of the best prefix that are older than `_COMMIT_DELAY` seconds are committed, and prefixes that disagree
     with them are dropped. That keeps the beam diverse in a long recording, and lets a stream be printed as it goes.
     """
 
-    def __init__(self, beam: int, fusion: ShallowFusion | None = None) -> None:
+    def __init__(self, beam: int, fusion: ShallowFusion | None = None, frame_rate: float = 50) -> None:
         self._width, self._fusion = beam, fusion
+        self._interval, self._delay = round(_COMMIT_INTERVAL * frame_rate), round(_COMMIT_DELAY * frame_rate)
         empty = _Prefix(None, BLANK, fusion.scorer.start if fusion else None, 1.0)
         # For each prefix, best first: the probability of the alignments that end in a blank, and of the others.
         self._beam = {empty: [1.0, 0.0]}
@@ -112,7 +113,7 @@ class PrefixBeamSearch:
             elif frame:
                 self._keep_best(self._extended(frame))
             self._time += 1
-            if not self._time % _COMMIT_INTERVAL and self._time > _COMMIT_DELAY:
+            if not self._time % self._interval and self._time > self._delay:
                 self._commit()
         return self
 
@@ -177,7 +178,7 @@ class PrefixBeamSearch:
 
     def _commit(self) -> None:
         anchor = next(iter(self._beam))
-        while anchor.parent and anchor.frame > self._time - _COMMIT_DELAY:
+        while anchor.parent and anchor.frame > self._time - self._delay:
             anchor = anchor.parent
         self._beam = {prefix: probs for prefix, probs in self._beam.items() if _descends_from(prefix, anchor)}
         for prefix in _path(anchor):

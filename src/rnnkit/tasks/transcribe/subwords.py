@@ -1,4 +1,4 @@
-"""The output symbols of speech recognition: characters, and the subwords that the transcripts have often enough.
+"""The subwords that the transcripts have often enough to be output symbols of speech recognition.
 
 CTC learns a frequent word far sooner as one symbol than letter by letter. A word that training lacks has to be spelled
 from pieces, though, and those are only learned where they occur. So the more new words are to be expected, the more

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Annotated, Any, Self, cast
 
 import numpy as np
 from msgspec import Meta
@@ -16,7 +16,7 @@ from msgspec import field as default
 from msgspec.structs import replace
 
 from rnnkit import limits
-from rnnkit.batch import Array, Batch, Rows, cut, lengths_of
+from rnnkit.batch import Array, Batch, Rows, cut
 from rnnkit.errors import OptionError, require
 from rnnkit.inputs.audio.features import FRAMES_PER_SECOND, FRAMES_PER_STEP, AudioPreprocessor
 from rnnkit.inputs.base import Tokenized
@@ -29,13 +29,14 @@ from rnnkit.tasks.backend import Backend, Outputs
 from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.defaults import OptionValues, schedule
 from rnnkit.tasks.display import Block, Excerpt, TextDiff
-from rnnkit.tasks.labels import expect_distinct, listed, numbering, with_new
+from rnnkit.tasks.labels import expect_distinct, listed, with_new
 from rnnkit.tasks.metrics.bootstrap import confidence_interval
 from rnnkit.tasks.transcribe import TranscribeDecoding
 from rnnkit.tasks.transcribe.language_model import LanguageModelScorer, WordLanguageModel
 from rnnkit.tasks.transcribe.reader import Utterance, read_utterances
 from rnnkit.tasks.transcribe.search import BLANK, Frame, Hypothesis, PrefixBeamSearch, ShallowFusion, prune_symbols
-from rnnkit.tasks.transcribe.subwords import frequent_subwords, splitter
+from rnnkit.tasks.transcribe.spelling import CHARACTER_SLOTS, Spelling
+from rnnkit.tasks.transcribe.subwords import frequent_subwords
 
 if TYPE_CHECKING:
     from rnnkit.backends.onnx_runtime import OnnxBackend
@@ -45,14 +46,13 @@ if TYPE_CHECKING:
 TOP_SYMBOLS = 12
 """The beam search considers at most this many symbols from each CTC output distribution."""
 
-_MAX_SLOTS = 2
-_MAX_SYMBOLS_PER_SLOT = 0.8  # leaves room for training to speed a recording up
 _STEPS_PER_SECOND = FRAMES_PER_SECOND / FRAMES_PER_STEP
 _SECONDS_PER_CHARACTER = 0.08  # within a subword, which the network gives at one moment
 _DEFAULT_BEAM = 8
-_WORD_LM_WEIGHTS = 0.3, 0.15, 0.5, 0.0, 0.8, 1.2  # `tune` takes the first within one word error of the best
+_WORD_LM_WEIGHTS = 0.25, 0.5, 0.1, 1.0, 0.0, 1.5  # `tune` takes the first within one word error of the best
 _NEURAL_LM_WEIGHT = 0.5  # for a language model given with --lm
-_MAX_TUNING_SLOTS = 30_000
+_MAX_TUNING_SECONDS = 600
+_BONUS_TEXTS = 200
 
 
 @dataclass(slots=True)
@@ -81,7 +81,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
     features: MediaFeatures
     alphabet: list[str]
-    """The CTC output symbols: the blank, then characters and subwords of the training transcripts."""
+    """The blank, then the characters of the training transcripts."""
     counts: list[tuple[str, Positive]]
     """The words that recurred in the transcripts, and how often each occurred."""
     singletons: Count
@@ -92,8 +92,10 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     """Score added per symbol in beam search, to offset the language model's mean cost per symbol."""
     pairs: list[tuple[str, Positive]] = default(default_factory=list)
     """The pairs of neighbouring words that recurred, with a space between the two, and how often each occurred."""
-    slots: Literal[1, 2] = 2
-    """The number of CTC output distributions (slots) per time step of the recurrent layers."""
+    subwords: list[str] = default(default_factory=list)
+    """The frequent subwords of the transcripts. If there are any, the network learns to write in those as well."""
+    by_characters: bool | None = True
+    """Whether transcripts are decoded from the characters or the subwords. None, until tuned, means the subwords."""
 
     name = "transcribe"
     metric = "cer"
@@ -106,7 +108,9 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
     def __post_init__(self) -> None:
         expect_distinct(self.alphabet, 1, limits.LABELS)
-        expect(self.alphabet[0] == BLANK, "the blank first")
+        expect(self.alphabet[0] == BLANK and all(len(each) == 1 for each in self.alphabet[1:]), "single characters")
+        expect_distinct(self.subwords, 0, limits.LABELS)
+        expect(all(len(each) > 1 for each in self.subwords), "subwords of several characters")
         expect(isinstance(self.features.preprocessor, AudioPreprocessor), "features of audio")
 
     @property
@@ -114,13 +118,18 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         return cast(AudioPreprocessor, self.features.preprocessor)
 
     @cached_property
-    def subwords(self) -> list[str]:
-        return [symbol for symbol in self.alphabet if len(symbol) > 1]
+    def spellings(self) -> list[Spelling]:
+        return [Spelling(self.alphabet), *([Spelling(self.alphabet, self.subwords)] if self.subwords else [])]
 
-    @cached_property
-    def prefix(self) -> str:
-        """What precedes each transcript: a space if subwords begin with one, so the first word is like any other."""
-        return " " * any(subword.startswith(" ") for subword in self.subwords)
+    @property
+    def spelling(self) -> Spelling:
+        """The spelling that is decoded."""
+        return self.spellings[0 if self.by_characters else -1]
+
+    @property
+    def candidates(self) -> dict[str, Spelling]:
+        """The spellings among which `tune` chooses, by the prefix of their outputs' names."""
+        return {"": self.spelling} | ({"other_": self.spellings[0]} if self.by_characters is None else {})
 
     @classmethod
     def fit_preprocessor(
@@ -135,7 +144,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
 
     @staticmethod
     def skip_reason(example: Utterance, steps: Array) -> str | None:
-        text, slots = example.text, math.ceil(len(steps) / FRAMES_PER_STEP) * _MAX_SLOTS
+        text, slots = example.text, math.ceil(len(steps) / FRAMES_PER_STEP) * CHARACTER_SLOTS
         audio = example.audio if isinstance(example.audio, Path | Segment) else "audio"
         name = f"{audio}: {len(steps) / FRAMES_PER_SECOND} s"
         if slots < len(text) + sum(first == second for first, second in pairwise(text)):
@@ -171,34 +180,22 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         pairs.update(dict(initial.pairs if initial else ()))
         assert isinstance(tokenized.preprocessor, MediaPreprocessor)
         features = initial.features if initial else MediaFeatures.fit(tokenized.preprocessor, tokenized.sequences)
-        subwords = frequent_subwords(texts) if options.unit == "subword" and not initial else []
-        alphabet = with_new(
-            initial.alphabet if initial else [BLANK], [*"".join(texts), *"".join(subwords), *subwords]
-        )
+        learned = frequent_subwords(texts) if options.unit == "subword" and not initial else []
+        subwords = initial.subwords if initial else learned
+        alphabet = with_new(initial.alphabet if initial else [BLANK], "".join([*texts, *subwords]))
         singletons = list(counts.values()).count(1) + (initial.singletons if initial else 0)
-        task = cls(features, alphabet, _recurring(counts), singletons, pairs=_recurring(pairs))
-        task.slots = initial.slots if initial else task._slots_needed(data.examples, tokenized)
+        task = cls(features, alphabet, _recurring(counts), singletons, pairs=_recurring(pairs), subwords=subwords)
+        if subwords:
+            task.by_characters = initial.by_characters if initial else None
+        task._set_insertion_bonus(texts[:_BONUS_TEXTS])
         return task
-
-    def _slots_needed(self, examples: Sequence[Utterance], tokenized: Tokenized) -> Literal[1, 2]:
-        """Return 1, with which CTC learns sooner, if that leaves room for the symbols of every transcript."""
-        text, steps = self.targets(examples, tokenized)["text"], lengths_of(tokenized.sequences) / FRAMES_PER_STEP
-        repeats = np.append(False, np.diff(text.values) == 0)  # a blank must part them
-        rates = (text.lengths + Rows(repeats.astype(np.int64), text.lengths).sums()) / steps
-        return 1 if rates.max() <= 1 and np.quantile(rates, 0.95) <= _MAX_SYMBOLS_PER_SLOT else 2
 
     @cached_property
     def words(self) -> WordLanguageModel:
-        return WordLanguageModel(dict(self.counts), self._characters, self.singletons, dict(self.pairs))
-
-    @property
-    def _characters(self) -> int:
-        return len(self.alphabet) - len(self.subwords)
+        return WordLanguageModel(dict(self.counts), len(self.alphabet), self.singletons, dict(self.pairs))
 
     def targets(self, examples: Sequence[Utterance], tokenized: Tokenized) -> dict[str, Rows]:
-        numbers, split = numbering(self.alphabet), splitter(self.subwords)
-        texts = (split(self.prefix + example.text) for example in examples)
-        return {"text": Rows.of([[numbers[each] for each in text if each in numbers] for text in texts])}
+        return {each.name: each.encode([example.text for example in examples]) for each in self.spellings}
 
     def search(self, decoding: TranscribeDecoding, scorer: LanguageModelScorer | None = None) -> PrefixBeamSearch:
         """Create a CTC beam search for one recording. `scorer`, if given, replaces the transcripts' language model."""
@@ -206,16 +203,17 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         if weight is None:
             weight = self.lm_weight if scorer is None else _NEURAL_LM_WEIGHT
         beam = decoding.beam or _DEFAULT_BEAM
-        fusion = ShallowFusion(scorer or self.words, weight, self.insertion_bonus, self.prefix)
-        return PrefixBeamSearch(beam, fusion if weight and beam > 1 else None)
+        fusion = ShallowFusion(scorer or self.words, weight, self.insertion_bonus, self.spelling.prefix)
+        return PrefixBeamSearch(beam, fusion if weight and beam > 1 else None, self.spelling.slots_per_second)
 
     def prune_symbols(self, outputs: Outputs, decoding: TranscribeDecoding) -> list[Frame]:
-        return prune_symbols(self.alphabet, outputs["choices"], outputs["log_probs"], decoding.beam or _DEFAULT_BEAM)
+        beam = decoding.beam or _DEFAULT_BEAM
+        return prune_symbols(self.spelling.symbols, outputs["choices"], outputs["log_probs"], beam)
 
     def scorer(self, decoding: TranscribeDecoding) -> LanguageModelScorer | None:
         """Wrap the user's language model, `decoding.lm`, for use in beam search. None if there is none."""
         lm = decoding.lm
-        return None if lm is None else LanguageModelScorer(lm.task, lm.backend, self.words, self._characters)
+        return None if lm is None else LanguageModelScorer(lm.task, lm.backend, self.words, len(self.alphabet))
 
     def predict_exported(self, graph: OnnxBackend, batch: Batch, decoding: TranscribeDecoding) -> Outputs:
         outputs = graph.outputs(batch)
@@ -245,39 +243,44 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     def transcript(self, hypothesis: Hypothesis, frames: int) -> Transcript:
         """Split a hypothesis into timed words. `frames` is the length of the recording in audio frames."""
         slots, delay = list(accumulate(hypothesis.frames, max)), self.preprocessor.delay
+        spelling, in_subwords = self.spelling, self.spelling.name == "subwords"
         duration = max(frames - delay * FRAMES_PER_STEP, 0) / FRAMES_PER_SECOND
 
         def seconds(slot: int, more: float) -> float:
-            return min(max((slot / self.slots - delay) / _STEPS_PER_SECOND + more, 0.0), duration)
+            return min(max(slot / spelling.slots_per_second - delay / _STEPS_PER_SECOND + more, 0.0), duration)
 
         words: list[Word] = []
         for found in re.finditer("[^ ]+", hypothesis.text):
             own = slots[found.start() : found.end()]
-            ends = (own[0], own[-1]) if self.subwords else ()
+            ends = (own[0], own[-1]) if in_subwords else ()
             before, after = [(own.count(slot) - 1) * _SECONDS_PER_CHARACTER / 2 for slot in ends] or (0, 0)
             word = Word(found[0], seconds(own[0], -before), seconds(own[-1] + 1, after))
-            if self.subwords and words and word.start < words[-1].end:
+            if in_subwords and words and word.start < words[-1].end:
                 middle = (word.start + words[-1].end) / 2
                 word.start = words[-1].end = min(max(middle, words[-1].start), word.end)
             words.append(word)
         return Transcript(" ".join([word.text for word in words]), words, math.exp(min(hypothesis.log_prob, 0)))
 
     def tune(self, examples: Sequence[Utterance], tokenized: Tokenized, outputs: Outputs) -> None:
-        count = int(outputs["slots"].cumsum().searchsorted(_MAX_TUNING_SLOTS)) + 1
-        slots, gold = outputs["slots"][:count], [example.text for example in examples[:count]]
-        first = {name: outputs[name][: slots.sum()] for name in ("choices", "log_probs")}
-        recordings = cut(self.prune_symbols(first, TranscribeDecoding()), slots)
-        symbols = len(self.targets(examples[:count], tokenized)["text"].values) + len(gold) * (not self.prefix)
-        self.insertion_bonus = sum(map(self.words.cost, gold)) / max(symbols, 1)
-
-        def error(weight: float) -> float:
-            found = (self.search(TranscribeDecoding(lm_weight=weight)).feed(each).best().text for each in recordings)
-            scores = edit_scores(gold, [" ".join(text.split()) for text in found], interval=False)
-            return float(scores["wer"] + scores["cer"])
-
-        errors = {weight: error(weight) for weight in _WORD_LM_WEIGHTS}
+        """Choose the spelling and the language model's weight. Characters win a tie, since they can write any word."""
+        count = int(outputs["slots"].cumsum().searchsorted(_MAX_TUNING_SECONDS * self.spelling.slots_per_second)) + 1
+        gold, errors = [example.text for example in examples[:count]], {}
+        for prefix, spelling in reversed(self.candidates.items()):
+            self.by_characters, slots = spelling.name == "characters", outputs[f"{prefix}slots"][:count]
+            self._set_insertion_bonus(gold)
+            first = {name: outputs[prefix + name][: slots.sum()] for name in ("choices", "log_probs")}
+            recordings = cut(self.prune_symbols(first, TranscribeDecoding()), slots)
+            for weight in _WORD_LM_WEIGHTS:
+                found = (self.search(TranscribeDecoding(lm_weight=weight)).feed(each).best() for each in recordings)
+                scores = edit_scores(gold, [" ".join(each.text.split()) for each in found], interval=False)
+                errors[self.by_characters, weight] = scores["wer"] + scores["cer"]
         threshold = min(errors.values()) + 1 / len(" ".join(gold).split())
-        self.lm_weight = next(weight for weight in _WORD_LM_WEIGHTS if errors[weight] <= threshold)
+        self.by_characters, self.lm_weight = next(setting for setting, error in errors.items() if error <= threshold)
+        self._set_insertion_bonus(gold)
+
+    def _set_insertion_bonus(self, texts: Sequence[str]) -> None:
+        symbols = len(self.spelling.encode(texts).values) + len(texts) * (not self.spelling.prefix)
+        self.insertion_bonus = sum(map(self.words.cost, texts)) / max(symbols, 1)
 
     def scores(self, examples: Sequence[Utterance], results: Sequence[Transcript], interval: bool = True) -> Scores:
         gold, predicted = [example.text for example in examples], [result.text for result in results]
@@ -287,12 +290,12 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         return sorted({each for example in examples for each in example.text} - set(self.alphabet))
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "characters": listed([symbol for symbol in self.alphabet if len(symbol) == 1]),
+        facts: dict[str, Any] = {
+            "characters": listed(self.alphabet[1:]),
             "subwords": len(self.subwords),
-            "symbols a second": f"up to {self.slots * _STEPS_PER_SECOND:.0f}",
             "words": len(self.counts),
         }
+        return facts if self.by_characters is None else facts | {"decoded from": self.spelling.name}
 
     def head(self, size: int, options: Options, encoder: Encoder, cell: CellFactory) -> Head[TranscribeDecoding]:
         from rnnkit.tasks.transcribe.head import CTCHead
