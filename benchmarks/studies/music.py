@@ -1,4 +1,4 @@
-"""Music: likelihood beside an n-gram model's, and how much of its training data a sample repeats."""
+"""Music: likelihood beside an n-gram model's, how samples hold their key and beat, and how much they copy."""
 
 import tarfile
 from collections.abc import Sequence
@@ -10,10 +10,13 @@ from benchmarks.studies.kneser_ney import probabilities
 from benchmarks.studies.run import Run
 from rnnkit.tasks.metrics.bootstrap import confidence_interval
 from rnnkit.tasks.music.events import PITCH, SIZES
+from rnnkit.tasks.music.pieces import Piece
 
 _SPLITS = "train", "valid", "test"
 _LONGEST_HISTORY = 48
 _SAMPLES, _NOTES = 30, 200
+_LONG_SAMPLES, _LONG_NOTES = 100, 400
+_MAJOR_SCALES = (np.arange(12)[:, None] + [0, 2, 4, 5, 7, 9, 11]) % 12
 
 
 def chorales(run: Run) -> dict:
@@ -33,9 +36,14 @@ def nottingham(run: Run) -> dict:
     return _midi(run, "nottingham")
 
 
-def _midi(run: Run, name: str) -> dict:
+def pop909(run: Run) -> dict:
+    """Nats a note, after a minute of training."""
+    return _midi(run, "pop909", minutes=1)
+
+
+def _midi(run: Run, name: str, **options: float) -> dict:
     folders = {split: _unpacked(run, name, split) for split in _SPLITS}
-    model = run.train("music", folders["train"], valid=folders["valid"])
+    model = run.train("music", folders["train"], valid=folders["valid"], **options)
     features = model.task.features
     pieces = {split: model.examples(folder) for split, folder in folders.items()}
     pieces["samples"] = model.sample(_SAMPLES, length=_NOTES, seed=run.seed)
@@ -45,7 +53,7 @@ def _midi(run: Run, name: str) -> dict:
         split: [np.array(features.preprocessor.events(piece)) for piece in each] for split, each in pieces.items()
     }
     assessed = {split: model.assess(pieces[split]) for split in _SPLITS[1:]}
-    baseline, costs = _kneser_ney([events[split] for split in _SPLITS], features.fields)
+    baseline, costs = _kneser_ney([events[split] for split in _SPLITS], features.note_fields)
     results = assessed["test"][0]
     gains = costs + [result.log_prob for result in results]
     return {
@@ -53,9 +61,19 @@ def _midi(run: Run, name: str) -> dict:
         "kneser_ney": baseline,
         "test_gain": confidence_interval("nll", [gains, [result.length for result in results]], np.divide),
         "test_pieces_won": f"{(gains > 0).sum()} of {len(gains)}",
+        "steadiness_of_samples": _steadiness(model.sample(_LONG_SAMPLES, length=_LONG_NOTES, seed=run.seed)),
+        "steadiness_of_test_pieces": _steadiness(pieces["test"]),
         "copied_by_samples": _copied(events["samples"], events["train"]),
         "copied_by_test_pieces": _copied([piece[:_NOTES] for piece in events["test"][:_SAMPLES]], events["train"]),
     }
+
+
+def _steadiness(pieces: Sequence[Piece]) -> dict:
+    """The mean share of a piece's first notes in one major scale, and their mean alignment to a grid of sixteenths."""
+    openings = [piece.notes[:_LONG_NOTES] for piece in pieces]
+    in_key = [max(np.isin(notes["pitch"] % 12, scale).mean() for scale in _MAJOR_SCALES) for notes in openings]
+    aligned = [abs(np.exp(8j * np.pi * notes["start"]).mean()) for notes in openings]
+    return {"in_key": float(np.mean(in_key)), "alignment": float(np.mean(aligned))}
 
 
 def _unpacked(run: Run, name: str, split: str) -> Path:

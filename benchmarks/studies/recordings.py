@@ -26,12 +26,21 @@ _QUESTIONS = {
 
 def fsdd(run: Run) -> Path:
     """train.tsv and test.tsv, with `audio` and `text`."""
-    folder = run.folder("fsdd")
+    return _unpacked(run, "fsdd")
+
+
+def an4(run: Run) -> Path:
+    """train.tsv, valid.tsv and test.tsv, with `audio`, `text` and `speaker`. No speaker is in two of them."""
+    return _unpacked(run, "an4")
+
+
+def _unpacked(run: Run, name: str) -> Path:
+    folder = run.folder(name)
     if not (folder / "test.tsv").exists():
-        with tarfile.open(run.data / "fsdd/recordings.tar.xz") as archive:
+        with tarfile.open(run.data / name / "recordings.tar.xz") as archive:
             archive.extractall(folder, filter="data")
-        for name in ("train.tsv", "test.tsv"):
-            shutil.copyfile(run.data / "fsdd" / name, folder / name)
+        for table in (run.data / name).glob("*.tsv"):
+            shutil.copyfile(table, folder / table.name)
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Speech recognition: spoken digits, strings of them, synthetic sentences, and questions about spoken stories."""
+"""Speech recognition: new speakers, spoken digits, strings of them, synthetic sentences, and spoken stories."""
 
 import gzip
 import json
@@ -19,6 +19,20 @@ from benchmarks.studies.run import Run
 
 _SENTENCES = {"train": 1050, "valid": 100, "test": 300}
 _STORIES = 300
+
+
+def an4(run: Run) -> dict[str, Any]:
+    """Letters, numbers and commands, by speakers whom training did not hear."""
+    folder = recordings.an4(run)
+    model = run.train("transcribe", folder / "train.tsv", valid=folder / "valid.tsv")
+    return _errors(model, folder / "test.tsv")
+
+
+def an4_streaming(run: Run) -> dict[str, Any]:
+    """The same, with a one-directional model that gets the sound 100 ms at a time."""
+    folder = recordings.an4(run)
+    model = run.train("transcribe", folder / "train.tsv", valid=folder / "valid.tsv", bidirectional=False)
+    return _streamed(model, folder / "test.tsv")
 
 
 def fsdd(run: Run) -> dict[str, Any]:
@@ -54,6 +68,10 @@ def streaming(run: Run) -> dict[str, Any]:
     folder = recordings.digit_strings(run)
     valid, test = folder / "transcribe-valid.tsv", folder / "transcribe-test.tsv"
     model = run.train("transcribe", folder / "transcribe-train.tsv", valid=valid, bidirectional=False)
+    return _streamed(model, test)
+
+
+def _streamed(model: Any, test: Path) -> dict[str, Any]:
     paths = [example.audio for example in model.examples(test)]
     sounds, heard, start = [soundfile.read(path) for path in paths], [], time.perf_counter()
     for samples, rate in sounds:
@@ -107,6 +125,8 @@ def _errors(model: Any, test: Path) -> dict[str, Any]:
     speed, greedy = _seconds(model, test) / (time.perf_counter() - start), model.evaluate(test, beam=1)
     return {
         "valid_greedy_cer": model.history.best.score,
+        "epochs": model.history.epochs[-1].number,
+        "spelling": model.task.spelling.name,
         "weight": model.task.lm_weight,
         "wer": scores["wer"],
         "cer": scores["cer"],

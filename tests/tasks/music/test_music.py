@@ -99,6 +99,11 @@ def test_a_sample_continues_its_opening_in_time_pitch_and_accent(solos, tmp_path
         assert (piece.given, piece.tempo) == (5, 150)
 
 
+def test_a_sample_ends_where_training_pieces_do_if_asked(rolls):
+    assert rolls.sample(1, length=40, temperature=0, until_end=True)[0].roll() == CHORDS * 4
+    assert len(rolls.sample(1, length=40, temperature=0)[0].roll()) == 40
+
+
 def test_a_model_of_rolls_continues_midi_but_does_not_score_it_off_the_beat(rolls, tmp_path):
     rolls.sample(1, length=2, temperature=0)[0].save(tmp_path / "opening.mid")
     assert rolls.sample(1, prefix=tmp_path / "opening.mid", length=6, temperature=0)[0].roll() == CHORDS * 2

@@ -21,7 +21,6 @@ from rnnkit.tasks.translate.summary import Summary
 from rnnkit.tasks.translate.target import TargetVocabulary
 
 _TOPIC_DIVISOR = 16  # the topic takes 1 in this many dimensions of a text's vector
-_SLOTS = 8  # positions that the vector of a recording can tell apart
 _MAX_FRAMES = 100_000
 _VECTORS_AT_ONCE = 256
 
@@ -99,8 +98,11 @@ class FrameReconstruction(Head[EmbedDecoding]):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, features: MediaFeatures, options: DecoderOptions, size: int, cell: CellFactory) -> None:
+    def __init__(
+        self, features: MediaFeatures, options: DecoderOptions, size: int, cell: CellFactory, parts: int
+    ) -> None:
         super().__init__()
+        self._parts = parts
         self.summary = Summary(size, options.vector_size, options.embedding)
         self.recurrent = Recurrent(cell, options.embedding, options.hidden, options.decoder_layers)
         self.output = Linear(self.recurrent.output_size, len(features.mean))
@@ -108,11 +110,15 @@ class FrameReconstruction(Head[EmbedDecoding]):
         self.register_buffer("mean", torch.as_tensor(features.mean), persistent=False)
         self.register_buffer("deviation", torch.as_tensor(features.deviation), persistent=False)
 
+    def _positions(self, lengths: Tensor) -> Tensor:
+        """The position of each frame, scaled so that every recording runs from 0 to its number of parts."""
+        return (positions(lengths) + 0.5) * self._parts / torch.repeat_interleave(lengths, lengths)
+
     def _vectors(self, encoder_output: EncoderOutput) -> Tensor:
-        return self.summary(encoder_output.states, relative_positions(encoder_output.states.lengths))
+        return self.summary(encoder_output.states, self._positions(encoder_output.states.lengths))
 
     def _frames(self, vectors: Tensor, lengths: Tensor) -> Tensor:
-        x = self.summary.unbind(vectors.index_select(0, torch.repeat_interleave(lengths)), relative_positions(lengths))
+        x = self.summary.unbind(vectors.index_select(0, torch.repeat_interleave(lengths)), self._positions(lengths))
         return self.output(self.recurrent(Ragged(x, lengths))[0].data) * self.deviation + self.mean
 
     def _log_lengths(self, vectors: Tensor) -> Tensor:
@@ -149,11 +155,6 @@ class FrameReconstruction(Head[EmbedDecoding]):
         (frames,) = graph.branch("decoded_lengths", decoded, lambda: [torch.zeros(vectors.shape[0], 0, len(self.mean))])
         graph.output("vectors", vectors, "batch")
         graph.output("decoded", frames, "batch", "decoded_time")
-
-
-def relative_positions(lengths: Tensor) -> Tensor:
-    """The position of each frame, scaled so that every recording runs from 0 to `_SLOTS`."""
-    return (positions(lengths) + 0.5) * _SLOTS / torch.repeat_interleave(lengths, lengths)
 
 
 def decode(network: Network, vectors: Array) -> Outputs:

@@ -9,7 +9,8 @@ from msgspec import Meta
 
 from rnnkit.batch import Array, Batch, Rows, lengths_of
 from rnnkit.errors import DataError
-from rnnkit.inputs.base import Tokenized
+from rnnkit.inputs.audio.features import AudioPreprocessor
+from rnnkit.inputs.base import Preprocessor, Tokenized
 from rnnkit.inputs.fitting import fit_vocabulary
 from rnnkit.inputs.media import MediaFeatures
 from rnnkit.inputs.text.reversible import ReversibleTokenizer
@@ -18,6 +19,7 @@ from rnnkit.io import formats
 from rnnkit.io.examples import DEFAULT_OPTIONS, Dataset, Input, ReadOptions, Source, Text
 from rnnkit.io.readers import convert, input_of
 from rnnkit.options import DecoderOptions, Unit
+from rnnkit.storage.schema import Positive
 from rnnkit.tasks.backend import Outputs
 from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.defaults import OptionValues, schedule
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from rnnkit.network.base import Encoder, Head
     from rnnkit.network.network import Network
 
+_VALUES_PER_PART = 16  # of a recording's vector
+_FRAMES_PER_PART = 5
 _LAYOUT = replace(
     formats.UNLABELLED,
     kinds=("text", "audio"),
@@ -69,6 +73,8 @@ class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
     target: TargetVocabulary | None
     """The vocabulary of the text decoder. None for audio."""
     vector_size: Annotated[int, Meta(ge=1, le=8192)]
+    parts: Positive = 8
+    """The number of equal parts of a recording that its vector tells apart."""
 
     name = "embed"
     metric = "reconstruction"
@@ -85,18 +91,25 @@ class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
         return example
 
     @classmethod
+    def fit_preprocessor(cls, data: Dataset[Input], inputs: Sequence[Any], overrides: OptionValues) -> Preprocessor:
+        if data.kind == "audio":  # to be reconstructed, the frames need no convolutions that abstract from the voice
+            return AudioPreprocessor(AudioPreprocessor.fit(inputs).rate)
+        return super().fit_preprocessor(data, inputs, overrides)
+
+    @classmethod
     def fit_tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
         return ReversibleTokenizer.learn(texts, unit)
 
     @staticmethod
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
         text = tokenized.preprocessor.kind == "text"
+        parts = min(max(tokenized.size // len(tokenized.sequences) // _FRAMES_PER_PART, 8), 64)
         return {
             **schedule(tokenized, batch_tokens=512 if text else 1400, updates=1500, epochs=(2, 100), batch_items=4),
             "cell": "gru",
             "hidden": 64 if text else 96,
             "embedding": 128,
-            "vector_size": 512 if text else 128,
+            "vector_size": 512 if text else _VALUES_PER_PART * parts,
             "decoder_layers": 1,
             "precision": "bfloat16",
             "learning_rate": 0.008 if text else 0.004,
@@ -111,7 +124,9 @@ class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
         if data.kind == "text":
             texts, known = tokenized.sequences, initial.target if initial else None
             target = TargetVocabulary.fit(tokenized.tokenizer, texts, lengths_of(texts), options, known)
-        return cls(features, target, options.vector_size)
+        return cls(
+            features, target, options.vector_size, initial.parts if initial else options.vector_size // _VALUES_PER_PART
+        )
 
     def targets(self, examples: Sequence[Input], tokenized: Tokenized) -> dict[str, Rows]:
         if self.target is not None:
@@ -177,13 +192,13 @@ class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
         return np.array([result.vector for result in results], np.float32).reshape(-1, self.vector_size)
 
     def describe(self) -> dict[str, Any]:
-        return {"vector size": self.vector_size}
+        return {"vector size": self.vector_size} | ({} if self.target else {"parts of a recording": self.parts})
 
     def head(self, size: int, options: DecoderOptions, encoder: Encoder, cell: CellFactory) -> Head[EmbedDecoding]:
         from rnnkit.tasks.embed.head import FrameReconstruction, TextReconstruction
 
         if self.target is None:
-            return FrameReconstruction(cast(MediaFeatures, self.features), options, size, cell)
+            return FrameReconstruction(cast(MediaFeatures, self.features), options, size, cell, self.parts)
         return TextReconstruction(self.target, options, size, cell)
 
     def printed(self, result: Embedding) -> list[str]:

@@ -36,8 +36,6 @@ if TYPE_CHECKING:
     from rnnkit.cells import CellFactory
     from rnnkit.network.base import Encoder, Head
 
-_EVENTS_PER_MINUTE = 5e6  # training throughput on two recent cores
-
 
 class Music(GenerativeTask[Piece, MusicOptions, Piece]):
     """An autoregressive model of a piece's notes or piano roll steps, given its tempo and its length."""
@@ -68,15 +66,13 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
         """Choose hyperparameters from the number of events, by rules that were fitted on validation data.
 
-        Without a time budget, they aim at under a minute of training on two cores.
+        A time budget in minutes multiplies the planned epochs. The clock and validation decide how many are run.
         """
         events, minutes = tokenized.size, overrides.get("minutes", 1.0)
         max_hidden = min(192 * (events / 100_000) ** 0.2, 256 * minutes**0.25)
         hidden = overrides.get("hidden", 32 * max(round(max_hidden / 32), 2))
-        passes = epochs = min(max(round(20 * (70_000 / events) ** 0.5), 2), 30)
-        if "minutes" in overrides:
-            epochs = max(3 * epochs, 30)
-            passes = min(max(minutes * _EVENTS_PER_MINUTE / events, 1), epochs)
+        passes = min(max(round(20 * (70_000 / events) ** 0.5 * minutes), 2), round(30 * max(minutes, 1) ** 0.5))
+        epochs = 3 * passes if "minutes" in overrides else passes
         # Overfitting grows with the weights per event and with the number of passes.
         exposure = overrides.get("epochs", passes) * 8 * hidden**2 / events
         return {
