@@ -72,7 +72,7 @@ def test_a_network_agrees_with_onnx_runtime(case, tmp_path):
         )
         if task == "transcribe":
             with torch.no_grad():
-                log_probs = model.network.head.log_probs(model.network.read(batch).states.data)
+                log_probs = model.network.head.log_probs(model.network.read(batch), model.task.spelling)
             assert_close(session.outputs(batch)["log_probs"], log_probs)
             expected = {name: expected[name] for name in ("characters", "lengths")}
         for name, values in expected.items():

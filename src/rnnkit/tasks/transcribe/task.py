@@ -156,8 +156,6 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     @staticmethod
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
         hours = tokenized.size / FRAMES_PER_SECOND / 3600
-        seconds = tokenized.size / FRAMES_PER_SECOND / len(tokenized.sequences)
-        updates = round(min(2200 * seconds**0.6, 5000))  # longer recordings take longer to align
         width = 32 * round(min(max(4 * (hours / 0.5) ** 0.25, 3), 12))
         return {
             "unit": "subword",
@@ -166,11 +164,11 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
             "hidden": width if overrides.get("bidirectional", True) else 3 * width // 2,
             "layers": 1,
             "precision": "bfloat16",
-            "learning_rate": 0.004,
+            "learning_rate": 0.006,
             "weight_decay": 0.1,
             "dropout": 0.1,
             "clip": 1.0,
-        } | schedule(tokenized, batch_tokens=1200, updates=updates, epochs=(12, 150), batch_items=8)
+        } | schedule(tokenized, batch_tokens=1200, updates=1200, epochs=(8, 100), batch_items=8)
 
     @classmethod
     def fit(cls, data: Dataset[Utterance], tokenized: Tokenized, options: Options, initial: Self | None) -> Self:
