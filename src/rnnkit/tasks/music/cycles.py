@@ -114,8 +114,7 @@ class KeysAndBars(Saved):
     bars: Cycle
 
     def __post_init__(self) -> None:
-        whole_beats = all(period % ev.TICKS_PER_BEAT == 0 for period in self.bars.periods)
-        expect(self.keys.periods == [12] and whole_beats, "a cycle of 12 pitch classes, and bars of whole beats")
+        expect(self.keys.periods == [12], "a cycle of 12 pitch classes")
 
     @classmethod
     def fit(cls, sequences: Sequence[Array]) -> Self:
@@ -125,6 +124,7 @@ class KeysAndBars(Saved):
         keys = Cycle.fit(pitches, [np.isin(np.arange(12), (0, 7)) * 1.0])
         ticks = [np.arange(bar * ev.TICKS_PER_BEAT) for bar in ev.BAR_LENGTHS]
         seeds = [sum(each % span == 0 for span in (6, 12, 24)) + (each == 0) * 1.0 for each in ticks]
+        seeds.append(np.zeros(1))  # for pieces whose notes have nothing to do with their file's beats
         # Without a prior, the key of a transposed piece is the transposed key.
         return cls(replace(keys, prior=np.zeros_like(keys.prior)), Cycle.fit(clocks, seeds))
 

@@ -91,7 +91,7 @@ class NoteFeatures(Features):
         monophonic = not preprocessor.rolls and overlaps < 0.01 * len(programs)
         numbers = _mode_per_bin(velocities, ev.VELOCITY_BIN), _mode_per_bin(programs, ev.PROGRAM_BIN)
         cycles = KeysAndBars.fit(sequences)
-        bars: Any = [period // ev.TICKS_PER_BEAT for period in cycles.bars.periods]
+        bars: Any = [period // ev.TICKS_PER_BEAT for period in cycles.bars.periods if period > 1]
         return cls(preprocessor, [*fields, ev.END], counts, *numbers, tempo, monophonic, bars, cycles)
 
     def __post_init__(self) -> None:
@@ -122,7 +122,7 @@ class NoteFeatures(Features):
         rows = self.followed(sequences)
         return Rows(self.inputs(rows.values), rows.lengths)
 
-    def followed(self, sequences: Sequence[Array]) -> Rows:
+    def followed(self, sequences: Sequence[Any]) -> Rows:
         """Join the rows of whole pieces, with the columns of `follow`."""
         return Rows(np.concatenate([self.follow(rows[:, None])[0][:, 0] for rows in sequences]), lengths_of(sequences))
 
@@ -229,7 +229,7 @@ class NoteFeatures(Features):
         assert self.cycles
         bars = self.cycles.bars
         sixteenths = bars.advance(places, np.array(_SIXTEENTH // 2)) // _SIXTEENTH
-        return [(places % ev.TICKS_PER_BEAT, ev.TICKS_PER_BEAT), (sixteenths, bars.size // _SIXTEENTH)]
+        return [(places % ev.TICKS_PER_BEAT, ev.TICKS_PER_BEAT), (sixteenths, -(-bars.size // _SIXTEENTH))]
 
     def _onset_places(self, rows: Array) -> Array:
         assert self.cycles

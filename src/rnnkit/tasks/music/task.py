@@ -134,7 +134,7 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
         return {
             "predicts": "the pitches of each step" if features.preprocessor.rolls else f"each note's {fields}",
             "range": " to ".join(map(pitch_name, features.range)),
-            "bars": f"of {' or '.join(map(str, features.bars))} beats",
+            "bars": f"of {' or '.join(map(str, features.bars))} beats" if features.bars else "none found",
             "repeats": "suggested to the network" if features.preprocessor.repeats else "not suggested",
         }
 

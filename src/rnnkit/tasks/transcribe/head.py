@@ -51,7 +51,7 @@ class CTCHead(Head[TranscribeDecoding]):
 
     def predict(self, encoder_output: EncoderOutput, batch: Batch) -> dict[str, Tensor]:
         """Give the likeliest symbols of each slot. Until validation has chosen a spelling, `other_*` has the other."""
-        outputs = {}
+        outputs: dict[str, Tensor] = {}
         for prefix, spelling in self._task.candidates.items():
             log_probs, choices = self.log_probs(encoder_output, spelling).topk(min(TOP_SYMBOLS, len(spelling.symbols)))
             found = {
