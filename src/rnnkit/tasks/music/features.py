@@ -195,7 +195,7 @@ class NoteFeatures(Features):
             (np.full(len(rows), MAX_SHIFT) + shifts, 2 * MAX_SHIFT + 1),
         ]
         if self.cycles:
-            log_scaled = ev.ELAPSED, ev.KEY_FIT, ev.KEY_LEAD, ev.BAR_FIT, ev.BAR_LEAD
+            log_scaled = ev.KEY_FIT, ev.KEY_LEAD, ev.BAR_FIT, ev.BAR_LEAD
             columns += [(rows[:, column], ev.LOG_BUCKETS) for column in log_scaled]
             columns += [(_DEGREES[rows[:, ev.KEY], pitch], 13) for pitch in (last, repeat, voice)]
             columns += self._place_columns(rows[:, ev.BAR_PLACE])
@@ -217,6 +217,8 @@ class NoteFeatures(Features):
             columns += self._place_columns(self._onset_places(rows))
         if self.cycles and field == ev.PITCH:
             columns.append((_DEGREES[rows[:, ev.KEY], values], 13))
+        if self.cycles and field == self.note_fields[-1]:  # only for the end: it would help the rest to memorise pieces
+            columns.append((rows[:, ev.ELAPSED], ev.LOG_BUCKETS))
         return columns
 
     def _clock_columns(self, clock: Array) -> _Columns:
