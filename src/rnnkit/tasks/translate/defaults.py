@@ -27,7 +27,8 @@ def _text_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValue
 
     # The hidden size is bounded by the amount of data and by the time budget.
     max_hidden = min(64 * (tokens / 25_000) ** 0.33, 128 * (minutes / _MINUTES) ** 0.2 * max(tokens / 2e6, 1) ** 0.2)
-    hidden = overrides.get("hidden", 32 * max(round(max_hidden / 32), 1))
+    step = 32 if max_hidden > 64 else 16
+    hidden = overrides.get("hidden", max(step * round(max_hidden / step), 32))
     width = overrides.get("embedding", 2 * hidden)
     layers = overrides.get("layers", 2 if minutes >= 2 * _MINUTES else 1)
     weights = 24 * hidden**2 * layers + (4 + 10 * overrides.get("decoder_layers", 2)) * width**2 + symbols * width
