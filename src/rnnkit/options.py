@@ -53,6 +53,7 @@ class Options:
     clip_by: Literal["norm", "value"] = option("norm", "Training", "Clip the whole gradient's norm, or each value.")
     patience: int = option(5, "Training", "Epochs without improvement before training stops early.", ge=1)
     keep: Literal["best", "last"] = option("best", "Training", "Keep the best epoch on validation data, or the last.")
+    attempts: int = option(1, "Training", "Train from new random weights up to this often, and keep the best.", ge=1)
     refit: bool = option(False, "Training", "End by training on the examples that were held out for validation too.")
     precision: Literal["float32", "bfloat16"] = option(
         "float32", "Training", "Precision of matrix multiplications in training. bfloat16 needs processor support."

@@ -83,6 +83,7 @@ class TrainingArguments(ReadingArguments, total=False):
     clip_by: Literal["norm", "value"]
     patience: int
     keep: Literal["best", "last"]
+    attempts: int
     refit: bool
     linear_cost: float
     neighbours: bool

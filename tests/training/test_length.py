@@ -53,3 +53,18 @@ def test_the_last_line_says_that_random_labels_were_not_learned(tmp_path, capsys
     (path := tmp_path / "random.csv").write_text("text,label\n" + rows)
     main(["train", "classify", str(path), "-o", str(tmp_path / "model.rnn"), "--epochs", "2"])
     assert "no better than always giving" in capsys.readouterr().err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("good_enough", "attempts"), [(0.6, 2), (1.0, 3)])
+def test_the_best_attempt_is_kept(monkeypatch, good_enough, attempts):
+    scores, weights = [0.3, 0.7, 0.5], []
+
+    def validate(self, last=False):
+        weights.append(self._network.head.output.weight.detach().clone())
+        return Validation(1.0, scores[len(weights) - 1])
+
+    monkeypatch.setattr(Validator, "__call__", validate)
+    monkeypatch.setattr(Classify, "good_enough", good_enough)
+    model = rnnkit.train("classify", DATA["classify"], valid=DATA["classify"], epochs=1, attempts=3, **TINY)
+    assert (len(weights), model.history.best.score) == (attempts, 0.7)
+    assert [model.network.head.output.weight.equal(each) for each in weights[:2]] == [False, True]

@@ -1,5 +1,6 @@
 """`Task`, the base class that defines how a task reads data, builds its head, predicts and is scored."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, fields, replace
@@ -67,6 +68,8 @@ class Task[Example, Result, O: Options = FeatureOptions, D: Decoding = Decoding]
     options_class: ClassVar[type[Options]] = FeatureOptions
     decoding_class: ClassVar[type[Decoding]] = Decoding
     lower_is_better: ClassVar[bool] = False
+    good_enough: ClassVar[float] = math.inf
+    """A validation score from which no further `attempts` are made, if a higher score is better."""
     tunes_each_epoch: ClassVar[bool] = True
     """Whether `tune` is called at each validation. Otherwise it is called once, for the weights that are kept."""
     min_to_tune: ClassVar[int] = 30

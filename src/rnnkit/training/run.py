@@ -78,7 +78,7 @@ def run(
         if initial is not None:
             network.inherit(initial.network)
         _announce(prepared, network, processes, progress)
-        stages = Stages(cell, processes, progress, started, solves=initial is None)
+        stages = Stages(cell, processes, progress, started, from_scratch=initial is None)
         prepared, network, history = stages.run(prepared, network, checkpoint)
     task, options, best = prepared.task, prepared.options, history.best
     if prepared.hint and (task.lower_is_better or best.score < _NEARLY_PERFECT):

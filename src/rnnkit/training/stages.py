@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from time import monotonic
 
@@ -14,7 +15,7 @@ from rnnkit.errors import OptionError
 from rnnkit.network.base import Head
 from rnnkit.network.devices import default_device
 from rnnkit.network.network import Network
-from rnnkit.options import flag
+from rnnkit.options import Options, flag
 from rnnkit.storage.history import INTERRUPTED, History
 from rnnkit.training.checkpoint import Checkpoint
 from rnnkit.training.distributed import ProcessGroup, pinned_to_core
@@ -35,18 +36,15 @@ class Stages:
     processes: ProcessGroup
     progress: Progress
     started: float
-    solves: bool
-    """Whether a linear model is solved. One that is being fine-tuned is not, since it would forget its earlier data."""
+    from_scratch: bool
+    """False when fine-tuning, where a new attempt or a newly solved linear model would forget the earlier data."""
 
     def run(
         self, prepared: Prepared, network: Network, checkpoint: Checkpoint | None
     ) -> tuple[Prepared, Network, History]:
         """Train, and return `prepared` with the final task and options, the final network and the history."""
-        prepared = self._solved(prepared, network)
-        if cost := getattr(prepared.options, "linear_cost", None):
-            self.progress.say(f"linear model: C = {cost:g}")
         described = prepared.task.describe()
-        history = self._train(prepared, network, checkpoint, self.progress)
+        prepared, network, history = self._best_attempt(prepared, network, checkpoint)
         best = history.best
         self.progress.say(f"kept epoch {best.number:.5g}, with {history.metric} {best.score:.4f}; {history.stopped}")
         for fact, value in prepared.task.describe().items():
@@ -65,16 +63,46 @@ class Stages:
             prepared, network = self._without_layers(prepared, network)
         return prepared, network, history
 
+    def _best_attempt(
+        self, unsolved: Prepared, network: Network, checkpoint: Checkpoint | None
+    ) -> tuple[Prepared, Network, History]:
+        """Train until an attempt is good enough. Only the first has a checkpoint; a resumed run repeats the others."""
+        task, options, best = unsolved.task, unsolved.options, None
+        sign = -1 if task.lower_is_better else 1
+        for number in range(1, options.attempts + 1 if self.from_scratch and unsolved.held_out else 2):
+            if number > 1:
+                self.progress.say(f"attempt {number} of up to {options.attempts}, from new random weights")
+                unsolved = unsolved._replace(task=copy(task))  # each attempt tunes its own
+                network, checkpoint = build(task, options, self.cell), None
+            began, prepared = monotonic(), self._solved(unsolved, network)
+            history = self._train(prepared, network, checkpoint, self.progress)
+            if best is None or sign * history.best.score > sign * best[2].best.score:
+                best = prepared, network, history
+            if history.stopped == INTERRUPTED:
+                best[2].stopped = INTERRUPTED
+            no_time = monotonic() - began > self._seconds_left(options) / (1 + REFIT_SHARE)
+            done = history.stopped == INTERRUPTED or history.best.score >= task.good_enough
+            if done or any(self.processes.gathered(no_time)):
+                break
+        assert best is not None
+        return best
+
+    def _seconds_left(self, options: Options) -> float:
+        return self.started + 60 * (options.minutes or math.inf) - monotonic()
+
     def _solved(self, prepared: Prepared, network: Network) -> Prepared:
-        if not self.solves or type(network.head).solve is Head.solve:
+        if not self.from_scratch or type(network.head).solve is Head.solve:
             return prepared
         options, began = prepared.options, monotonic()
-        allowed = _SOLVING_SHARE * (self.started + 60 * (options.minutes or math.inf) - began)
+        allowed = _SOLVING_SHARE * self._seconds_left(options)
         validation = prepared.task.batch(prepared.validation_inputs, prepared.validation) if prepared.tuning else None
         batch, chosen = network.head.solve(
             network.encoder, options, prepared.batch, validation, lambda: monotonic() - began > allowed
         )
-        return prepared._replace(batch=batch, options=replace(options, **self.processes.from_leader(lambda: chosen)))
+        options = replace(options, **self.processes.from_leader(lambda: chosen))
+        if options != prepared.options:
+            self.progress.say(f"solved the linear model, with {options.summary(chosen)}")
+        return prepared._replace(batch=batch, options=options)
 
     def _train(
         self, prepared: Prepared, network: Network, checkpoint: Checkpoint | None, progress: Progress

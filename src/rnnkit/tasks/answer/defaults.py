@@ -18,11 +18,11 @@ def answer_defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValu
     The loss often drops suddenly after a plateau, so early stopping is off unless there is a time budget.
     """
     options = {"cell": "gru", "weight_decay": 0.1, "embedding_rate": 1.0}
-    options |= _for_text(tokenized) if tokenized.preprocessor.kind == "text" else _for_media(tokenized)
+    options |= _for_text(tokenized, overrides) if tokenized.preprocessor.kind == "text" else _for_media(tokenized)
     return options if "minutes" in overrides else options | {"patience": overrides.get("epochs", options["epochs"])}
 
 
-def _for_text(tokenized: Tokenized) -> dict[str, Any]:
+def _for_text(tokenized: Tokenized, overrides: OptionValues) -> dict[str, Any]:
     """Move from the settings for regular stories to those for prose, as the number of distinct words grows."""
     questions = tokenized.sequences
     words = len({word for line in distinct_lines(questions) for word in line.words})
@@ -30,6 +30,8 @@ def _for_text(tokenized: Tokenized) -> dict[str, Any]:
     stories = _STORIES | {"updates": max(round(24_000 / (15 + sentences)), 1)}  # the same work for any length of story
     prose = between(_OPEN_PROSE, _CHOICES_IN_PROSE, sum(bool(each.choices) for each in questions) / len(questions))
     options = between(stories, prose, ramp(words, 100, 2500))
+    # Whether a chain of facts is found, or the stories are only memorised, depends on the first weights.
+    options |= between({"attempts": 1 if "epochs" in overrides else 5}, {"attempts": 1}, ramp(words, 100, 1000))
     steps = schedule(tokenized, batch_tokens=1, updates=options.pop("updates"), epochs=(6, 100), batch_items=32)
     return options | steps | {"embedding": options["hidden"], "refit": True}
 

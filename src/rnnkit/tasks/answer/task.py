@@ -80,6 +80,7 @@ class Answer(Task[Question, Reply, AnswerOptions, AnswerDecoding]):
     """The weight of the network in its ensemble with the linear model, from 0 to 1."""
 
     name = "answer"
+    good_enough = 0.95
     metric = "accuracy"
     options_class = AnswerOptions
     decoding_class = AnswerDecoding
