@@ -156,7 +156,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
     @staticmethod
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
         hours = tokenized.size / FRAMES_PER_SECOND / 3600
-        width = 32 * round(min(max(4 * (hours / 0.5) ** 0.25, 3), 12))
+        width = 32 * round(min(max(4 * (hours / 0.5) ** 0.33, 3), 12))
         return {
             "unit": "subword",
             "cell": "gru",  # it escapes the early all-blank plateau sooner than an LSTM
@@ -168,6 +168,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
             "weight_decay": 0.1,
             "dropout": 0.1,
             "clip": 1.0,
+            "keep": "last",  # error rates are too noisy to pick an epoch or to stop by
         } | schedule(tokenized, batch_tokens=1200, updates=1200, epochs=(8, 100), batch_items=8)
 
     @classmethod
