@@ -168,6 +168,15 @@ def test_nan_and_infinity_come_out_as_in_pytorch():
         torch.testing.assert_close(found[0], wanted, equal_nan=True)
 
 
+def test_the_exponential_of_a_product(target):
+    ends = [0, 1e-30, 88.7, 89, -104, 1e10, -1e10, 3e38, -3e38, math.inf, -math.inf, math.nan]
+    x = torch.cat([torch.linspace(-86, 88, 4001), torch.linspace(-0.01, 0.01, 83), torch.tensor(ends)]).view(1, -1, 32)
+    found = rnnkit.scan(lambda x, _: ((x[0] * x[1]).exp(), None), (x, torch.ones_like(x)), None, strict=True)[0]
+    wanted, ordinary = x.exp(), x.exp().isfinite() & (x > -100)
+    torch.testing.assert_close(found[~ordinary], wanted[~ordinary], rtol=0, atol=0, equal_nan=True)
+    assert ((found / wanted - 1).abs() < 3e-7 + 1e-7 * x.abs())[ordinary].all()
+
+
 NOISE = {
     "randn": lambda x: torch.randn(x.shape[0], 2),
     "rand_like": lambda x: torch.rand_like(x),

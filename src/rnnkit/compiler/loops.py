@@ -13,7 +13,7 @@ import torch
 
 from rnnkit.compiler.geometry import Geometry, coalesced, concrete, is_free
 from rnnkit.compiler.graph import Node
-from rnnkit.compiler.primitives import PRIMITIVES
+from rnnkit.compiler.primitives import PRIMITIVES, emitter_of
 from rnnkit.compiler.stages import ACCUMULATED_AREAS, LOCAL_AREAS, TYPICAL_LENGTH, Access, Cumsum, Loop, Place, Write
 from rnnkit.kernels.builder import Builder, Count, Variable
 from rnnkit.kernels.values import Value
@@ -228,7 +228,7 @@ class _Emitter:
                 if not each.sources:
                     values[each] = [b.splat(_number(each), self.lanes)] * len(counts)
                 elif each not in values:
-                    values[each] = list(map(PRIMITIVES[each.op].emit, *(values[arg] for arg in each.args), strict=True))
+                    values[each] = list(map(emitter_of(each), *(values[arg] for arg in each.args), strict=True))
             for write in self.loop.writes:
                 results = values[write.value]
                 if write in columns:

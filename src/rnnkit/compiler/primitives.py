@@ -45,6 +45,11 @@ def _power_derivative(g: Node, y: Node, a: Node, c: Node) -> tuple[Node, Node]:
     return of_base, apply("where", apply("eq", a, 0) * apply("le", 0, c), 0, g * (y * apply("log", a)))
 
 
+def emitter_of(each: Node) -> Callable[..., Value]:
+    """Return what writes the code of an elementwise node."""
+    return maths.exp_of_rounded if (each.op, each.args[0].op) == ("exp", "mul") else PRIMITIVES[each.op].emit
+
+
 def sign(x: Node) -> Node:
     return apply("lt", 0, x) - apply("lt", x, 0)
 

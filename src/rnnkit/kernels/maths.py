@@ -6,7 +6,7 @@ NaN and infinity come out as they do in PyTorch. Denormal results are zero, as e
 import math
 from collections.abc import Sequence
 
-from rnnkit.kernels.values import Value
+from rnnkit.kernels.values import Type, Value
 
 # Minimax fits of the relative error, lowest power first.
 _EXP = (1.0, 0.9999997071778886, 0.49999149508944013, 0.16667636218423704, 0.04189793211096703, 0.008290314297286987)
@@ -41,6 +41,22 @@ def exp(x: Value) -> Value:
     b = x.builder
     factor, half_power = _split_exp(b.min(b.max(x, -87.5), 89.0), halved=True)
     return factor * half_power
+
+
+def exp_of_rounded(x: Value) -> Value:
+    """Compute exp(x) for an x that has been rounded, such as a product, and round it once more to save time.
+
+    AVX-512 splits off a power of two, and applies it, in one instruction each. Neither needs x to be clamped.
+    """
+    b = x.builder
+    if x.type.lanes != 16 or "avx512dq" not in b.target.features:
+        return exp(x)
+    power = x * math.log2(math.e)
+    nearest, current = (b.value(mode, Type("i32")) for mode in (8, 4))
+    masking = power, b.value(-1, Type("i16")), current
+    fraction = b.intrinsic("llvm.x86.avx512.mask.reduce.ps.512", x.type, power, nearest, *masking)
+    factor = _polynomial(fraction, [each * math.log(2) ** at for at, each in enumerate(_EXP)])
+    return b.intrinsic("llvm.x86.avx512.mask.scalef.ps.512", x.type, factor, power - fraction, *masking)
 
 
 def sigmoid(x: Value) -> Value:
