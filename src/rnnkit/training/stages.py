@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from time import monotonic
+from typing import Any
 
 from rnnkit.backends.build import build
 from rnnkit.cells import CellFactory
@@ -15,7 +16,7 @@ from rnnkit.errors import OptionError
 from rnnkit.network.base import Head
 from rnnkit.network.devices import default_device
 from rnnkit.network.network import Network
-from rnnkit.options import Options, flag
+from rnnkit.options import Options
 from rnnkit.storage.history import INTERRUPTED, History
 from rnnkit.training.checkpoint import Checkpoint
 from rnnkit.training.distributed import ProcessGroup, pinned_to_core
@@ -118,9 +119,10 @@ class Stages:
         name = network.head.adjusted_option
         if not (name and prepared.tuning) or getattr(prepared.options, name) is not None:
             return prepared
-        value = Validator(network, prepared, self.processes).best_adjustment()
-        self.progress.say(f"validation chose {flag(name)} {value:g}")
-        return prepared._replace(options=replace(prepared.options, **{name: value}))
+        chosen: dict[str, Any] = {name: Validator(network, prepared, self.processes).best_adjustment()}
+        options = replace(prepared.options, **chosen)
+        self.progress.say(f"validation chose {options.summary(chosen)}")
+        return prepared._replace(options=options)
 
     def _refitted(self, prepared: Prepared, network: Network, history: History, idle: bool) -> tuple[Prepared, Network]:
         """Go on training with the held-out examples too. What was tuned on them, such as a threshold, stays."""
