@@ -54,7 +54,7 @@ def test_test_and_info(run, folder):
     text = run("test", folder / "classify", folder / "train.tsv")
     assert all(part in text for part in ("accuracy", "95% interval", "precision", "true \\ predicted"))
     text = run("info", folder / "tag")
-    assert all(part in text for part in ("task: tag", "1 x 8 bidirectional lstm", "--epochs 20", "valid loss"))
+    assert all(part in text for part in ("task: tag", "1 x 8 bidirectional gru", "--epochs 20", "valid loss"))
 
 
 def test_columns_are_remembered_and_skipped_rows_counted(run, tmp_path):

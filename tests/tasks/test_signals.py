@@ -172,8 +172,9 @@ def test_sequences_of_20000_bases_are_classified_tagged_and_modelled(tmp_path):
         for rich in ("AAAT", "ATTT")
     ]
     path = write_fasta(tmp_path / "long.fa", entries)
-    history = train("classify", path, epochs=6).history
-    assert history.epochs[-1].valid_loss < history.epochs[0].valid_loss
+    classifier = train("classify", path, epochs=6)
+    assert classifier.history.epochs[-1].train_loss < classifier.history.epochs[0].train_loss
+    assert classifier.evaluate(path)["accuracy"] == 1
     (span,) = train("tag", path, epochs=12).predict(entries[0][1].lower()).spans
     assert (span.label, span.start, span.end) == ("island", pytest.approx(5000, abs=30), pytest.approx(9000, abs=30))
     assert train("lm", path, epochs=10).evaluate(path)["bits_per_token"] < 1.7
