@@ -21,6 +21,7 @@ def anomalies(
     from rnnkit.cli.tables import output_kind, with_results
     from rnnkit.io.examples import printable
     from rnnkit.io.messages import say
+    from rnnkit.io.values import cell_text
     from rnnkit.io.writing import WRITERS
     from rnnkit.storage.outputs import atomic_writer, check_output
 
@@ -43,5 +44,5 @@ def anomalies(
         return
     rows = [(each.id, span.start, span.end, f"{span.score:.1f}") for each in results for span in each.spans]
     header = [("id", "start", "end", "score")] * bool(rows)
-    write("\t".join(printable(str(cell)) for cell in row) for row in header + rows)
+    write("\t".join(printable(cell_text(cell)) for cell in row) for row in header + rows)
     say(f"{len(rows):,} span(s) stand out in {len(results):,} series")

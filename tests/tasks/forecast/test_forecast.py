@@ -20,7 +20,7 @@ def shop(number):
     """Sales with a weekly season, which double on the days of an offer."""
     random = np.random.default_rng(number)
     offer = random.random(len(DAYS)) < 0.2
-    usual = (number + 2) * 20 * random.uniform(0.6, 1.4, 7)[DAYS.dayofweek]
+    usual = (number + 2) * 20 * random.uniform(0.6, 1.4, 7)[DAYS.day_of_week]
     sales = usual * (1 + offer) * random.normal(1, 0.05, len(DAYS))
     kind = np.where(offer, "offer", "none")
     return pd.DataFrame({"shop": f"s{number}", "date": DAYS, "sales": sales, "kind": kind, "visits": sales // 3})
@@ -118,7 +118,7 @@ def test_short_new_constant_and_sparse_series(plain):
     assert (results["flat"] == 2.5).all()
     assert (results["zeros"] == 0).all()
     assert results["one"][0, 0] < 4 < results["one"][-1, 0]
-    for id, expected, tolerance in ("old", 6, 2), ("far", 1e9 + np.arange(7), 1), ("cold", -20, 2), ("counts", 0, 0.3):
+    for id, expected, tolerance in ("old", 6, 2), ("far", 1e9 + np.arange(7), 1), ("cold", -20, 2), ("counts", 0, 0):
         assert results[id][4] == pytest.approx(expected + np.zeros(7), abs=tolerance), id
 
 
@@ -133,7 +133,7 @@ def test_scaling_is_undone_exactly():
 
 def test_a_table_that_does_not_suit_the_model_is_refused(plain):
     with pytest.raises(DataError, match="expected rows every day, found them 7 steps apart"):
-        plain.predict(PAST[PAST.date.dt.dayofweek == 0])
+        plain.predict(PAST[PAST.date.dt.day_of_week == 0])
     with pytest.raises(DataError, match="expected a column of dates"):
         plain.predict([1, 2, 3])
     with pytest.raises(DataError, match="rows of training followed by the new ones"):

@@ -36,10 +36,7 @@ def theta(inputs: WindowInputs, horizon: int) -> Array:
     """The Theta method: exponential smoothing at the best of a few rates, plus about half of the linear trend."""
     residuals, observed = inputs.residuals, inputs.observed
     steps = np.arange(-residuals.shape[1], 0, dtype=np.float32)
-    counts = np.maximum(observed.sum(axis=1), 1)
-    centre = observed @ steps / counts
-    slope = (residuals @ steps - centre * residuals.sum(axis=1)) / (observed @ steps**2 - counts * centre**2 + 2)
-    drift = slope[:, None] * _TREND_SHARE
+    drift = _drift(residuals, observed, steps)
     values, masks = (each[:, -_SMOOTHED_STEPS:].T.copy() for each in ((residuals - drift * steps) * observed, observed))
     levels = np.zeros((len(values) + 1, len(_SMOOTHING_RATES), len(residuals)), np.float32)
     seen = masks.cumsum(axis=0)
@@ -54,6 +51,19 @@ def theta(inputs: WindowInputs, horizon: int) -> Array:
     best = np.einsum("srw,sw->rw", errors, counts * (seen > 0)).argmin(axis=0)
     level = np.take_along_axis(levels[-1], best[None], axis=0).T
     return level + drift * np.arange(horizon, dtype=np.float32)
+
+
+def _drift(residuals: Array, observed: Array, steps: Array) -> Array:
+    """The slope to extrapolate, as (windows, 1): about half that of a fitted line, or all if the rest is just noise."""
+    counts = np.maximum(observed.sum(axis=1, keepdims=True), 1)
+    offsets = (steps - (observed @ steps)[:, None] / counts) * observed
+    spread = np.vecdot(offsets, offsets)[:, None] + 2
+    slope = np.vecdot(offsets, residuals)[:, None] / spread
+    rest = residuals - residuals.sum(axis=1, keepdims=True) / counts * observed - slope * offsets
+    squares = np.vecdot(rest, rest)[:, None] + 1e-9
+    persistence = (np.vecdot(rest[:, 1:], rest[:, :-1])[:, None] / squares + 4 / counts).clip(0, 1)
+    evidence = slope**2 * spread * counts / squares  # the square of its t statistic
+    return slope * (_TREND_SHARE + (1 - _TREND_SHARE) * evidence / (evidence + 25) * (1 - persistence) ** 2)
 
 
 def seasonal_average(inputs: WindowInputs, season: int, horizon: int) -> Array:
@@ -122,7 +132,7 @@ def best_weights(backtests: Backtests, horizons: float) -> list[float]:
     share = horizons / (horizons + _HALFWAY_HORIZONS)
     prior, pull = (
         np.array([1 - share, share]) @ _PRIORS,
-        _PULL + _PULL_OF_ONE_BACKTEST / max(backtests.independent, 0.1),
+        _PULL + _PULL_OF_ONE_BACKTEST / max(backtests.independent, 0.1) ** 1.5,
     )
     weights, errors = prior.copy(), backtests.members - backtests.actual[:, None]
     for step in range(1, 41):  # exponentiated gradient descent

@@ -97,6 +97,8 @@ class WindowInputs:
     lengths: Array
     naive: Array
     """The seasonal naive forecast, not scaled."""
+    least: Array
+    """In a window of mostly zeros and counts, a median below this is 0. It is -inf in any other."""
     scaling: Scaling
 
     def take(self, items: Array) -> WindowInputs:
@@ -146,7 +148,16 @@ class WindowFeatures(Features, tag="windows"):
         )
         lengths = np.full(len(sequences), sizes.context // sizes.patch)
         naive = _seasonal_naive(past, sizes.season, sizes.horizon)
-        return WindowInputs(residuals, observed, summary, *self._columns(sequences, starts), lengths, naive, scaling)
+        return WindowInputs(
+            residuals,
+            observed,
+            summary,
+            *self._columns(sequences, starts),
+            lengths,
+            naive,
+            _least(past, is_positive),
+            scaling,
+        )
 
     def _columns(self, windows: Sequence[Window], starts: list[int]) -> tuple[Array, Array]:
         """Return the other columns for the past, and the known columns and the calendar for the future."""
@@ -199,6 +210,14 @@ def _seasonal_naive(past: Array, season: int, horizon: int) -> Array:
         filled = latest(past[rows].reshape(len(rows), -1, season))[:, 0]
         last[rows] = np.where(np.isnan(filled), latest(past[rows]), filled)
     return last[:, np.arange(horizon) % season]
+
+
+def _least(past: Array, is_positive: Array) -> Array:
+    """Half of the smallest positive value, for each window of which a third or more is zeros."""
+    least = np.full((len(past), 1), -np.inf)
+    rows = np.flatnonzero(is_positive & (2 * (past == 0).sum(axis=1) > (past > 0).sum(axis=1)))
+    least[rows, 0] = np.where(past[rows] > 0, past[rows], np.inf).min(axis=1) / 2
+    return least
 
 
 def _last_value(window: Window) -> float:

@@ -27,7 +27,7 @@ def with_future(windows: Sequence[Window], future: Source | None, options: ReadO
         if future is not None:
             raise DataError("the model was trained without a --known-column, so it cannot use --future")
         return list(windows)
-    name, advice = "the table", "; give the rows to forecast with --future"
+    name, advice = "the future is missing", "; give the rows to forecast with --future"
     if future is None:
         windows = [Window(each.series, int(np.flatnonzero(~np.isnan(each.series.values))[-1]) + 1) for each in windows]
     else:

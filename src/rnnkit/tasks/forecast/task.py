@@ -280,7 +280,9 @@ class Forecaster(Task[Window, Forecast, ForecastOptions, ForecastDecoding]):
         quantiles += (np.array(self.weights, np.float32) @ members)[:, None]
         members = inputs.scaling.values(members)
         members[:, MEMBERS.index("seasonal naive")] = inputs.naive
-        return list(map(Backtest, inputs.scaling.values(quantiles), members, strict=True))
+        quantiles = inputs.scaling.values(quantiles)
+        quantiles[:, : MEDIAN + 1] *= (quantiles[:, MEDIAN] >= inputs.least)[:, None]
+        return list(map(Backtest, quantiles, members, strict=True))
 
     @collector_paused()
     def returned(self, inputs: Sequence[Window], results: list[Any]) -> list[Forecast]:
