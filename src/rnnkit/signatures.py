@@ -66,7 +66,7 @@ class TrainingArguments(ReadingArguments, total=False):
     context: int
     known_column: Columns
     frequency: str
-    repeats: Literal["sum", "mean", "last"]
+    combine: Literal["sum", "mean", "last"]
     epochs: int
     minutes: float
     batch_tokens: int

@@ -46,6 +46,7 @@ _ZONES = {"utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "est": -
 _ZONES |= {"mst": -7, "mdt": -6}  # abbreviations such as CST and IST name several zones
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?")
 _LAST_SHORT_YEAR = 2045  # a year of two digits that would be later is of the century before
+_SERIALS = 25_569, 60_000  # the numbers by which a spreadsheet knows the first of January 1970, and a day in 2064
 _EVEN_SHARE = 0.9
 
 
@@ -102,6 +103,9 @@ def times_in(table: Table, columns: Sequence[Column], order: str | None, notes: 
     if len(columns) == 1 and _are_numbers(column):
         numbers = numbers_in(table, column)
         _require(table, column, ~np.isnan(numbers))
+        if "date" in column.key and _SERIALS[0] < numbers.min() <= numbers.max() < _SERIALS[1]:
+            notes.append(f"the numbers in {column} are read as a spreadsheet's dates, which count days from 1900")
+            return Times(((numbers - _SERIALS[0]) * 86_400).round().astype(np.int64) * SECOND)
         return Times(numbers)
     texts = compute.utf8_trim_whitespace(cells.cast(pa.string()).fill_null(""))
     _require(table, column, compute.not_equal(texts, "").to_numpy(zero_copy_only=False))

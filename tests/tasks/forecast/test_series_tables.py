@@ -34,6 +34,7 @@ def values(data):
         lambda: WIDE[::-1].to_csv(),
         lambda: WIDE.to_csv(index=False, sep=";", decimal=",", date_format="%d.%m.%Y"),
         lambda: WIDE.assign(year=2024, month=1, day=DAYS.day).drop(columns="date"),
+        lambda: WIDE.assign(date=range(45_303, 45_309)),
         lambda: LONG.sample(frac=1, random_state=0),
         lambda: LONG.astype({"store": "category"}).to_dict("records"),
         lambda: pl.from_pandas(LONG),
@@ -61,6 +62,10 @@ def test_several_ids_and_several_values():
     assert list(values(read(table, label_column=["sales", "cost"])))[:2] == ["north/1/sales", "north/1/cost"]
 
 
+def test_ids_that_are_nearly_the_same_are_pointed_out():
+    assert "'North' and 'north' are alike" in read(LONG.assign(store=["North", *LONG.store[1:]])).warnings[0]
+
+
 def test_gaps_are_masked_and_counted(write):
     data = read(write("t.csv", "t,y\n1,5\n2,NA\n3,6\n6,7\n7,8\n"))
     assert values(data) == {"y": [5, None, 6, None, None, 7, 8]}
@@ -69,9 +74,9 @@ def test_gaps_are_masked_and_counted(write):
 
 def test_repeated_times():
     twice = pd.concat([WIDE, WIDE[2:3].assign(north=10)])
-    with pytest.raises(DataError, match=r"row 7: the time 2024-01-14 repeats .* --repeats sum"):
+    with pytest.raises(DataError, match=r"row 7: the time 2024-01-14 repeats .* --combine sum"):
         read(twice)
-    assert [values(read(twice, {"repeats": way}))["north"][2] for way in ("sum", "mean", "last")] == [13, 6.5, 10]
+    assert [values(read(twice, {"combine": way}))["north"][2] for way in ("sum", "mean", "last")] == [13, 6.5, 10]
     assert values(copied := read(pd.concat([WIDE, WIDE[2:3]]))) == EXPECTED
     assert "2024-01-14 repeats" in copied.warnings[0]
 

@@ -13,7 +13,8 @@ from rnnkit.nn.ragged import first_rows
 
 LAGS = (1, 2, 4, 8)
 SPANS = (4, 16, 64)
-_MAX_AGE = 256
+_OPENING = 48  # the steps whose mean stands for the start of a series
+_MAX_AGE = 256  # steps; older ones count as this old, since a long series is trained on in such pieces
 _MAX_DEVIATIONS = 20.0
 """Normalised values are clipped to this many standard deviations, which limits outliers such as error codes."""
 
@@ -22,7 +23,7 @@ class SeriesEncoder(MediaEncoder):
     """Causal series encoder: each time step projects a patch of `stride` frames and its differences at several lags.
 
     A missing value is replaced by its channel's mean. If the training data had any, each patch also gets the fraction
-    of missing values per channel.
+    of missing values per channel. With `history`, moving means and the age of the series replace the differences.
     """
 
     def __init__(self, preprocessor: SeriesPreprocessor, features: MediaFeatures, size: int) -> None:
@@ -45,7 +46,7 @@ class SeriesEncoder(MediaEncoder):
         patches = frames[places + first_rows(lengths)[row_ids, None]]  # (steps, stride, channels)
         missing, patches = patches.isnan(), patches.nan_to_num(0.0)
         levels = patches.mean(1)
-        parts = [patches, *(_history(levels, ranks) if self.history else [_differences(levels, ranks)])]
+        parts = [patches, (_history if self.history else _differences)(levels, ranks)]
         if self.gaps:
             parts.append(missing.float().mean(1, keepdim=True))
         flat = torch.cat(parts, 1).flatten(1)
@@ -60,10 +61,11 @@ def _differences(levels: Tensor, ranks: Tensor) -> Tensor:
     return levels[:, None] - levels[earlier]
 
 
-def _history(levels: Tensor, ranks: Tensor) -> list[Tensor]:
-    """The mean of each channel over the last few steps, for each of `SPANS`."""
+def _history(levels: Tensor, ranks: Tensor) -> Tensor:
+    """Each channel's mean over each of the latest `SPANS`, less its mean at the start of the series, and that mean."""
     sums = functional.pad(levels.double().cumsum(0), (0, 0, 1, 0))
-    ends = torch.arange(ranks.shape[0])[:, None] + 1
-    counts = (ranks[:, None] + 1).minimum(torch.tensor([*SPANS, _MAX_AGE]))
-    means = ((sums[ends] - sums[ends - counts]) / counts[:, :, None]).float()
-    return [means]
+    ends, seen = torch.arange(ranks.shape[0])[:, None] + 1, ranks[:, None] + 1
+    counts, opening = seen.minimum(torch.tensor(SPANS)), seen.minimum(torch.tensor([_OPENING]))
+    latest = (sums[ends] - sums[ends - counts]) / counts[:, :, None]
+    first = (sums[ends - seen + opening] - sums[ends - seen]) / opening[:, :, None]
+    return torch.cat([latest - first, first], 1).float()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from rnnkit import limits
 from rnnkit.options import Decoding, Options, option
 
-Repeats = Literal["sum", "mean", "last"]
+Combination = Literal["sum", "mean", "last"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class ForecastOptions(Options):
     frequency: str | None = option(
         None, "Forecasting", "The time between two steps, such as 15min, day or month. Default: inferred."
     )
-    repeats: Repeats | None = option(None, "Forecasting", "How to combine a series' rows that fall in one step.")
+    combine: Combination | None = option(None, "Forecasting", "How to combine a series' rows that fall in one step.")
 
 
 @dataclass(frozen=True)

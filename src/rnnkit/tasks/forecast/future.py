@@ -71,7 +71,7 @@ def _joined(windows: Sequence[Window], rows: SortedRows, layout: Layout, horizon
         own, steps = (each[(steps >= 0) & (steps < horizon)] for each in (own, steps))
         repeats = own[1:][(np.diff(steps) == 0) & (np.abs(np.diff(cells[own], axis=0)) > 0).any(axis=1)]
         is_clock_change = layout.frequency.is_within_day and 10 * len(repeats) <= max(len(own), 10)
-        if len(repeats) and not (layout.repeats or is_clock_change):
+        if len(repeats) and not (layout.combine or is_clock_change):
             rows.refuse(row := int(repeats[0]), f"the time {rows.time(row)} repeats with different values")
         added = np.full((horizon, layout.width), np.nan)
         if len(own):

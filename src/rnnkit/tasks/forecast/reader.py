@@ -81,7 +81,7 @@ def _layout(rows: SortedRows, options: ForecastOptions) -> Layout:
     if frequency is None:
         raise DataError(
             f"{rows.table.name}: the times have no regular step; give one as with --frequency "
-            f"{'hour' if rows.times.are_dates else 1}, and say with --repeats mean or sum how a step's rows combine"
+            f"{'hour' if rows.times.are_dates else 1}, and say with --combine mean or sum how a step's rows combine"
         )
     covariates = []
     for column in (*rows.roles["known"], *rows.roles["feature"]):
@@ -91,7 +91,7 @@ def _layout(rows: SortedRows, options: ForecastOptions) -> Layout:
         covariates.append(Covariate(_choice(column), column in rows.roles["known"], categories))
     ids, targets = (tuple(map(_choice, rows.roles[role])) for role in ("id", "label"))
     target = targets[0] if len(targets) == 1 and rows.roles["label"][0].key else None
-    return Layout(frequency, tuple(covariates), ids, target, rows.times.order, options.repeats)
+    return Layout(frequency, tuple(covariates), ids, target, rows.times.order, options.combine)
 
 
 def _choice(column: Column) -> str:
@@ -131,8 +131,8 @@ def _check_gaps(rows: SortedRows, steps: Array, lengths: Array, layout: Layout) 
 def _combination(rows: SortedRows, readings: Array, places: Array, layout: Layout) -> str:
     """Decide how the rows of one step are combined, and tell the user. Raises if that is not clear."""
     later = np.flatnonzero(places[1:] == places[:-1]) + 1
-    if layout.repeats or not len(later):
-        return layout.repeats or "mean"
+    if layout.combine or not len(later):
+        return layout.combine or "mean"
     instants, differs = rows.times.instants, (np.abs(readings[later] - readings[later - 1]) > 0).any(axis=1)
     is_repeat = instants[later] == instants[later - 1]
     row = int(later[differs.argmax()])
@@ -145,7 +145,7 @@ def _combination(rows: SortedRows, readings: Array, places: Array, layout: Layou
     if differs.any() and not (layout.frequency.is_within_day and few_repeats and few_collisions):
         ids = _separating(rows)
         advice = f"tell the series apart with {flags('id', *rows.roles['id'], ids[0])}, or " if ids else ""
-        rows.refuse(row, f"{problem}, with different values; {advice}train with --repeats sum, mean or last")
+        rows.refuse(row, f"{problem}, with different values; {advice}train with --combine sum, mean or last")
     rows.warnings.append(f"{rows.place(row)}: {problem}; {len(later):,} such row(s) are averaged with the one before")
     return "mean"
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
+from unicodedata import normalize
 
 import numpy as np
 
@@ -45,6 +46,10 @@ class SortedRows:
             if blank := [code for code, cell in enumerate(column.codes[1]) if is_missing(cell)]:
                 place = self.table.place(int((column.codes[0] == blank[0]).argmax()), column)
                 raise DataError(f"{place}: expected the id of a series, found an empty cell")
+            spellings: dict[str, str] = {}
+            for id in (cell for cell in column.codes[1] if isinstance(cell, str)):
+                if (other := spellings.setdefault(normalize("NFKC", id).casefold().rstrip("."), id)) != id:
+                    self.warnings.append(f"the ids {show(other)} and {show(id)} are alike, but are read as two series")
         codes = combined_codes(self.roles["id"], len(self.table.lines))
         times = Times(np.arange(len(codes), dtype=float))
         if self.roles["time"]:

@@ -11,7 +11,7 @@ from rnnkit.batch import Array
 from rnnkit.io.examples import Dataset, show
 from rnnkit.io.frequency import Frequency
 from rnnkit.io.times import Times
-from rnnkit.tasks.forecast import Repeats
+from rnnkit.tasks.forecast import Combination
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Layout:
     target: str | None = None
     """The name of the column of values, if there was just one."""
     date_order: str | None = None
-    repeats: Repeats | None = None
+    combine: Combination | None = None
 
     @property
     def known_width(self) -> int:

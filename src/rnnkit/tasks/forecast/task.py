@@ -204,7 +204,9 @@ class Forecaster(Task[Window, Forecast, ForecastOptions, ForecastDecoding]):
         }
         if self.member_errors:
             rows = zip(MEMBERS, self.weights, self.member_errors, strict=False)
-            facts |= {name: f"weight {weight:.2f}, validation mase {error:.4f}" for name, weight, error in rows}
+            facts |= {
+                f"{name} member": f"weight {weight:.2f}, validation mase {error:.4f}" for name, weight, error in rows
+            }
             facts["ensemble"] = f"validation mase {self.member_errors[-1]:.4f}"
         return {name: fact for name, fact in facts.items() if fact}
 
