@@ -39,7 +39,7 @@ class AudioPreprocessor(MediaPreprocessor, tag="audio"):
 
     rate: Literal[8000, 16_000]
     convolutional: bool = False
-    """Whether the encoder is convolutional, or a projection of the frames, as in every model of format 1."""
+    """Whether the encoder is convolutional, which suits a target for every word, or a projection of the frames."""
     centring: Literal["none", "whole", "running"] = "none"
     """Which mean spectrum the convolutional encoder subtracts: that of the whole recording, or of a stream so far."""
 
@@ -55,7 +55,7 @@ class AudioPreprocessor(MediaPreprocessor, tag="audio"):
         for recording in inputs[:: len(inputs) // _SAMPLE_FILES + 1]:
             with suppress(DataError):
                 rates.append(rate_of(recording) or 16_000)
-        return cls(8000 if rates and np.median(rates) < 12_000 else 16_000, convolutional=True)
+        return cls(8000 if rates and np.median(rates) < 12_000 else 16_000)
 
     def frames(self, input: Media) -> Array:
         stream = FrameStream(self.rate, self.delay)

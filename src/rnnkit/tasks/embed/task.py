@@ -9,8 +9,7 @@ from msgspec import Meta
 
 from rnnkit.batch import Array, Batch, Rows, lengths_of
 from rnnkit.errors import DataError
-from rnnkit.inputs.audio.features import AudioPreprocessor
-from rnnkit.inputs.base import Preprocessor, Tokenized
+from rnnkit.inputs.base import Tokenized
 from rnnkit.inputs.fitting import fit_vocabulary
 from rnnkit.inputs.media import MediaFeatures
 from rnnkit.inputs.text.reversible import ReversibleTokenizer
@@ -89,12 +88,6 @@ class Embed(Task[Input, Embedding, DecoderOptions, EmbedDecoding]):
     @staticmethod
     def input_of(example: Input) -> Input:
         return example
-
-    @classmethod
-    def fit_preprocessor(cls, data: Dataset[Input], inputs: Sequence[Any], overrides: OptionValues) -> Preprocessor:
-        if data.kind == "audio":  # to be reconstructed, the frames need no convolutions that abstract from the voice
-            return AudioPreprocessor(AudioPreprocessor.fit(inputs).rate)
-        return super().fit_preprocessor(data, inputs, overrides)
 
     @classmethod
     def fit_tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:

@@ -136,7 +136,7 @@ class Transcribe(Task[Utterance, Transcript, Options, TranscribeDecoding]):
         cls, data: Dataset[Utterance], inputs: Sequence[Any], overrides: OptionValues
     ) -> AudioPreprocessor:
         streams = overrides.get("bidirectional") is False or overrides.get("layers") == 0
-        return replace(AudioPreprocessor.fit(inputs), centring="running" if streams else "whole")
+        return replace(AudioPreprocessor.fit(inputs), convolutional=True, centring="running" if streams else "whole")
 
     @staticmethod
     def classes(example: Utterance) -> set[Hashable]:

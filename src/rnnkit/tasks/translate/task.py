@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from rnnkit.batch import Batch, Rows, lengths_of
-from rnnkit.inputs.base import Tokenized
+from rnnkit.inputs.audio.features import AudioPreprocessor
+from rnnkit.inputs.base import Preprocessor, Tokenized
 from rnnkit.inputs.fitting import fit_vocabulary
 from rnnkit.inputs.text.reversible import ReversibleTokenizer, joined
 from rnnkit.inputs.text.tokens import RESERVED, Tokenizer, compose
@@ -78,6 +79,12 @@ class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
         # In a script without spaces, that many characters can be a whole sentence, which seldom matches exactly.
         alphabetic = len(tokens) <= _EXACT_MATCH_VOCABULARY and bleu_tokenizer(tokens) == "13a"
         return "exact_match" if short and alphabetic else "chrf"
+
+    @classmethod
+    def fit_preprocessor(cls, data: Dataset[Any], inputs: Sequence[Any], overrides: OptionValues) -> Preprocessor:
+        if data.kind == "audio":
+            return AudioPreprocessor(AudioPreprocessor.fit(inputs).rate, convolutional=True)
+        return super().fit_preprocessor(data, inputs, overrides)
 
     @classmethod
     def fit_tokenizer(cls, texts: Sequence[Text], unit: Unit | None) -> Tokenizer:
