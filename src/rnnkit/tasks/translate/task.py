@@ -81,7 +81,7 @@ class Translate(Task[Pair, Translation, TranslateOptions, TranslateDecoding]):
         return "exact_match" if short and alphabetic else "chrf"
 
     @classmethod
-    def fit_preprocessor(cls, data: Dataset[Any], inputs: Sequence[Any], overrides: OptionValues) -> Preprocessor:
+    def fit_preprocessor(cls, data: Dataset[Any], inputs: Sequence[Any], overrides: dict[str, Any]) -> Preprocessor:
         if data.kind == "audio":
             return AudioPreprocessor(AudioPreprocessor.fit(inputs).rate, convolutional=True)
         return super().fit_preprocessor(data, inputs, overrides)
