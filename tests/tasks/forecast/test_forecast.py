@@ -122,6 +122,12 @@ def test_short_new_constant_and_sparse_series(plain):
         assert results[id][4] == pytest.approx(expected + np.zeros(7), abs=tolerance), id
 
 
+def test_a_series_that_starts_late_is_trained_on_from_its_first_value(plain):
+    late = plain.task.split(plain.task.check_inputs(shop(0).assign(sales=shop(0).sales.mask(DAYS[280] > DAYS))))
+    batch = plain.task.training_batch(late, late.inputs, plain.options)
+    assert batch.take(batch.groups(700)[0]).inputs.observed.any(axis=1).all()
+
+
 def test_scaling_is_undone_exactly():
     values = np.random.default_rng(0).uniform(0, 9, (4, 30)) - [[0], [0], [5], [1e6]]
     values[1, :15] = np.nan

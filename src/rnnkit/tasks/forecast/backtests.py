@@ -108,7 +108,8 @@ class TrainingWindows(Batch):
         self._features, self.cuts, self.count = features, cuts, count
         ends = np.array([each.origin for each in cuts])
         self._starts = starts_of(ends + 1)
-        self._earliest = np.maximum(np.minimum(2 * features.preprocessor.season + 1, ends // 2), 1)
+        self._firsts = np.array([np.isnan(each.series.values).argmin() for each in cuts]).clip(max=ends - 1)
+        self._earliest = self._firsts + ((ends - self._firsts) // 2).clip(1, 2 * features.preprocessor.season + 1)
         self._spans = np.maximum(ends - self._earliest, 0)
         self._shares = np.sqrt(self._spans) + 1e-9  # a compromise between counting series and counting steps
 
@@ -117,7 +118,9 @@ class TrainingWindows(Batch):
         series = random.choice(len(self._shares), count, p=self._shares / self._shares.sum())
         along = random.random(count) ** _RECENCY
         along = np.where(random.random(count) < _SHORT_SHARE, -random.random(count), along)
-        offsets = np.where(along < 0, along * (self._earliest[series] - 1), along * self._spans[series]).astype(int)
+        offsets = np.where(
+            along < 0, along * (self._earliest - self._firsts - 1)[series], along * self._spans[series]
+        ).astype(int)
         return self._starts[series] + self._earliest[series] + offsets, along
 
     def groups(self, tokens: int, random: np.random.Generator | None = None) -> Sequence[Array]:

@@ -223,10 +223,8 @@ def _least(past: Array, is_positive: Array) -> Array:
 def _last_value(window: Window) -> float:
     """The last value before a window's origin, or NaN if there is none."""
     series = window.series
-    row = int(series.steps.searchsorted(window.origin)) - 1
-    while row >= 0 and np.isnan(series.values[series.steps[row]]):
-        row -= 1
-    return float(series.values[series.steps[row]]) if row >= 0 else math.nan
+    count = series.present.searchsorted(window.origin)
+    return float(series.values[series.present[count - 1]]) if count else math.nan
 
 
 def actual_values(windows: Sequence[Window], horizon: int, ends: Sequence[int] | None = None) -> Array:

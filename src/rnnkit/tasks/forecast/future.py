@@ -29,7 +29,7 @@ def with_future(windows: Sequence[Window], future: Source | None, options: ReadO
         return list(windows)
     name, advice = "the future is missing", "; give the rows to forecast with --future"
     if future is None:
-        windows = [Window(each.series, int(np.flatnonzero(~np.isnan(each.series.values))[-1]) + 1) for each in windows]
+        windows = [Window(each.series, int(each.series.present[-1]) + 1) for each in windows]
     else:
         options = replace(with_columns(options, layout), label_column=None)
         rows = SortedRows(table_in(future, _FUTURE, options), options.date_order or layout.date_order)

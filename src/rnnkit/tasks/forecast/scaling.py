@@ -29,7 +29,7 @@ class Scaling(NamedTuple):
     """Whether the series was never negative."""
     baseline: Array
     scale: Array
-    """0 for a window whose values are all the same."""
+    """0 for a window whose values are all the same, or that has none."""
 
     def residuals(self, future: Array) -> Array:
         """Scale the values (windows, horizon) that follow the windows."""
@@ -75,7 +75,7 @@ def scaled(past: Array, is_positive: Array, season: int, horizon: int, is_long: 
     values = _transformed(past, Scaling(mean, size, is_positive, mean, mean))
 
     changes, pairs = _changes(values, observed, 1)
-    steps, is_constant = changes.sum(axis=1, keepdims=True), ~values.any(axis=1, keepdims=True) & (counts > 1)
+    steps, is_constant = changes.sum(axis=1, keepdims=True), ~values.any(axis=1, keepdims=True) & (counts != 1)
     unknown = np.where(is_constant, 0, np.float32(_UNKNOWN_SCALE))
     scale = step_scale = np.where(steps > 0, steps / np.maximum(pairs.sum(axis=1, keepdims=True), 1), unknown)
     if season > 1:  # the change from step to step counts as one pair, which matters only in a short series
@@ -85,11 +85,7 @@ def scaled(past: Array, is_positive: Array, season: int, horizon: int, is_long: 
     seasons, mask = (each.reshape(len(past), -1, season) for each in (values, observed))
     profile = _profile(seasons, mask, 1.0 if is_long else _PROFILE_DECAY)
     adjusted = (seasons - profile[:, None]) * mask
-    filled = mask @ np.ones(season, np.float32)
-    recency = np.float32(0.01) ** np.minimum(
-        np.arange(filled.shape[1])[::-1] - (filled[:, ::-1] > 0).argmax(1)[:, None], 9
-    ).clip(0).astype(np.float32)
-    level = _ratio((adjusted @ np.ones(season, np.float32) * recency).sum(1), (filled * recency).sum(1))[:, None]
+    level = _level(adjusted, mask)
     divisor = np.where(scale > 0, scale, 1)
     residuals = (adjusted.reshape(values.shape) - level) * observed / divisor
     amplitude = profile.std(axis=1, keepdims=True)
@@ -102,9 +98,8 @@ def scaled(past: Array, is_positive: Array, season: int, horizon: int, is_long: 
 
 def _transformed(values: Array, scaling: Scaling) -> Array:
     """Apply the Box-Cox transform, or none. Either way the mean goes to 0, so that float32 loses no precision."""
-    changes = (
-        ((values - scaling.mean) / np.where(scaling.size > 0, scaling.size, 1)).clip(-1e30, 1e30).astype(np.float32)
-    )
+    changes = (values - scaling.mean) / np.where(scaling.size > 0, scaling.size, 1)
+    changes = changes.clip(-1e30, 1e30).astype(np.float32)
     if not scaling.is_positive.any():
         return changes
     powers = np.expm1(POWER * np.log1p(np.maximum(changes / (1 + _OFFSET), -0.999))) / POWER
@@ -146,6 +141,15 @@ def _profile(seasons: Array, mask: Array, decay: float) -> Array:
     profile -= slope * (np.arange(length, dtype=np.float32) - (length - 1) / 2)
     noise = variance.mean(axis=1, keepdims=True) / np.maximum(effective - 1, 0.25)
     return profile * (1 - _ratio(noise, (profile**2).mean(axis=1, keepdims=True))).clip(0, 1)
+
+
+def _level(seasons: Array, mask: Array) -> Array:
+    """The mean of the latest season that has values, as (windows, 1). The one before it counts a hundredth as much."""
+    ones = np.ones(seasons.shape[2], np.float32)
+    sums, counts = (seasons @ ones)[:, ::-1], (mask @ ones)[:, ::-1]
+    ages = np.arange(counts.shape[1]) - (counts > 0).argmax(axis=1)[:, None]
+    weights = np.float32(0.01) ** ages.clip(0, 9).astype(np.float32)
+    return _ratio(np.vecdot(sums, weights), np.vecdot(counts, weights))[:, None]
 
 
 def _ratio(dividend: Array, divisor: Array) -> Array:

@@ -75,6 +75,11 @@ class Series:
         return next(iter(self.key.values())) if len(self.key) == 1 else "/".join(map(str, self.key.values()))
 
     @cached_property
+    def present(self) -> Array:
+        """The steps that have a value. There is at least one."""
+        return np.flatnonzero(~np.isnan(self.values))
+
+    @cached_property
     def first_negative(self) -> int:
         """The step of the first negative value, or else the number of steps."""
         step = int((negative := self.values < 0).argmax())
