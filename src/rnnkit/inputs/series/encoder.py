@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rnnkit.batch import Rows
 from rnnkit.inputs.media import MediaFeatures
@@ -12,8 +11,6 @@ from rnnkit.nn import Linear, Ragged
 from rnnkit.nn.ragged import first_rows
 
 LAGS = (1, 2, 4, 8)
-SPANS = (4, 16, 64)
-_OPENING = 48  # the steps whose mean stands for the start of a series
 _MAX_AGE = 256  # steps; older ones count as this old, since a long series is trained on in such pieces
 _MAX_DEVIATIONS = 20.0
 """Normalised values are clipped to this many standard deviations, which limits outliers such as error codes."""
@@ -23,7 +20,7 @@ class SeriesEncoder(MediaEncoder):
     """Causal series encoder: each time step projects a patch of `stride` frames and its differences at several lags.
 
     A missing value is replaced by its channel's mean. If the training data had any, each patch also gets the fraction
-    of missing values per channel. With `history`, moving means and the age of the series replace the differences.
+    of missing values per channel. With `history`, the age of the series replaces the differences.
     """
 
     def __init__(self, preprocessor: SeriesPreprocessor, features: MediaFeatures, size: int) -> None:
@@ -32,7 +29,7 @@ class SeriesEncoder(MediaEncoder):
         self.stride = preprocessor.stride
         self.gaps = features.gaps
         self.history = preprocessor.history
-        views = self.stride + self.gaps + (1 + len(SPANS) if self.history else len(LAGS))
+        views = self.stride + self.gaps + len(LAGS) * (not self.history)
         self.project = Linear(preprocessor.channels * views + self.history, size)
         self.mean = nn.Buffer(torch.as_tensor(features.mean), persistent=False)
         self.deviation = nn.Buffer(torch.as_tensor(features.deviation), persistent=False)
@@ -46,7 +43,7 @@ class SeriesEncoder(MediaEncoder):
         patches = frames[places + first_rows(lengths)[row_ids, None]]  # (steps, stride, channels)
         missing, patches = patches.isnan(), patches.nan_to_num(0.0)
         levels = patches.mean(1)
-        parts = [patches, (_history if self.history else _differences)(levels, ranks)]
+        parts = [patches] if self.history else [patches, _differences(levels, ranks)]
         if self.gaps:
             parts.append(missing.float().mean(1, keepdim=True))
         flat = torch.cat(parts, 1).flatten(1)
@@ -59,13 +56,3 @@ def _differences(levels: Tensor, ranks: Tensor) -> Tensor:
     """The change of each channel over each of `LAGS`, as (steps, lags, channels)."""
     earlier = torch.arange(ranks.shape[0])[:, None] - ranks[:, None].minimum(torch.tensor(LAGS))
     return levels[:, None] - levels[earlier]
-
-
-def _history(levels: Tensor, ranks: Tensor) -> Tensor:
-    """Each channel's mean over each of the latest `SPANS`, less its mean at the start of the series, and that mean."""
-    sums = functional.pad(levels.double().cumsum(0), (0, 0, 1, 0))
-    ends, seen = torch.arange(ranks.shape[0])[:, None] + 1, ranks[:, None] + 1
-    counts, opening = seen.minimum(torch.tensor(SPANS)), seen.minimum(torch.tensor([_OPENING]))
-    latest = (sums[ends] - sums[ends - counts]) / counts[:, :, None]
-    first = (sums[ends - seen + opening] - sums[ends - seen]) / opening[:, :, None]
-    return torch.cat([latest - first, first], 1).float()

@@ -45,7 +45,7 @@ class SeriesPreprocessor(MediaPreprocessor, tag="series"):
     bounds: list[float]
     """The distance from the centre at which each channel is clipped."""
     history: bool = False
-    """Whether each step is also told how many came before it, and their mean. It suits a label for each step."""
+    """Whether each step is told how many came before it, and not its changes. That suits a number for each step."""
 
     kind = "series"
     unit = "step"

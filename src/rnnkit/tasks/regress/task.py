@@ -77,7 +77,7 @@ class Regress(Task[Scored, Regression]):
     def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
         defaults = item_defaults(tokenized, overrides)
         if _per_step(tokenized.preprocessor):
-            defaults |= schedule(tokenized, batch_tokens=1024, updates=800, epochs=(4, 150), batch_items=4)
+            defaults |= schedule(tokenized, batch_tokens=1600, updates=480, epochs=(4, 150), batch_items=4)
             return defaults | {"bidirectional": False, "embedding": 48, "hidden": 64, "dropout": 0.1, "direct": False}
         return defaults | {"dropout": defaults["dropout"] / 2}
 
