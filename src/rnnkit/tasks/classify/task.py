@@ -21,6 +21,7 @@ from rnnkit.tasks.backend import Outputs
 from rnnkit.tasks.base import Scores, Task
 from rnnkit.tasks.classify import ClassifyOptions
 from rnnkit.tasks.classify.blending import Blend, best_blend, blend, linear_part
+from rnnkit.tasks.defaults import OptionValues, item_defaults
 from rnnkit.tasks.display import Block, Excerpt, LabelDiff
 from rnnkit.tasks.labels import (
     as_given,
@@ -125,6 +126,15 @@ class Classify(Task[Labelled, Classification, ClassifyOptions]):
     @staticmethod
     def classes(example: Labelled) -> set[Hashable]:
         return set(example.labels)
+
+    @staticmethod
+    def defaults(tokenized: Tokenized, overrides: OptionValues) -> OptionValues:
+        # Beside a solved linear model, accuracy differs between epochs by a few items. Its maximum is then noise, and
+        # can fall on an epoch at which the network has learned nothing yet.
+        blended = (
+            tokenized.preprocessor.kind == "text" and overrides.get("direct", True) and "patience" not in overrides
+        )
+        return item_defaults(tokenized, overrides) | ({"keep": "last"} if blended else {})
 
     @classmethod
     def fit(cls, data: Dataset[Labelled], tokenized: Tokenized, options: ClassifyOptions, initial: Self | None) -> Self:
