@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -143,7 +143,7 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
 
         return NoteHead(self.features, size)
 
-    def table_inputs(self, table: Iterable[Any], options: ReadOptions) -> list[Piece]:
+    def table_inputs(self, table: Any, options: ReadOptions) -> list[Piece]:
         return check_pieces(table)
 
     def input_path(self, input: Piece) -> Path:
