@@ -124,9 +124,12 @@ class KeysAndBars(Saved):
         keys = Cycle.fit(pitches, [np.isin(np.arange(12), (0, 7)) * 1.0])
         ticks = [np.arange(bar * ev.TICKS_PER_BEAT) for bar in ev.BAR_LENGTHS]
         seeds = [sum(each % span == 0 for span in (6, 12, 24)) + (each == 0) * 1.0 for each in ticks]
-        seeds.append(np.zeros(1))  # for pieces whose notes have nothing to do with their file's beats
+        bars = Cycle.fit(clocks, [*seeds, np.zeros(1)])  # a period of 1 is for notes that ignore their file's beats
+        # Unless most pieces are like that, it is left out: a sample that strayed into it would not find the beat again.
+        if bars.periods[-1] == 1 and np.exp(bars.prior[-1]) < len(sample) / 2:
+            bars = Cycle.fit(clocks, seeds)
         # Without a prior, the key of a transposed piece is the transposed key.
-        return cls(replace(keys, prior=np.zeros_like(keys.prior)), Cycle.fit(clocks, seeds))
+        return cls(replace(keys, prior=np.zeros_like(keys.prior)), bars)
 
     def follow(self, rows: Array, scores: Sequence[Array] | None) -> tuple[Array, Sequence[Array]]:
         """Add the columns from `KEY` to `BAR_LEAD` to rows (time, pieces, columns), and return the new scores too."""

@@ -86,7 +86,7 @@ class Music(GenerativeTask[Piece, MusicOptions, Piece]):
             "batch_tokens": max(min(round(4 * events**0.5), events // 8, 1024), 1),
             "learning_rate": 0.008,
             "weight_decay": 0.15,
-            "dropout": round(min(max(0.15 * math.log2(exposure / 14), 0.05), 0.35), 2),
+            "dropout": round(min(max(0.185 * math.log2(exposure / 14), 0.05), 0.35), 2),
             "transpose": 3 if exposure > 20 else 1,
         }
 
