@@ -26,7 +26,8 @@ def language_defaults(tokenized: Tokenized, overrides: OptionValues, corpus_toke
     # The hidden size is bounded by the amount of data and by the time budget.
     max_hidden = min(128 * (tokens / 20_000) ** (1 / 3), (256 if tied else 320) * minutes**0.25, _MAX_HIDDEN)
     hidden, layers = overrides.get("hidden", 32 * max(round(max_hidden / 32), 2)), overrides.get("layers", 1)
-    embedding: int = overrides.get("embedding", max(min(hidden, 256), hidden // 2) if tied else max(64, hidden // 8))
+    usual_embedding: int = max(min(hidden, 256), hidden // 2) if tied else max(64, hidden // 8)
+    embedding = overrides.get("embedding", usual_embedding)
 
     work = _weight_count(min(symbols, 2000), embedding, hidden, layers)  # sampled softmax caps the cost
     affordable_epochs = minutes * _WORK_PER_MINUTE / (work * tokens)

@@ -195,8 +195,8 @@ class NoteFeatures(Features):
             (np.full(len(rows), MAX_SHIFT) + shifts, 2 * MAX_SHIFT + 1),
         ]
         if self.cycles:
-            log_scaled = ev.KEY_FIT, ev.KEY_LEAD, ev.BAR_FIT, ev.BAR_LEAD
-            columns += [(rows[:, column], ev.LOG_BUCKETS) for column in log_scaled]
+            fits = ev.KEY_FIT, ev.KEY_LEAD, ev.BAR_FIT, ev.BAR_LEAD
+            columns += [(rows[:, column], ev.LOG_BUCKETS) for column in fits]
             columns += [(_DEGREES[rows[:, ev.KEY], pitch], 13) for pitch in (last, repeat, voice)]
             columns += self._place_columns(rows[:, ev.BAR_PLACE])
         return columns
