@@ -29,7 +29,7 @@ def encode(path, frames, rate, codec="libx264"):
 def test_a_container_gives_the_frames_of_its_array(tmp_path, name, codec):
     path = encode(tmp_path / name, CLIP, 30, codec)
     preprocessor = VideoPreprocessor.fit([tmp_path / "missing.mp4", path])
-    assert astuple(preprocessor) == (Shape(48, 64, 1), 8, pytest.approx(30), 1)
+    assert astuple(preprocessor) == (Shape(48, 64, 1), 8, pytest.approx(30), 1, 48)
     np.testing.assert_allclose(preprocessor.frames(path), preprocessor.frames(CLIP), atol=4)
 
 
