@@ -88,8 +88,9 @@ def run(
         better = beats_guessing(best.score, score, task.lower_is_better, len(prepared.validation))
         if not (better or history.advice or history.stopped == INTERRUPTED):
             history.advice = (
-                "the model is no better than always giving that answer. Check that the summary above shows the right "
-                "inputs and labels; if it does, the model needs more examples"
+                f"as far as {len(prepared.validation):,} validation examples can tell, the model is no better than "
+                "always giving that answer. Check that the summary above shows the right inputs and labels; if it "
+                "does, the model needs more examples"
             )
     return Trained(task, network.cpu(), options.for_saving(), history, cell)
 
