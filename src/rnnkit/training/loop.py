@@ -232,7 +232,8 @@ class Trainer:
         history.epochs.append(epoch)
         self._progress.epoch(epoch, history.metric, kept)
         self._schedule.reserved = monotonic() - began
-        position.network_helped |= self._processes.from_leader(lambda: self._validate.task.without_network() is None)
+        if self._idle_epochs < math.inf and not position.network_helped:
+            position.network_helped = self._processes.from_leader(lambda: self._validate.task.without_network() is None)
         if still_learning(history):
             epochs = math.ceil(GROWTH * history.updates / self._epoch_updates)
             self._schedule.extend(min(epochs * self._epoch_updates, self._max_updates))

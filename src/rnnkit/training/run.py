@@ -92,7 +92,7 @@ def run(
                 "always giving that answer. Check that the summary above shows the right inputs and labels; if it "
                 "does, the model needs more examples"
             )
-    return Trained(task, network.cpu(), options.for_saving(), history, cell)
+    return Trained(task, network, options.for_saving(), history, cell)
 
 
 def _announce(prepared: Prepared, network: Network, processes: ProcessGroup, progress: Progress) -> None:
